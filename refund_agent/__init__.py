@@ -1,0 +1,1 @@
+"""The agent as a library. It knows nothing of Temporal."""

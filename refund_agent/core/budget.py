@@ -1,0 +1,61 @@
+"""What a run may spend, and why it stops."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from refund_agent.core.record import Record, Strict
+
+
+class StopReason(StrEnum):
+    COMPLETED = "completed"
+    REFUSED = "refused"
+    ESCALATED = "escalated"
+    POLICY_BLOCKED = "policy_blocked"
+    BUDGET_EXHAUSTED = "budget_exhausted"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+    @property
+    def needs_a_person(self) -> bool:
+        return self not in (StopReason.COMPLETED, StopReason.REFUSED)
+
+
+class Stop(Record):
+    reason: StopReason
+    detail: str = ""
+
+
+class Stopped(Exception):
+    """The run may not go on."""
+
+    def __init__(self, reason: StopReason, detail: str) -> None:
+        super().__init__(detail)
+        self.stop = Stop(reason=reason, detail=detail)
+
+
+class Budget(Strict):
+    steps: int = Field(gt=0, le=200, strict=True)
+    model_calls: int = Field(gt=0, le=1000, strict=True)
+    tool_calls: int = Field(ge=0, le=1000, strict=True)
+    tokens: int = Field(gt=0, le=100_000_000, strict=True)
+    deadline_seconds: float = Field(gt=0, le=86_400, strict=True)
+
+
+class Spend(Record):
+    steps: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    tokens: int = 0
+
+
+def check_budget(budget: Budget, used: Spend, debit: Spend, seconds_left: float) -> None:
+    """Raise `Stopped` unless the run can afford this debit, in time."""
+    if seconds_left <= 0:
+        limit = f"{budget.deadline_seconds:g} s"
+        raise Stopped(StopReason.TIMED_OUT, f"The run's deadline of {limit} passed.")
+    for name, wanted in debit:
+        if wanted and getattr(used, name) + wanted > getattr(budget, name):
+            limit = f"{getattr(budget, name):,} {name.replace('_', ' ')}"
+            raise Stopped(StopReason.BUDGET_EXHAUSTED, f"The run reached its limit of {limit}.")

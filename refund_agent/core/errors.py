@@ -1,0 +1,72 @@
+"""The exceptions that cross a module boundary, one meaning each."""
+
+from enum import StrEnum
+
+
+class BadInput(Exception):
+    """A person's input is wrong. The message names the cause and the fix. Exit status 2."""
+
+
+class SetupError(Exception):
+    """Something that we need is missing or down. The message names the fix. Exit status 1."""
+
+
+class Code(StrEnum):
+    PERMISSION_DENIED = "PERMISSION_DENIED"
+    NOT_FOUND = "NOT_FOUND"
+    TIMEOUT = "TIMEOUT"
+    UNAVAILABLE = "UNAVAILABLE"
+    INVALID_ARGUMENT = "INVALID_ARGUMENT"
+    UNKNOWN_TOOL = "UNKNOWN_TOOL"
+    TOOL_FAILED = "TOOL_FAILED"
+    POLICY_DENIED = "POLICY_DENIED"
+    NOT_APPROVED = "NOT_APPROVED"
+    REFUND_FAILED = "REFUND_FAILED"
+    OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
+    REPORT_REJECTED = "REPORT_REJECTED"
+
+
+class ToolError(Exception):
+    """A tool or a backend has no answer. From a refund send, it means that the outcome is unknown.
+
+    A `concealed` error keeps its code in the ledger, but the model and the customer cannot tell
+    NOT_FOUND from PERMISSION_DENIED.
+    """
+
+    def __init__(
+        self,
+        code: Code,
+        message: str,
+        *,
+        retry_after_seconds: float | None = None,
+        concealed: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.retry_after_seconds = retry_after_seconds
+        self.concealed = concealed
+
+    @property
+    def transient(self) -> bool:
+        return self.code in (Code.TIMEOUT, Code.UNAVAILABLE)
+
+
+class RefundRefused(Exception):
+    """The gateway said for certain that this one send made no refund, and that a resend won't."""
+
+
+class ModelError(Exception):
+    """A request to the model gave no usable reply."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        transient: bool = False,
+        maybe_billed: bool = False,
+        retry_after_seconds: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.maybe_billed = maybe_billed
+        self.retry_after_seconds = retry_after_seconds

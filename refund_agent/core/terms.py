@@ -1,0 +1,84 @@
+"""The terms of a run: its prompt, tools, budget and policy, frozen when it opens."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from refund_agent.core.budget import Budget
+from refund_agent.core.errors import Code
+from refund_agent.core.intents import Reason
+from refund_agent.core.money import to_minor
+from refund_agent.core.record import Json, Record, Strict
+
+# How the loop carries out a call: side by side with other reads, through the refund gate, by
+# waiting for the customer, or as the run's last word.
+Route = Literal["read", "refund", "question", "report"]
+Hours = Annotated[float, Field(gt=0, le=24 * 90, strict=True)]
+
+
+class Limits(Strict):
+    without_approval: str
+    cap: str
+    daily_total: str
+
+
+class Policy(Strict):
+    version: str = Field(min_length=1)
+    window_days: int = Field(gt=0, le=3650, strict=True)
+    reasons_without_approval: list[Reason]
+    approval_hours: Hours = 72
+    limits: dict[str, Limits]
+
+    @model_validator(mode="after")
+    def _limits_make_sense(self) -> Self:
+        for currency, limits in self.limits.items():
+            if not re.fullmatch("[A-Z]{3}", currency):
+                raise ValueError(f"limits.{currency}: a currency is three capitals, such as USD")
+            try:
+                alone, cap, _ = (to_minor(amount, currency) for _, amount in limits)
+            except ValueError as error:
+                raise ValueError(f"limits.{currency}: {error}") from None
+            if alone > cap:
+                raise ValueError(f"limits.{currency}: without_approval is above the cap")
+        return self
+
+
+class ToolSpec(Record):
+    name: str
+    description: str
+    input_schema: Json
+    route: Route = "read"
+    expands_to: list[str] = Field(default_factory=list)  # calls that code makes in its place
+
+
+class Passage(Record):
+    passage_id: str
+    version: str
+    title: str
+    text: str
+
+
+class Terms(Record):
+    profile: str
+    rung: int | None = None
+    decider: str
+    model: str | None = None
+    instructions: str
+    tools: list[ToolSpec]
+    budget: Budget
+    policy: Policy | None = None
+    passages: list[Passage] = Field(default_factory=list)
+    reply_hours: float = 72
+    context_tokens: int = 30_000
+    output_tokens: int = 6_000
+    escalate_on: list[Code] = Field(default_factory=list)
+    send_replies: bool = False
+    verify_approvers: bool = False
+
+    def tool(self, name: str) -> ToolSpec | None:
+        return next((tool for tool in self.tools if tool.name == name), None)
+
+    @property
+    def moves_money(self) -> bool:
+        return any(tool.route == "refund" for tool in self.tools)

@@ -1,0 +1,104 @@
+"""What a decider heard, what it proposed, and what came of it. Append-only."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from refund_agent.core.errors import Code
+from refund_agent.core.record import Json, Record
+
+# Why a turn ended. Only `calls` runs tools.
+Ending = Literal["calls", "no_call", "truncated", "malformed", "context_full", "refusal"]
+
+
+class Failure(Record):
+    code: Code
+    message: str
+    concealed: bool = False
+
+
+class Observation(Record):
+    """What one call showed. In `data`, a key named `note` is free text and never evidence."""
+
+    call_id: str
+    ok: bool
+    source: str
+    observed_at: datetime
+    data: Json | None = None
+    error: Failure | None = None
+
+
+class Proposal(Record):
+    name: str
+    arguments: Json
+    provider_id: str = ""  # only ever echoed to the provider; never a key
+
+
+class Call(Proposal):
+    call_id: str
+
+
+class Usage(Record):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_read_tokens: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(count for _, count in self)
+
+
+class Reply(Record):
+    """A decider's answer for one step."""
+
+    ending: Ending = "calls"
+    proposals: list[Proposal] = Field(default_factory=list)
+    blocks: str = "[]"  # the provider's own content as JSON, to be sent back untouched
+    model: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+
+
+class ToolAnswer(Record):
+    provider_id: str
+    text: str
+    is_error: bool
+
+
+class Inbox(Record):
+    """What was new to the decider at one step, in the exact words that it got."""
+
+    opening: str | None = None  # starts a conversation: the ticket, and later a digest too
+    answers: list[ToolAnswer] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    messages_heard: int = 0  # how many of the customer's later messages it has had by now
+
+
+class Turn(Record):
+    inbox: Inbox
+    reply: Reply
+    calls: list[Call]
+
+
+class Transcript(Record):
+    ticket: str
+    messages: list[str] = Field(default_factory=list)  # the customer's, after the ticket
+    turns: list[Turn] = Field(default_factory=list)
+    observations: dict[str, Observation] = Field(default_factory=dict)  # by call id
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for turn in self.turns for call in turn.calls]
+
+    @property
+    def unheard(self) -> list[str]:
+        return self.messages[self.turns[-1].inbox.messages_heard if self.turns else 0 :]
+
+    def observed(self, *names: str) -> list[tuple[Call, Observation]]:
+        """The answered calls, oldest first: all of them, or those of the named tools."""
+        return [
+            (call, self.observations[call.call_id])
+            for call in self.calls
+            if call.call_id in self.observations and (not names or call.name in names)
+        ]

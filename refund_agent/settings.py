@@ -1,0 +1,96 @@
+"""Settings, from the environment or a `.env` file in the current folder."""
+
+import codecs
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Self
+
+import platformdirs
+from dotenv import load_dotenv
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.record import explain
+
+_OTHERS_PREFIXES = ("temporal_", "database_", "anthropic_", "stripe_", "razorpay_")
+_LIVE_KEYS = ("sk_live_", "rk_live_", "rzp_live_")
+
+
+def variable(field: str) -> str:
+    """A setting's environment variable. Those of other products keep their usual names."""
+    return (field if field.startswith(_OTHERS_PREFIXES) else f"refund_agent_{field}").upper()
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=variable, populate_by_name=True)
+
+    home: Path = platformdirs.user_data_path("refund-agent")
+    cache: Path = platformdirs.user_cache_path("refund-agent")
+    profiles: Path | None = None
+
+    database_url: SecretStr | None = None
+    temporal_address: str | None = None
+    temporal_ui_url: str | None = None
+    task_queue: str = "refund-agent"
+
+    anthropic_api_key: SecretStr | None = None
+    anthropic_base_url: str | None = None
+    model: str = "claude-sonnet-5-6"
+
+    gateway: Literal["sandbox", "stripe", "razorpay"] = "sandbox"
+    stripe_api_key: SecretStr | None = None
+    stripe_api_base: str = "https://api.stripe.com"
+    razorpay_key_id: str | None = None
+    razorpay_key_secret: SecretStr | None = None
+    razorpay_api_base: str = "https://api.razorpay.com/v1"
+    verify_approvers: bool = False
+
+    heartbeat_seconds: float = Field(10, ge=1)
+    tool_timeout_seconds: float = Field(15, gt=0, le=120)
+    send_timeout_seconds: float = Field(20, gt=0, le=120)
+    reconcile_seconds: float = Field(300, ge=1)
+
+    sandbox_settle_seconds: float = Field(60, ge=0)
+    sandbox_fault: Literal["stall_lookup", "stall_before_refund", "stall_after_refund"] | None = None
+
+    @model_validator(mode="after")
+    def _faults_stay_in_the_sandbox(self) -> Self:
+        if self.sandbox_fault and self.gateway != "sandbox":
+            raise ValueError("REFUND_AGENT_SANDBOX_FAULT works on the sandbox only; unset it")
+        return self
+
+    @property
+    def has_live_key(self) -> bool:
+        stripe = self.stripe_api_key.get_secret_value() if self.stripe_api_key else ""
+        return any(key.startswith(_LIVE_KEYS) for key in (stripe, self.razorpay_key_id or ""))
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give another process these same settings. They hold secrets."""
+        return {
+            variable(name): value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            for name, value in self
+            if value is not None
+        }
+
+
+def read_settings(environment: Mapping[str, str]) -> Settings:
+    ours = {variable(name) for name in Settings.model_fields}
+    given = {key: text.strip() for key, text in environment.items() if key in ours and text.strip()}
+    for key in given.keys() & {variable(name) for name in ("home", "cache", "profiles")}:
+        given[key] = str(Path(given[key]).expanduser().absolute())
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        raise BadInput(f"A setting is wrong. {explain(error)}.") from None
+
+
+def load_settings() -> Settings:
+    """Put `.env` into the environment, where Temporal's own variables are read too."""
+    if (file := Path(".env")).is_file():
+        raw = file.read_bytes()
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        load_dotenv(stream=io.StringIO(text), interpolate=False)
+    return read_settings(os.environ)

@@ -1,0 +1,1 @@
+"""What people run: commands, the local stack, importers, the console and evals."""
