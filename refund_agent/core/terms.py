@@ -11,9 +11,9 @@ from refund_agent.core.intents import Reason
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record, Strict
 
-# How the loop carries out a call: side by side with other reads, through the refund gate, by
-# waiting for the customer, or as the run's last word.
-Route = Literal["read", "refund", "question", "report"]
+# How the loop carries out a call: side by side with other reads, through the refund gate (for
+# real, or as a draft), by waiting for the customer, or as the run's last word.
+Route = Literal["read", "refund", "draft", "question", "report"]
 Hours = Annotated[float, Field(gt=0, le=24 * 90, strict=True)]
 
 

@@ -1,0 +1,1 @@
+"""The refund agent: its profile, instructions, policy documents and tools."""

@@ -1,0 +1,106 @@
+"""The tools of an agent that handles orders and refunds."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from refund_agent.core.draft import Draft
+from refund_agent.core.intents import Reason
+from refund_agent.core.record import Json, Strict
+from refund_agent.core.views import payments_view, refunds_view
+from refund_agent.ledger import intents, passages
+from refund_agent.profiles.tools import Tool, ToolContext, tool
+
+HISTORY_LIMIT = 20
+
+Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
+
+
+@tool
+async def get_order(context: ToolContext, order_id: Id) -> Json:
+    """Read one of this customer's orders: its status, total and date."""
+    return {"order": (await context.shop.order(context.principal, order_id)).row()}
+
+
+@tool
+async def get_payments(context: ToolContext, order_id: Id) -> Json:
+    """List an order's payments. Only a `captured` payment took money."""
+    order, payments = await context.shop.payments(context.principal, order_id)
+    return payments_view(order, payments.found, payments.searched)
+
+
+@tool
+async def get_refund_status(context: ToolContext, order_id: Id) -> Json:
+    """List an order's refunds and open refund requests, and what is still owed for each reason."""
+    records = await context.shop.records(context.principal, order_id)
+    ours = await intents.on_order(context.ledger, context.shop_name, records.order.order_id)
+    return refunds_view(records, ours)
+
+
+@tool
+async def fetch_order_history(context: ToolContext) -> Json:
+    """List this customer's latest orders, newest first."""
+    orders = await context.shop.history(context.principal, HISTORY_LIMIT)
+    return {"orders": [order.row() for order in orders]}
+
+
+@tool
+async def search_policy(context: ToolContext, query: Prose) -> Json:
+    """Search the shop's policy documents. Reads no customer data."""
+    found = await passages.search(context.ledger, context.terms.passages, query)
+    return {"passages": [passage.model_dump() for passage in found]}
+
+
+@tool
+async def draft_case_note(context: ToolContext, text: Prose) -> Json:
+    """Leave a note in the case file for a support worker. The customer never sees it."""
+    return {"saved": True, "note": text}
+
+
+class RefundArguments(Strict):
+    order_id: Id
+    payment_id: Id
+    amount: str = Field(max_length=40, description='In major units, such as "2000.00".')
+    reason: Reason
+
+
+class QuestionArguments(Strict):
+    question: Prose
+
+
+class TicketReading(Strict):
+    intent: Literal["duplicate", "cancelled", "refund_status", "refund_request"]
+    order_id: Id
+
+
+issue_refund = Tool(
+    "issue_refund",
+    "Refund a captured payment. Policy is checked, and a person may have to approve it first.",
+    RefundArguments,
+    route="refund",
+)
+propose_refund = Tool(
+    "propose_refund",
+    "Draft a refund for a person to make. Policy is checked, and no money moves.",
+    RefundArguments,
+    route="draft",
+)
+ask_customer = Tool(
+    "ask_customer",
+    "Ask the customer one question and wait for the answer. Call it alone.",
+    QuestionArguments,
+    route="question",
+)
+submit_report = Tool(
+    "submit_report",
+    "End the run with your findings and a draft reply. Call it alone.",
+    Draft,
+    route="report",
+)
+read_ticket = Tool(
+    "read_ticket",
+    "Say what the ticket is about. Code then reads that order, its payments and its refunds.",
+    TicketReading,
+    expands_to=("get_order", "get_payments", "get_refund_status"),
+)
