@@ -1,0 +1,179 @@
+"""Deciding which of Postgres, Temporal and the worker to run, and running them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+from pydantic import SecretStr
+
+from refund_agent.core.errors import SetupError
+from refund_agent.settings import Settings
+from refund_ops.stack import worker as local_worker
+from refund_ops.stack.console import say
+from refund_ops.stack.files import make_folder
+from refund_ops.stack.postgres import Postgres
+from refund_ops.stack.processes import Slot
+from refund_ops.stack.server import Server
+from refund_ops.stack.temporal import Temporal
+
+QUIET_WAIT_SECONDS = 5
+
+
+class LocalStack:
+    """The processes of one `settings.home`. Any number of commands may use it at once.
+
+    With `usual_ports=False` a new stack leaves 7233 and 8233 alone. Use that for one that gets
+    restarted beside others, which would take those ports while it is down.
+    """
+
+    def __init__(self, settings: Settings, *, usual_ports: bool = True) -> None:
+        self._settings = settings
+        self._folder = settings.home.resolve() / "stack"
+        self._no_worker = self._folder / "no-worker"
+        cache = settings.cache.resolve()
+        self._postgres = Postgres(self._folder, cache)
+        self._temporal = Temporal(self._folder, cache, usual_ports=usual_ports)
+        self._worker = Slot(self._folder, "worker")
+        self._slots = {
+            "postgres": self._postgres.slot,
+            "temporal": self._temporal.slot,
+            "worker": self._worker,
+        }
+        # Decided once: an address that was ours stays ours, even if another command changes it.
+        with self._explained():
+            given = settings.as_environment()
+            self._local: list[Server] = [
+                server
+                for server in (self._postgres, self._temporal)
+                if server.variable not in given or given[server.variable] == server.address()
+            ]
+
+    def up(self, worker: bool = True) -> Settings:
+        """Start the servers that are down. Restart the worker, or stop it and keep it stopped."""
+        with self._locked():
+            self._start_servers()
+            if worker:
+                self._no_worker.unlink(missing_ok=True)
+                self._restart_worker()
+            else:
+                self._no_worker.touch()
+                self._worker.stop()
+            return self._filled()
+
+    def ensure(self) -> Settings:
+        """Start what is down, and leave alone what runs."""
+        if (settings := self.current()) and not self._needs_worker():
+            return settings
+        with self._locked():
+            self._start_servers()
+            if self._needs_worker():
+                self._restart_worker()
+            return self._filled()
+
+    def servers(self) -> Settings:
+        """As `ensure`, without the worker."""
+        # No lock when all is up: a starting worker calls this while `up` holds it.
+        if settings := self.current():
+            return settings
+        with self._locked():
+            self._start_servers()
+            return self._filled()
+
+    def current(self) -> Settings | None:
+        """The settings that reach the servers, or None if a local one is down."""
+        with self._explained():
+            return self._filled() if all(s.slot.running() for s in self._local) else None
+
+    def down(self) -> None:
+        """Stop everything. The data stays."""
+        if self._folder.exists():
+            with self._locked():
+                for slot in reversed(self._slots.values()):
+                    slot.stop()
+                self._no_worker.unlink(missing_ok=True)
+
+    def stop(self, name: str) -> None:
+        if self._folder.exists():
+            with self._locked():
+                self._slots[name].stop()
+
+    def status(self) -> dict[str, int | None]:
+        with self._explained():
+            running = {name: slot.running() for name, slot in self._slots.items()}
+        return {name: record.pid if record else None for name, record in running.items()}
+
+    def worker_differs(self) -> list[str]:
+        """The variables that have changed since the running worker was started."""
+        with self._explained():
+            return local_worker.differences(self._worker, self._filled())
+
+    def temporal_folder(self) -> Path:
+        """The folder that holds `temporal`, which is installed first if need be."""
+        with self._explained():
+            return self._temporal.program.parent
+
+    def log(self, name: str) -> Path:
+        return self._slots[name].log
+
+    def _filled(self) -> Settings:
+        found: dict[str, object] = {}
+        if self._postgres in self._local and (url := self._postgres.address()):
+            found["database_url"] = SecretStr(url)
+        if self._temporal in self._local:
+            found["temporal_address"] = self._temporal.address()
+            found["temporal_ui_url"] = self._settings.temporal_ui_url or self._temporal.ui_url()
+        return self._settings.model_copy(update=found)
+
+    def _start_servers(self) -> None:
+        given = self._settings.as_environment()
+        for server in self._local:
+            if not server.slot.running():
+                server.start(keep_address=server.variable in given)
+
+    def _server_ports(self) -> dict[str, int]:
+        return {s.name: last.ports[s.name] for s in self._local if (last := s.slot.last())}
+
+    def _needs_worker(self) -> bool:
+        if not self._local or self._no_worker.exists():
+            return False
+        if not (record := self._worker.running()):
+            return True
+        # A worker would wait for ever at the port that a server has moved away from.
+        return any(
+            record.ports.get(name, port) != port for name, port in self._server_ports().items()
+        )
+
+    def _restart_worker(self) -> None:
+        local_worker.restart(self._worker, self._filled(), self._server_ports())
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        if os.name != "posix":
+            raise SetupError("The local stack needs Linux or macOS. Use WSL or Docker Compose.")
+        with self._explained():
+            # Under root, Postgres's user has to pass through to its data.
+            make_folder(self._folder, 0o711 if os.geteuid() == 0 else 0o700)
+            lock = FileLock(self._folder / "lock", mode=0o600)
+            try:
+                lock.acquire(timeout=QUIET_WAIT_SECONDS)
+            except Timeout:
+                say("Waiting for another command that is starting or stopping the local stack.")
+                lock.acquire()
+            try:
+                yield
+            finally:
+                lock.release()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, psutil.AccessDenied) as error:
+            raise SetupError(
+                f"The local stack cannot work in {self._settings.home}: {error}. Check that "
+                "REFUND_AGENT_HOME and REFUND_AGENT_CACHE name folders of yours with free space."
+            ) from error

@@ -1,0 +1,29 @@
+"""Choosing loopback ports."""
+
+import secrets
+import socket
+
+HOST = "127.0.0.1"
+# Below the range that outgoing connections draw from, so none takes a stopped server's port.
+SPARE_PORTS = range(20_000, 32_000)
+
+
+def is_free(port: int) -> bool:
+    # macOS lets a loopback bind succeed beside another program's wildcard one, so try both.
+    for host in (HOST, ""):
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((host, port))
+            except OSError:
+                return False
+    return True
+
+
+def choose(preferred: int | None) -> int:
+    if preferred and is_free(preferred):
+        return preferred
+    spares = (secrets.choice(SPARE_PORTS) for _ in SPARE_PORTS)
+    if (port := next(filter(is_free, spares), None)) is None:
+        raise OSError(f"no port on {HOST} can be opened")
+    return port

@@ -1,0 +1,90 @@
+"""The local Temporal: the CLI's development server, with its web UI."""
+
+import os
+import subprocess
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from refund_ops.stack.ports import HOST
+from refund_ops.stack.processes import Slot, detach
+from refund_ops.stack.programs import find_temporal
+from refund_ops.stack.server import Launch, Ports, Server
+
+USUAL_PORTS = {"temporal": 7233, "ui": 8233}
+# The default of one day would drop a run's history long before a refund can come back.
+RETENTION_DAYS = 90
+_TUNING = (
+    # By default the server looks for new tasks 20 times a second, which delays every activity.
+    "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
+    "--dynamic-config-value=system.enableActivityEagerExecution=true",
+    "--sqlite-pragma=journal_mode=WAL",
+)
+
+
+class Temporal(Server):
+    name = "temporal"
+    variable = "TEMPORAL_ADDRESS"
+    passing_failures = ("address already in use", "can't set")
+
+    def __init__(self, folder: Path, cache: Path, *, usual_ports: bool) -> None:
+        first = {role: port if usual_ports else None for role, port in USUAL_PORTS.items()}
+        super().__init__(Slot(folder, self.name), first)
+        self._cache = cache
+        self._folder = folder / "temporal"
+        self._namespace = os.environ.get("TEMPORAL_NAMESPACE") or "default"
+        # With a home of its own, the CLI cannot pick up a profile that points at another server.
+        self._environment = {
+            "HOME": str(self._folder),
+            "PATH": os.environ.get("PATH", os.defpath),
+            "TEMPORAL_VERSION_CHECK_DISABLED": "1",
+        }
+
+    @cached_property
+    def program(self) -> Path:
+        return find_temporal(self._cache)
+
+    def address(self) -> str | None:
+        return f"{HOST}:{last.ports[self.name]}" if (last := self.slot.last()) else None
+
+    def ui_url(self) -> str | None:
+        return f"http://{HOST}:{last.ports['ui']}" if (last := self.slot.last()) else None
+
+    def _prepare(self) -> Launch:
+        self._folder.mkdir(0o700, exist_ok=True)
+        command = [str(self.program), "server", "start-dev", f"--ip={HOST}", *_TUNING]
+        # A relative name: the server puts it in a URL, where `?`, `#` or `%` would break a path.
+        command += ["--db-filename=temporal.db", f"--namespace={self._namespace}"]
+        return lambda chosen: detach(
+            [*command, f"--port={chosen[self.name]}", f"--ui-port={chosen['ui']}"],
+            self.slot.log,
+            self._folder,
+            self._environment,
+        )
+
+    def _is_ready(self, pid: int, chosen: Ports) -> bool:
+        return set(chosen.values()) <= _listening_ports(pid) and self._set_retention(chosen)
+
+    def _set_retention(self, chosen: Ports) -> bool:
+        """No flag sets it. Success also shows that the namespace is being served."""
+        command = [str(self.program), "operator", "namespace", "update", "--command-timeout=10s"]
+        command += [f"--address={HOST}:{chosen[self.name]}", f"--namespace={self._namespace}"]
+        with self.slot.log.open("ab") as log:
+            status = subprocess.call(
+                [*command, f"--retention={RETENTION_DAYS * 24}h"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self._folder,
+                env=self._environment,
+            )
+        return status == 0
+
+
+def _listening_ports(pid: int) -> set[int]:
+    try:
+        sockets = psutil.Process(pid).net_connections("tcp")
+    except psutil.Error:
+        return set()
+    return {socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN}

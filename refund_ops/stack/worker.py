@@ -1,0 +1,116 @@
+"""A worker in the background."""
+
+import hmac
+import os
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+from refund_agent.core.errors import BadInput, SetupError
+from refund_agent.settings import Settings, variable
+from refund_ops.stack.files import LogTail, rotate
+from refund_ops.stack.processes import Slot, detach, wait_until
+
+STARTER = Path(__file__).resolve().parents[2] / "starter.py"
+READY = "Worker ready"
+START_SECONDS = 120
+# Beyond the timeout of a refund in flight: time to record its outcome.
+RECORD_SECONDS = 15
+_BAD_INPUT_STATUS = 2
+
+
+def spawn_worker(settings: Settings, log: Path) -> subprocess.Popen[bytes]:
+    """Start a worker with exactly these settings, and return once it polls."""
+    tail = LogTail(log)
+    process = _launch(settings, log)
+    _wait_until_ready(process, tail)
+    return process
+
+
+def stop_worker(process: subprocess.Popen[bytes], settings: Settings) -> None:
+    """Let a worker from `spawn_worker` finish a refund in flight, and kill it if it does not."""
+    process.terminate()
+    try:
+        process.wait(_stop_seconds(settings))
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def restart(slot: Slot, settings: Settings, server_ports: dict[str, int]) -> None:
+    slot.stop()
+    rotate(slot.log)
+    tail, salt = LogTail(slot.log), secrets.token_hex(16)
+    process = _launch(settings, slot.log)
+    slot.claim(
+        process,
+        ports=server_ports,
+        stop_seconds=_stop_seconds(settings),
+        salt=salt,
+        hashes=_hashes(settings, salt),
+    )
+    _wait_until_ready(process, tail)
+    slot.mark(ready=True)
+
+
+def differences(slot: Slot, settings: Settings) -> list[str]:
+    if not (record := slot.running()):
+        return []
+    changed = record.hashes.items() ^ _hashes(settings, record.salt).items()
+    return sorted({name for name, _ in changed})
+
+
+def _stop_seconds(settings: Settings) -> float:
+    return settings.send_timeout_seconds + RECORD_SECONDS
+
+
+def _hashes(settings: Settings, salt: str) -> dict[str, str]:
+    return {
+        name: hmac.digest(salt.encode(), os.fsencode(f"{name}={value}"), "sha256").hex()
+        for name, value in _environment(settings).items()
+        if name.startswith("TEMPORAL_") or name in _variables()
+    }
+
+
+def _variables() -> set[str]:
+    return {variable(field) for field in Settings.model_fields}
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    # PYTHONSAFEPATH would put a user's `worker.py` on PYTHONPATH ahead of ours.
+    withheld = _variables() | {"PYTHONSAFEPATH"}
+    inherited = {name: value for name, value in os.environ.items() if name not in withheld}
+    environment = inherited | settings.as_environment() | {"PYTHONUNBUFFERED": "1"}
+    # The worker runs in another folder.
+    folders = {variable(field) for field in ("home", "cache", "profiles")}
+    for name, value in environment.items():
+        temporal_file = name.startswith("TEMPORAL_") and name.endswith(("_PATH", "_FILE"))
+        if value and (temporal_file or name in folders):
+            environment[name] = str(Path(value).absolute())
+    return environment
+
+
+def _launch(settings: Settings, log: Path) -> subprocess.Popen[bytes]:
+    # An empty folder has no `.env` to bring back a setting that was left out.
+    empty = log.with_suffix(".cwd")
+    empty.mkdir(parents=True, exist_ok=True)
+    return detach([sys.executable, STARTER, "worker"], log, empty, _environment(settings))
+
+
+def _wait_until_ready(process: subprocess.Popen[bytes], tail: LogTail) -> None:
+    try:
+        if not wait_until(
+            lambda: process.poll() is not None or READY in tail.text(), START_SECONDS
+        ):
+            raise SetupError(
+                f"The worker was not ready after {START_SECONDS} s. "
+                f"Run `refund-agent doctor` to see what it cannot reach.\n{tail.quote()}"
+            )
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise
+    if process.returncode is not None:
+        error = BadInput if process.returncode == _BAD_INPUT_STATUS else SetupError
+        raise error(f"The worker stopped with exit status {process.returncode}:\n{tail.quote()}")
