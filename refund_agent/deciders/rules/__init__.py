@@ -1,0 +1,30 @@
+"""A decider made of rules. It needs no key, and hands over what it does not understand."""
+
+from refund_agent.core.transcript import Reply
+from refund_agent.deciders import Context
+from refund_agent.deciders.rules import refunds, triage
+from refund_agent.deciders.rules.progress import Progress
+from refund_agent.deciders.rules.report import hand_over, submit
+
+
+class RulesDecider:
+    """Stateless: every step is worked out afresh from the transcript and the tools on offer."""
+
+    def tokens_to_reserve(self, context: Context) -> int:
+        return 0
+
+    async def decide(self, context: Context, timeout_seconds: float) -> Reply:
+        run = Progress(context.terms, context.transcript)
+        if run.report_was_rejected:
+            proposals = submit([hand_over("The reply that the rules drafted was rejected.")])
+        elif run.offers("read_job_status"):
+            proposals = triage.next_calls(run)
+        else:
+            proposals = refunds.next_calls(run)
+        step = len(context.transcript.turns) + 1
+        return Reply(
+            proposals=[
+                proposal.model_copy(update={"provider_id": f"rules_{step}_{place}"})
+                for place, proposal in enumerate(proposals, 1)
+            ]
+        )

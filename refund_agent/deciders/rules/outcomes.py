@@ -1,0 +1,217 @@
+"""Words what was found and done about one order."""
+
+from decimal import Decimal
+
+from refund_agent.core.intents import IN_DOUBT, UNSENT, Reason, State
+from refund_agent.core.money import spoken
+from refund_agent.core.record import Json
+from refund_agent.core.transcript import Observation
+from refund_agent.deciders.rules.clauses import Sign
+from refund_agent.deciders.rules.order_file import (
+    LOOK_UPS,
+    REFUND_TOOLS,
+    OrderFile,
+    is_concealed,
+    order_file,
+)
+from refund_agent.deciders.rules.progress import Progress, data_of
+from refund_agent.deciders.rules.reading import Concern
+from refund_agent.deciders.rules.report import Outcome, hand_over
+
+# An order can have any number of refunds, and a reply has to stay readable.
+REFUNDS_TOLD = 5
+_REFUND_STATUS = {
+    "processing": "is still processing",
+    "succeeded": "has been completed",
+    "failed": "failed",
+    "cancelled": "was cancelled",
+}
+
+
+def outcome_of(run: Progress, order_id: str, concern: Concern) -> Outcome:
+    file = order_file(run, order_id)
+    if not file:
+        return _unread(run, order_id)
+    outcome = Outcome()
+    reason = file.reason_to_refund(concern)
+    answers = run.all_seen(*REFUND_TOOLS, order_id=file.order_id)
+    _tell_charges(outcome, file, concern)
+    _tell_earlier_refunds(outcome, file)
+    for answer in answers:
+        _tell_answer(outcome, file, answer)
+    if reason:
+        _tell_what_is_left(outcome, file, concern, reason, answers)
+    elif not answers:
+        _explain_no_refund(outcome, file, concern)
+    if any(payment["disputed"] for payment in file.payments):
+        outcome.escalate(f"A payment on order {file.order_id} is disputed. How does that stand?")
+    return outcome
+
+
+def _unread(run: Progress, order_id: str) -> Outcome:
+    if is_concealed(run, order_id):
+        return hand_over(
+            "The order that the customer names is not on their account. Which one do they mean?",
+            "I could not find that order on your account. Please check the order number.",
+        )
+    reads = run.all_seen(*LOOK_UPS, order_id=order_id)
+    if all(read.ok for read in reads):
+        return hand_over(
+            f"Order {order_id} was not looked at within this run's limits. What is it owed?",
+            "I was not able to check everything that you asked about.",
+        )
+    outcome = hand_over(
+        f"The records of order {order_id} could not be read. What is it owed?",
+        "I am sorry, I could not read all of your order's records just now.",
+    )
+    for read in reads:
+        if read.error:
+            outcome.note(f"A look-up ended with {read.error.code}.", read)
+    return outcome
+
+
+def _tell_charges(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
+    order, count = f"Order {file.order_id}", len(file.captures)
+    total = file.spoken(file.order["total"])
+    taken = file.spoken(data_of(file.payments_read)["captured_total"])
+    payments = {0: "no payment", 1: f"one payment of {taken}"}.get(
+        count, f"{count} payments, {taken} in all"
+    )
+    charges = f"{order} comes to {total}, and we took {payments}."
+    outcome.note(charges, file.order_read, file.payments_read)
+    if concern.signs & {Sign.DUPLICATE, Sign.ODD_CHARGE} or count != 1:
+        outcome.say(charges)
+    if file.order["status"] == "cancelled":
+        outcome.tell(f"{order} was cancelled.", file.order_read)
+
+
+def _tell_earlier_refunds(outcome: Outcome, file: OrderFile) -> None:
+    for refund in file.refunds[-REFUNDS_TOLD:]:
+        outcome.tell(_refund_sentence(file, refund, refund["status"]), file.refunds_read)
+    for request in file.open_requests[-REFUNDS_TOLD:]:
+        subject = f"An earlier request for {_amount(request)} on order {file.order_id}"
+        if request["state"] in UNSENT:
+            stage = "approval" if request["state"] == State.AWAITING_APPROVAL else "its turn"
+            outcome.tell(f"{subject} is waiting for {stage}.", file.refunds_read)
+        elif request["state"] in IN_DOUBT:
+            outcome.tell(f"{subject} has an outcome that is not known yet.", file.refunds_read)
+            outcome.escalate(f"What became of the earlier request on order {file.order_id}?")
+        else:
+            outcome.tell(_refund_sentence(file, request, request["state"]), file.refunds_read)
+
+
+def _tell_answer(outcome: Outcome, file: OrderFile, answer: Observation) -> None:
+    """Word the gate's answer to one request of this run."""
+    intent, order = answer.data or {}, f"order {file.order_id}"
+    state = intent.get("state")
+    if intent.get("denial"):
+        _tell_denial(outcome, file, answer)
+    elif state in (State.PROCESSING, State.SUCCEEDED):
+        issued = f"We have issued refund {intent['refund_id']} of {_amount(intent)} for {order}"
+        stage = "is now processing" if state == State.PROCESSING else "has been completed"
+        outcome.tell(f"{issued}, and it {stage}.", answer)
+    elif state == State.DRAFT:
+        drafted = f"I have drafted a request for a refund of {_amount(intent)} on {order}"
+        outcome.tell(f"{drafted}, for a colleague to review.", answer)
+        outcome.escalate(f"Should the drafted refund on {order} be made?")
+    elif state == State.REJECTED:
+        outcome.tell(f"The request for {_amount(intent)} on {order} was not approved.", answer)
+        outcome.say("I am sorry about that.")
+        outcome.status = "refused" if outcome.status == "completed" else outcome.status
+    elif state in (State.FAILED, State.EXPIRED, State.CANCELLED):
+        outcome.tell(f"The request for {_amount(intent)} on {order} did not go through.", answer)
+        outcome.escalate(f"The request on {order} ended as {state}. Should it be made again?")
+    else:
+        outcome.say(f"I asked for a refund on {order}, and cannot confirm the outcome yet.")
+        outcome.escalate(f"What became of the refund request on {order}?")
+
+
+def _tell_denial(outcome: Outcome, file: OrderFile, answer: Observation) -> None:
+    intent, order = answer.data or {}, f"order {file.order_id}"
+    denial, limits = intent["denial"], intent["limits"]
+    if denial == "outside_window":
+        why = f"the payment is outside our refund window of {limits['window_days']} days"
+    elif denial == "over_cap":
+        why = f"it would pass my limit of {file.spoken(limits['cap'])}"
+    elif denial == "disputed":
+        why = "a payment on it is disputed"
+    else:
+        why = "it needs a check by a person"
+    outcome.tell(
+        f"I cannot make this refund on {order}, because {why}.", answer, file.payments_read
+    )
+    proved = file.owed_minor("duplicate") or file.owed_minor("cancelled")
+    if denial == "outside_window" and not proved:
+        outcome.say("I am sorry about that.")
+        outcome.status = "refused" if outcome.status == "completed" else outcome.status
+    else:
+        outcome.escalate(f"Policy stopped the refund on {order} ({denial}). Should it be made?")
+
+
+def _tell_what_is_left(
+    outcome: Outcome, file: OrderFile, concern: Concern, reason: Reason, answers: list[Observation]
+) -> None:
+    order = f"order {file.order_id}"
+    due = file.refunds_due(reason, "issue_refund")
+    if all(answer.ok for answer in answers) and len(answers) < max(1, len(due)):
+        if not answers and reason != "customer_request":
+            owed = file.spoken(file.owed_minor(reason))
+            outcome.tell(f"Our records show that {owed} is owed on {order}.", file.refunds_read)
+        else:
+            outcome.say(f"I cannot settle all of your request on {order} myself.")
+        outcome.escalate(f"This run could not settle {order} ({reason}). Should it be refunded?")
+    elif reason == "duplicate" and concern.wants_it_all_back:
+        outcome.escalate(f"Does the customer also want the rest of {order} refunded?")
+
+
+def _explain_no_refund(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
+    order = f"order {file.order_id}"
+    live = [r for r in file.refunds if r["status"] in ("processing", "succeeded")]
+    returning = bool(live or file.open_requests)
+    taken = Decimal(data_of(file.payments_read)["captured_total"])
+    if Sign.DUPLICATE in concern.signs and len(file.captures) > 1 and returning:
+        return
+    if Sign.DUPLICATE in concern.signs and taken <= Decimal(file.order["total"]):
+        _explain_no_duplicate(outcome, file)
+        if Sign.STATUS in concern.signs and not returning:
+            outcome.escalate(f"The customer expects a refund on {order}. Was one promised?")
+    elif concern.signs & {Sign.DUPLICATE, Sign.ODD_CHARGE}:
+        outcome.escalate(f"The records prove no duplicate on {order}. Is the charge right?")
+    elif not file.captures:
+        outcome.say("So there is no payment to return.")
+        _explain_other_payments(outcome, file)
+    elif not file.owed_minor("customer_request"):
+        return
+    elif Sign.REQUEST in concern.signs and Sign.STATUS not in concern.signs:
+        outcome.say(f"I cannot settle your request on {order} myself.")
+        outcome.escalate(f"How much of {order} does the customer want back, and on what terms?")
+    elif not returning:
+        if not file.refunds:
+            outcome.tell(f"There is no refund on record for {order}.", file.refunds_read)
+        outcome.escalate(f"The records prove nothing owed on {order}. Is a refund due?")
+    elif Sign.PARTIAL in concern.signs:
+        outcome.escalate(f"The customer expects more back on {order}. Is more due?")
+
+
+def _explain_no_duplicate(outcome: Outcome, file: OrderFile) -> None:
+    outcome.say("That is no more than the order's total, so I found no extra charge.")
+    _explain_other_payments(outcome, file)
+    if data_of(file.payments_read)["unrecorded_payments_search"] != "done":
+        outcome.escalate(f"Does the gateway hold a payment that order {file.order_id} lacks?")
+
+
+def _explain_other_payments(outcome: Outcome, file: OrderFile) -> None:
+    statuses = {payment["status"] for payment in file.payments}
+    if statuses & {"authorized", "voided"}:
+        outcome.tell("Your bank may also show a hold, which took no money.", file.payments_read)
+    if "failed" in statuses:
+        outcome.tell("A payment attempt failed and took no money.", file.payments_read)
+
+
+def _refund_sentence(file: OrderFile, row: Json, status: str) -> str:
+    name = f"Refund {row['refund_id']}" if row["refund_id"] else "A refund"
+    return f"{name} of {_amount(row)} for order {file.order_id} {_REFUND_STATUS[status]}."
+
+
+def _amount(row: Json) -> str:
+    return spoken(row["amount"], row["currency"])

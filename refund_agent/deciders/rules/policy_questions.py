@@ -1,0 +1,54 @@
+"""Answers a question about policy by quoting the shop's own passage."""
+
+from refund_agent.core.record import Json
+from refund_agent.core.transcript import Proposal
+from refund_agent.deciders.rules.clauses import Clause
+from refund_agent.deciders.rules.phrases import pattern, table, without
+from refund_agent.deciders.rules.progress import Progress, call, data_of
+from refund_agent.deciders.rules.report import Outcome, hand_over
+
+MAX_SEARCHES = 3
+MAX_QUERY = 300
+# Words that begin with the same letters count as one: "cancel", "cancelling".
+STEM_LETTERS = 4
+
+
+def searches(run: Progress, questions: list[Clause]) -> list[Proposal]:
+    return run.untried(*(call("search_policy", query=query) for query in _queries(questions)))
+
+
+def answers(run: Progress, questions: list[Clause]) -> list[Outcome]:
+    return [_answer(run, query, asked) for query, asked in _queries(questions).items()]
+
+
+def _queries(questions: list[Clause]) -> dict[str, Clause]:
+    """A few words on the topic: the search drops passages that match little of a long query."""
+    queries: dict[str, Clause] = {}
+    for question in questions:
+        topics = table("policy_topics").items()
+        known = (query for query, phrase in topics if pattern(phrase).search(question.words))
+        query = next(known, without("common_word", question.words)[:MAX_QUERY])
+        queries.setdefault(query or "how refunds work", question)
+    return dict(list(queries.items())[:MAX_SEARCHES])
+
+
+def _answer(run: Progress, query: str, question: Clause) -> Outcome:
+    unanswered = f"What does policy say to this? “{question.text[:MAX_QUERY]}”"
+    search = run.seen("search_policy", query=query)
+    if not search or not search.ok:
+        return hand_over(unanswered, "I could not look up our policy on this.")
+    passage = next((p for p in data_of(search)["passages"] if _bears_on(p, query)), None)
+    if not passage:
+        return hand_over(unanswered, "I could not find an answer to that in our policy.")
+    outcome = Outcome()
+    text = " ".join(passage["text"].split())
+    outcome.tell(f"Our policy “{passage['title']}” ({passage['version']}) says: “{text}”", search)
+    return outcome
+
+
+def _bears_on(passage: Json, query: str) -> bool:
+    """Nearly every passage says "refund", so one must hold the question's other words too."""
+    text = f"{passage['title']} {passage['text']}".lower()
+    stems = [word[:STEM_LETTERS] for word in without("common_word", query).split()]
+    on_topic = not stems or query in table("policy_topics")
+    return on_topic or 2 * sum(s in text for s in stems) > len(stems)

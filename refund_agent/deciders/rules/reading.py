@@ -1,0 +1,121 @@
+"""What the customer wants, order by order, over the ticket and their later messages."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from refund_agent.deciders.rules.clauses import Clause, Sign, clauses_of
+from refund_agent.deciders.rules.order_ids import Mention
+from refund_agent.deciders.rules.phrases import says
+
+ABOUT_MONEY = {Sign.DUPLICATE, Sign.ODD_CHARGE, Sign.CANCELLED, Sign.STATUS, Sign.REQUEST}
+ABOUT_A_CHARGE = {Sign.DUPLICATE, Sign.ODD_CHARGE}
+_COMPLAINTS = ABOUT_MONEY | {Sign.GOODS, Sign.CANCEL}
+_FOR_A_PERSON = {Sign.OTHER, Sign.HEDGED, Sign.DECLINED, Sign.GOODS, Sign.CANCEL}
+
+
+@dataclass
+class Concern:
+    """All that was said about one order. Its id is None until the order is known."""
+
+    order_id: str | None = None
+    clauses: list[Clause] = field(default_factory=list)
+
+    @property
+    def signs(self) -> set[Sign]:
+        return {sign for clause in self.clauses for sign in clause.signs}
+
+    @property
+    def about_money(self) -> bool:
+        return bool(self.signs & ABOUT_MONEY) and Sign.DECLINED not in self.signs
+
+    @property
+    def wants_it_all_back(self) -> bool:
+        """Beside a wrong charge or an awaited refund, "refund me" means that money only."""
+        doubts = ABOUT_A_CHARGE | {Sign.STATUS, Sign.PARTIAL, Sign.HEDGED, Sign.DECLINED}
+        return Sign.REQUEST in self.signs and not self.signs & doubts
+
+    @property
+    def amounts_asked(self) -> list[Decimal]:
+        return [
+            a for clause in self.clauses if Sign.REQUEST in clause.signs for a in clause.amounts
+        ]
+
+    @property
+    def left_over(self) -> list[Clause]:
+        """What a refund does not settle. Damage is no further problem when it is the reason."""
+        settled = set()
+        if self.about_money and not self.signs & ABOUT_A_CHARGE:
+            settled = {Sign.GOODS, Sign.CANCEL}
+        elif self.about_money:
+            settled = {Sign.HEDGED}
+        return [clause for clause in self.clauses if clause.signs & (_FOR_A_PERSON - settled)]
+
+
+@dataclass(frozen=True)
+class Reading:
+    concerns: list[Concern]
+    policy_questions: list[Clause]
+    left_over: list[Clause]
+
+
+def read(messages: list[tuple[str, list[Mention]]]) -> Reading:
+    """Read the ticket and each later message, given the order ids in them."""
+    concerns: dict[str | None, Concern] = {}
+    questions = []
+    for text, mentions in messages:
+        clauses = clauses_of(text, mentions)
+        questions += [clause for clause in clauses if Sign.POLICY in clause.signs]
+        _follow_corrections(concerns, clauses)
+        _share_out(concerns, clauses)
+    about_money = [concern for concern in concerns.values() if concern.about_money]
+    if any(concern.signs & (ABOUT_MONEY - {Sign.CANCELLED}) for concern in about_money):
+        # "How long will it take?" is about this refund, and its own outcome answers that.
+        questions = [clause for clause in questions if says("policy_by_name", clause.words)]
+    left_over = {c.text: c for concern in concerns.values() for c in concern.left_over}
+    return Reading(about_money, questions, list(left_over.values()))
+
+
+def _follow_corrections(concerns: dict[str | None, Concern], clauses: list[Clause]) -> None:
+    """In "sorry, I meant order B", what was said of the one earlier order moves to B."""
+    named = [o for clause in clauses for o in clause.order_ids if o not in concerns]
+    if len(concerns) == 1 and named and any(says("correction", c.words) for c in clauses):
+        concerns[None] = Concern(None, concerns.popitem()[1].clauses)
+
+
+def _share_out(concerns: dict[str | None, Concern], clauses: list[Clause]) -> None:
+    """Give each clause to the orders that it names, or else to those last complained about."""
+    subject = [c for c in concerns.values() if c.signs & _COMPLAINTS] or list(concerns.values())
+    for clause in clauses:
+        if clause.order_ids:
+            named = [concerns.setdefault(o, Concern(o)) for o in dict.fromkeys(clause.order_ids)]
+            if clause.signs == {Sign.FINE}:
+                continue
+            subject = _name(concerns, clause, named, subject)
+        elif clause.signs - {Sign.FINE, Sign.POLICY}:
+            if says("every_order", clause.words):
+                subject = [c for c in concerns.values() if c.clauses] or subject
+            subject = subject or [concerns.setdefault(None, Concern())]
+            for concern in subject:
+                concern.clauses.append(clause)
+
+
+def _name(
+    concerns: dict[str | None, Concern],
+    clause: Clause,
+    named: list[Concern],
+    subject: list[Concern],
+) -> list[Concern]:
+    """Returns the orders that the next clauses are about."""
+    complaining = [concern for concern in subject if concern.signs & _COMPLAINTS]
+    inherited = []
+    if not clause.signs & _COMPLAINTS and says("aside", clause.words) and subject:
+        return subject
+    if unnamed := concerns.pop(None, None):
+        inherited = unnamed.clauses
+    elif complaining and not clause.signs & _COMPLAINTS and says("likewise", clause.words):
+        inherited = complaining[-1].clauses
+    for concern in named:
+        concern.clauses += [*inherited, clause]
+    if inherited or clause.signs & _COMPLAINTS or not complaining:
+        return named
+    return named if says("new_subject", clause.words) else subject
