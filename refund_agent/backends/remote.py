@@ -1,0 +1,126 @@
+"""What the gateways that we reach over HTTP have in common."""
+
+import math
+from collections.abc import Awaitable, Iterable
+from datetime import UTC, datetime
+from typing import Annotated, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+from refund_agent.core.errors import Code, RefundRefused, ToolError
+
+# Longer than any timeout that the settings allow, so the caller's is always the one that fires.
+CLIENT_TIMEOUT_SECONDS = 125
+PAGE_SIZE = 100
+MAX_PAGES = 50
+# Not plain "intent_id": a shop's own code may well use that name for a PaymentIntent.
+INTENT_KEY = "refund_agent_intent_id"
+REASON_KEY = "refund_agent_reason"
+REFUSING_STATUSES = (400, 401, 402, 403, 404)
+
+Amount = Annotated[int, Field(ge=0)]
+Currency = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
+Seconds = Annotated[int, Field(ge=0, lt=2**35)]
+
+
+class Wire(BaseModel):
+    """The fields that we read from a reply. Strict, so that an amount is never coerced."""
+
+    model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
+
+
+class Entity(Wire):
+    id: Annotated[str, StringConstraints(min_length=1)]
+
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Entity)
+W = TypeVar("W", bound=Wire)
+
+
+class Rejected(ToolError):
+    """An error reply. A read lets it pass as UNAVAILABLE; a send asks whether it is `certain`.
+
+    `why` is always our own wording, because a gateway's can quote part of the key.
+    """
+
+    def __init__(
+        self, gateway: str, status: int, why: str, *, certain: bool, retry_after: str | None
+    ) -> None:
+        super().__init__(
+            Code.UNAVAILABLE,
+            f"{gateway} answered HTTP {status}. {why}",
+            retry_after_seconds=_seconds(retry_after) or (1.0 if status == 429 else None),
+        )
+        self.status = status
+        self.certain = certain
+
+
+def no_reply(gateway: str, setting: str, *, timed_out: bool) -> ToolError:
+    if timed_out:
+        return ToolError(Code.TIMEOUT, f"{gateway} did not answer in time.")
+    return ToolError(
+        Code.UNAVAILABLE, f"No reply came from {gateway}. Check the network and {setting}."
+    )
+
+
+def unreadable(gateway: str) -> ToolError:
+    return ToolError(Code.UNAVAILABLE, f"{gateway} sent a reply that could not be read.")
+
+
+def parse(gateway: str, shape: type[W], data: object) -> W:
+    try:
+        return shape.model_validate(data)
+    except ValidationError:
+        raise unreadable(gateway) from None
+
+
+async def about(payment_id: str, read: Awaitable[T]) -> T:
+    """Name the payment in the error of a read."""
+    try:
+        return await read
+    except ToolError as error:
+        raise ToolError(
+            error.code,
+            f"Payment {payment_id} could not be read. {error}",
+            retry_after_seconds=error.retry_after_seconds,
+        ) from None
+
+
+async def sent(request: Awaitable[T]) -> T:
+    try:
+        return await request
+    except Rejected as error:
+        if error.certain:
+            raise RefundRefused(str(error)) from None
+        raise
+
+
+def require_all_listed(gateway: str, refunded: int, listed: Iterable[int]) -> None:
+    """Refuse a list of refunds that lags behind the payment's own total.
+
+    Read the total first, so that a refund made in between cannot look like lag. Failed refunds
+    belong in `listed`: a total that still includes one must not block the order for ever.
+    """
+    if refunded > sum(listed):
+        raise ToolError(
+            Code.UNAVAILABLE, f"{gateway} shows more refunded than it lists yet. Try again shortly."
+        )
+
+
+def segment(identifier: str) -> str:
+    """An id as one path segment. Dots are escaped too, or ".." would climb the path."""
+    return quote(identifier, safe="", errors="replace").replace(".", "%2E")
+
+
+def moment(seconds: int) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def _seconds(header: str | None) -> float | None:
+    try:
+        seconds = float(header or "")
+    except ValueError:
+        return None
+    return seconds if 0 < seconds < math.inf else None
