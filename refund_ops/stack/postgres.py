@@ -33,8 +33,8 @@ _STATUS_LINE = 7
 class Postgres(Server):
     name = "postgres"
     variable = "DATABASE_URL"
-    # The second: sessions of a killed server take a moment to notice and leave.
-    passing_failures = ("address already in use", "is still in use")
+    # Sessions of a killed server take a moment to notice and leave.
+    passing_failures = (*Server.passing_failures, "is still in use")
 
     def __init__(self, folder: Path, cache: Path) -> None:
         # SIGTERM would wait for every client to leave.

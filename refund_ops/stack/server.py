@@ -1,5 +1,6 @@
 """What starting Postgres and starting Temporal have in common."""
 
+import itertools
 import subprocess
 import time
 from abc import ABC, abstractmethod
@@ -14,6 +15,8 @@ from refund_ops.stack.processes import Slot, wait_until
 
 START_SECONDS = 120
 STOP_SECONDS = 30
+# Temporal can lose a race for a port with a panic that names no cause, so any exit is retried.
+TRIES = 4
 RETRY_SECONDS = 0.25
 # A killed server holds its port for a moment longer.
 RELEASE_SECONDS = 1
@@ -26,7 +29,7 @@ class Server(ABC):
     name: ClassVar[str]
     variable: ClassVar[str]
     # What the log says when a start lost a race that a later one can win.
-    passing_failures: ClassVar[tuple[str, ...]]
+    passing_failures: ClassVar[tuple[str, ...]] = ("address already in use",)
 
     def __init__(self, slot: Slot, first_ports: dict[str, int | None]) -> None:
         self.slot = slot
@@ -49,14 +52,14 @@ class Server(ABC):
         launch = self._prepare()
         rotate(self.slot.log)
         deadline = time.monotonic() + START_SECONDS
-        while True:
+        for tried in itertools.count(1):
             tail = LogTail(self.slot.log)
             if self._try(launch, self._choose_ports(keep_address), deadline):
                 self.slot.mark(ready=True)
                 return
             self.slot.stop()
             passing = any(failure in tail.text().lower() for failure in self.passing_failures)
-            if not passing or time.monotonic() > deadline:
+            if (tried >= TRIES and not passing) or time.monotonic() > deadline:
                 raise SetupError(
                     f"The local {self.name.title()} did not start. Fix what it reports below, "
                     f"or set {self.variable} to a server of your own.\n{tail.quote()}"

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import psutil
@@ -15,6 +15,8 @@ from refund_ops.stack.server import Launch, Ports, Server
 USUAL_PORTS = {"temporal": 7233, "ui": 8233}
 # The default of one day would drop a run's history long before a refund can come back.
 RETENTION_DAYS = 90
+# Relative: the server puts it in a URL, where `?`, `#` or `%` in a path would break it.
+_DATABASE = "temporal.db"
 _TUNING = (
     # By default the server looks for new tasks 20 times a second, which delays every activity.
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
@@ -26,13 +28,13 @@ _TUNING = (
 class Temporal(Server):
     name = "temporal"
     variable = "TEMPORAL_ADDRESS"
-    passing_failures = ("address already in use", "can't set")
 
     def __init__(self, folder: Path, cache: Path, *, usual_ports: bool) -> None:
         first = {role: port if usual_ports else None for role, port in USUAL_PORTS.items()}
         super().__init__(Slot(folder, self.name), first)
         self._cache = cache
         self._folder = folder / "temporal"
+        self._never_served = self._folder / "never-served"
         self._namespace = os.environ.get("TEMPORAL_NAMESPACE") or "default"
         # With a home of its own, the CLI cannot pick up a profile that points at another server.
         self._environment = {
@@ -53,18 +55,25 @@ class Temporal(Server):
 
     def _prepare(self) -> Launch:
         self._folder.mkdir(0o700, exist_ok=True)
-        command = [str(self.program), "server", "start-dev", f"--ip={HOST}", *_TUNING]
-        # A relative name: the server puts it in a URL, where `?`, `#` or `%` would break a path.
-        command += ["--db-filename=temporal.db", f"--namespace={self._namespace}"]
-        return lambda chosen: detach(
-            [*command, f"--port={chosen[self.name]}", f"--ui-port={chosen['ui']}"],
-            self.slot.log,
-            self._folder,
-            self._environment,
-        )
+        if not (self._folder / _DATABASE).exists():
+            self._never_served.touch()
+        return partial(self._launch, self.program)
+
+    def _launch(self, program: Path, chosen: Ports) -> subprocess.Popen[bytes]:
+        if self._never_served.exists():
+            # The server takes any file for a finished database, even one that a kill cut short.
+            for leftover in self._folder.glob(f"{_DATABASE}*"):
+                leftover.unlink()
+        command = [str(program), "server", "start-dev", f"--ip={HOST}", *_TUNING]
+        command += [f"--db-filename={_DATABASE}", f"--namespace={self._namespace}"]
+        command += [f"--port={chosen[self.name]}", f"--ui-port={chosen['ui']}"]
+        return detach(command, self.slot.log, self._folder, self._environment)
 
     def _is_ready(self, pid: int, chosen: Ports) -> bool:
-        return set(chosen.values()) <= _listening_ports(pid) and self._set_retention(chosen)
+        ready = set(chosen.values()) <= _listening_ports(pid) and self._set_retention(chosen)
+        if ready:
+            self._never_served.unlink(missing_ok=True)
+        return ready
 
     def _set_retention(self, chosen: Ports) -> bool:
         """No flag sets it. Success also shows that the namespace is being served."""

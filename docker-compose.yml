@@ -1,0 +1,97 @@
+name: refund-agent
+
+x-agent: &agent
+  build: .
+  init: true
+  restart: unless-stopped
+  env_file:
+    - path: .env
+      required: false
+  # These win over .env, whose addresses and folders are those of the host.
+  environment:
+    DATABASE_URL: postgresql://refund_agent:${POSTGRES_PASSWORD:-refund_agent}@postgres:5432/refund_agent
+    TEMPORAL_ADDRESS: temporal:7233
+    TEMPORAL_UI_URL: http://127.0.0.1:${TEMPORAL_UI_PORT:-8233}
+    REFUND_AGENT_HOME: /home/agent/data
+    REFUND_AGENT_CACHE: /home/agent/cache
+  volumes:
+    - agent:/home/agent
+  depends_on:
+    postgres:
+      condition: service_healthy
+    temporal:
+      condition: service_healthy
+
+services:
+  # Not published: only the containers below reach it.
+  postgres:
+    image: postgres:17.6-bookworm
+    command: [postgres, -c, max_connections=200]
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: refund_agent
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-refund_agent}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, because the image's first-time set-up already answers on the socket.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=refund_agent]
+      interval: 3s
+      retries: 30
+
+  # The development server, which serves the web UI too.
+  temporal:
+    image: temporalio/temporal:1.7.2
+    command:
+      - server
+      - start-dev
+      - --ip=0.0.0.0
+      - --db-filename=/home/temporal/temporal.db
+      - --sqlite-pragma=journal_mode=WAL
+      - --dynamic-config-value=history.transferProcessorMaxPollRPS=1000
+      - --dynamic-config-value=system.enableActivityEagerExecution=true
+    restart: unless-stopped
+    environment:
+      TEMPORAL_VERSION_CHECK_DISABLED: "1"
+    ports:
+      - 127.0.0.1:${TEMPORAL_PORT:-7233}:7233
+      - 127.0.0.1:${TEMPORAL_UI_PORT:-8233}:8233
+    volumes:
+      # The only folder that the image's user can write to.
+      - temporal:/home/temporal
+    healthcheck:
+      # No server flag raises the retention from one day, so the first check that passes does.
+      test:
+        - CMD-SHELL
+        - >-
+          temporal operator cluster health --address=127.0.0.1:7233 &&
+          { test -e /home/temporal/retention-set ||
+          { temporal operator namespace update --address=127.0.0.1:7233 --namespace=default --retention=2160h &&
+          touch /home/temporal/retention-set; }; }
+      interval: 3s
+      retries: 30
+
+  worker:
+    <<: *agent
+    command: [worker]
+    # The longest send timeout that the settings allow, and time to record the outcome.
+    stop_grace_period: 135s
+
+  console:
+    <<: *agent
+    command: [serve, --host, 0.0.0.0, --port, "8000"]
+    ports:
+      - 127.0.0.1:${CONSOLE_PORT:-8000}:8000
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8000/healthz", timeout=5)
+      interval: 5s
+      retries: 12
+
+volumes:
+  postgres:
+  temporal:
+  agent:
