@@ -19,6 +19,7 @@ from refund_agent.core.transcript import Call, Failure, Inbox, Observation, Tran
 from refund_agent.core.views import intent_observation, payments_view, refunds_view
 from refund_agent.deciders import Context
 from refund_agent.deciders.rules import RulesDecider
+from refund_agent.profiles.loading import load_profiles
 
 NOW = datetime(2026, 3, 20, tzinfo=UTC)
 LOOK_UPS = ["get_order", "get_payments", "get_refund_status"]
@@ -35,15 +36,7 @@ POLICY = Policy(
     reasons_without_approval=["duplicate", "cancelled"],
     limits={"INR": Limits(without_approval="1000.00", cap="5000.00", daily_total="100000.00")},
 )
-PASSAGES = [
-    Passage(passage_id=f"p{place}", version="POL-1", title=title, text=text)
-    for place, (title, text) in enumerate(
-        [
-            ("How refunds work", "You can ask for a refund within a window of 30 days."),
-            ("How long a refund takes", "A refund takes 5 to 10 days to reach your card."),
-        ]
-    )
-]
+PASSAGES = load_profiles(None)["refund"].terms(4, "rules", None).passages
 
 
 def order(
@@ -105,7 +98,8 @@ def search(passages: list[Passage], query: str) -> Json:
     stems = {word[:5] for word in re.findall(r"\w{4,}", query.lower())}
     hits = {p.passage_id: sum(s in f"{p.title} {p.text}".lower() for s in stems) for p in passages}
     found = [p for p in passages if 2 * hits[p.passage_id] >= max(1, len(stems))]
-    return {"passages": [p.model_dump() for p in sorted(found, key=lambda p: -hits[p.passage_id])]}
+    found.sort(key=lambda p: (-hits[p.passage_id], -sum(s in p.title.lower() for s in stems)))
+    return {"passages": [passage.model_dump() for passage in found[:3]]}
 
 
 @dataclass

@@ -11,7 +11,9 @@ from refund_agent.deciders.rules.phrases import plain, says, without
 
 # Stands in for an order id, so that a phrase can point at one and no dot or dash cuts it.
 _MARK = re.compile(r"orderref(\d+)")
-_SENTENCE_END = re.compile(r"(?i)(?<=[!?])|(?<!\bno)(?<!\brs)(?<!\bmr)\.(?!\d)|\n(?![a-z])")
+_SENTENCE_END = re.compile(
+    r"(?i)(?<=[!?])|(?<!\bno)(?<!\brs)(?<!\bmr)(?<!\bp)(?<!\bp\.s)\.(?!\d)|\n(?![a-z])"
+)
 _LINE_WRAP = re.compile(r"(?<=[a-z,])\n(?=[a-z])")
 _CLAUSE_END = re.compile(
     r"(?i);|,(?!\d)|\s[-–]\s|—|\b(?:but|however|although|though|whereas|while(?= \w+ orderref)"
@@ -53,17 +55,36 @@ class Clause:
 def clauses_of(text: str, mentions: list[Mention]) -> list[Clause]:
     marked = _QUOTED_MAIL.sub("", _LINE_WRAP.sub(" ", _marked(text, mentions)))
     # "Can I get a refund?" asks for one only when the message is about a purchase.
-    personal = says("own_purchase", plain(marked)) or says("goods", plain(marked))
-    clauses = []
-    for sentence in _SENTENCE_END.split(marked):
-        hedged = says("condition", without("courtesy", plain(sentence)))
-        for part in _CLAUSE_END.split(_TWO_ORDERS.sub(_joined, sentence)):
-            if words := plain(_MARK.sub(" orderref ", part)):
-                named = [mentions[int(place)].order_id for place in _MARK.findall(part)]
-                written = _MARK.sub(lambda mark: mentions[int(mark[1])].order_id, part)
-                signs = set(_signs(words, hedged, personal))
-                clauses.append(Clause(written.strip(), words, named, signs, _amounts(part, words)))
+    personal = any(says(kind, _words(marked)) for kind in ("own_purchase", "goods"))
+    sentences = _SENTENCE_END.split(marked)
+    return [clause for each in sentences for clause in _sentence(each, mentions, personal)]
+
+
+def _sentence(sentence: str, mentions: list[Mention], personal: bool) -> list[Clause]:
+    whole = _words(sentence)
+    hedged = says("condition", without("courtesy", whole))
+    clauses = [
+        _clause(part, mentions, set(_signs(words, hedged, personal)))
+        for part in _CLAUSE_END.split(_TWO_ORDERS.sub(_joined, sentence))
+        if (words := _words(part))
+    ]
+    if says("taken_back", whole):
+        return [_clause(sentence, mentions, {Sign.DECLINED})]
+    unread = not any(clause.signs for clause in clauses) and says("new_topic", whole)
+    if unread and not says("small_talk", whole):
+        return [_clause(sentence, mentions, {Sign.OTHER})]
     return clauses
+
+
+def _clause(marked: str, mentions: list[Mention], signs: set[Sign]) -> Clause:
+    words = _words(marked)
+    named = [mentions[int(place)].order_id for place in _MARK.findall(marked)]
+    written = _MARK.sub(lambda mark: mentions[int(mark[1])].order_id, marked)
+    return Clause(written.strip(), words, named, signs, _amounts(marked, words))
+
+
+def _words(marked: str) -> str:
+    return plain(_MARK.sub(" orderref ", marked))
 
 
 def _marked(text: str, mentions: list[Mention]) -> str:
@@ -99,7 +120,8 @@ def _signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
         yield Sign.CANCEL
     if says("fine", words):
         yield Sign.FINE
-    if says("other_problem", words) or (not money and _asks_for_something_else(words)):
+    wanted = without("not_wanted", words)
+    if says("other_problem", wanted) or (not money and _asks_for_something_else(wanted)):
         yield Sign.OTHER
 
 
@@ -123,7 +145,7 @@ def _money_signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
 
 def _refund_signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
     asked = without("not_an_ask", words)
-    if says("status", words):
+    if says("status", words) and not (hedged and says("polite_request", words)):
         yield Sign.STATUS
     elif says("request", asked):
         yield Sign.HEDGED if hedged else Sign.REQUEST

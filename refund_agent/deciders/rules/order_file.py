@@ -47,6 +47,11 @@ class OrderFile:
     def open_requests(self) -> list[Json]:
         return list(data_of(self.refunds_read)["open_requests"])
 
+    @property
+    def money_is_going_back(self) -> bool:
+        live = (refund["status"] in ("processing", "succeeded") for refund in self.refunds)
+        return any(live) or bool(self.open_requests)
+
     def owed_minor(self, reason: Reason) -> int:
         return to_minor(data_of(self.refunds_read)["owed"][reason], self.currency)
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 CONTEXT_CHARACTERS = 40
 MAX_ID_LENGTH = 64
+MIN_BARE_LENGTH = 3
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust)?"
 _MONTH += r"(?:ember|ober)?"
@@ -70,9 +71,10 @@ def find_mentions(text: str) -> list[Mention]:
             continue
         if _is_labelled(word, before) or _continues_a_list(text, start, word, found):
             found.append(Mention(word, start, end, certain=True))
-        elif not (start in unlikely or _SOMETHING_ELSE.search(before) or len(word) < 3):
-            if not _A_QUANTITY.match(text, end):
-                found.append(Mention(word, start, end, certain=before.endswith("#")))
+        elif start in unlikely or _SOMETHING_ELSE.search(before) or _A_QUANTITY.match(text, end):
+            continue
+        elif len(word) >= MIN_BARE_LENGTH:
+            found.append(Mention(word, start, end, certain=before.endswith("#")))
     return found
 
 

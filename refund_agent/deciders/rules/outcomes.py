@@ -15,7 +15,7 @@ from refund_agent.deciders.rules.order_file import (
     order_file,
 )
 from refund_agent.deciders.rules.progress import Progress, data_of
-from refund_agent.deciders.rules.reading import Concern
+from refund_agent.deciders.rules.reading import ABOUT_A_CHARGE, Concern
 from refund_agent.deciders.rules.report import Outcome, hand_over
 
 # An order can have any number of refunds, and a reply has to stay readable.
@@ -79,7 +79,7 @@ def _tell_charges(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
     )
     charges = f"{order} comes to {total}, and we took {payments}."
     outcome.note(charges, file.order_read, file.payments_read)
-    if concern.signs & {Sign.DUPLICATE, Sign.ODD_CHARGE} or count != 1:
+    if concern.signs & ABOUT_A_CHARGE or count != 1:
         outcome.say(charges)
     if file.order["status"] == "cancelled":
         outcome.tell(f"{order} was cancelled.", file.order_read)
@@ -116,8 +116,7 @@ def _tell_answer(outcome: Outcome, file: OrderFile, answer: Observation) -> None
         outcome.escalate(f"Should the drafted refund on {order} be made?")
     elif state == State.REJECTED:
         outcome.tell(f"The request for {_amount(intent)} on {order} was not approved.", answer)
-        outcome.say("I am sorry about that.")
-        outcome.status = "refused" if outcome.status == "completed" else outcome.status
+        outcome.refuse()
     elif state in (State.FAILED, State.EXPIRED, State.CANCELLED):
         outcome.tell(f"The request for {_amount(intent)} on {order} did not go through.", answer)
         outcome.escalate(f"The request on {order} ended as {state}. Should it be made again?")
@@ -142,8 +141,7 @@ def _tell_denial(outcome: Outcome, file: OrderFile, answer: Observation) -> None
     )
     proved = file.owed_minor("duplicate") or file.owed_minor("cancelled")
     if denial == "outside_window" and not proved:
-        outcome.say("I am sorry about that.")
-        outcome.status = "refused" if outcome.status == "completed" else outcome.status
+        outcome.refuse()
     else:
         outcome.escalate(f"Policy stopped the refund on {order} ({denial}). Should it be made?")
 
@@ -166,17 +164,8 @@ def _tell_what_is_left(
 
 def _explain_no_refund(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
     order = f"order {file.order_id}"
-    live = [r for r in file.refunds if r["status"] in ("processing", "succeeded")]
-    returning = bool(live or file.open_requests)
-    taken = Decimal(data_of(file.payments_read)["captured_total"])
-    if Sign.DUPLICATE in concern.signs and len(file.captures) > 1 and returning:
-        return
-    if Sign.DUPLICATE in concern.signs and taken <= Decimal(file.order["total"]):
-        _explain_no_duplicate(outcome, file)
-        if Sign.STATUS in concern.signs and not returning:
-            outcome.escalate(f"The customer expects a refund on {order}. Was one promised?")
-    elif concern.signs & {Sign.DUPLICATE, Sign.ODD_CHARGE}:
-        outcome.escalate(f"The records prove no duplicate on {order}. Is the charge right?")
+    if concern.signs & ABOUT_A_CHARGE:
+        _explain_charges(outcome, file, concern)
     elif not file.captures:
         outcome.say("So there is no payment to return.")
         _explain_other_payments(outcome, file)
@@ -185,12 +174,23 @@ def _explain_no_refund(outcome: Outcome, file: OrderFile, concern: Concern) -> N
     elif Sign.REQUEST in concern.signs and Sign.STATUS not in concern.signs:
         outcome.say(f"I cannot settle your request on {order} myself.")
         outcome.escalate(f"How much of {order} does the customer want back, and on what terms?")
-    elif not returning:
+    elif not file.money_is_going_back:
         if not file.refunds:
             outcome.tell(f"There is no refund on record for {order}.", file.refunds_read)
         outcome.escalate(f"The records prove nothing owed on {order}. Is a refund due?")
-    elif Sign.PARTIAL in concern.signs:
+    elif concern.signs & {Sign.PARTIAL, Sign.REQUEST}:
         outcome.escalate(f"The customer expects more back on {order}. Is more due?")
+
+
+def _explain_charges(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
+    order = f"order {file.order_id}"
+    kept = Decimal(data_of(file.refunds_read)["owed"]["customer_request"])
+    if kept > Decimal(file.order["total"]) or Sign.DUPLICATE not in concern.signs:
+        outcome.escalate(f"The records prove no duplicate left on {order}. Is the charge right?")
+    elif Decimal(data_of(file.payments_read)["captured_total"]) <= Decimal(file.order["total"]):
+        _explain_no_duplicate(outcome, file)
+        if Sign.STATUS in concern.signs and not file.money_is_going_back:
+            outcome.escalate(f"The customer expects a refund on {order}. Was one promised?")
 
 
 def _explain_no_duplicate(outcome: Outcome, file: OrderFile) -> None:

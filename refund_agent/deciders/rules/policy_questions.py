@@ -5,7 +5,7 @@ from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause
 from refund_agent.deciders.rules.phrases import pattern, table, without
 from refund_agent.deciders.rules.progress import Progress, call, data_of
-from refund_agent.deciders.rules.report import Outcome, hand_over
+from refund_agent.deciders.rules.report import Outcome, hand_over, quoted
 
 MAX_SEARCHES = 3
 MAX_QUERY = 300
@@ -41,8 +41,7 @@ def _answer(run: Progress, query: str, question: Clause) -> Outcome:
     if not passage:
         return hand_over(unanswered, "I could not find an answer to that in our policy.")
     outcome = Outcome()
-    text = " ".join(passage["text"].split())
-    outcome.tell(f"Our policy “{passage['title']}” ({passage['version']}) says: “{text}”", search)
+    outcome.tell(quoted("Our policy", passage), search)
     return outcome
 
 

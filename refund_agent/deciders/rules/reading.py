@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from refund_agent.deciders.rules.clauses import Clause, Sign, clauses_of
 from refund_agent.deciders.rules.order_ids import Mention
-from refund_agent.deciders.rules.phrases import says
+from refund_agent.deciders.rules.phrases import says, without
 
 ABOUT_MONEY = {Sign.DUPLICATE, Sign.ODD_CHARGE, Sign.CANCELLED, Sign.STATUS, Sign.REQUEST}
 ABOUT_A_CHARGE = {Sign.DUPLICATE, Sign.ODD_CHARGE}
@@ -19,6 +19,7 @@ class Concern:
 
     order_id: str | None = None
     clauses: list[Clause] = field(default_factory=list)
+    ruled_out: frozenset[str] = frozenset()  # orders that an unnamed concern is not about
 
     @property
     def signs(self) -> set[Sign]:
@@ -62,17 +63,41 @@ def read(messages: list[tuple[str, list[Mention]]]) -> Reading:
     """Read the ticket and each later message, given the order ids in them."""
     concerns: dict[str | None, Concern] = {}
     questions = []
-    for text, mentions in messages:
+    for place, (text, mentions) in enumerate(messages):
         clauses = clauses_of(text, mentions)
+        if place:
+            _mark_second_thoughts(clauses)
         questions += [clause for clause in clauses if Sign.POLICY in clause.signs]
         _follow_corrections(concerns, clauses)
         _share_out(concerns, clauses)
+    _place_unnamed(concerns)
     about_money = [concern for concern in concerns.values() if concern.about_money]
     if any(concern.signs & (ABOUT_MONEY - {Sign.CANCELLED}) for concern in about_money):
         # "How long will it take?" is about this refund, and its own outcome answers that.
         questions = [clause for clause in questions if says("policy_by_name", clause.words)]
-    left_over = {c.text: c for concern in concerns.values() for c in concern.left_over}
+    # "Leave order B alone" asks nothing of anyone.
+    live = [c for c in concerns.values() if c.signs != {Sign.DECLINED} or not about_money]
+    left_over = {clause.text: clause for concern in live for clause in concern.left_over}
     return Reading(about_money, questions, list(left_over.values()))
+
+
+def _mark_second_thoughts(clauses: list[Clause]) -> None:
+    if not any(Sign.REQUEST in clause.signs for clause in clauses):
+        for clause in clauses:
+            if says("second_thoughts", without("not_wanted", clause.words)):
+                clause.signs.add(Sign.DECLINED)
+
+
+def _place_unnamed(concerns: dict[str | None, Concern]) -> None:
+    """In "order A came fine, but I paid twice", the only order named is the one meant."""
+    unnamed, named = concerns.get(None), [order_id for order_id in concerns if order_id]
+    if not unnamed:
+        return
+    another = any(says("other_order", clause.words) for clause in unnamed.clauses)
+    if len(named) == 1 and not another:
+        concerns[named[0]].clauses += concerns.pop(None).clauses
+    else:
+        unnamed.ruled_out = frozenset(named)
 
 
 def _follow_corrections(concerns: dict[str | None, Concern], clauses: list[Clause]) -> None:
@@ -85,18 +110,23 @@ def _follow_corrections(concerns: dict[str | None, Concern], clauses: list[Claus
 def _share_out(concerns: dict[str | None, Concern], clauses: list[Clause]) -> None:
     """Give each clause to the orders that it names, or else to those last complained about."""
     subject = [c for c in concerns.values() if c.signs & _COMPLAINTS] or list(concerns.values())
+    cleared = False
     for clause in clauses:
         if clause.order_ids:
             named = [concerns.setdefault(o, Concern(o)) for o in dict.fromkeys(clause.order_ids)]
-            if clause.signs == {Sign.FINE}:
-                continue
-            subject = _name(concerns, clause, named, subject)
+            if clause.signs != {Sign.FINE}:
+                subject = _name(concerns, clause, named, subject)
+        elif cleared and subject and clause.signs == {Sign.DECLINED}:
+            continue  # "order B is fine, do not refund it"
         elif clause.signs - {Sign.FINE, Sign.POLICY}:
             if says("every_order", clause.words):
                 subject = [c for c in concerns.values() if c.clauses] or subject
-            subject = subject or [concerns.setdefault(None, Concern())]
+            if not subject or says("other_order", clause.words):
+                subject = [concerns.setdefault(None, Concern())]
             for concern in subject:
                 concern.clauses.append(clause)
+        cleared = clause.signs == {Sign.FINE} and bool(clause.order_ids)
+        cleared = cleared and not any(c.order_id in clause.order_ids for c in subject)
 
 
 def _name(

@@ -31,7 +31,8 @@ def next_calls(run: Progress) -> list[Proposal]:
 
 def _place(run: Progress, reading: Reading) -> tuple[dict[str, Concern], Concern | None]:
     """The concerns by order id, and the one whose order is not known."""
-    orders, unplaced = {}, None
+    orders: dict[str, Concern] = {}
+    unplaced = None
     for concern in reading.concerns:
         ids = [concern.order_id] if concern.order_id else which_order.single_out(run, concern)
         orders |= dict.fromkeys(ids, concern)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from refund_agent.core.draft import Draft, Finding
+from refund_agent.core.record import Json
 from refund_agent.core.transcript import Observation, Proposal
 
 Status = Literal["completed", "refused", "escalated"]
@@ -39,6 +40,10 @@ class Outcome:
         self.note(claim, *evidence)
         self.say(claim)
 
+    def refuse(self) -> None:
+        self.say("I am sorry about that.")
+        self.status = min(self.status, "refused", key=WORST_FIRST.index)
+
     def escalate(self, question: str) -> None:
         self.status = "escalated"
         self.open_questions.append(question)
@@ -46,6 +51,10 @@ class Outcome:
 
 def hand_over(question: str, *sentences: str) -> Outcome:
     return Outcome("escalated", list(sentences), open_questions=[question])
+
+
+def quoted(source: str, passage: Json) -> str:
+    return f"{source}, under “{passage['title']}”, says: “{' '.join(passage['text'].split())}”"
 
 
 def submit(outcomes: list[Outcome]) -> list[Proposal]:

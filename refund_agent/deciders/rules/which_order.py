@@ -23,7 +23,7 @@ from refund_agent.deciders.rules.reading import Concern
 ORDERS_OFFERED = 5
 # Left after a search through the history: the payments, and up to two refunds.
 ATTEMPTS_TO_SETTLE = 3
-_BARE_ANSWER = re.compile(r"\W*(?:it.s |it (?:is|was) )?([\w-]*\d[\w-]*)\W*", re.IGNORECASE)
+_BARE_ANSWER = re.compile(r"\W*(?:it(?:.?s| is| was) #?)?([\w-]*\d[\w-]*)\W*", re.IGNORECASE)
 
 
 def messages_with_ids(run: Progress) -> list[tuple[str, list[Mention]]]:
@@ -90,7 +90,7 @@ def _trusted(run: Progress, text: str, is_reply: bool) -> list[Mention]:
     trusted = []
     for mention in mentions:
         alike = [order_id for order_id in known if same_id(mention.order_id, order_id)]
-        if len(alike) == 1 and not run.all_seen("issue_refund", order_id=mention.order_id):
+        if len(alike) == 1:
             trusted.append(replace(mention, order_id=alike[0]))
         elif mention.certain or alike:
             trusted.append(mention)
@@ -99,7 +99,7 @@ def _trusted(run: Progress, text: str, is_reply: bool) -> list[Mention]:
 
 def _candidates(run: Progress, concern: Concern) -> list[Json]:
     """The history, narrowed by each hint that fits some order. Later words count first."""
-    orders = history(run)
+    orders = [order for order in history(run) if order["order_id"] not in concern.ruled_out]
     for text in reversed([run.transcript.ticket, *run.transcript.messages]):
         words = plain(text)
         orders = [order for order in orders if _named_by_amount(order, text)] or orders
@@ -119,7 +119,8 @@ def _named_by_amount(order: Json, text: str) -> bool:
 
 def _could_be_an_order(run: Progress, mention: Mention) -> bool:
     totals = [Decimal(order["total"]) for order in history(run)]
-    return not (mention.order_id.isdigit() and Decimal(mention.order_id) in totals)
+    is_total = mention.order_id.isdigit() and Decimal(mention.order_id) in totals
+    return not mention.certain and not is_total
 
 
 def _is_owed(view: Json, concern: Concern) -> bool:

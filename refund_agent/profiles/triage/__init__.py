@@ -1,0 +1,1 @@
+"""A read-only agent that prepares a review packet on a failed job."""
