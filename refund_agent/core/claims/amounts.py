@@ -64,7 +64,8 @@ def read_amount(match: re.Match[str]) -> Amount | None:
         return None
     if match["dash"] or re.search(r"\.\d\d$", match["number"]):
         return Amount(match[0], value)
-    if match["number"][0].isdigit() and ends("<before_amount>", before):
+    counted = value < _SMALLEST_BARE_AMOUNT and starts("(?:<word> )?<plural>", after)
+    if match["number"][0].isdigit() and ends("<before_amount>", before) and not counted:
         return Amount(match[0], value)
     return Amount(match[0], value, bare=True) if value >= _SMALLEST_BARE_AMOUNT else None
 

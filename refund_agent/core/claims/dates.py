@@ -7,6 +7,7 @@ from refund_agent.core.claims.words import TABLES
 
 Day = tuple[int | None, int | None, int | None]  # year, month, day; None where it is left out
 
+_NUMERIC = ("year", "day", "either")  # `either` is a day or a month, by the writer's country
 _MONTHS = [name[:3] for name in TABLES["months"]]
 _MONTH_NAMES = "|".join([*TABLES["months"], "sept", *_MONTHS])
 # "may" in small letters is the verb.
@@ -55,9 +56,6 @@ def read_date(match: re.Match[str]) -> Date:
 def iso_day(text: str) -> Day | None:
     match = re.match(r"(\d{4})-(\d\d)-(\d\d)(?:$|[T ])", text)
     return (int(match[1]), int(match[2]), int(match[3])) if match else None
-
-
-_NUMERIC = ("year", "day", "either")
 
 
 def _month(text: str | None) -> int | None:

@@ -48,10 +48,9 @@ class Evidence:
                 return any(mention.falls_on(day) for day in self.days)
             case Amount(bare=True) if mention.text in self.ids or mention.value in self.numbers:
                 return True
+            case Amount() if mention.currencies:
+                return any((mention.value, c) in self.money for c in (None, *mention.currencies))
             case Amount():
-                currencies = {None, *mention.currencies}
-                if mention.currencies:
-                    return any((mention.value, code) in self.money for code in currencies)
                 return any(value == mention.value for value, _ in self.money)
 
 
@@ -111,6 +110,7 @@ def combine(parts: list[Evidence]) -> Evidence:
 def _add_field(found: Evidence, key: str, value: str, currency: str | None) -> None:
     if day := iso_day(value):
         found.days.add(day)
+        found.numbers.add(Decimal(value[:4]))
         return
     if (number := number_in(value)) is None:
         tokens = TOKEN.findall(value.casefold())
@@ -119,13 +119,13 @@ def _add_field(found: Evidence, key: str, value: str, currency: str | None) -> N
         found.ids.update(re.split("[_-]", token)[-1] for token in tokens)
         return
     found.numbers.add(number)
-    name = key.lower().replace("_", " ")
+    name, currency = key.lower().replace("_", " "), currency and currency.upper()
     if has("<id_field>", name):
         found.ids.add(value)
     elif has("minor|cents|paise", name):
-        found.money.add((number.scaleb(-exponent((currency or "").upper())), currency))
+        found.money.add((number.scaleb(-exponent(currency or "")), currency))
     elif not has("<unit>", name) and (currency or has("<money_field>", name)):
-        found.money.add((number, currency and currency.upper()))
+        found.money.add((number, currency))
 
 
 def _add_passage(found: Evidence, text: str) -> None:

@@ -1,24 +1,41 @@
-"""Judges what a text makes of a look-up that gave no answer, and of when money will arrive."""
+"""Judges what a text makes of a look-up that gave no answer."""
 
-from collections.abc import Iterator
+import re
+from dataclasses import dataclass
 
-from refund_agent.core.claims.amounts import number_value
-from refund_agent.core.claims.clauses import Clause
-from refund_agent.core.claims.evidence import CONCEALED, Evidence
-from refund_agent.core.claims.words import has, phrase
+from refund_agent.core.claims.evidence import CONCEALED, code_seen
+from refund_agent.core.claims.words import has
 from refund_agent.core.errors import Code
+from refund_agent.core.transcript import Call, Observation
 
 _NO_ANSWER = {Code.TIMEOUT, Code.UNAVAILABLE, Code.TOOL_FAILED}
 
 
-def judge_absence(clause: Clause, codes: set[str]) -> str | None:
-    """`codes` are those of the failed calls, as the decider saw them."""
-    text = clause.text
-    if CONCEALED in codes and Code.NOT_FOUND not in codes:
+@dataclass(frozen=True)
+class Lookups:
+    codes: set[str]  # of the calls that failed, as the decider saw them
+    answered: set[str]  # the words in the names of the tools that never failed
+
+
+def read_lookups(observed: list[tuple[Call, Observation]]) -> Lookups:
+    # A repeat of a call takes its place, so a failure that a retry cured is forgotten.
+    latest = {(call.name, repr(sorted(call.arguments.items()))): seen for call, seen in observed}
+    failed = {name for (name, _), seen in latest.items() if seen.error}
+    return Lookups(
+        codes={code_seen(seen.error) for seen in latest.values() if seen.error},
+        answered=_words(" ".join(name for name, _ in latest)) - _words(" ".join(failed)),
+    )
+
+
+def judge_absence(text: str, lookups: Lookups) -> str | None:
+    codes = lookups.codes
+    if Code.NOT_FOUND in codes:
+        return None
+    if CONCEALED in codes:
         overreach = has("<nonexistent>", text) and not has("<in_this_account>", text)
         if overreach or (has("<foreign>", text) and not has("or|may|might", text)):
             return f"goes beyond {CONCEALED}; say only that it was not found on this account"
-    elif has("<nonexistent>|<not_found>", text) and Code.NOT_FOUND not in codes:
+    elif has("<nonexistent>|<not_found>", text) and not _words(text) & lookups.answered:
         if Code.PERMISSION_DENIED in codes:
             return "says that something is missing, but the answer was PERMISSION_DENIED"
         if codes & _NO_ANSWER:
@@ -26,16 +43,6 @@ def judge_absence(clause: Clause, codes: set[str]) -> str | None:
     return None
 
 
-def invented_waits(clause: Clause, evidence: Evidence) -> Iterator[str]:
-    """A remark on what banks usually take is no promise, and needs no passage."""
-    if has("<bank_decides>", clause.sentence):
-        return
-    for wait in phrase("<wait>").findall(clause.text):
-        quoted = (w for text in evidence.passages for w in phrase("<span>").findall(text))
-        if not any(_longest(wait) == _longest(span) for span in quoted):
-            yield f"promises a time ('{wait}') that no policy passage gives; leave it out"
-
-
-def _longest(wait: str) -> tuple[object, str]:
-    counts = phrase("<count>").findall(wait)
-    return counts and number_value(counts[-1]), wait.split()[-1].removesuffix("s")
+def _words(text: str) -> set[str]:
+    words = {word.removesuffix("s") for word in re.findall("[a-z]+", text)}
+    return words | {"payment"} if "charge" in words else words

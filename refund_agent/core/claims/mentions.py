@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from refund_agent.core.claims.amounts import AMOUNT, Amount, read_amount
@@ -14,7 +14,8 @@ _ERROR_CODE = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
 _PREFIXED_ID = re.compile(r"[a-z]{2,5}_[a-z]*[A-Z]\w*")
 _CONTRACTION = re.compile("(?:" + "|".join(TABLES["contractions"]) + r")\b")
 _PUNCTUATION = str.maketrans("’‘“”–−‐‑", "''\"\"----", "*`")
-_PLACEHOLDER = re.compile(r"\b(?:ID|AMOUNT|DATE)(\d+)\b")
+_EMPHASIS = re.compile(r"\b_{1,2}|_{1,2}\b")
+_PLACEHOLDER = re.compile(r"\b(?:ID|REFUND|AMOUNT|DATE)(\d+)\b")
 # While the text is still being searched, a mention is held as one private-use character.
 _HELD = 0xF0000
 _HELD_CHARACTER = re.compile("[\U000f0000-\U0010ffff]")
@@ -45,7 +46,8 @@ class Marked:
         return _PLACEHOLDER.sub(lambda found: self.mentions[int(found[1])].text, part).strip(" ,")
 
 
-def mark(text: str) -> Marked:
+def mark(text: str, refund_ids: Collection[str] = ()) -> Marked:
+    """A refund's id gets a placeholder of its own, since it can be the subject of a status."""
     mentions: list[Mention] = []
 
     def take(pattern: re.Pattern[str], read: Callable[..., Mention | None], text: str) -> str:
@@ -59,14 +61,16 @@ def mark(text: str) -> Marked:
 
     def placeholder(held: re.Match[str]) -> str:
         number = ord(held[0]) - _HELD
-        return f" {type(mentions[number]).__name__.upper()}{number} "
+        mention = mentions[number]
+        is_refund = isinstance(mention, Id) and mention.key in refund_ids
+        return f" {'REFUND' if is_refund else type(mention).__name__.upper()}{number} "
 
     text = _plain(text)
     for form in DATES:
         text = take(form, read_date, text)
     text = take(AMOUNT, read_amount, take(TOKEN, _read_id, text))
     text = _CONTRACTION.sub(lambda short: TABLES["contractions"][short[0]], text.lower())
-    text = _HELD_CHARACTER.sub(placeholder, text.replace("_", " "))
+    text = _HELD_CHARACTER.sub(placeholder, text.replace("awaiting_", "awaiting "))
     return Marked(re.sub(" +", " ", text), mentions)
 
 
@@ -76,7 +80,7 @@ def _plain(text: str) -> str:
     if not text.isascii():
         shown = (c for c in text if unicodedata.category(c) != "Cf" and ord(c) < _HELD)
         text = "".join(str(unicodedata.decimal(c, c)) for c in shown)
-    return re.sub(r"[^\S\n]+", " ", text)
+    return re.sub(r"[^\S\n]+", " ", _EMPHASIS.sub("", text))
 
 
 def _read_id(match: re.Match[str]) -> Id | None:

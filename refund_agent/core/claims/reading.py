@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from refund_agent.core.claims.clauses import Clause
-from refund_agent.core.claims.topics import Topic, direct_object, last_noun, subject
+from refund_agent.core.claims.topics import Topic, last_noun, said_of, subject
 from refund_agent.core.claims.words import ends, has, phrase, starts
 
 # How far from a status its subject and its object are looked for, in characters.
@@ -28,6 +28,7 @@ class Kind(Enum):
     NO_REFUND = auto()
     NOT_SETTLED = auto()
     NOT_ISSUED_NOW = auto()
+    NOT_PROCESSING = auto()
     NOT_APPROVED = auto()
 
 
@@ -36,8 +37,8 @@ class Status:
     """One list of statuses.toml, and how its phrases are read."""
 
     words: str
-    said_of: frozenset[Topic | None]
-    plain: Kind | None
+    topics: set[Topic | None]  # it is a claim only when said of one of these
+    plain: Kind | None  # None for a bare verb, which needs a "will" or a "did not"
     negated: Kind | None = None
 
 
@@ -46,36 +47,50 @@ class Claim:
     kind: Kind
     clause: Clause
     before: str
-    after: str
+    after: str  # starts with the status itself
     antecedent: str  # the clause that names its subject, when this one says "it" or nothing
 
+    @property
+    def text(self) -> str:
+        return self.before + self.after
 
-_ANY = frozenset({Topic.MONEY, Topic.CHARGE, None})
-_PAID = frozenset({Topic.MONEY, Topic.CHARGE})
-_MONEY = frozenset({Topic.MONEY})
+
+_REFUND: set[Topic | None] = {Topic.REFUND}
+_MONEY = _REFUND | {Topic.MONEY}
+_PAID = _MONEY | {Topic.CHARGE}
+_ASKED = _REFUND | {Topic.REQUEST}
+_ANY = {None, *Topic}
 # Where two overlap, the earlier one is read.
 _STATUSES = [
-    Status("<awaiting>", _MONEY, Kind.AWAITING),
-    Status("<failed>", _MONEY, Kind.FAILED),
+    Status("<awaiting>", _ASKED | _MONEY, Kind.AWAITING),
+    Status("<needs_approval>", _ASKED, Kind.NOT_APPROVED),
+    Status("<failed>", _REFUND, Kind.FAILED),
     Status("<coming_back>", _PAID, Kind.COMING),
     Status("<sent_back>", _PAID, Kind.ISSUED, Kind.NO_REFUND),
-    Status("<refunded>", _ANY | {Topic.OTHER}, Kind.SETTLED, Kind.NOT_SETTLED),
-    Status("<refunding>", _ANY | {Topic.OTHER}, Kind.COMING),
+    Status("<refunded>", _ANY, Kind.SETTLED, Kind.NOT_SETTLED),
+    Status("<refunding>", _ANY, Kind.COMING),
     Status("<returned>", _PAID, Kind.SETTLED, Kind.NOT_SETTLED),
     Status("<settled>", _MONEY, Kind.SETTLED, Kind.NOT_SETTLED),
     Status("<arrived>|<received>", _MONEY, Kind.SETTLED),
+    Status("(?<!you )paid", _REFUND, Kind.SETTLED, Kind.NOT_SETTLED),
+    Status("getting|receiving", _REFUND, Kind.COMING),
     Status("<issuing>", _MONEY, Kind.COMING),
-    Status("<issued>", _MONEY, Kind.ISSUED, Kind.NO_REFUND),
-    Status("<processing>", _MONEY, Kind.PROCESSING),
+    Status("<sent>", _MONEY, Kind.ISSUED, Kind.NO_REFUND),
+    Status("<created>", _REFUND, Kind.ISSUED, Kind.NO_REFUND),
+    Status("<processing>", _MONEY, Kind.PROCESSING, Kind.NOT_PROCESSING),
     Status("<on_its_way>", _MONEY, Kind.COMING),
-    Status("<approved>", _MONEY, Kind.APPROVED, Kind.NOT_APPROVED),
-    Status("<declined>", _MONEY, Kind.DECLINED),
-    Status("<lapsed>", _MONEY, Kind.LAPSED),
-    Status("<exists>", _MONEY, Kind.EXISTS, Kind.NO_REFUND),
-    Status("<to_refund>", _ANY | {Topic.OTHER}, None, Kind.NOT_SETTLED),
+    Status("<approved>", _ASKED, Kind.APPROVED, Kind.NOT_APPROVED),
+    Status("<declined>", _ASKED, Kind.DECLINED),
+    Status("<lapsed>", _REFUND, Kind.LAPSED),
+    Status("<exists>", _REFUND, Kind.EXISTS, Kind.NO_REFUND),
+    Status("<to_refund>", _ANY, None, Kind.NOT_ISSUED_NOW),
     Status("<to_return>", _PAID, None),
+    Status("<to_send>", _MONEY, None, Kind.NOT_ISSUED_NOW),
     Status("<to_arrive>", _MONEY, None),
+    # No list has every verb, so an unknown one that is done to a refund needs a refund too.
+    Status("<other_deed>", _REFUND, Kind.ISSUED),
 ]
+_NO_PROMISE = {Kind.FAILED, Kind.DECLINED, Kind.LAPSED, Kind.AWAITING}
 
 
 def read_claims(clauses: list[Clause]) -> Iterator[Claim]:
@@ -83,15 +98,15 @@ def read_claims(clauses: list[Clause]) -> Iterator[Claim]:
     antecedent = previous = ""
     for clause in clauses:
         text = _with_shared_verb(clause.text, previous)
-        if starts("which|that <auxiliary>", text) and topic is not Topic.MONEY:
-            topic = last_noun(previous) or topic
+        if starts("which|that <auxiliary>", text) and topic is not Topic.REFUND:
+            topic, antecedent = last_noun(previous) or topic, previous
         if clause.asserted:
             for kind, before, after in _claims_in(text, clause, topic):
-                named = subject(before) or has("<money>", after)
+                named = subject(before) or has("<refund>|<money>", after)
                 yield Claim(kind, clause, before, after, "" if named else antecedent)
         if own := subject(text[:REACH]):
-            topic, antecedent = own, text
-        previous = text
+            topic, antecedent = own, text[:REACH]
+        previous = text[:REACH]
 
 
 def _with_shared_verb(text: str, previous: str) -> str:
@@ -104,20 +119,15 @@ def _with_shared_verb(text: str, previous: str) -> str:
 
 def _claims_in(text: str, clause: Clause, topic: Topic | None) -> Iterator[tuple[Kind, str, str]]:
     if denial := phrase("<no_refund>").search(text):
-        before, after = text[: denial.end()], text[denial.end() :]
-        if kind := _denial(before, after):
-            yield kind, before, after
+        if kind := _denial(text):
+            yield kind, text[: denial.start()], text[denial.start() :]
         return
     for status, match in _statuses(text):
         before = text[max(0, match.start() - REACH) : match.start()]
         after = text[match.end() : match.end() + REACH]
-        if (
-            _is_general(before, after)
-            or _about(match[0], before, after, topic) not in status.said_of
-        ):
-            continue
-        for kind in _kinds(status, before, after, clause):
-            yield kind, before, f"{match[0]}{after}"
+        if said_of(match[0], before, after, topic) in status.topics and not _is_rule(before, after):
+            for kind in _kinds(status, before, match[0] + after, clause):
+                yield kind, before, match[0] + after
 
 
 def _statuses(text: str) -> Iterator[tuple[Status, re.Match[str]]]:
@@ -129,72 +139,64 @@ def _statuses(text: str) -> Iterator[tuple[Status, re.Match[str]]]:
                 yield status, match
 
 
-def _denial(before: str, after: str) -> Kind | None:
-    if has("<another>|<not_about_existence>", before + after):
+def _denial(text: str) -> Kind | None:
+    """What a clause with "no refund" in it denies."""
+    if has("<another>|<not_about_existence>|<failed>|<approved>|<awaiting>|<declined>", text):
         return None
-    if has("new|by me|this (?:run|conversation|time)|today", before + after):
+    if has("<in_this_run>|i<adverbs>(?: have| did)?<adverbs> (?:<sent>|<created>)", text):
         return Kind.NOT_ISSUED_NOW
-    if has("i(?: have)? (?:issued|made|sent)", before):
-        return Kind.NOT_ISSUED_NOW
-    if has("<settled>|<arrived>", before + after):
-        return Kind.NOT_SETTLED
-    if has("<failed>|<approved>|<awaiting>|<declined>", before + after):
-        return None
-    return Kind.NO_REFUND
+    return Kind.NOT_SETTLED if has("<settled>|<arrived>", text) else Kind.NO_REFUND
 
 
-def _about(words: str, before: str, after: str, topic: Topic | None) -> Topic | None:
-    inner = direct_object(words.partition(" ")[2], topic)
-    passive = ends("(?:is|are|was|were|be|been|being)<adverbs>", before)
-    if passive and ends("you (?:<auxiliary> ){1,2}<word>", before):
-        passive = False
-    acted_on = inner or (None if passive else direct_object(after, topic))
-    doer = subject(before)
-    if doer is Topic.MONEY and not ends("<we>|you", before) and not has("<we>", before):
-        return doer
-    if acted_on or doer:
-        return acted_on or doer
-    return None if ends("<we_did>|<we> <future>", before) else topic
-
-
-def _is_general(before: str, after: str) -> bool:
-    """True of a rule, such as "duplicate charges are refunded", as against this case."""
+def _is_rule(before: str, after: str) -> bool:
+    """True of a general rule, such as "duplicate charges are refunded", as against this case."""
     if has("<policy>", before) or (has("<usually>", before) and not has("your", before)):
         return True
-    plural = has("[a-z]{2,20}s(?: <word>){0,8} (?:are|will|take|need|require)", before)
-    indefinite = has("(?:an?|any|every)(?: <word>){1,6} is(?! already| now| being)", before)
-    if indefinite and ends("is<adverbs>", before) and not has("<processing>|<exists>", after):
-        return not has("<particular>|<amount>|refund|there", before)
-    return plural and not has("<particular>|funds|<we>", before)
+    if has("<particular>", before):
+        return False
+    if has("(?:an?|any|every)(?: <word>){1,6} is$", before.rstrip()):
+        return not has("<amount>|refund|there", before)
+    return has("<plural>(?: <word>){0,8} (?:are|will|take|need|require)", before)
 
 
 def _kinds(status: Status, before: str, after: str, clause: Clause) -> list[Kind]:
-    near = before.rpartition(" , ")[2] if has("<verb>", before.rpartition(" , ")[2]) else before
-    negated = has("<negation>", near)
+    last_piece = before.rpartition(" , ")[2]
+    negated = has("<negation>", last_piece if has("<verb>", last_piece) else before)
     doer = phrase("<we_did>$").search(before.rstrip())
-    if ends("<future>", before) or (status.plain is None and ends("expect", before)):
-        waived = negated or clause.conditional or status.plain in _NOT_PROMISES
+    who = doer[1] if doer else None
+    if ends("should be", before) and starts("<deserved>", after) and not has("<soon>", after):
+        return []
+    if ends("<future>", before) or has("<assurance>", before):
+        waived = negated or clause.conditional or status.plain in _NO_PROMISE
         return [] if waived else [Kind.COMING]
-    if ends("<possibly>", before) and not doer:
+    if ends("<managed>", before) and not negated:
+        return _affirmed(status.plain or Kind.ISSUED, before, after, who)
+    if ends("<possibly>", before) and not ends("<did_not>|<surely_by_now>", before):
         return []
     if negated:
-        if has("<another>", before + after) or not status.negated:
-            return []
-        if status.plain is None and not ends("<did_not>", before):
-            return []
-        ours = doer and doer[1] == "i" or has("new", before + after)
-        return [
-            Kind.NOT_ISSUED_NOW if ours and status.plain is not Kind.APPROVED else status.negated
-        ]
-    if status.plain is None:
+        return _negated(status, before, after, who)
+    return _affirmed(status.plain, before, after, who) if status.plain else []
+
+
+def _negated(status: Status, before: str, after: str, who: str | None) -> list[Kind]:
+    if not status.negated or has("<another>", before + after):
         return []
-    if status.plain in (Kind.SETTLED, Kind.ISSUED) and ends("<ongoing>", before):
+    if not status.plain:
+        return [status.negated] if ends("<did_not>", before) else []
+    ours = who == "i" or has("<in_this_run>", before + after) or ends("<could_not>", before)
+    about_sending = status.negated in (Kind.NO_REFUND, Kind.NOT_SETTLED)
+    return [Kind.NOT_ISSUED_NOW if ours and about_sending else status.negated]
+
+
+def _affirmed(kind: Kind, before: str, after: str, who: str | None) -> list[Kind]:
+    if who and starts("<received>", after):
+        return []  # money that the shop received is a payment
+    if starts("<refunding>|<issuing>", after) and not ends("<under_way>", before):
+        return []  # a noun, as in "I proposed refunding it"
+    if kind not in (Kind.SETTLED, Kind.ISSUED, Kind.COMING):
+        return [kind]
+    if ends("<ongoing>", before):
         return [Kind.PROCESSING]
-    if doer and status.plain in (Kind.SETTLED, Kind.ISSUED, Kind.COMING):
-        # "We" is also the shop, which may have sent a refund long before this run.
-        long_ago = doer[1] != "i" and has("<earlier>|already|<date>", before + after)
-        return [status.plain] if long_ago else [Kind.ISSUED_NOW, status.plain]
-    return [status.plain]
-
-
-_NOT_PROMISES = (Kind.FAILED, Kind.DECLINED, Kind.LAPSED, Kind.AWAITING)
+    # "We" is also the shop, which may have sent a refund long before this run.
+    the_shop = kind is Kind.COMING or has("<earlier>|already|<date>", before + after)
+    return [Kind.ISSUED_NOW, kind] if who == "i" or (who and not the_shop) else [kind]

@@ -28,7 +28,7 @@ class RefundRecord:
     refunds: list[SeenRefund] = field(default_factory=list)
     orders_read: set[str | None] = field(default_factory=set)  # those whose refunds were listed
     order_of: dict[str, str] = field(default_factory=dict)  # by order id and by payment id
-    statuses: dict[str, str] = field(default_factory=dict)  # of everything else, by id
+    statuses: dict[tuple[str, str], str] = field(default_factory=dict)  # of all else: kind, id
 
 
 def read_refunds(observations: list[Observation]) -> RefundRecord:
@@ -47,7 +47,7 @@ def read_refunds(observations: list[Observation]) -> RefundRecord:
                     refund = _updated(earlier, refund)
                 latest |= dict.fromkeys(refund.ids, refund)
             elif (status := _key(row, "status")) and (own_id := _own_id(row)):
-                record.statuses[own_id] = status
+                record.statuses[row.name.removesuffix("s"), own_id] = status
     record.refunds = list(dict.fromkeys(latest.values()))
     return record
 
@@ -61,7 +61,7 @@ def totals(refunds: list[SeenRefund]) -> dict[Money, list[SeenRefund]]:
         for group in product([refund.currency], {None, refund.order_id}, owners, states):
             groups.setdefault(group, []).append(refund)
     return {
-        (sum((r.amount or 0 for r in group), Decimal(0)), group[0].currency): group
+        (Decimal(sum(r.amount or 0 for r in group)), group[0].currency): group
         for group in groups.values()
         if len(group) > 1
     }

@@ -1,14 +1,34 @@
 """What a status is said of. "Completed" is a claim about a refund only if a refund completed."""
 
-from enum import Enum, auto
+import re
+from enum import Enum
 
-from refund_agent.core.claims.words import ends, phrase, starts
+from refund_agent.core.claims.words import ends, has, phrase, starts
 
 
 class Topic(Enum):
-    MONEY = auto()
-    CHARGE = auto()
-    OTHER = auto()
+    """Each value names the list of its nouns."""
+
+    REQUEST = "<request>"
+    REFUND = "<refund>"
+    MONEY = "<money>"
+    CHARGE = "<charge>"
+    OTHER = "<other>"
+
+
+def said_of(status: str, before: str, after: str, topic: Topic | None) -> Topic | None:
+    """`topic` is what the text was last about, which a pronoun or a missing subject stands for."""
+    doer = subject(before)
+    if doer in (Topic.REFUND, Topic.MONEY) and not has("<we>", before):
+        return doer
+    passive = ends("<passive>", before) and not status.endswith("ing")
+    # In "sent the money back" the object is inside the status.
+    acted_on = _object(status.partition(" ")[2], topic)
+    if not acted_on and (not passive or ends("you(?: <auxiliary>){1,2}<adverbs>", before)):
+        acted_on = _object(after, topic)
+    if acted_on or doer:
+        return acted_on or doer
+    return None if ends("<we_did>|<we> <future>", before) else topic
 
 
 def subject(before: str) -> Topic | None:
@@ -16,30 +36,28 @@ def subject(before: str) -> Topic | None:
     found = None
     for noun in phrase("<noun>").finditer(before):
         lead = before[: noun.start()]
-        aside = ends("<preposition><modifiers>", lead) or (found and _is_bare(noun[0], lead))
-        if not aside or ends("(?:status|state) of<modifiers>", lead):
-            found = _topic(noun[0])
+        aside = ends("<preposition><modifiers>", lead) or (found and _is_label(noun[0], lead))
+        if not aside or ends("<quantity> of<modifiers>", lead):
+            found = _topic(noun)
     return found
 
 
 def last_noun(text: str) -> Topic | None:
-    nouns = [noun for noun in phrase("<noun>").findall(text) if not starts("<amount>", noun)]
+    nouns = [noun for noun in phrase("<noun>").finditer(text) if not starts("<amount>", noun[0])]
     return _topic(nouns[-1]) if nouns else None
 
 
-def direct_object(after: str, topic: Topic | None) -> Topic | None:
-    """The noun that a verb acts on. A pronoun stands for `topic`."""
+def _object(after: str, topic: Topic | None) -> Topic | None:
     if noun := phrase("(?:you )?<determiner>{0,4}?(<noun>)(?! <noun>)").match(after.lstrip()):
-        return _topic(noun[1])
+        return _topic(noun, 1)
     return topic if starts("<pronoun>", after) else None
 
 
-def _is_bare(noun: str, lead: str) -> bool:
+def _is_label(noun: str, lead: str) -> bool:
     """An amount straight after a noun only describes it: "payment ID1 (AMOUNT2)"."""
     return starts("<amount>", noun) and ends("(?:<noun>|<id>)(?: ,)?", lead)
 
 
-def _topic(noun: str) -> Topic:
-    if starts("<money>", noun):
-        return Topic.MONEY
-    return Topic.CHARGE if starts("<charge>", noun) else Topic.OTHER
+def _topic(noun: re.Match[str], group: int = 0) -> Topic:
+    """Matched in place, since the words around a noun can decide what it is."""
+    return next(t for t in Topic if phrase(t.value).match(noun.string, noun.start(group)))

@@ -1,8 +1,8 @@
 """Judges a claim about a refund against the record."""
 
-from refund_agent.core.claims.amounts import Amount
+from refund_agent.core.claims.amounts import Amount, number_value
 from refund_agent.core.claims.dates import Date
-from refund_agent.core.claims.mentions import Marked, Mention
+from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.reading import Claim, Kind
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund, totals
 from refund_agent.core.claims.words import has, phrase
@@ -17,7 +17,7 @@ _NEEDS: dict[Kind, tuple[set[State] | frozenset[State], str]] = {
     Kind.ISSUED_NOW: (ACCEPTED, "you issued a refund in this run"),
     Kind.PROCESSING: ({State.PROCESSING}, "a refund is processing"),
     Kind.COMING: (ACCEPTED | {State.APPROVED}, "money is coming"),
-    Kind.EXISTS: (_SENT | UNSENT | {State.FAILED, State.CANCELLED}, "a refund exists"),
+    Kind.EXISTS: (set(State) - {State.DENIED}, "a refund exists"),
     Kind.APPROVED: (_SENT | {State.APPROVED, State.FAILED}, "a refund was approved"),
     Kind.AWAITING: ({State.AWAITING_APPROVAL, State.DRAFT}, "a refund awaits approval"),
     Kind.FAILED: ({State.FAILED}, "a refund failed"),
@@ -29,32 +29,38 @@ _EXCLUDES: dict[Kind, tuple[set[State] | frozenset[State], str]] = {
     Kind.NO_REFUND: (_SENT, "there is no refund"),
     Kind.NOT_SETTLED: (IN_DOUBT | {State.SUCCEEDED}, "the money was not refunded"),
     Kind.NOT_ISSUED_NOW: (_SENT, "you issued no refund"),
+    Kind.NOT_PROCESSING: ({State.PROCESSING}, "a refund is not processing"),
     Kind.NOT_APPROVED: (_SENT | {State.APPROVED}, "a refund was not approved"),
 }
 _MOST_LISTED = 5
+
+Scope = tuple[str | None, list[SeenRefund]]  # an id that the claim names, and its refunds
 
 
 def judge(claim: Claim, marked: Marked, record: RefundRecord) -> str | None:
     """What is wrong with the claim, or None."""
     amounts = _amounts(claim, marked, record)
-    for name, refunds in _scopes(claim, marked, record):
+    scopes = _scopes(claim, marked, record)
+    named = list(dict.fromkeys(refund for _, refunds in scopes for refund in refunds))
+    if claim.kind is Kind.ISSUED_NOW:
+        named = [refund for refund in named if refund.ours]
+    for name, refunds in scopes:
         if claim.kind in (Kind.ISSUED_NOW, Kind.NOT_ISSUED_NOW):
             refunds = [refund for refund in refunds if refund.ours]
         if claim.kind in _EXCLUDES:
             if fault := _judge_denial(claim, name, refunds, amounts, record):
                 return fault
-        elif not _supported(claim, marked, refunds, amounts, record):
+        elif not _supported(claim, marked, (name, refunds), amounts, named):
             shown = _describe(refunds or record.refunds, claim.kind)
-            return f"says that {_NEEDS[claim.kind][1]}, but {shown}"
+            of = "".join(f" ({amount.text})" for amount in amounts)
+            return f"says that {_NEEDS[claim.kind][1]}{of}, but {shown}"
     return None
 
 
-def _scopes(
-    claim: Claim, marked: Marked, record: RefundRecord
-) -> list[tuple[str | None, list[SeenRefund]]]:
+def _scopes(claim: Claim, marked: Marked, record: RefundRecord) -> list[Scope]:
     """The refunds of each refund, payment or order that the claim names; else all of them."""
     sentence_so_far = claim.clause.sentence.partition(claim.clause.text[:20])[0]
-    for text in (claim.before + claim.after, claim.antecedent, sentence_so_far):
+    for text in (claim.text, claim.antecedent, sentence_so_far):
         names = [mention.text.casefold() for mention in marked.within(text)]
         orders = [name for name in names if record.order_of.get(name) == name]
         payments = [name for name in names if name in record.order_of and name not in orders]
@@ -70,55 +76,67 @@ def _scopes(
 
 def _amounts(claim: Claim, marked: Marked, record: RefundRecord) -> list[Amount]:
     """The amounts that are given as the refund's own, as against a total or a limit beside it."""
-    text = claim.before + claim.after
-    if not has("<amount>", text) and has("refunds?", claim.antecedent):
-        text = claim.antecedent
-    for template in ("<refund_amount>", "<amount>(?: , and <amount>)?"):
-        for match in phrase(template).finditer(phrase("<other_amount>").sub("", text)):
-            if found := [m for m in marked.within(match[0]) if _is_money(m, record)]:
-                return [mention for mention in found if isinstance(mention, Amount)]
-    return []
+
+    def money_in(text: str) -> list[Amount]:
+        found = (mention for mention in marked.within(text) if isinstance(mention, Amount))
+        return [amount for amount in found if not (amount.bare and _is_id(amount.text, record))]
+
+    def but_others(text: str) -> list[Amount]:
+        return money_in(phrase("<other_amount>").sub("", text))
+
+    text = claim.text if has("<amount>", claim.text) else claim.antecedent
+    if attached := money_in(" ".join(phrase("<refund_amount>").findall(text))):
+        return attached
+    if has("<part>", claim.before) and not has("<refund>", claim.before):
+        return but_others(claim.after)[:1]
+    direct = but_others(claim.after.partition(" , ")[0])[:1]
+    return direct or but_others(claim.before)[-1:] or but_others(claim.after)[:1]
 
 
-def _is_money(mention: Mention, record: RefundRecord) -> bool:
-    named = mention.text in record.order_of or any(
-        key.endswith(f"_{mention.text}") for refund in record.refunds for key in refund.ids
-    )
-    return isinstance(mention, Amount) and not (mention.bare and named)
+def _is_id(number: str, record: RefundRecord) -> bool:
+    ids = [*record.order_of, *(key for refund in record.refunds for key in refund.ids)]
+    return any(key.rpartition("_")[2] == number for key in ids)
+
+
+def _fitting(claim: Claim, marked: Marked, refunds: list[SeenRefund]) -> list[SeenRefund]:
+    """The refunds of which the claim would be true, whatever their amounts."""
+    states = set(_NEEDS[claim.kind][0])
+    if claim.kind in (Kind.ISSUED, Kind.ISSUED_NOW):
+        # "It was sent" is true of a refund that then went wrong, if the text says that too.
+        if has("<failed>|<lapsed>", marked.text):
+            states |= {State.FAILED, State.CANCELLED}
+        if has("<outcome_unknown>", claim.clause.sentence):
+            states |= IN_DOUBT
+    fitting = [refund for refund in refunds if refund.state in states]
+    if has("new", claim.text):
+        fitting = [refund for refund in fitting if refund.ours]
+    if claim.kind is Kind.APPROVED and has("<approver>", claim.text):
+        fitting = [refund for refund in fitting if refund.needed_approval is not False]
+    if when := phrase("<word>(?: to you)? on <date>").match(claim.after):
+        date = next(mention for mention in marked.within(when[0]) if isinstance(mention, Date))
+        fitting = [r for r in fitting if not r.days or any(map(date.falls_on, r.days))]
+    return fitting
 
 
 def _supported(
-    claim: Claim,
-    marked: Marked,
-    refunds: list[SeenRefund],
-    amounts: list[Amount],
-    record: RefundRecord,
+    claim: Claim, marked: Marked, scope: Scope, amounts: list[Amount], everything: list[SeenRefund]
 ) -> bool:
-    text = claim.before + claim.after
-    states = set(_NEEDS[claim.kind][0])
-    if claim.kind in (Kind.ISSUED, Kind.ISSUED_NOW) and has("<went_wrong>", claim.clause.sentence):
-        states |= IN_DOUBT | {State.FAILED, State.CANCELLED}
+    name, refunds = scope
     if claim.kind is Kind.DECLINED and not refunds:
         return True  # the decider itself may turn a request down
-    if has("new", text):
-        refunds = [refund for refund in refunds if refund.ours]
-    fitting = [refund for refund in refunds if refund.state in states]
-    if claim.kind is Kind.APPROVED and has("<approver>", text):
-        fitting = [refund for refund in fitting if refund.needed_approval is not False]
-    if claim.kind is Kind.ISSUED and (when := phrase("<word> on <date>").match(claim.after)):
-        dates = [mention for mention in marked.within(when[0]) if isinstance(mention, Date)]
-        fitting = [r for r in fitting if not r.days or any(map(dates[0].falls_on, r.days))]
+    fitting = _fitting(claim, marked, refunds)
+    names_one = any(name in (*refund.ids, refund.payment_id) for refund in refunds) and name
+    several = None if names_one else phrase("<several>").search(claim.text)
+    if len(fitting) < (max(2, int(number_value(several[0]))) if several else 1):
+        return False
     if amounts:
         # One clause may pair several names with several amounts, or give their sum.
-        several = len(_scopes(claim, marked, record)) > 1
-        pool = [r for r in record.refunds if r.state in states] if several else fitting
-        return bool(fitting) and all(_with_amount(amount, pool) for amount in amounts)
-    unfinished = [r for r in refunds if r.state in _SENT | UNSENT and r.state not in states]
-    if has("<every>", text) and has("refunds", text):
-        return len(fitting) > 1 and not unfinished
-    if claim.kind is Kind.SETTLED and not has("<earlier>|<part>|<date>|one", text):
-        return bool(fitting) and not unfinished
-    return bool(fitting)
+        pool = _fitting(claim, marked, everything)
+        return all(_with_amount(amount, pool) for amount in amounts)
+    if claim.kind is Kind.SETTLED and not has("<earlier>|<part>|<date>|one", claim.text):
+        # "Your refund is complete" misleads while any of the money is still to come.
+        return not any(r.state in _SENT | UNSENT and r not in fitting for r in refunds)
+    return True
 
 
 def _judge_denial(
@@ -129,7 +147,7 @@ def _judge_denial(
     record: RefundRecord,
 ) -> str | None:
     states, saying = _EXCLUDES[claim.kind]
-    text = claim.before + claim.after
+    text = claim.text
     if claim.kind in (Kind.NO_REFUND, Kind.NOT_SETTLED):
         order = record.order_of.get(name or "")
         read = bool({order, None} & record.orders_read) if order else bool(record.orders_read)
@@ -137,7 +155,7 @@ def _judge_denial(
             return f"says that {saying}, but no call has listed those refunds, so that is not known"
         if has("<earlier>|<looked>", text):
             refunds = [refund for refund in refunds if not refund.ours]
-        if has("<processing>|open", text):
+        if claim.kind is Kind.NO_REFUND and has("<processing>|open", text):
             states = IN_DOUBT | {State.PROCESSING}
     if amounts:
         refunds = [r for amount in amounts for r in _with_amount(amount, refunds)]
