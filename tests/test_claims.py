@@ -190,3 +190,11 @@ def test_a_failed_look_up_casts_doubt_only_on_what_it_asked_for() -> None:
     assert reasons("I could not find the job.", failed)
     assert not reasons("I could not find the job.", failed, {"tool": "get_job", "data": {}})
     assert not reasons("I could not find a payment.", failed, {"tool": "get_payments", "data": {}})
+
+
+def test_a_quoted_passage_claims_nothing() -> None:
+    rule = "It shows as processing at first. Your refund is then sent to the card."
+    search = {"tool": "search_policy", "data": {"passages": [{"text": rule}]}}
+    assert not reasons(f"Our refund policy says: “{rule}”", search)
+    assert reasons(f"Our refund policy says: “{rule}” Your refund was sent.", search)
+    assert reasons("Your refund is then sent to the card.", search)

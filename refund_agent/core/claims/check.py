@@ -9,6 +9,7 @@ from refund_agent.core.claims.dates import Date
 from refund_agent.core.claims.evidence import Evidence, combine, gather
 from refund_agent.core.claims.lookups import Lookups, judge_absence, read_lookups
 from refund_agent.core.claims.mentions import Id, Marked, mark
+from refund_agent.core.claims.quotes import without_quotes
 from refund_agent.core.claims.reading import Kind, read_claims
 from refund_agent.core.claims.refunds import RefundRecord, read_refunds, totals
 from refund_agent.core.claims.states import wrong_states
@@ -99,8 +100,10 @@ def _unbacked(marked: Marked, source: _Source, whole: _Source) -> Iterator[str]:
 
 
 def _misstated(marked: Marked, source: _Source, whole: _Source) -> Iterator[tuple[Clause, str]]:
-    parts = [clause for clause in clauses(marked.text) if clause.text]
-    claims = list(read_claims(parts))
+    own_words = without_quotes(marked, whole.evidence.passages)
+    parts = [clause for clause in clauses(own_words) if clause.text]
+    only_policy = bool(whole.evidence.passages) and not whole.record.order_of
+    claims = list(read_claims(parts, among_rules=only_policy))
     money_moves = any(claim.kind in (Kind.COMING, Kind.PROCESSING, Kind.ISSUED) for claim in claims)
     lookups = source.lookups if source.lookups.codes else whole.lookups
     for clause in (part for part in parts if part.asserted):

@@ -130,7 +130,7 @@ def _add_field(found: Evidence, key: str, value: str, currency: str | None) -> N
 
 def _add_passage(found: Evidence, text: str) -> None:
     marked = mark(text)
-    found.passages.append(marked.text)
+    found.passages.append(marked.quote(marked.text))
     for mention in marked.mentions:
         match mention:
             case Id():

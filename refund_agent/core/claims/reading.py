@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from refund_agent.core.claims.clauses import Clause
+from refund_agent.core.claims.generalities import is_rule, opens_a_rule
 from refund_agent.core.claims.topics import Topic, last_noun, said_of, subject
 from refund_agent.core.claims.words import ends, has, phrase, starts
 
@@ -93,15 +94,19 @@ _STATUSES = [
 _NO_PROMISE = {Kind.FAILED, Kind.DECLINED, Kind.LAPSED, Kind.AWAITING}
 
 
-def read_claims(clauses: list[Clause]) -> Iterator[Claim]:
+def read_claims(clauses: list[Clause], *, among_rules: bool) -> Iterator[Claim]:
+    """`among_rules` is for a text that explains the policy from its first word."""
     topic: Topic | None = None
     antecedent = previous = ""
     for clause in clauses:
+        among_rules = among_rules or opens_a_rule(clause)
         text = _with_shared_verb(clause.text, previous)
         if starts("which|that <auxiliary>", text) and topic is not Topic.REFUND:
             topic, antecedent = last_noun(previous) or topic, previous
         if clause.asserted:
             for kind, before, after in _claims_in(text, clause, topic):
+                if is_rule(before, after, among_rules):
+                    continue
                 named = subject(before) or has("<refund>|<money>", after)
                 yield Claim(kind, clause, before, after, "" if named else antecedent)
         if own := subject(text[:REACH]):
@@ -125,7 +130,7 @@ def _claims_in(text: str, clause: Clause, topic: Topic | None) -> Iterator[tuple
     for status, match in _statuses(text):
         before = text[max(0, match.start() - REACH) : match.start()]
         after = text[match.end() : match.end() + REACH]
-        if said_of(match[0], before, after, topic) in status.topics and not _is_rule(before, after):
+        if said_of(match[0], before, after, topic) in status.topics:
             for kind in _kinds(status, before, match[0] + after, clause):
                 yield kind, before, match[0] + after
 
@@ -146,17 +151,6 @@ def _denial(text: str) -> Kind | None:
     if has("<in_this_run>|i<adverbs>(?: have| did)?<adverbs> (?:<sent>|<created>)", text):
         return Kind.NOT_ISSUED_NOW
     return Kind.NOT_SETTLED if has("<settled>|<arrived>", text) else Kind.NO_REFUND
-
-
-def _is_rule(before: str, after: str) -> bool:
-    """True of a general rule, such as "duplicate charges are refunded", as against this case."""
-    if has("<policy>", before) or (has("<usually>", before) and not has("your", before)):
-        return True
-    if has("<particular>", before):
-        return False
-    if has("(?:an?|any|every)(?: <word>){1,6} is$", before.rstrip()):
-        return not has("<amount>|refund|there", before)
-    return has("<plural>(?: <word>){0,8} (?:are|will|take|need|require)", before)
 
 
 def _kinds(status: Status, before: str, after: str, clause: Clause) -> list[Kind]:
