@@ -34,7 +34,7 @@ class Sign(Enum):
     STATUS = auto()
     REQUEST = auto()
     PARTIAL = auto()
-    HEDGED = auto()  # a refund on a condition, or as one of several choices
+    HEDGED = auto()  # on a condition, as one of several choices, or while keeping the goods
     DECLINED = auto()
     POLICY = auto()
     GOODS = auto()  # something is wrong with what was bought
@@ -57,11 +57,19 @@ def clauses_of(text: str, mentions: list[Mention]) -> list[Clause]:
     # "Can I get a refund?" asks for one only when the message is about a purchase.
     personal = any(says(kind, _words(marked)) for kind in ("own_purchase", "goods"))
     sentences = _SENTENCE_END.split(marked)
-    return [clause for each in sentences for clause in _sentence(each, mentions, personal)]
+    clauses = [clause for each in sentences for clause in _sentence(each, mentions, personal)]
+    if mentions and not any(clause.signs for clause in clauses):
+        # Talk of money on a named order is worth a look: only what the records prove is paid.
+        for clause in clauses:
+            if says("money_talk", clause.words):
+                clause.signs.add(Sign.ODD_CHARGE)
+    return clauses
 
 
 def _sentence(sentence: str, mentions: list[Mention], personal: bool) -> list[Clause]:
     whole = _words(sentence)
+    if says("footer", whole):
+        return []
     hedged = says("condition", without("courtesy", whole))
     clauses = [
         _clause(part, mentions, set(_signs(words, hedged, personal)))
@@ -112,15 +120,17 @@ def _signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
     yield from money
     if says("partial", words):
         yield Sign.PARTIAL
+    if says("keeping", words):
+        yield Sign.HEDGED
     if Sign.POLICY in money:
         return
+    wanted = without("not_wanted", words)
     if says("goods", without("no_complaint", words)) and Sign.STATUS not in money:
         yield Sign.GOODS
-    if says("cancel", words) and Sign.DUPLICATE not in money:
+    if says("cancel", wanted) and Sign.DUPLICATE not in money:
         yield Sign.CANCEL
     if says("fine", words):
         yield Sign.FINE
-    wanted = without("not_wanted", words)
     if says("other_problem", wanted) or (not money and _asks_for_something_else(wanted)):
         yield Sign.OTHER
 

@@ -158,8 +158,8 @@ def _tell_what_is_left(
         else:
             outcome.say(f"I cannot settle all of your request on {order} myself.")
         outcome.escalate(f"This run could not settle {order} ({reason}). Should it be refunded?")
-    elif reason == "duplicate" and concern.wants_it_all_back:
-        outcome.escalate(f"Does the customer also want the rest of {order} refunded?")
+    elif reason == "duplicate" and concern.asks_about_the_purchase:
+        outcome.escalate(f"Does the customer also want money back for {order} itself?")
 
 
 def _explain_no_refund(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
@@ -171,7 +171,7 @@ def _explain_no_refund(outcome: Outcome, file: OrderFile, concern: Concern) -> N
         _explain_other_payments(outcome, file)
     elif not file.owed_minor("customer_request"):
         return
-    elif Sign.REQUEST in concern.signs and Sign.STATUS not in concern.signs:
+    elif concern.asks_about_the_purchase:
         outcome.say(f"I cannot settle your request on {order} myself.")
         outcome.escalate(f"How much of {order} does the customer want back, and on what terms?")
     elif not file.money_is_going_back:
@@ -186,7 +186,7 @@ def _explain_charges(outcome: Outcome, file: OrderFile, concern: Concern) -> Non
     order = f"order {file.order_id}"
     kept = Decimal(data_of(file.refunds_read)["owed"]["customer_request"])
     if kept > Decimal(file.order["total"]) or Sign.DUPLICATE not in concern.signs:
-        outcome.escalate(f"The records prove no duplicate left on {order}. Is the charge right?")
+        outcome.escalate(f"The records prove nothing owed on {order}. Is the charge right?")
     elif Decimal(data_of(file.payments_read)["captured_total"]) <= Decimal(file.order["total"]):
         _explain_no_duplicate(outcome, file)
         if Sign.STATUS in concern.signs and not file.money_is_going_back:

@@ -1,10 +1,10 @@
-"""Brings text to one plain spelling, and matches it against `phrases.toml`."""
+"""Brings text to one plain spelling, and matches it against the phrases in `wording/`."""
 
 import re
 import tomllib
 import unicodedata
 from functools import cache, lru_cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 _WORD = re.compile(r"[^\W_]+(?:'[a-z]+)?|%")
@@ -17,8 +17,10 @@ _GAPS = {"... ": r"(?:\S+ ){0,9}?", ".. ": r"(?:\S+ ){0,3}?"}
 
 @cache
 def table(name: str) -> dict[str, Any]:
-    source = files(__package__).joinpath("phrases.toml").read_text(encoding="utf-8")
-    found: dict[str, Any] = tomllib.loads(source)[name]
+    """One table, gathered from every file that has a part of it."""
+    found: dict[str, Any] = {}
+    for path in sorted(Path(__file__).with_name("wording").glob("*.toml")):
+        found |= tomllib.loads(path.read_text(encoding="utf-8")).get(name, {})
     return found
 
 

@@ -30,10 +30,14 @@ class Concern:
         return bool(self.signs & ABOUT_MONEY) and Sign.DECLINED not in self.signs
 
     @property
-    def wants_it_all_back(self) -> bool:
+    def asks_about_the_purchase(self) -> bool:
         """Beside a wrong charge or an awaited refund, "refund me" means that money only."""
-        doubts = ABOUT_A_CHARGE | {Sign.STATUS, Sign.PARTIAL, Sign.HEDGED, Sign.DECLINED}
-        return Sign.REQUEST in self.signs and not self.signs & doubts
+        return Sign.REQUEST in self.signs and not self.signs & (ABOUT_A_CHARGE | {Sign.STATUS})
+
+    @property
+    def wants_it_all_back(self) -> bool:
+        doubts = {Sign.PARTIAL, Sign.HEDGED, Sign.DECLINED}
+        return self.asks_about_the_purchase and not self.signs & doubts
 
     @property
     def amounts_asked(self) -> list[Decimal]:

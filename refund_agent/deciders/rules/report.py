@@ -12,7 +12,7 @@ Status = Literal["completed", "refused", "escalated"]
 WORST_FIRST: tuple[Status, ...] = ("escalated", "refused", "completed")
 THANKS = "Thank you for writing to us."
 COLLEAGUE = "A colleague will take it from here and get back to you."
-COLLEAGUE_FOR_THE_REST = "A colleague will follow up on the rest of your message."
+COLLEAGUE_FOR_THE_REST = "A colleague will look at the other points in your message."
 # The limits of a draft.
 MAX_FINDINGS = 40
 MAX_CLAIM = 2000

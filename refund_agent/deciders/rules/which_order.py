@@ -53,6 +53,8 @@ def single_out(run: Progress, concern: Concern) -> list[str]:
     views = [data_of(run.seen("get_refund_status", order_id=o["order_id"])) for o in orders]
     owing = [v for v in views if v and _is_owed(v, concern)]
     refunding = [v for v in views if v and (v["refunds"] or v["open_requests"])]
+    if Sign.DUPLICATE in concern.signs:
+        refunding = [view for view in refunding if len(view["refundable"]) > 1]
     if Sign.STATUS in concern.signs or not owing:
         owing += [view for view in refunding if view not in owing]
     if len(owing) > 1 and Sign.DUPLICATE not in concern.signs:
