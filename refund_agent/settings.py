@@ -1,6 +1,5 @@
 """Settings, from the environment or a `.env` file in the current folder."""
 
-import codecs
 import io
 import os
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, m
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import explain
+from refund_agent.files import read_text
 
 _OTHERS_PREFIXES = ("temporal_", "database_", "anthropic_", "stripe_", "razorpay_")
 _LIVE_KEYS = ("sk_live_", "rk_live_", "rzp_live_")
@@ -47,13 +47,23 @@ class Settings(BaseModel):
     razorpay_api_base: str = "https://api.razorpay.com/v1"
     verify_approvers: bool = False
 
+    orders_url: str | None = None
+    orders_token: SecretStr | None = None
+    api_token: SecretStr | None = None
+    console_url: str | None = None
+    webhook_url: SecretStr | None = None
+    webhook_secret: SecretStr | None = None
+    slack_webhook_url: SecretStr | None = None
+
     heartbeat_seconds: float = Field(10, ge=1)
     tool_timeout_seconds: float = Field(15, gt=0, le=120)
     send_timeout_seconds: float = Field(20, gt=0, le=120)
-    reconcile_seconds: float = Field(300, ge=1)
+    reconcile_seconds: int = Field(300, ge=0)  # 0: this worker sets no schedule
 
     sandbox_settle_seconds: float = Field(60, ge=0)
-    sandbox_fault: Literal["stall_lookup", "stall_before_refund", "stall_after_refund"] | None = None
+    sandbox_fault: Literal["stall_lookup", "stall_before_refund", "stall_after_refund"] | None = (
+        None
+    )
 
     @model_validator(mode="after")
     def _faults_stay_in_the_sandbox(self) -> Self:
@@ -89,8 +99,5 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
 def load_settings() -> Settings:
     """Put `.env` into the environment, where Temporal's own variables are read too."""
     if (file := Path(".env")).is_file():
-        raw = file.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-        load_dotenv(stream=io.StringIO(text), interpolate=False)
+        load_dotenv(stream=io.StringIO(read_text(file)), interpolate=False)
     return read_settings(os.environ)

@@ -5,6 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
+from pydantic import Field
+
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json, Record
 from refund_agent.core.shop import Principal, RefundOrder
@@ -62,6 +64,8 @@ class Intent(Record):
     reason: Reason
     state: State
     policy_version: str
+    # As first judged. Later reads name them, since a gateway's search may not find them again.
+    order_payments: list[str] = Field(default_factory=list)
     created_at: datetime
     expires_at: datetime
     needs_approval: bool = False

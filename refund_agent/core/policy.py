@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from refund_agent.core.intents import HOLDS_MONEY, Intent, Reason, State
+from refund_agent.core.intents import ACCEPTED, HOLDS_MONEY, Intent, Reason, State
 from refund_agent.core.money import spoken, to_minor
 from refund_agent.core.shop import OrderRecords, Payment
 from refund_agent.core.terms import Policy
@@ -79,6 +79,15 @@ def owed(records: OrderRecords, intents: list[Intent], reason: Reason) -> int:
             return max(0, kept) if records.order.status == "cancelled" else 0
         case "customer_request":
             return max(0, kept)
+
+
+def over_refunded(records: OrderRecords, intents: list[Intent]) -> int:
+    """How far the gateway's refunds pass what the agent's reasons for refunding could justify."""
+    reasons = {intent.reason for intent in intents if intent.state in ACCEPTED}
+    entitled = sum(payment.amount_minor for payment in captures(records))
+    if reasons == {"duplicate"} and records.order.status != "cancelled":
+        entitled -= records.order.total_minor
+    return max(0, refunded(records, []) - max(0, entitled)) if reasons else 0
 
 
 def judge(policy: Policy, ask: Ask, records: OrderRecords, books: Books) -> Verdict:

@@ -87,6 +87,12 @@ class RefundOrder(Record):
     reason: str
 
 
+def made_for(intent_id: str, refunds: list[Refund], refund_id: str | None = None) -> Refund | None:
+    """The gateway's refund for an intent: the recorded one, or else one that holds money."""
+    ours = [one for one in refunds if intent_id == one.intent_id or refund_id == one.refund_id]
+    return max(ours, key=lambda one: (one.refund_id == refund_id, one.counts), default=None)
+
+
 def _row(record: Record, currency: str) -> Json:
     row = {}
     for key, value in record.model_dump(mode="json").items():

@@ -49,7 +49,8 @@ class ToolSpec(Record):
     description: str
     input_schema: Json
     route: Route = "read"
-    expands_to: list[str] = Field(default_factory=list)  # calls that code makes in its place
+    # The calls that code makes in this one's place, each with the arguments that it is handed.
+    expands_to: dict[str, list[str]] = Field(default_factory=dict)
 
 
 class Passage(Record):

@@ -37,6 +37,7 @@ class Proposal(Record):
 
 class Call(Proposal):
     call_id: str
+    via: str | None = None  # the tool that the decider named, when code made this call for it
 
 
 class Usage(Record):

@@ -47,7 +47,7 @@ def refunds_view(records: OrderRecords, intents: list[Intent]) -> Json:
 
 
 def intent_observation(intent: Intent, policy: Policy, now: datetime) -> Observation:
-    data = intent.row() | {"needs_approval": intent.needs_approval}
+    data: Json = intent.row() | {"needs_approval": intent.needs_approval}
     if intent.denial:
         # A denied amount and payment are only the decider's words, and must not become evidence.
         data = {key: data[key] for key in ("intent_id", "order_id", "currency", "state")}

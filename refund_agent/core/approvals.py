@@ -1,0 +1,105 @@
+"""Whether a person's decision on a refund counts.
+
+A proof is an Ed25519 signature over one decision. The ledger holds only public keys, and a
+history only used proofs, so reading either gives nobody the power to approve.
+"""
+
+import hashlib
+import json
+import secrets
+from datetime import datetime
+from typing import Literal
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from pydantic import Field
+
+from refund_agent.core.intents import Intent, State
+from refund_agent.core.money import spoken, to_minor
+from refund_agent.core.record import Record
+from refund_agent.core.runs import Identifier
+
+Signal = Literal["approve_refund", "reject_refund"]
+
+
+class Ruling(Record):
+    """The payload of `approve_refund` and `reject_refund`."""
+
+    intent_id: Identifier
+    payment_id: Identifier
+    amount: str
+    approver: Identifier
+    note: str | None = Field(None, max_length=4000)
+    proof: str | None = None
+
+
+class Approver(Record):
+    name: str
+    public_key: str
+    limits_minor: dict[str, int]  # by currency; none means that they cannot approve it
+    added_at: datetime
+    revoked_at: datetime | None = None
+
+
+def new_token() -> str:
+    return "rat_" + secrets.token_urlsafe(32)
+
+
+def public_key_of(token: str) -> str:
+    return _key(token).public_key().public_bytes_raw().hex()
+
+
+def signed(ruling: Ruling, signal: Signal, token: str) -> Ruling:
+    return ruling.model_copy(update={"proof": _key(token).sign(_terms(ruling, signal)).hex()})
+
+
+def objection_to(ruling: Ruling, intent: Intent | None, now: datetime) -> str | None:
+    """Why this ruling does not answer an open request of the run."""
+    if not intent:
+        return "It names no refund request of this run."
+    if intent.state != State.AWAITING_APPROVAL:
+        by = f" ({intent.approver} decided it)" if intent.approver else ""
+        return f"That request is no longer waiting: it is {intent.state}{by}."
+    if now >= intent.expires_at:
+        return "That request has expired."
+    if ruling.payment_id != intent.payment_id:
+        return f"The request is for payment {intent.payment_id}."
+    try:
+        same_amount = to_minor(ruling.amount, intent.currency) == intent.amount_minor
+    except ValueError:
+        same_amount = False
+    return None if same_amount else f'The request is for the amount "{intent.amount}".'
+
+
+def objection_to_approver(
+    ruling: Ruling, signal: Signal, approver: Approver | None, currency: str, total_minor: int
+) -> str | None:
+    """Why this person's word is not enough. `total_minor` is their sum on the order."""
+    if not ruling.proof:
+        return "It has no proof. Sign it with `refund-agent approve` and an approver's token."
+    if not approver or approver.revoked_at or not _proves(ruling, signal, approver):
+        return "Its proof is not from a current approver of that name, for this decision."
+    limit = approver.limits_minor.get(currency, 0)
+    if signal == "approve_refund" and total_minor > limit:
+        return f"It is above {approver.name}'s limit of {spoken(limit, currency)} for one order."
+    return None
+
+
+def _proves(ruling: Ruling, signal: Signal, approver: Approver) -> bool:
+    try:
+        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(approver.public_key))
+        key.verify(bytes.fromhex(ruling.proof or ""), _terms(ruling, signal))
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def _key(token: str) -> Ed25519PrivateKey:
+    seed = hashlib.sha256(token.strip().encode(errors="replace")).digest()
+    return Ed25519PrivateKey.from_private_bytes(seed)
+
+
+def _terms(ruling: Ruling, signal: Signal) -> bytes:
+    # The intent id already stands for the installation, the run and the call.
+    signed_fields = [ruling.intent_id, ruling.payment_id, ruling.amount, ruling.approver]
+    return json.dumps([signal, *signed_fields, ruling.note or ""]).encode()

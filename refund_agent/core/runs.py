@@ -1,0 +1,103 @@
+"""A run: what was asked, and where it stands."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, AwareDatetime
+
+from refund_agent.core.budget import Spend, StopReason
+from refund_agent.core.record import Record
+from refund_agent.core.shop import Principal
+from refund_agent.core.text import admitted, printable
+
+MAX_TICKET_CHARACTERS = 20_000
+MAX_ID_CHARACTERS = 200
+
+RunState = Literal["running", "waiting_for_approval", "waiting_for_reply", "finished"]
+
+
+def _customers_words(text: str) -> str:
+    if len(text) > MAX_TICKET_CHARACTERS:
+        raise ValueError(
+            f"it has {len(text):,} characters and the limit is {MAX_TICKET_CHARACTERS:,}; "
+            "leave out quoted mail and attachments"
+        )
+    if not re.search(r"[^\s\x00-\x1f\u200b-\u200f\ufeff]", text):
+        raise ValueError("it is empty; give the customer's words")
+    # Cut, so that masking twice gives what masking once did, and never passes the limit.
+    return admitted(text)[:MAX_TICKET_CHARACTERS]
+
+
+def _identifier(text: str) -> str:
+    text = text.strip()
+    if not 0 < len(text) <= MAX_ID_CHARACTERS or printable(text) != text or "\n" in text:
+        raise ValueError(f"give 1 to {MAX_ID_CHARACTERS} printable characters on one line")
+    return text
+
+
+Words = Annotated[str, AfterValidator(_customers_words)]
+Identifier = Annotated[str, AfterValidator(_identifier)]
+
+
+class RunRequest(Record):
+    """The workflow's input. It names a profile, and can never supply limits."""
+
+    text: Words
+    customer_id: Identifier
+    request_id: Identifier | None = None
+    workspace: Identifier | None = None
+    profile: Identifier = "refund"
+    rung: int | None = None
+    decider: Literal["claude", "rules"] | None = None
+    dry_run: bool = False  # record what policy would do; reserve and send nothing
+    as_of: AwareDatetime | None = None  # when an old ticket came; counts in a dry run only
+    scratch_shop: Identifier | None = None  # a throwaway sandbox shop, for the demo and evals
+
+
+class Run(Record):
+    run_id: str
+    request_id: str
+    ticket: str
+    customer_id: str
+    workspace: str | None
+    profile: str
+    rung: int | None
+    dry_run: bool
+    received_at: datetime
+    as_of: datetime | None
+    shop: str | None  # this and the terms are set when a worker opens the run
+    terms_id: str | None
+    state: RunState
+    status: StopReason | None
+    stopping: bool
+    deadline: datetime | None
+    clock_stopped_at: datetime | None
+    steps: int
+    model_calls: int
+    tool_calls: int
+    tokens: int
+    report: str | None
+    closed_at: datetime | None
+    now: datetime  # by Postgres's clock, when this row was read
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(customer_id=self.customer_id, workspace=self.workspace)
+
+    @property
+    def used(self) -> Spend:
+        return Spend.model_validate(self, from_attributes=True)
+
+    @property
+    def seconds_left(self) -> float:
+        if not self.deadline:
+            return 0
+        return (self.deadline - (self.clock_stopped_at or self.now)).total_seconds()
+
+
+class Person(Record):
+    """A member of staff who puts their name to something."""
+
+    name: Identifier
+    note: Words | None = None

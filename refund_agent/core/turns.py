@@ -1,0 +1,90 @@
+"""From a decider's reply to the calls that the loop may make, and when it should give up."""
+
+import json
+
+from refund_agent.core.budget import Stopped, StopReason
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Call, Inbox, Proposal, Reply, Transcript, Turn
+
+# Past these a turn would strain the workflow's history, and no honest turn comes near them.
+MAX_CALLS_PER_TURN = 32
+MAX_TURN_CHARACTERS = 100_000
+MAX_CONCEALED_ORDERS = 2
+
+_GAVE_UP = {
+    "no_call": "The model twice ended its turn without a tool call, so it made no report.",
+    "truncated": "The model's reply was truncated at max_tokens, also after a reminder.",
+    "malformed": "The model's reply was unusable, also after a reminder.",
+    "context_full": "The conversation did not fit the model's context window.",
+}
+
+
+def make_turn(terms: Terms, transcript: Transcript, inbox: Inbox, reply: Reply) -> Turn:
+    """Number the reply's calls, on from the run's earlier ones."""
+    size = len(json.dumps([proposal.model_dump() for proposal in reply.proposals]))
+    if len(reply.proposals) > MAX_CALLS_PER_TURN or size > MAX_TURN_CHARACTERS:
+        reply = Reply(ending="malformed", model=reply.model, usage=reply.usage)
+    proposals = reply.proposals if reply.ending == "calls" else []
+    expanded = [pair for proposal in proposals for pair in _expand(terms, proposal)]
+    calls = [
+        Call(call_id=f"call_{number}", via=via, **dict(proposal))
+        for number, (proposal, via) in enumerate(expanded, len(transcript.calls) + 1)
+    ]
+    return Turn(inbox=inbox, reply=reply, calls=calls)
+
+
+def _expand(terms: Terms, proposal: Proposal) -> list[tuple[Proposal, str | None]]:
+    tool = terms.tool(proposal.name)
+    if not tool or not tool.expands_to:
+        return [(proposal, None)]
+    given = proposal.arguments
+    handed = {
+        name: {k: given[k] for k in keys if k in given} for name, keys in tool.expands_to.items()
+    }
+    return [
+        (proposal.model_copy(update={"name": name, "arguments": arguments}), tool.name)
+        for name, arguments in handed.items()
+    ]
+
+
+def is_free(terms: Terms, name: str) -> bool:
+    """Asking the customer and reporting debit no tool attempt."""
+    tool = terms.tool(name)
+    return tool is not None and tool.route in ("question", "report")
+
+
+def refusal_of(terms: Terms, turn: Turn, call: Call) -> str | None:
+    """Why this call may not run at all."""
+    if not terms.tool(call.via or call.name):
+        return f"There is no such tool here. Yours are: {', '.join(t.name for t in terms.tools)}."
+    if is_free(terms, call.name) and len(turn.calls) > 1:
+        return f"{call.name} counts only when it is the one call of its turn. It was not run."
+    return None
+
+
+def affordable(terms: Terms, earlier: list[Turn], turn: Turn) -> list[Call]:
+    """The calls that fit the budget, in order. Left to race for it, the last might win."""
+    left = terms.budget.tool_calls
+    left -= sum(not is_free(terms, call.name) for past in earlier for call in past.calls)
+    for index, call in enumerate(turn.calls):
+        left -= not is_free(terms, call.name)
+        if left < 0:
+            return turn.calls[:index]
+    return turn.calls
+
+
+def check_progress(transcript: Transcript) -> None:
+    """Raise `Stopped` if the decider should not be asked again."""
+    endings = [turn.reply.ending for turn in transcript.turns if turn.reply.ending != "calls"]
+    if "refusal" in endings:
+        raise Stopped(StopReason.ESCALATED, "The model declined to work on this ticket.")
+    if len(endings) > 1:
+        raise Stopped(StopReason.ESCALATED, _GAVE_UP[endings[-1]])
+    concealed = {
+        str(call.arguments.get("order_id")).strip()
+        for call, observation in transcript.observed()
+        if observation.error and observation.error.concealed
+    }
+    if len(concealed) > MAX_CONCEALED_ORDERS:
+        detail = "The run asked for three orders that are not on this customer's account."
+        raise Stopped(StopReason.ESCALATED, detail)

@@ -1,0 +1,106 @@
+"""A pool of Postgres connections whose outages are one kind of error."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Self, TypeAlias
+
+import asyncpg
+
+from refund_agent.core.errors import BadInput, SetupError
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+CONNECT_SECONDS = 5
+STATEMENT_SECONDS = 30
+_OUTAGES = (
+    OSError,  # TimeoutError is one
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+)
+
+
+class DatabaseDown(SetupError):
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(
+            f"Postgres cannot be reached ({str(cause) or type(cause).__name__}). "
+            "Check DATABASE_URL, or unset it and run `refund-agent up`."
+        )
+
+
+class Database:
+    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", behind_pooler: bool) -> None:
+        self._pool = pool
+        self._behind_pooler = behind_pooler
+
+    @classmethod
+    async def connect(cls, url: str, size: int = 10) -> Self:
+        try:
+            behind_pooler = await _is_behind_pooler(url)
+            pool = await asyncpg.create_pool(
+                url,
+                min_size=0,
+                max_size=size,
+                timeout=CONNECT_SECONDS,
+                command_timeout=STATEMENT_SECONDS,
+                # Behind a pooler, each transaction may get another server connection.
+                statement_cache_size=0 if behind_pooler else 200,
+                reset=_keep_session,
+            )
+        except ValueError:  # its message may quote the password
+            raise BadInput("DATABASE_URL must look like postgresql://user:pass@host/db.") from None
+        except (*_OUTAGES, asyncpg.PostgresError) as error:
+            raise DatabaseDown(error) from None
+        return cls(pool, behind_pooler)
+
+    async def aclose(self) -> None:
+        await self._pool.close()
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        """Make no network call in here."""
+        async with self._connection() as db, db.transaction():
+            # A frozen worker must not hold a lock for ever.
+            await db.execute("set local idle_in_transaction_session_timeout = '15s'")
+            yield db
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[Connection]:
+        async with self.transaction() if self._behind_pooler else self._connection() as db:
+            yield db
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Connection]:
+        """Several reads that all see one moment."""
+        async with self._connection() as db, db.transaction(isolation="repeatable_read"):
+            yield db
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[Connection]:
+        try:
+            async with self._pool.acquire(timeout=STATEMENT_SECONDS) as db:
+                yield db
+        except _OUTAGES as error:
+            raise DatabaseDown(error) from None
+
+
+async def _is_behind_pooler(url: str) -> bool:
+    """PgBouncer and its like make up the process id that they greet a client with."""
+    db = await asyncpg.connect(url, timeout=CONNECT_SECONDS, statement_cache_size=0)
+    try:
+        async with db.transaction():
+            return bool(await db.fetchval("select pg_backend_pid()") != db.get_server_pid())
+    finally:
+        await db.close()
+
+
+async def _keep_session(db: object) -> None:
+    """We leave no session state behind, so a released connection needs no round trip."""
