@@ -1,0 +1,63 @@
+"""Writing a shop's records into the sandbox schema."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from refund_agent.core.record import Record
+from refund_agent.core.shop import Order, Payment, Refund
+from refund_agent.database import Connection
+
+MAIN_SHOP = "main"
+SAMPLE_SHOP = "sample"
+_BATCH_ROWS = 5_000
+
+
+@dataclass
+class ShopRows:
+    orders: list[Order] = field(default_factory=list)
+    payments: list[Payment] = field(default_factory=list)
+    refunds: list[Refund] = field(default_factory=list)
+
+
+async def create_shop(db: Connection, shop: str) -> bool:
+    """Return whether the shop is new."""
+    query = "insert into sandbox.shops values ($1) on conflict do nothing returning true"
+    return bool(await db.fetchval(query, shop))
+
+
+async def drop_shop(db: Connection, shop: str) -> bool:
+    return bool(await db.fetchval("delete from sandbox.shops where shop = $1 returning true", shop))
+
+
+async def has_shop(db: Connection, shop: str) -> bool:
+    return bool(await db.fetchval("select true from sandbox.shops where shop = $1", shop))
+
+
+async def save(db: Connection, shop: str, rows: ShopRows) -> int:
+    """A row with a known id replaces the old one. Return how many rows were new or different."""
+    await create_shop(db, shop)
+    tables: dict[str, Sequence[Record]] = {
+        "orders": rows.orders,
+        "payments": rows.payments,
+        "refunds": rows.refunds,
+    }
+    changed = 0
+    for table, records in tables.items():
+        for start in range(0, len(records), _BATCH_ROWS):
+            changed += await _upsert(db, shop, table, records[start : start + _BATCH_ROWS])
+    return changed
+
+
+async def _upsert(db: Connection, shop: str, table: str, records: Sequence[Record]) -> int:
+    key, *rest = (name for name in type(records[0]).model_fields if name != "intent_id")
+    columns, old, new = (
+        ", ".join(f"{of}{name}" for name in rest) for of in ("", "old.", "excluded.")
+    )
+    status = await db.execute(
+        f"""insert into sandbox.{table} as old (shop, {key}, {columns})
+        select $1, {key}, {columns} from json_populate_recordset(null::sandbox.{table}, $2::json)
+        on conflict (shop, {key}) do update set ({columns}) = ({new})
+        where ({old}) is distinct from ({new})""",
+        *(shop, f"[{','.join(record.model_dump_json() for record in records)}]"),
+    )
+    return int(status.split()[-1])

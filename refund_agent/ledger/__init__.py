@@ -1,0 +1,43 @@
+"""The ledger owns the facts. Each module beside this one owns one table's rules.
+
+Locks are taken in one order: the run's row, then the money lock, then an intent's row.
+"""
+
+import json
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Self
+
+from refund_agent.core.terms import Terms
+from refund_agent.database import Connection, Database
+from refund_agent.ledger.schema import migrate
+
+
+@dataclass(frozen=True)
+class Ledger:
+    database: Database
+    installation: str
+    known_terms: dict[str, Terms] = field(default_factory=dict)  # immutable, so safe to keep
+
+    @classmethod
+    async def open(cls, database: Database) -> Self:
+        """Bring the schema up to date. Raises `SetupError` if it is newer than this program."""
+        async with database.transaction() as db:
+            await migrate(db)
+            installation = await db.fetchval("select installation_id from ledger.installation")
+        return cls(database, str(installation))
+
+    def transaction(self) -> AbstractAsyncContextManager[Connection]:
+        return self.database.transaction()
+
+    def reading(self) -> AbstractAsyncContextManager[Connection]:
+        return self.database.reading()
+
+
+async def audit(db: Connection, event: str, run_id: str | None = None, **detail: object) -> None:
+    await db.execute(
+        "insert into ledger.audit (event, run_id, detail) values ($1, $2, $3)",
+        event,
+        run_id,
+        json.dumps(detail, default=str),
+    )

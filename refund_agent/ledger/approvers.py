@@ -1,0 +1,53 @@
+"""Registered approvers. The ledger keeps their public keys, never their tokens."""
+
+import json
+from typing import Any
+
+from refund_agent.core.approvals import Approver, new_token, public_key_of
+from refund_agent.core.errors import BadInput
+from refund_agent.core.text import storable
+from refund_agent.database import Connection
+from refund_agent.ledger import audit
+
+
+async def add(db: Connection, name: str, limits_minor: dict[str, int]) -> str:
+    """Register a person, or a revoked one anew, and return their token."""
+    token = new_token()
+    added = await db.fetchval(
+        """insert into ledger.approvers as old (name, public_key, limits_minor) values ($1, $2, $3)
+        on conflict (name) do update
+        set public_key = $2, limits_minor = $3, added_at = now(), revoked_at = null
+        where old.revoked_at is not null returning true""",
+        *(name, public_key_of(token), json.dumps(limits_minor)),
+    )
+    if not added:
+        raise BadInput(
+            f"{name} is already an approver. For a new token or limit, revoke them first."
+        )
+    await audit(db, "approver_added", name=name, limits_minor=limits_minor)
+    return token
+
+
+async def revoke(db: Connection, name: str) -> None:
+    revoked = await db.fetchval(
+        """update ledger.approvers set revoked_at = now()
+        where name = $1 and revoked_at is null returning true""",
+        storable(name),
+    )
+    if not revoked:
+        raise BadInput(f"{name} is not a current approver. See `refund-agent approvers list`.")
+    await audit(db, "approver_revoked", name=name)
+
+
+async def find(db: Connection, name: str) -> Approver | None:
+    row = await db.fetchrow("select * from ledger.approvers where name = $1", storable(name))
+    return _approver(dict(row)) if row else None
+
+
+async def everyone(db: Connection) -> list[Approver]:
+    rows = await db.fetch("select * from ledger.approvers order by name")
+    return [_approver(dict(row)) for row in rows]
+
+
+def _approver(row: dict[str, Any]) -> Approver:
+    return Approver.model_validate(row | {"limits_minor": json.loads(row["limits_minor"])})

@@ -1,0 +1,166 @@
+"""Attempts and their debits. The final results of a run's attempts are its transcript."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from refund_agent.core.budget import Budget, Spend, Stopped, check_budget
+from refund_agent.core.record import Json, Record
+from refund_agent.core.runs import Run
+from refund_agent.core.transcript import Observation, Transcript, Turn
+from refund_agent.database import Connection
+from refund_agent.ledger import runs
+
+Kind = Literal["model", "tool", "gate"]
+_IN_SLOT = "run_id = $1 and call_id = $2 and kind = $3 and name = $4"
+
+
+class Slot(NamedTuple):
+    """One piece of work. It may take many attempts, and has at most one final result."""
+
+    run_id: str
+    call_id: str
+    kind: Kind
+    name: str
+
+
+@dataclass(frozen=True)
+class Started:
+    slot: Slot
+    attempt_id: int
+    attempt: int
+    reserved_tokens: int
+    run: Run
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outcome: Literal["ok", "error", "unknown"]
+    result: Turn | Observation
+    final: bool = True
+    tokens: int | None = None  # as billed; None keeps the reservation
+    cost_microusd: int | None = None
+
+
+class Attempt(Record):
+    attempt_id: int
+    call_id: str
+    kind: Kind
+    name: str
+    attempt: int
+    arguments: str
+    debited: bool
+    tokens: int
+    cost_microusd: int | None
+    outcome: str
+    result: str | None
+    final: bool
+    started_at: datetime
+    finished_at: datetime | None
+
+
+async def begin(
+    db: Connection, slot: Slot, arguments: Json, budget: Budget, debit: Spend | None
+) -> Started | str:
+    """Return the slot's result if it has one. Otherwise record an attempt, with its debit.
+
+    With no debit the attempt is free, and neither the budget nor the deadline can refuse it.
+    """
+    run = await runs.lock(db, slot.run_id)
+    earlier = await db.fetch(
+        f"select outcome, case when final then result end from ledger.attempts where {_IN_SLOT}",
+        *slot,
+    )
+    if result := next((str(row[1]) for row in earlier if row[1]), None):
+        return result
+    if run.status:
+        raise Stopped(run.status, "The run is closed.")
+    if any(row[0] == "dispatched" for row in earlier):
+        await mark_unknown(db, slot.run_id, slot.call_id)
+    if debit:
+        debit = (
+            debit.model_copy(update={"steps": 0}) if earlier else debit
+        )  # a retry is no new step
+        check_budget(budget, run.used, debit, run.seconds_left)
+
+    spend, number = debit or Spend(), len(earlier) + 1
+    attempt_id = await db.fetchval(
+        """with debit as (
+            update ledger.runs set steps = steps + $8, model_calls = model_calls + $9,
+                tool_calls = tool_calls + $10, tokens = tokens + $11
+            where run_id = $1 and $7)
+        insert into ledger.attempts
+            (run_id, call_id, kind, name, attempt, arguments, debited, tokens)
+        values ($1, $2, $3, $4, $5, $6, $7, $11) returning attempt_id""",
+        *(*slot, number, json.dumps(arguments), debit is not None),
+        *(spend.steps, spend.model_calls, spend.tool_calls, spend.tokens),
+    )
+    return Started(slot, attempt_id, number, spend.tokens, run)
+
+
+async def finish(db: Connection, started: Started, outcome: Outcome) -> str | None:
+    """Record how an attempt ended, however late. Return the slot's result: the first one wins."""
+    billed = started.reserved_tokens if outcome.tokens is None else outcome.tokens
+    await db.execute(  # also holds the run's row, so two attempts cannot both be first
+        "update ledger.runs set tokens = tokens + $2 where run_id = $1",
+        *(started.slot.run_id, billed - started.reserved_tokens),
+    )
+    result: str | None = await db.fetchval(
+        f"""with first as (select result from ledger.attempts where {_IN_SLOT} and final)
+        update ledger.attempts
+        set outcome = $6, result = $7, final = $8 and not exists (select from first),
+            tokens = $9, cost_microusd = $10, finished_at = clock_timestamp()
+        where attempt_id = $5
+        returning case when final then result else (select result from first) end""",
+        *(*started.slot, started.attempt_id, outcome.outcome, outcome.result.model_dump_json()),
+        *(outcome.final, billed, outcome.cost_microusd),
+    )
+    return result
+
+
+async def has_result(db: Connection, slot: Slot) -> bool:
+    return bool(
+        await db.fetchval(f"select true from ledger.attempts where {_IN_SLOT} and final", *slot)
+    )
+
+
+async def silent_since(db: Connection, slot: Slot) -> datetime | None:
+    """When the latest attempt that never reported back began."""
+    since: datetime | None = await db.fetchval(
+        f"select max(started_at) from ledger.attempts where {_IN_SLOT} and finished_at is null",
+        *slot,
+    )
+    return since
+
+
+async def mark_unknown(db: Connection, run_id: str, call_id: str | None = None) -> None:
+    """What began and has not reported back is unknown, never failed."""
+    await db.execute(
+        """update ledger.attempts set outcome = 'unknown'
+        where run_id = $1 and call_id = coalesce($2, call_id) and outcome = 'dispatched'""",
+        *(run_id, call_id),
+    )
+
+
+async def of_run(db: Connection, run_id: str) -> list[Attempt]:
+    rows = await db.fetch("select * from ledger.attempts where run_id = $1 order by 1", run_id)
+    return [Attempt.model_validate(dict(row)) for row in rows]
+
+
+async def transcript_of(db: Connection, run: Run) -> Transcript:
+    rows = await db.fetch(
+        """select kind, result, attempt_id from ledger.attempts where run_id = $1 and final
+        union all select 'message', text, position from ledger.signals
+            where run_id = $1 and name = 'customer_message' and counted
+        order by 3""",
+        run.run_id,
+    )
+    seen = [Observation.model_validate_json(row[1]) for row in rows if row[0] in ("tool", "gate")]
+    return Transcript(
+        ticket=run.ticket,
+        messages=[row[1] for row in rows if row[0] == "message"],
+        turns=[Turn.model_validate_json(row[1]) for row in rows if row[0] == "model"],
+        # A call that went on through the gate, or waited for an answer, is known by its last word.
+        observations={observation.call_id: observation for observation in seen},
+    )

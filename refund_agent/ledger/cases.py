@@ -1,0 +1,80 @@
+"""Cases: what a person has to look at."""
+
+from datetime import datetime
+from typing import Literal
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.record import Record
+from refund_agent.database import Connection
+from refund_agent.ledger import audit
+
+Kind = Literal["handed_over", "unknown", "failed", "failed_late", "over_refunded", "contradicted"]
+
+
+class Case(Record):
+    case_id: int
+    kind: Kind
+    subject: str
+    run_id: str
+    detail: str
+    opened_at: datetime
+    handled_at: datetime | None
+    handled_by: str | None
+    note: str | None
+
+
+async def raise_case(db: Connection, kind: Kind, run_id: str, subject: str, detail: str) -> bool:
+    """Open a case, once for each kind and subject. Return whether it is new."""
+    case_id = await db.fetchval(
+        """insert into ledger.cases (kind, run_id, subject, detail) values ($1, $2, $3, $4)
+        on conflict do nothing returning case_id""",
+        *(kind, run_id, subject, detail),
+    )
+    if case_id:
+        await audit(db, "case_raised", run_id, case_id=case_id, kind=kind, subject=subject)
+    return bool(case_id)
+
+
+async def close_settled(db: Connection, intent_id: str, note: str) -> None:
+    await db.execute(
+        """update ledger.cases set handled_at = now(), handled_by = 'the ledger', note = $2
+        where kind = 'unknown' and subject = $1 and handled_at is null""",
+        *(intent_id, note),
+    )
+
+
+async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) -> Case:
+    found = await _where(db, "case_id = $1 for update", case_id if 0 < case_id < 2**63 else 0)
+    if not found:
+        raise BadInput(f"There is no case {case_id}. See `refund-agent list --needs-attention`.")
+    case = found[0]
+    if case.handled_at:
+        raise BadInput(f"Case {case_id} was already handled by {case.handled_by}.")
+    if case.kind == "unknown":
+        raise BadInput(
+            f"Case {case_id} holds money in reserve. Check the gateway, then settle it with "
+            f"`refund-agent resolve {case.subject}`."
+        )
+    await db.execute(
+        "update ledger.cases set handled_at = now(), handled_by = $2, note = $3 where case_id = $1",
+        *(case_id, by, note),
+    )
+    await audit(db, "case_handled", case.run_id, case_id=case_id, by=by)
+    return (await _where(db, "case_id = $1", case_id))[0]
+
+
+async def still_open(db: Connection) -> list[Case]:
+    return await _where(db, "handled_at is null order by kind = 'handed_over', opened_at")
+
+
+async def count_open(db: Connection) -> int:
+    return int(await db.fetchval("select count(*) from ledger.cases where handled_at is null"))
+
+
+async def of_run(db: Connection, run_id: str) -> list[Case]:
+    return await _where(db, "run_id = $1 order by opened_at", run_id)
+
+
+async def _where(db: Connection, condition: str, *values: object) -> list[Case]:
+    rows = await db.fetch(f"select * from ledger.cases where {condition}", *values)
+    return [Case.model_validate(dict(row)) for row in rows]

@@ -1,0 +1,35 @@
+"""Questions that a run has put to the customer."""
+
+from datetime import datetime, timedelta
+
+from refund_agent.core.record import Record
+from refund_agent.database import Connection
+from refund_agent.ledger import runs, signals
+
+
+class Question(Record):
+    call_id: str
+    text: str
+    messages_heard: int  # any message after these is the answer
+    asked_at: datetime
+    expires_at: datetime
+
+
+async def ask(
+    db: Connection, run_id: str, call_id: str, text: str, messages_heard: int, hours: float
+) -> None:
+    run = await runs.lock(db, run_id)
+    is_new = await db.fetchval(
+        """insert into ledger.questions (run_id, call_id, text, messages_heard, expires_at)
+        values ($1, $2, $3, $4, $5) on conflict do nothing returning true""",
+        *(run_id, call_id, text, messages_heard, run.now + timedelta(hours=hours)),
+    )
+    if is_new and not run.status and await signals.count_messages(db, run_id) <= messages_heard:
+        await runs.stop_clock(db, run_id, "waiting_for_reply")
+
+
+async def of_run(db: Connection, run_id: str) -> list[Question]:
+    rows = await db.fetch(
+        "select * from ledger.questions where run_id = $1 order by asked_at", run_id
+    )
+    return [Question.model_validate(dict(row)) for row in rows]

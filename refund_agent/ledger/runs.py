@@ -1,0 +1,160 @@
+"""Runs: admitting one, opening it, and stopping its clock while it waits."""
+
+import hashlib
+import json
+from datetime import datetime, timedelta
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.runs import Run, RunRequest, RunState
+from refund_agent.core.terms import Terms
+from refund_agent.core.text import storable
+from refund_agent.database import Connection
+from refund_agent.ledger import Ledger, audit
+
+_SELECT = "select *, clock_timestamp() as now from ledger.runs"
+
+
+def run_id_of(ledger: Ledger, request_id: str) -> str:
+    return "run_" + _hash([ledger.installation, request_id])[:16]
+
+
+async def admit(db: Connection, run_id: str, request: RunRequest) -> Run:
+    """Record the request, or return the run that its request id already has."""
+    request_id = request.request_id or run_id
+    request_hash = _hash([request.customer_id, request.workspace, request.text, request.dry_run])
+    await db.execute(
+        """insert into ledger.runs (run_id, request_id, request_hash, ticket, customer_id,
+            workspace, profile, rung, dry_run, as_of)
+        values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) on conflict do nothing""",
+        *(run_id, request_id, request_hash, request.text, request.customer_id, request.workspace),
+        *(
+            request.profile,
+            request.rung,
+            request.dry_run,
+            request.as_of if request.dry_run else None,
+        ),
+    )
+    row = await db.fetchrow(f"{_SELECT} where request_id = $1", request_id)
+    if not row or row["request_hash"] != request_hash:
+        raise BadInput(
+            f"The request id {request_id} was already used with another customer or text. "
+            "Give each ticket an id of its own."
+        )
+    return Run.model_validate(dict(row))
+
+
+async def withdraw(db: Connection, run_id: str) -> None:
+    """Forget a run whose workflow could not be started. If it did start, it admits itself."""
+    await db.execute(
+        "delete from ledger.runs where run_id = $1 and terms_id is null and state = 'running'",
+        run_id,
+    )
+
+
+async def open_run(
+    ledger: Ledger, run_id: str, request: RunRequest, terms: Terms, shop: str
+) -> Run:
+    """Freeze the terms and start the clock, the first time only."""
+    body = terms.model_dump_json()
+    terms_id = _hash(body)
+    async with ledger.transaction() as db:
+        if terms_id not in ledger.known_terms:
+            await db.execute(
+                "insert into ledger.terms values ($1, $2) on conflict do nothing", terms_id, body
+            )
+        run = await admit(db, run_id, request)
+        if run.run_id != run_id:
+            raise BadInput(f"That request id belongs to {run.run_id}.")
+        opened = await db.fetchval(
+            """update ledger.runs
+            set terms_id = $2, shop = $3, rung = $4, deadline = clock_timestamp() + $5
+            where run_id = $1 and terms_id is null and state = 'running' returning true""",
+            *(run_id, terms_id, shop, terms.rung, timedelta(seconds=terms.budget.deadline_seconds)),
+        )
+        if opened:
+            await audit(db, "run_opened", run_id, terms_id=terms_id)
+            run = await get(db, run_id)
+    if opened:
+        ledger.known_terms[terms_id] = terms
+    return run
+
+
+async def find(db: Connection, run_id: str) -> Run | None:
+    row = await db.fetchrow(f"{_SELECT} where run_id = $1", storable(run_id))
+    return Run.model_validate(dict(row)) if row else None
+
+
+async def get(db: Connection, run_id: str) -> Run:
+    if run := await find(db, run_id):
+        return run
+    raise BadInput(f"There is no run {run_id}. `refund-agent list` shows the runs.")
+
+
+async def lock(db: Connection, run_id: str) -> Run:
+    """Hold the run's row until the transaction ends. `now` is read after any wait for it."""
+    row = await db.fetchrow(
+        """with held as materialized (select * from ledger.runs where run_id = $1 for no key update)
+        select *, clock_timestamp() as now from held""",
+        run_id,
+    )
+    return Run.model_validate(dict(row)) if row else await get(db, run_id)
+
+
+async def terms_of(ledger: Ledger, db: Connection, run: Run) -> Terms | None:
+    if run.terms_id and run.terms_id not in ledger.known_terms:
+        body = await db.fetchval("select body from ledger.terms where terms_id = $1", run.terms_id)
+        ledger.known_terms[run.terms_id] = Terms.model_validate_json(body)
+    return ledger.known_terms.get(run.terms_id or "")
+
+
+async def stop_clock(db: Connection, run_id: str, state: RunState) -> None:
+    await db.execute(
+        """update ledger.runs
+        set state = $2, clock_stopped_at = coalesce(clock_stopped_at, clock_timestamp())
+        where run_id = $1 and state <> 'finished'""",
+        *(run_id, state),
+    )
+
+
+async def restart_clock(db: Connection, run_id: str) -> None:
+    """Give back the time spent waiting for a person, and no more."""
+    await db.execute(
+        """update ledger.runs set state = 'running', clock_stopped_at = null,
+            deadline = deadline + (clock_timestamp() - clock_stopped_at)
+        where run_id = $1 and clock_stopped_at is not null and state <> 'finished'""",
+        run_id,
+    )
+
+
+async def mark_stopping(db: Connection, run_id: str) -> None:
+    await db.execute("update ledger.runs set stopping = true where run_id = $1", run_id)
+
+
+async def newest(db: Connection, limit: int, before: datetime | None = None) -> list[Run]:
+    query = f"""{_SELECT} where received_at < coalesce($2::timestamptz, 'infinity')
+        order by received_at desc limit $1"""
+    return [Run.model_validate(dict(row)) for row in await db.fetch(query, limit, before)]
+
+
+async def unfinished(db: Connection) -> list[tuple[str, timedelta]]:
+    """Each open run's id and age."""
+    rows = await db.fetch(
+        "select run_id, now() - received_at from ledger.runs where state <> 'finished'"
+    )
+    return [(row[0], row[1]) for row in rows]
+
+
+async def publish_profiles(db: Connection, rungs: dict[str, list[int]]) -> None:
+    await db.executemany(
+        """insert into ledger.profiles values ($1, $2)
+        on conflict (name) do update set rungs = excluded.rungs""",
+        sorted(rungs.items()),
+    )
+
+
+async def published_profiles(db: Connection) -> dict[str, list[int]]:
+    return {row["name"]: row["rungs"] for row in await db.fetch("select * from ledger.profiles")}
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
