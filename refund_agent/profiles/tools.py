@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, create_model
@@ -23,7 +23,6 @@ class ToolContext:
     principal: Principal
     terms: Terms
     shop: Shop
-    shop_name: str
     ledger: Ledger
 
 
@@ -34,7 +33,7 @@ class Tool:
     arguments: type[BaseModel]
     function: ToolFunction | None = None  # None where the runtime itself carries out the call
     route: Route = "read"
-    expands_to: tuple[str, ...] = ()
+    expands_to: dict[str, list[str]] = field(default_factory=dict)
 
     def spec(self) -> ToolSpec:
         from anthropic import transform_schema  # slow to import, and only a worker gets here
@@ -44,7 +43,7 @@ class Tool:
             description=self.description,
             input_schema=transform_schema(self.arguments),
             route=self.route,
-            expands_to=list(self.expands_to),
+            expands_to=self.expands_to,
         )
 
 

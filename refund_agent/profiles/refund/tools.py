@@ -33,8 +33,10 @@ async def get_payments(context: ToolContext, order_id: Id) -> Json:
 @tool
 async def get_refund_status(context: ToolContext, order_id: Id) -> Json:
     """List an order's refunds and open refund requests, and what is still owed for each reason."""
-    records = await context.shop.records(context.principal, order_id)
-    ours = await intents.on_order(context.ledger, context.shop_name, records.order.order_id)
+    shop = context.shop
+    records = await shop.records(context.principal, order_id)
+    async with context.ledger.reading() as db:
+        ours = await intents.on_order(db, shop.name, shop.gateway.name, records.order.order_id)
     return refunds_view(records, ours)
 
 
@@ -102,5 +104,7 @@ read_ticket = Tool(
     "read_ticket",
     "Say what the ticket is about. Code then reads that order, its payments and its refunds.",
     TicketReading,
-    expands_to=("get_order", "get_payments", "get_refund_status"),
+    expands_to={
+        lookup.name: ["order_id"] for lookup in (get_order, get_payments, get_refund_status)
+    },
 )

@@ -1,0 +1,142 @@
+"""Reading profile folders, and refusing one that is wrong."""
+
+import importlib
+import importlib.util
+import re
+import sys
+import tomllib
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from pydantic import ValidationError
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.record import explain
+from refund_agent.files import read_text
+from refund_agent.profiles.profile import Profile, ProfileFile, Rung
+from refund_agent.profiles.tools import Tool
+
+BUNDLED = Path(__file__).parent
+NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
+MAX_STRICT_TOOLS = 20  # Anthropic's limit for one request
+
+
+def load_profiles(own: Path | None) -> dict[str, Profile]:
+    """The bundled profiles, and those under `own`, which replace any of the same name."""
+    return {name: load_profile(folder) for name, folder in profile_folders(own).items()}
+
+
+def profile_folders(own: Path | None) -> dict[str, Path]:
+    if own and not own.is_dir():
+        raise BadInput(
+            f"REFUND_AGENT_PROFILES is {own}, which is not a folder. Create or unset it."
+        )
+    if own and (own / "profile.toml").exists():
+        raise BadInput(
+            f"REFUND_AGENT_PROFILES is one profile. Set it to the folder above, {own.parent}."
+        )
+    files = [
+        file for root in (BUNDLED, own) if root for file in sorted(root.glob("*/profile.toml"))
+    ]
+    return {file.parent.name: file.parent for file in files}
+
+
+def load_profile(folder: Path) -> Profile:
+    source = folder / "profile.toml"
+    try:
+        file = ProfileFile.model_validate(tomllib.loads(read_text(source)))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{source} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        raise BadInput(f"{source}: {explain(error)}.") from None
+    if file.based_on and file.based_on not in profile_folders(None):
+        raise BadInput(f"{source}: based_on must be one of {', '.join(profile_folders(None))}.")
+
+    layers = [BUNDLED / file.based_on, folder] if file.based_on else [folder]
+    documents = [path for layer in layers for path in sorted(layer.glob("documents/*.md"))]
+    profile = Profile(
+        name=folder.name,
+        folder=folder,
+        file=file,
+        blocks={k: v for layer in layers for k, v in _sections(layer / "instructions.md").items()},
+        documents={path.stem: _sections(path) for path in documents},
+        tools=_bundled_tools() | _own_tools(folder),
+    )
+    try:
+        _check(profile)
+    except BadInput as error:
+        raise BadInput(f"The profile in {folder}: {str(error).rstrip('.')}.") from None
+    return profile
+
+
+def _check(profile: Profile) -> None:
+    file = profile.file
+    if not NAME.fullmatch(profile.name):
+        raise BadInput("name its folder with letters, digits, - and _, starting with a letter")
+    if bool(file.rungs) != (file.default_rung is not None) or bool(file.rungs) == bool(file.tools):
+        raise BadInput("give either `tools`, or `rungs` with a `default_rung`")
+    for number in [*file.rungs, None]:
+        _, rung = profile.rung(number)
+        _check_tools(profile, rung)
+        profile.instructions(rung)
+        profile.passages(rung)
+        if rung.budget and rung.budget.tokens <= file.output_tokens:
+            raise BadInput("budget.tokens must be above output_tokens, or no request can be made")
+
+
+def _check_tools(profile: Profile, rung: Rung) -> None:
+    for name in rung.tools:
+        if name not in profile.tools:
+            raise BadInput(f"there is no tool {name}. There are: {', '.join(profile.tools)}")
+        if not profile.blocks.get(f"Tool: {name}"):
+            raise BadInput(
+                f"{name} has no doctrine. Add a block `## Tool: {name}` to instructions.md"
+            )
+        if profile.tools[name].route in ("refund", "draft") and not profile.file.policy:
+            raise BadInput(f"{name} needs a [policy] table")
+    if "submit_report" not in rung.tools:
+        raise BadInput("every list of tools needs submit_report")
+    if len(set(rung.tools)) < len(rung.tools) or len(rung.tools) > MAX_STRICT_TOOLS:
+        raise BadInput(f"list at most {MAX_STRICT_TOOLS} tools, each once")
+
+
+def _sections(path: Path) -> dict[str, str]:
+    """A Markdown file's text by `## ` heading. What stands before the first is for its authors."""
+    _, *parts = re.split(r"(?m)^## +(.+?)\s*$", read_text(path).replace("\r\n", "\n"))
+    headings = parts[::2]
+    if twice := [heading for heading in headings if headings.count(heading) > 1]:
+        raise BadInput(f"{path} has two blocks `## {twice[0]}`. Merge or rename them.")
+    return {heading: text.strip() for heading, text in zip(headings, parts[1::2], strict=True)}
+
+
+def _bundled_tools() -> dict[str, Tool]:
+    names = [
+        f"{__package__}.{file.parent.name}.tools" for file in sorted(BUNDLED.glob("*/tools.py"))
+    ]
+    return {k: v for name in names for k, v in _tools_in(importlib.import_module(name)).items()}
+
+
+def _own_tools(folder: Path) -> dict[str, Tool]:
+    file = folder / "tools.py"
+    if folder.parent == BUNDLED or not file.exists():
+        return {}
+    spec = importlib.util.spec_from_file_location(f"refund_agent_profile_{folder.name}", file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)
+        ]
+        where = f", line {lines[-1]}," if lines else ""
+        raise BadInput(f"{file}{where} cannot be loaded: {type(error).__name__}: {error}") from None
+    bundled, own = _bundled_tools(), _tools_in(module)
+    if taken := [name for name, tool in own.items() if bundled.get(name, tool) is not tool]:
+        raise BadInput(f"{file}: there is a bundled tool called {taken[0]}. Rename yours.")
+    return own
+
+
+def _tools_in(module: ModuleType) -> dict[str, Tool]:
+    return {found.name: found for found in vars(module).values() if isinstance(found, Tool)}

@@ -1,0 +1,128 @@
+"""What a profile says, and the terms that it gives a run."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field
+
+from refund_agent.core.budget import Budget
+from refund_agent.core.errors import BadInput, Code
+from refund_agent.core.money import spoken
+from refund_agent.core.record import Strict
+from refund_agent.core.terms import Hours, Passage, Policy, Terms
+from refund_agent.profiles.tools import Tool
+
+_CONDITION = re.compile(r"\s*\[(with|without) (\w+)\]$")
+
+
+class Rung(Strict):
+    """A permission set."""
+
+    description: str
+    tools: list[str]
+    budget: Budget | None = None
+
+
+class ProfileFile(Strict):
+    description: str
+    based_on: str | None = None  # a bundled profile whose instructions and documents it starts from
+    tools: list[str] = Field(default_factory=list)
+    budget: Budget
+    policy: Policy | None = None
+    rungs: dict[int, Rung] = Field(default_factory=dict)
+    default_rung: int | None = None
+    reply_hours: Hours = 72
+    context_tokens: int = Field(30_000, ge=2_000, le=1_000_000, strict=True)
+    output_tokens: int = Field(6_000, ge=256, le=64_000, strict=True)
+    escalate_on: list[Code] = Field(default_factory=list)
+    send_replies: bool = Field(False, strict=True)
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    folder: Path
+    file: ProfileFile
+    blocks: dict[str, str]  # instructions.md, by heading
+    documents: dict[str, dict[str, str]]  # by file name, then by heading
+    tools: dict[str, Tool]  # every tool that it could name
+
+    def rung(self, number: int | None) -> tuple[int | None, Rung]:
+        file = self.file
+        number = file.default_rung if number is None else number
+        if number is None:
+            return None, Rung(description=file.description, tools=file.tools, budget=file.budget)
+        check_rung(self.name, list(file.rungs), number)
+        rung = file.rungs[number]
+        return number, rung.model_copy(update={"budget": rung.budget or file.budget})
+
+    def terms(self, rung_number: int | None, decider: str, model: str | None) -> Terms:
+        number, rung = self.rung(rung_number)
+        assert rung.budget
+        shared = {"policy", "reply_hours", "context_tokens", "output_tokens", "escalate_on"}
+        return Terms(
+            profile=self.name,
+            rung=number,
+            decider=decider,
+            model=model,
+            instructions=self.instructions(rung),
+            tools=[self.tools[name].spec() for name in rung.tools],
+            budget=rung.budget,
+            passages=self.passages(rung),
+            **{key: getattr(self.file, key) for key in (*shared, "send_replies")},
+        )
+
+    def instructions(self, rung: Rung) -> str:
+        """Only the blocks that apply, so that the model never reads of a tool that it lacks."""
+        return "\n\n".join(
+            f"## {_CONDITION.sub('', heading)}\n{self._filled(text, rung)}"
+            for heading, text in self.blocks.items()
+            if _applies(heading, rung.tools)
+        )
+
+    def passages(self, rung: Rung) -> list[Passage]:
+        found = []
+        for name, sections in self.documents.items():
+            filled = {title: self._filled(text, rung) for title, text in sections.items()}
+            edition = hashlib.sha256(repr(filled).encode()).hexdigest()[:8]
+            version = f"{self.file.policy.version}+{edition}" if self.file.policy else edition
+            for title, text in filled.items():
+                anchor = re.sub(r"\W+", "-", title.lower()).strip("-")
+                text = " ".join(text.split())
+                found.append(
+                    Passage(passage_id=f"{name}#{anchor}", version=version, title=title, text=text)
+                )
+        return found
+
+    def _filled(self, text: str, rung: Rung) -> str:
+        """Numbers come from profile.toml, so the words and the enforced limits cannot drift."""
+        values = {name: f"{value:,g}" for name, value in rung.budget or ()}
+        if policy := self.file.policy:
+            for key in ("without_approval", "cap"):
+                amounts = (spoken(getattr(of, key), code) for code, of in policy.limits.items())
+                values[key] = " or ".join(amounts) or "nothing"
+            values["window_days"] = str(policy.window_days)
+            values["approval_hours"] = f"{policy.approval_hours:g}"
+            values["policy_version"] = policy.version
+
+        def value_of(match: re.Match[str]) -> str:
+            if match[1] not in values:
+                raise BadInput(f"{match[0]} is not a placeholder. There are: {', '.join(values)}")
+            return values[match[1]]
+
+        return re.sub(r"\{\{\s*(\w+)\s*\}\}", value_of, text)
+
+
+def check_rung(profile: str, rungs: list[int], number: int | None) -> None:
+    if number is not None and number not in rungs:
+        fix = f"Choose from {', '.join(map(str, rungs))}." if rungs else "Leave out --rung."
+        raise BadInput(f"The profile {profile} has no rung {number}. {fix}")
+
+
+def _applies(heading: str, tools: list[str]) -> bool:
+    if heading.startswith("Tool: "):
+        return heading.removeprefix("Tool: ") in tools
+    condition = _CONDITION.search(heading)
+    return not condition or (condition[2] in tools) == (condition[1] == "with")
