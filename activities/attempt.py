@@ -1,0 +1,70 @@
+"""The one way to call a model or a tool: debit, dispatch, record."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from activities.boundary import TryAgain
+from refund_agent.core.budget import Budget, Spend
+from refund_agent.core.errors import Code
+from refund_agent.core.record import Json
+from refund_agent.core.text import storable
+from refund_agent.core.transcript import Failure, Observation
+from refund_agent.ledger import Ledger, attempts
+from refund_agent.ledger.attempts import Outcome, Slot, Started
+
+
+@dataclass(frozen=True)
+class Setback:
+    """An attempt that gave no result. `then` is raised once that is recorded."""
+
+    outcome: Outcome
+    then: Exception
+
+
+Dispatch = Callable[[Started], Awaitable[Outcome | Setback]]
+
+
+async def attempt(
+    ledger: Ledger,
+    slot: Slot,
+    arguments: Json,
+    budget: Budget,
+    debit: Spend | None,
+    dispatch: Dispatch,
+) -> str:
+    """Return the slot's result, as stored. If the process dies in here, the debit stands."""
+    async with ledger.transaction() as db:
+        started = await attempts.begin(db, slot, arguments, budget, debit)
+    if isinstance(started, str):
+        return started
+
+    ended = await dispatch(started)
+
+    async with ledger.transaction() as db:
+        outcome = ended.outcome if isinstance(ended, Setback) else ended
+        result = await attempts.finish(db, started, outcome)
+    if result is None:
+        assert isinstance(ended, Setback)
+        raise ended.then
+    return result
+
+
+def try_again(started: Started, why: str, after_seconds: float | None) -> TryAgain:
+    """Honour `retry-after`, but wake in time to end the run at its deadline."""
+    return TryAgain(why, after_seconds and min(after_seconds, max(started.run.seconds_left, 0.1)))
+
+
+def observed(call_id: str, source: str, data: Json) -> Observation:
+    return Observation(
+        call_id=call_id, ok=True, source=source, observed_at=datetime.now(UTC), data=storable(data)
+    )
+
+
+def failed(
+    call_id: str, source: str, code: Code, message: str, *, concealed: bool = False
+) -> Observation:
+    error = Failure(code=code, message=storable(message), concealed=concealed)
+    return Observation(
+        call_id=call_id, ok=False, source=source, observed_at=datetime.now(UTC), error=error
+    )

@@ -1,0 +1,73 @@
+"""Every activity heartbeats, runs to its end, and is retried only for a transient fault."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+
+from activities.messages import STOPPED
+from refund_agent.core.budget import Stopped, StopReason
+from refund_agent.core.errors import BadInput
+from refund_agent.database import DatabaseDown
+
+
+class TryAgain(ApplicationError):
+    """Temporal retries this without end. The ledger's budget and deadline are what end it."""
+
+    def __init__(self, why: str, after_seconds: float | None = None) -> None:
+        super().__init__(
+            why,
+            type="TryAgain",
+            next_retry_delay=timedelta(seconds=after_seconds) if after_seconds else None,
+            category=ApplicationErrorCategory.BENIGN,
+        )
+
+
+class Boundary(Interceptor):
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Inbound(next)
+
+
+class _Inbound(ActivityInboundInterceptor):
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        work = asyncio.create_task(self._with_typed_failures(input))
+        timeout = activity.info().heartbeat_timeout
+        while not work.done():
+            try:
+                await asyncio.wait([work], timeout=timeout.total_seconds() / 4 if timeout else None)
+            except asyncio.CancelledError:
+                # A request that is on its way cannot be called back, so its outcome must still be
+                # recorded. Every dispatch has a timeout of its own.
+                continue
+            if not work.done():
+                activity.heartbeat()
+        return work.result()
+
+    async def _with_typed_failures(self, input: ExecuteActivityInput) -> Any:
+        try:
+            return await self.next.execute_activity(input)
+        except ApplicationError:
+            raise
+        except DatabaseDown as error:
+            raise TryAgain(str(error)) from None
+        except Stopped as error:
+            stopped = error
+        except BadInput as error:
+            stopped = Stopped(StopReason.FAILED, str(error))
+        except Exception as error:
+            # A bug does not heal by being retried. Its message may hold anything, so only the log
+            # gets it.
+            activity.logger.exception("Unexpected error")
+            name = activity.info().activity_type
+            why = f"{name} raised {type(error).__name__}. See the worker's log."
+            stopped = Stopped(StopReason.FAILED, why)
+        raise ApplicationError(
+            stopped.stop.detail,
+            stopped.stop.reason.value,
+            type=STOPPED,
+            non_retryable=True,
+            category=ApplicationErrorCategory.BENIGN,
+        )

@@ -1,0 +1,58 @@
+"""Words for the customer: a question, and the report. Both pass the claim checker first."""
+
+from activities.attempt import observed
+from activities.messages import ToolCall, ToolResult
+from activities.services import Services
+from activities.tools import Job, call_tool
+from activities.waiting import WaitActivities
+from refund_agent.core.budget import Stop, StopReason
+from refund_agent.core.claims import check_draft, check_text
+from refund_agent.core.context import shorten
+from refund_agent.core.draft import Draft
+from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.transcript import Observation, Transcript
+from refund_agent.ledger import attempts, questions
+from refund_agent.profiles.refund.tools import QuestionArguments
+
+_UNREAD = "The customer has written again. Read their message, then report."
+
+
+class ConversationActivities:
+    def __init__(self, services: Services, waits: WaitActivities) -> None:
+        self._services = services
+        self._waits = waits
+
+    async def ask(self, call: ToolCall) -> ToolResult:
+        seen = await call_tool(self._services, call, self._ask)
+        if seen.data and seen.data.get("asked"):
+            return await self._waits.check_wait(call)
+        return ToolResult(observation=shorten(seen))
+
+    async def report(self, call: ToolCall) -> ToolResult:
+        seen = await call_tool(self._services, call, self._check_report)
+        stop = Stop(reason=StopReason(call.arguments["status"])) if seen.ok else None
+        return ToolResult(observation=shorten(seen), stop=stop)
+
+    async def _ask(self, job: Job) -> Observation:
+        assert isinstance(job.arguments, QuestionArguments)
+        text, call = job.arguments.question, job.call
+        transcript = await self._transcript(job)
+        if faults := check_text(text, transcript):
+            raise ToolError(Code.INVALID_ARGUMENT, " ".join(faults))
+        if job.run.dry_run:
+            return observed(call.call_id, call.name, {"answered": False})
+        heard = transcript.turns[-1].inbox.messages_heard
+        async with self._services.ledger.transaction() as db:
+            await questions.ask(db, call.run_id, call.call_id, text, heard, job.terms.reply_hours)
+        return observed(call.call_id, call.name, {"asked": True})
+
+    async def _check_report(self, job: Job) -> Observation:
+        assert isinstance(job.arguments, Draft)
+        transcript = await self._transcript(job)
+        if faults := [_UNREAD] if transcript.unheard else check_draft(job.arguments, transcript):
+            raise ToolError(Code.REPORT_REJECTED, " ".join(faults))
+        return observed(job.call.call_id, "claim checker", {"accepted": True})
+
+    async def _transcript(self, job: Job) -> Transcript:
+        async with self._services.ledger.reading() as db:
+            return await attempts.transcript_of(db, job.run)

@@ -1,0 +1,99 @@
+"""One step's request to the decider."""
+
+import asyncio
+from functools import partial
+
+from temporalio import activity
+
+from activities.attempt import Setback, attempt, failed, try_again
+from activities.messages import Decision, PlannedCall, Step, ToolCall
+from activities.services import Services
+from refund_agent.core.budget import Spend, Stop, Stopped, StopReason
+from refund_agent.core.context import next_inbox
+from refund_agent.core.errors import Code, ModelError
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Call, Transcript, Turn
+from refund_agent.core.turns import affordable, check_progress, make_turn, refusal_of
+from refund_agent.deciders import Context, Decider
+from refund_agent.deciders.prices import cost_microusd
+from refund_agent.deciders.wiring import NO_KEY
+from refund_agent.ledger import attempts
+from refund_agent.ledger.attempts import Outcome, Slot, Started
+
+MODEL_TIMEOUT_SECONDS = 180
+
+
+class DecideActivities:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    @activity.defn
+    async def decide(self, step: Step) -> Decision:
+        run, terms = await self._services.run(step.run_id)
+        async with self._services.ledger.reading() as db:
+            transcript = await attempts.transcript_of(db, run)
+        if step.number <= len(transcript.turns):  # a retry, or a reset: this step has its answer
+            turn = transcript.turns[step.number - 1]
+        else:
+            turn = await self._next_turn(step, terms, transcript)
+
+        calls = affordable(terms, transcript.turns[: step.number - 1], turn)
+        limit = f"The run reached its limit of {terms.budget.tool_calls} tool calls."
+        over_budget = Stop(reason=StopReason.BUDGET_EXHAUSTED, detail=limit)
+        return Decision(
+            calls=[_planned(step.run_id, terms, turn, call) for call in calls],
+            then_stop=over_budget if len(calls) < len(turn.calls) else None,
+        )
+
+    async def _next_turn(self, step: Step, terms: Terms, transcript: Transcript) -> Turn:
+        check_progress(transcript)
+        if not (decider := self._services.deciders.get(terms.decider)):
+            raise Stopped(StopReason.FAILED, NO_KEY)
+        context = Context(terms, transcript, next_inbox(terms, transcript))
+        slot = Slot(step.run_id, f"step_{step.number}", "model", terms.decider)
+        debit = Spend(steps=1, model_calls=1, tokens=decider.tokens_to_reserve(context))
+        dispatch = partial(_ask, decider, context)
+        result = await attempt(self._services.ledger, slot, {}, terms.budget, debit, dispatch)
+        return Turn.model_validate_json(result)
+
+
+async def _ask(decider: Decider, context: Context, started: Started) -> Outcome | Setback:
+    timeout_seconds = min(MODEL_TIMEOUT_SECONDS, started.run.seconds_left)
+    try:
+        async with asyncio.timeout(timeout_seconds):
+            reply = await decider.decide(context, timeout_seconds + 1)
+    except TimeoutError:
+        late = ModelError("The model did not answer in time.", transient=True, maybe_billed=True)
+        return _setback(started, late, Code.TIMEOUT)
+    except ModelError as error:
+        return _setback(started, error, Code.UNAVAILABLE)
+    turn = make_turn(context.terms, context.transcript, context.inbox, reply)
+    cost = cost_microusd(context.terms.model, reply.usage)
+    return Outcome("ok", turn, tokens=reply.usage.total, cost_microusd=cost)
+
+
+def _setback(started: Started, error: ModelError, code: Code) -> Setback:
+    seen = failed(started.slot.call_id, started.slot.name, code, str(error))
+    if error.maybe_billed:
+        outcome = Outcome("unknown", seen, final=False)
+    else:
+        outcome = Outcome("error", seen, final=False, tokens=0)
+    if error.transient:
+        return Setback(outcome, try_again(started, str(error), error.retry_after_seconds))
+    return Setback(outcome, Stopped(StopReason.FAILED, str(error)))
+
+
+def _planned(run_id: str, terms: Terms, turn: Turn, call: Call) -> PlannedCall:
+    refusal = refusal_of(terms, turn, call)
+    tool = terms.tool(call.name)
+    return PlannedCall(
+        activity="refuse_call" if refusal else call.name,
+        alone=bool(tool and tool.route != "read"),
+        call=ToolCall(
+            run_id=run_id,
+            call_id=call.call_id,
+            name=call.name[:64],
+            arguments=call.arguments,
+            refusal=refusal,
+        ),
+    )

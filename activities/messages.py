@@ -1,0 +1,98 @@
+"""What workflows and activities say to each other. Histories hold these, so only add to them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from refund_agent.core.budget import Stop
+from refund_agent.core.record import Json, Record
+from refund_agent.core.runs import RunRequest
+
+STOPPED = "Stopped"  # the type of the failure by which an activity ends its run
+
+
+class Opening(Record):
+    run_id: str
+    request: RunRequest
+
+
+class Opened(Record):
+    profile: str
+    decider: str
+    heartbeat_seconds: float
+
+
+class Step(Record):
+    run_id: str
+    number: int
+
+
+class ToolCall(Record):
+    run_id: str
+    call_id: str
+    name: str
+    arguments: Json
+    refusal: str | None = None  # why it may not run
+
+
+class PlannedCall(Record):
+    activity: str
+    alone: bool  # reads go side by side; everything else goes one at a time
+    call: ToolCall
+
+
+class Decision(Record):
+    calls: list[PlannedCall]
+    then_stop: Stop | None = None
+
+
+class Wait(Record):
+    """A person has to answer before the call can go on."""
+
+    state: Literal["waiting_for_approval", "waiting_for_reply"]
+    seconds_left: float
+    expires_at: datetime
+    request: Json = Field(default_factory=dict)
+
+
+class ToolResult(Record):
+    observation: Json | None = None  # shortened; the ledger has the whole
+    wait: Wait | None = None
+    reserved: bool = False  # the gate holds money for this call, and has to see it through
+    stop: Stop | None = None
+
+
+class Incoming(Record):
+    run_id: str
+    signal_id: str
+    name: str
+    args: list[Any]
+
+
+class Closing(Record):
+    run_id: str
+    stop: Stop
+
+
+class Closed(Record):
+    status: str
+    detail: str
+    action_taken: str
+    statement: str
+    customer_message: str
+    open_questions: list[str]
+
+
+class Pass(Record):
+    everything: bool = False  # also settled refunds that were checked within the last day
+
+
+class Reconciled(Record):
+    runs_closed: int = 0
+    refunds_checked: int = 0
+    refunds_settled: int = 0
+    still_unknown: int = 0
+    unreadable: int = 0
+    over_refunded: int = 0
+    open_cases: int = 0

@@ -1,0 +1,110 @@
+"""One pass of the reconciler. It only reads gateways, so it can never move money."""
+
+import asyncio
+from collections import Counter
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.messages import Pass, Reconciled
+from activities.services import Services
+from refund_agent.core.budget import Stop, StopReason
+from refund_agent.core.errors import ToolError
+from refund_agent.core.intents import IN_DOUBT, Intent
+from refund_agent.core.money import spoken
+from refund_agent.core.policy import over_refunded
+from refund_agent.core.shop import OrderRecords
+from refund_agent.ledger import Ledger, cases, closing, intents, runs
+
+AT_ONCE = 8
+# A starter admits a run and then starts its workflow. After this long, it died in between.
+START_GRACE = timedelta(minutes=2)
+_ENDED_AS = {
+    WorkflowExecutionStatus.TERMINATED: StopReason.CANCELLED,
+    WorkflowExecutionStatus.CANCELED: StopReason.CANCELLED,
+    WorkflowExecutionStatus.TIMED_OUT: StopReason.TIMED_OUT,
+    WorkflowExecutionStatus.FAILED: StopReason.FAILED,
+}
+
+
+class ReconcileActivities:
+    def __init__(self, services: Services, client: Client) -> None:
+        self._services = services
+        self._ledger = services.ledger
+        self._client = client
+
+    @activity.defn
+    async def reconcile(self, request: Pass) -> Reconciled:
+        counts: Counter[str] = Counter()
+        async with self._ledger.reading() as db:
+            began = await db.fetchval("select now()")
+            unfinished = await runs.unfinished(db)
+        for start in range(0, len(unfinished), AT_ONCE):
+            some = unfinished[start : start + AT_ONCE]
+            counts["runs_closed"] += sum(
+                await asyncio.gather(
+                    *(close_if_abandoned(self._ledger, self._client, *run) for run in some)
+                )
+            )
+        while True:
+            async with self._ledger.reading() as db:
+                due = await intents.to_watch(db, began, everything=request.everything, limit=200)
+                if not due:
+                    return Reconciled(**counts, open_cases=await cases.count_open(db))
+            for start in range(0, len(due), AT_ONCE):
+                await asyncio.gather(
+                    *(self._check(one, counts) for one in due[start : start + AT_ONCE])
+                )
+
+    async def _check(self, was: Intent, counts: Counter[str]) -> None:
+        shop = self._services.backends.shop_as_it_was(was.shop, was.gateway)
+        timeout_seconds = self._services.settings.tool_timeout_seconds
+        refund = records = None
+        try:
+            if shop:
+                refund = await shop.find_refund(timeout_seconds, was)
+                records = await shop.records_behind(timeout_seconds, was)
+        except ToolError as error:
+            activity.logger.warning("Cannot check %s: %s", was.intent_id, error)
+
+        async with self._ledger.transaction() as db:
+            if refund:
+                await intents.record_sighting(db, was.intent_id, refund, read=True)
+            intent = await intents.get(db, was.intent_id, lock=True)
+            await intents.mark_checked(db, intent)
+        counts["refunds_checked"] += 1
+        counts["refunds_settled"] += intent.state != was.state
+        counts["still_unknown"] += intent.state in IN_DOUBT
+        counts["unreadable"] += not records
+        counts["over_refunded"] += bool(records and await self._flag_excess(intent, records))
+
+    async def _flag_excess(self, intent: Intent, records: OrderRecords) -> bool:
+        async with self._ledger.transaction() as db:
+            ours = await intents.on_order(db, intent.shop, intent.gateway, intent.order_id)
+            if not (excess := over_refunded(records, ours)):
+                return False
+            detail = (
+                f"Order {intent.order_id} has been refunded {spoken(excess, intent.currency)} "
+                "more than the agent found it to be owed. Check its other refunds."
+            )
+            subject = f"order {intent.order_id} of {intent.shop}, by {excess}"
+            return await cases.raise_case(db, "over_refunded", intent.run_id, subject, detail)
+
+
+async def close_if_abandoned(ledger: Ledger, client: Client, run_id: str, age: timedelta) -> bool:
+    """Close a run whose workflow ended without doing so."""
+    try:
+        status = (await client.get_workflow_handle(run_id).describe()).status
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND or age < START_GRACE:
+            return False  # the next pass asks again
+        stop = Stop(reason=StopReason.FAILED, detail="Temporal has no workflow for this run.")
+    else:
+        if not status or status not in _ENDED_AS:
+            return False
+        detail = f"Its workflow ended as {status.name.lower()} in Temporal."
+        stop = Stop(reason=_ENDED_AS[status], detail=detail)
+    await closing.close_run(ledger, run_id, stop)
+    return True

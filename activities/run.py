@@ -1,0 +1,69 @@
+"""Opening and closing a run, and taking the signals that reach it."""
+
+from temporalio import activity
+
+from activities.messages import Closed, Closing, Incoming, Opened, Opening
+from activities.services import Services
+from refund_agent.core.errors import BadInput
+from refund_agent.core.report import action_taken, statement
+from refund_agent.core.terms import Terms
+from refund_agent.core.text import clip
+from refund_agent.ledger import attempts, closing, intents, runs, signals
+from refund_agent.ledger.signals import Receipt
+
+
+class RunActivities:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._ledger = services.ledger
+        self._terms: dict[tuple[str, int | None, str], Terms] = {}
+
+    @activity.defn
+    async def open_run(self, opening: Opening) -> Opened:
+        request, settings = opening.request, self._services.settings
+        decider = request.decider or ("claude" if "claude" in self._services.deciders else "rules")
+        terms = self._current_terms(request.profile, request.rung, decider)
+        shop = await self._services.backends.shop_name(request.scratch_shop)
+        await runs.open_run(self._ledger, opening.run_id, request, terms, shop)
+        return Opened(
+            profile=terms.profile, decider=decider, heartbeat_seconds=settings.heartbeat_seconds
+        )
+
+    @activity.defn
+    async def take_signal(self, incoming: Incoming) -> Receipt:
+        _, terms = await self._services.run(incoming.run_id)
+        verify = terms.verify_approvers or self._services.settings.verify_approvers
+        async with self._ledger.transaction() as db:
+            return await signals.take(
+                db, incoming.run_id, incoming.signal_id, incoming.name, incoming.args, verify=verify
+            )
+
+    @activity.defn
+    async def close_run(self, request: Closing) -> Closed:
+        report = await closing.close_run(self._ledger, request.run_id, request.stop)
+        async with self._ledger.reading() as db:
+            transcript = await attempts.transcript_of(db, await runs.get(db, request.run_id))
+            refunds = await intents.of_run(db, request.run_id)
+        return Closed(
+            status=report.status,
+            detail=report.detail,
+            action_taken=action_taken(refunds),
+            statement=clip(statement(transcript, refunds), 8_000),
+            customer_message=report.customer_message,
+            open_questions=report.open_questions,
+        )
+
+    def _current_terms(self, name: str, rung: int | None, decider: str) -> Terms:
+        settings, profiles = self._services.settings, self._services.profiles
+        if name not in profiles:
+            raise BadInput(
+                f"This worker has no profile {name}, only {', '.join(profiles)}. "
+                "Set REFUND_AGENT_PROFILES and restart it (`refund-agent up`)."
+            )
+        if (name, rung, decider) not in self._terms:
+            terms = profiles[name].terms(
+                rung, decider, settings.model if decider == "claude" else None
+            )
+            verified = {"verify_approvers": settings.verify_approvers}
+            self._terms[name, rung, decider] = terms.model_copy(update=verified)
+        return self._terms[name, rung, decider]

@@ -1,0 +1,115 @@
+"""Tool calls. Each tool is an activity of its own name, and all go through `call_tool`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+from temporalio import activity
+
+from activities.attempt import Setback, attempt, failed, observed, try_again
+from activities.messages import ToolCall, ToolResult
+from activities.services import Services
+from refund_agent.core.budget import Spend
+from refund_agent.core.context import shorten
+from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.record import explain
+from refund_agent.core.runs import Run
+from refund_agent.core.terms import Terms
+from refund_agent.core.text import storable
+from refund_agent.core.transcript import Observation
+from refund_agent.core.turns import is_free
+from refund_agent.database import DatabaseDown
+from refund_agent.ledger.attempts import Outcome, Slot, Started
+from refund_agent.profiles import ToolContext
+from refund_agent.profiles.tools import Tool
+
+# After this many the error itself is the observation, while there is budget left to report it.
+MAX_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    """A call that has been debited."""
+
+    call: ToolCall
+    slot: Slot
+    run: Run
+    terms: Terms
+    tool: Tool
+    arguments: BaseModel
+
+
+Work = Callable[[Job], Awaitable[Observation]]
+
+
+async def call_tool(services: Services, call: ToolCall, work: Work) -> Observation:
+    """Debit the call, check that it is allowed and well-formed, do the work, record the result."""
+    _, terms = await services.run(call.run_id)
+    slot = Slot(call.run_id, call.call_id, "tool", call.name)
+    debit = None if is_free(terms, call.name) else Spend(tool_calls=1)
+
+    async def dispatch(started: Started) -> Outcome | Setback:
+        timeout_seconds = services.settings.tool_timeout_seconds
+        try:
+            tool, arguments = _validated(services, terms, call)
+            async with asyncio.timeout(
+                min(timeout_seconds, started.run.seconds_left) if debit else None
+            ):
+                seen = await work(Job(call, slot, started.run, terms, tool, arguments))
+        except TimeoutError:
+            return _went_wrong(started, ToolError(Code.TIMEOUT, "It did not answer in time."))
+        except ToolError as error:
+            return _went_wrong(started, error)
+        return Outcome("ok" if seen.ok else "error", seen)
+
+    result = await attempt(services.ledger, slot, call.arguments, terms.budget, debit, dispatch)
+    return Observation.model_validate_json(result)
+
+
+def _validated(services: Services, terms: Terms, call: ToolCall) -> tuple[Tool, BaseModel]:
+    allowed = {name for spec in terms.tools for name in spec.expands_to or [spec.name]}
+    profile = services.profiles.get(terms.profile)
+    tool = profile.tools.get(call.name) if profile and call.name in allowed else None
+    if call.refusal or not tool:
+        code = Code.INVALID_ARGUMENT if terms.tool(call.name) and tool else Code.UNKNOWN_TOOL
+        raise ToolError(code, call.refusal or "This worker does not have that tool.")
+    try:
+        return tool, tool.arguments.model_validate(call.arguments)
+    except ValidationError as error:
+        raise ToolError(Code.INVALID_ARGUMENT, explain(error)) from None
+
+
+def _went_wrong(started: Started, error: ToolError) -> Outcome | Setback:
+    slot = started.slot
+    seen = failed(slot.call_id, slot.name, error.code, str(error), concealed=error.concealed)
+    final = not error.transient or started.attempt >= MAX_TRIES
+    outcome = Outcome("unknown" if error.code == Code.TIMEOUT else "error", seen, final=final)
+    if final:
+        return outcome
+    return Setback(outcome, try_again(started, f"{error.code}: {error}", error.retry_after_seconds))
+
+
+class ReadActivities:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    async def read(self, call: ToolCall) -> ToolResult:
+        return ToolResult(observation=shorten(await call_tool(self._services, call, self._read)))
+
+    async def _read(self, job: Job) -> Observation:
+        assert job.tool.function and job.run.shop
+        shop = self._services.backends.shop(job.run.shop)
+        context = ToolContext(job.run.principal, job.terms, shop, self._services.ledger)
+        try:
+            answer = await job.tool.function(context, **dict(job.arguments))
+            data = to_jsonable_python(storable(answer))
+        except (ToolError, TimeoutError, DatabaseDown):
+            raise
+        except Exception as error:
+            # The message could hold a secret of the tool's, so only the log gets it.
+            activity.logger.exception("The tool %s raised", job.tool.name)
+            raise ToolError(Code.TOOL_FAILED, f"The tool raised {type(error).__name__}.") from None
+        data = data if isinstance(data, dict) else {"result": data}
+        return observed(job.call.call_id, job.tool.name, data)

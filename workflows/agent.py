@@ -1,0 +1,96 @@
+"""The agent loop. It knows no particular agent, and holds no facts: those are the ledger's."""
+
+import asyncio
+from itertools import count, groupby
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
+
+from workflows import display
+from workflows.gate import pay, wait_for_person
+from workflows.inbox import Inbox
+from workflows.steps import Steps
+
+with workflow.unsafe.imports_passed_through():
+    from activities.messages import STOPPED, Closed, PlannedCall
+    from refund_agent.core.budget import Stop, StopReason
+    from refund_agent.core.runs import RunRequest
+
+
+@workflow.defn
+class AgentRun:
+    def __init__(self) -> None:
+        self.steps = Steps()
+        self.inbox = Inbox(self.steps)
+
+    @workflow.run
+    async def run(self, request: RunRequest) -> Closed:
+        try:
+            await self.steps.open_run(request)
+            self.inbox.open()
+            stop = await self.work()
+        except (Exception, asyncio.CancelledError) as error:
+            stop = stop_for(error)
+
+        closed = await self.steps.close_run(stop)
+        display.closed(closed)
+        await self.inbox.emptied()
+        if stop.reason == StopReason.CANCELLED and workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+        if closed.status == StopReason.FAILED:
+            raise ApplicationError(closed.detail, type="RunFailed", non_retryable=True)
+        return closed
+
+    async def work(self) -> Stop:
+        """Ends with a report, or when the ledger refuses a step."""
+        for number in count(1):
+            decision = await self.steps.decide(number)
+            for alone, calls in groupby(decision.calls, key=lambda planned: planned.alone):
+                if not alone:
+                    await self.read_side_by_side(list(calls))
+                    continue
+                for planned in calls:
+                    if stop := await self.act(planned):
+                        return stop
+            if decision.then_stop:
+                return decision.then_stop
+        raise AssertionError("count() does not end")
+
+    async def read_side_by_side(self, calls: list[PlannedCall]) -> None:
+        # Let every read finish, so that the report has whatever was paid for.
+        for result in await asyncio.gather(*map(self.steps.call, calls), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+    async def act(self, planned: PlannedCall) -> Stop | None:
+        taken = self.inbox.taken
+        result = await self.steps.call(planned)
+        if result.wait:
+            result = await wait_for_person(self.steps, self.inbox, planned.call, result, taken)
+        if result.reserved:
+            await pay(self.steps, planned.call)
+        return result.stop
+
+    # The handlers take anything: a typed one would wedge the run on a missing argument, and drop
+    # a wrong payload without a trace.
+    @workflow.signal(description="Approve the refund that this run is waiting for.")
+    def approve_refund(self, *args: Any) -> None:
+        self.inbox.put("approve_refund", args)
+
+    @workflow.signal(description="Reject the refund that this run is waiting for.")
+    def reject_refund(self, *args: Any) -> None:
+        self.inbox.put("reject_refund", args)
+
+    @workflow.signal(description='Add a message from the customer: {"text": "..."}.')
+    def customer_message(self, *args: Any) -> None:
+        self.inbox.put("customer_message", args)
+
+
+def stop_for(error: BaseException) -> Stop:
+    if is_cancelled_exception(error):
+        return Stop(reason=StopReason.CANCELLED, detail="A person cancelled the run.")
+    cause = error.cause if isinstance(error, ActivityError) else error
+    if isinstance(cause, ApplicationError) and cause.type == STOPPED:
+        return Stop(reason=cause.details[0], detail=cause.message)
+    return Stop(reason=StopReason.FAILED, detail=f"{type(cause).__name__}: {str(cause)[:500]}")

@@ -1,0 +1,86 @@
+"""Connecting to Temporal, and starting a run's workflow."""
+
+import asyncio
+from typing import Any
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import (
+    AddSearchAttributesRequest,
+    ListSearchAttributesRequest,
+)
+from temporalio.client import Client
+from temporalio.common import (
+    SearchAttributePair,
+    TypedSearchAttributes,
+    WorkflowIDConflictPolicy,
+    WorkflowIDReusePolicy,
+)
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from refund_agent.core.errors import SetupError
+from refund_agent.core.runs import RunRequest
+from refund_agent.settings import Settings
+from workflows.display import PROFILE, SEARCH_ATTRIBUTES, STATE
+
+CONNECT_SECONDS = 8
+
+
+def namespace() -> str:
+    return ClientConfig.load_client_connect_config().get("namespace", "default")
+
+
+async def connect(settings: Settings, **options: Any) -> Client:
+    """Namespace, API key and TLS come from Temporal's own variables."""
+    try:
+        config: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
+        config |= {"target_host": settings.temporal_address, **options}
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await Client.connect(**config, data_converter=pydantic_data_converter)
+    except (RuntimeError, TimeoutError, OSError, ValueError):
+        raise SetupError(
+            f"Temporal cannot be reached at {settings.temporal_address}. Check TEMPORAL_ADDRESS "
+            "and its TLS settings, or unset it and run `refund-agent up`."
+        ) from None
+
+
+async def register_search_attributes(client: Client) -> None:
+    """Setting one that is not registered would wedge a run."""
+    names = {key.name for key in SEARCH_ATTRIBUTES}
+    operator, namespace = client.operator_service, client.namespace
+    try:
+        known = await operator.list_search_attributes(
+            ListSearchAttributesRequest(namespace=namespace)
+        )
+        if missing := names - set(known.custom_attributes):
+            keywords = dict.fromkeys(missing, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
+            request = AddSearchAttributesRequest(namespace=namespace, search_attributes=keywords)
+            await operator.add_search_attributes(request)
+    except RPCError as error:
+        if error.status == RPCStatusCode.ALREADY_EXISTS:
+            return
+        try:  # Temporal Cloud has no operator service, but a query shows whether they exist
+            await client.count_workflows(" and ".join(f"{name} = ''" for name in sorted(names)))
+        except RPCError:
+            raise SetupError(
+                f"The namespace {namespace} cannot be used ({error.message}). Check "
+                "TEMPORAL_NAMESPACE, and add these search attributes of type Keyword: "
+                f"{', '.join(sorted(names))}."
+            ) from None
+
+
+async def start_workflow(client: Client, task_queue: str, run_id: str, request: RunRequest) -> None:
+    """Does nothing if it is running. Raises `WorkflowAlreadyStartedError` if it has closed."""
+    await client.start_workflow(
+        "AgentRun",
+        request,
+        id=run_id,
+        task_queue=task_queue,
+        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+        search_attributes=TypedSearchAttributes(
+            [SearchAttributePair(PROFILE, request.profile), SearchAttributePair(STATE, "running")]
+        ),
+        static_summary=f"A ticket for the `{request.profile}` agent",
+    )

@@ -1,0 +1,60 @@
+"""What the Temporal UI shows of a run. It renders Markdown, so outside text goes in code spans."""
+
+import json
+import re
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+with workflow.unsafe.imports_passed_through():
+    from activities.messages import Closed, ToolCall, Wait
+
+PROFILE = SearchAttributeKey.for_keyword("AgentProfile")
+STATE = SearchAttributeKey.for_keyword("AgentState")
+STOP_REASON = SearchAttributeKey.for_keyword("AgentStopReason")
+SEARCH_ATTRIBUTES = (PROFILE, STATE, STOP_REASON)
+
+
+def summary_of(call: ToolCall) -> str:
+    shown = [
+        value for value in call.arguments.values() if isinstance(value, str) and len(value) < 41
+    ]
+    words = f"{call.call_id}: {'refuse ' * bool(call.refusal)}{call.name} {' '.join(shown)}"
+    return _code(words[:150])
+
+
+def waiting(wait: Wait) -> None:
+    workflow.upsert_search_attributes([STATE.value_set(wait.state)])
+    until = f"It expires at {wait.expires_at:%Y-%m-%d %H:%M} UTC."
+    if wait.state == "waiting_for_reply":
+        workflow.set_current_details(
+            f"**Waiting for the customer** to answer the last `ask_customer`. {until}\n\n"
+            'Send the signal `customer_message` with `{"text": "their answer"}`.'
+        )
+        return
+    ask = wait.request
+    payload = {key: ask[key] for key in ("intent_id", "payment_id", "amount")}
+    signal = json.dumps(payload | {"approver": "YOUR NAME"}).replace("`", "\\u0060")
+    workflow.set_current_details(
+        f"**Waiting for approval: refund {ask['currency']} {ask['amount']}** of payment "
+        f"{_code(ask['payment_id'])} on order {_code(ask['order_id'])}, as `{ask['reason']}`.\n\n"
+        f"The order is owed {ask['currency']} {ask['owed']}. {ask['why']} {until}\n\n"
+        f"Send the signal `approve_refund` or `reject_refund` with:\n\n`{signal}`\n\n"
+        "Where approvers are verified, get the payload from `refund-agent approve --print-signal`."
+    )
+
+
+def running() -> None:
+    workflow.upsert_search_attributes([STATE.value_set("running")])
+    workflow.set_current_details("")
+
+
+def closed(report: Closed) -> None:
+    workflow.upsert_search_attributes(
+        [STATE.value_set("finished"), STOP_REASON.value_set(report.status)]
+    )
+    workflow.set_current_details(f"**{report.status}**: {_code(report.statement)}")
+
+
+def _code(text: str) -> str:
+    return "`" + re.sub(r"[`\s\x00-\x1f]+", " ", text).strip() + "`"

@@ -1,0 +1,45 @@
+"""Waiting for a person, and seeing a reserved refund through."""
+
+import asyncio
+from contextlib import suppress
+
+from temporalio import workflow
+
+from workflows import display
+from workflows.inbox import Inbox
+from workflows.steps import Steps
+
+with workflow.unsafe.imports_passed_through():
+    from activities.messages import ToolCall, ToolResult
+
+
+async def wait_for_person(
+    steps: Steps, inbox: Inbox, call: ToolCall, result: ToolResult, taken: int
+) -> ToolResult:
+    """Sleep until a signal counts or the time is up, then ask the ledger whether the wait is over.
+
+    `taken` is the inbox's count from before the call, so an answer that came at once is not missed.
+    """
+    assert result.wait
+    display.waiting(result.wait)
+    while result.wait:
+        with suppress(TimeoutError):
+            await inbox.news_since(taken, timeout_seconds=max(result.wait.seconds_left, 0.1))
+        taken = inbox.taken
+        result = await steps.check_wait(call)
+    display.running()
+    return result
+
+
+async def pay(steps: Steps, call: ToolCall) -> None:
+    """Send the refund if the ledger holds it as approved, and read it back."""
+    sending = steps.start_sending(call)
+    try:
+        await asyncio.shield(sending)
+    except asyncio.CancelledError:
+        # A send in flight cannot be called back. Start no other, and wait to learn how it ended.
+        await steps.stop_sending(call)
+        await sending
+        await steps.verify_refund(call)
+        raise
+    await steps.verify_refund(call)

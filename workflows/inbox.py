@@ -1,0 +1,63 @@
+"""Signals, handed to the ledger one by one as they come, whatever the loop is doing."""
+
+import asyncio
+import json
+from collections import deque
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError
+
+from workflows.steps import Steps
+
+with workflow.unsafe.imports_passed_through():
+    from activities.messages import Incoming
+    from refund_agent.core.text import storable
+
+MAX_SIGNAL_CHARACTERS = 250_000
+
+
+class Inbox:
+    def __init__(self, steps: Steps) -> None:
+        self.taken = 0  # signals that counted
+        self._steps = steps
+        self._queue: deque[Incoming] = deque()
+        self._arrived = 0
+        self._reader: asyncio.Task[None] | None = None
+
+    def put(self, name: str, args: tuple[Any, ...]) -> None:
+        self._arrived += 1
+        try:
+            fits = len(json.dumps(args)) <= MAX_SIGNAL_CHARACTERS
+        except TypeError:  # a binary payload
+            fits = False
+        plain = storable(list(args)) if fits else []
+        # A sender who wants a receipt names the signal. Otherwise its place in the history does.
+        own_id = plain[0].get("signal_id") if plain and isinstance(plain[0], dict) else None
+        signal_id = str(own_id or f"{workflow.info().run_id}/{self._arrived}")[:100]
+        self._queue.append(
+            Incoming(run_id=self._steps.run_id, signal_id=signal_id, name=name, args=plain)
+        )
+
+    def open(self) -> None:
+        self._reader = asyncio.create_task(self._read())
+
+    async def news_since(self, taken: int, timeout_seconds: float) -> None:
+        self._steps.raise_if_cancelled()
+        await workflow.wait_condition(
+            lambda: self.taken > taken, timeout=timeout_seconds, timeout_summary="Until it expires"
+        )
+
+    async def emptied(self) -> None:
+        """So that a late signal is recorded too."""
+        if self._reader:
+            await workflow.wait_condition(lambda: not self._queue)
+
+    async def _read(self) -> None:
+        while True:
+            await workflow.wait_condition(lambda: bool(self._queue))
+            try:
+                self.taken += (await self._steps.take_signal(self._queue[0])).counted
+            except ActivityError:
+                workflow.logger.error("A signal could not be recorded, and was dropped.")
+            self._queue.popleft()

@@ -1,0 +1,106 @@
+"""Each activity of a run, with its timeouts, its priority and its line in the Temporal UI."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import Priority, RetryPolicy
+
+from workflows import display
+
+with workflow.unsafe.imports_passed_through():
+    from activities.messages import (
+        Closed,
+        Closing,
+        Decision,
+        Incoming,
+        Opened,
+        Opening,
+        PlannedCall,
+        Step,
+        ToolCall,
+        ToolResult,
+    )
+    from refund_agent.core.budget import Stop
+    from refund_agent.core.runs import RunRequest
+    from refund_agent.ledger.signals import Receipt
+
+T = TypeVar("T")
+
+# No maximum: the ledger ends the retries, as only it can count an attempt that never reported.
+RETRIES = RetryPolicy(
+    initial_interval=timedelta(seconds=0.25),
+    maximum_interval=timedelta(seconds=5),
+    non_retryable_error_types=["NotFoundError", "PayloadsTooLarge"],
+)
+# A backstop. Each dispatch has a shorter timeout, and a dead worker misses its heartbeat.
+LONGEST_ACTIVITY = timedelta(minutes=10)
+# Runs that are under way go first, so that a burst queues before its deadlines start.
+FIRST, LAST = Priority(priority_key=1), Priority(priority_key=5)
+
+
+class Steps:
+    def __init__(self) -> None:
+        self.run_id = workflow.info().workflow_id
+        self._heartbeat = timedelta(seconds=10)
+
+    async def open_run(self, request: RunRequest) -> None:
+        opening = Opening(run_id=self.run_id, request=request)
+        summary = "Freeze the prompt, tools, policy and budget"
+        opened = await self._start("open_run", opening, Opened, summary, LAST)
+        self._heartbeat = timedelta(seconds=opened.heartbeat_seconds)
+
+    async def decide(self, number: int) -> Decision:
+        self.raise_if_cancelled()
+        step = Step(run_id=self.run_id, number=number)
+        return await self._start("decide", step, Decision, f"Step {number}: choose the next calls")
+
+    async def call(self, planned: PlannedCall) -> ToolResult:
+        self.raise_if_cancelled()
+        summary = display.summary_of(planned.call)
+        return await self._start(planned.activity, planned.call, ToolResult, summary)
+
+    async def check_wait(self, call: ToolCall) -> ToolResult:
+        return await self._start("check_wait", call, ToolResult, "Is the wait over?")
+
+    async def take_signal(self, incoming: Incoming) -> Receipt:
+        return await self._start("take_signal", incoming, Receipt, f"Does {incoming.name} count?")
+
+    def start_sending(self, call: ToolCall) -> workflow.ActivityHandle[ToolResult]:
+        self.raise_if_cancelled()
+        summary = "If approved: look at the gateway, check policy again, send"
+        return self._start("send_refund", call, ToolResult, summary)
+
+    async def stop_sending(self, call: ToolCall) -> None:
+        await self._start("stop_sending", call, type(None), "Cancelled: start no new send")
+
+    async def verify_refund(self, call: ToolCall) -> None:
+        await self._start("verify_refund", call, ToolResult, "Read back what became of the refund")
+
+    async def close_run(self, stop: Stop) -> Closed:
+        closing = Closing(run_id=self.run_id, stop=stop)
+        handle = self._start("close_run", closing, Closed, "Write the report")
+        try:
+            return await asyncio.shield(handle)
+        except asyncio.CancelledError:  # too late to matter
+            return await handle
+
+    def raise_if_cancelled(self) -> None:
+        """The SDK swallows a cancel that arrives together with an activity's result."""
+        if workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+
+    def _start(
+        self, name: str, arg: Any, result_type: type[T], summary: str, priority: Priority = FIRST
+    ) -> workflow.ActivityHandle[T]:
+        return workflow.start_activity(
+            name,
+            arg,
+            result_type=result_type,
+            summary=summary,
+            priority=priority,
+            retry_policy=RETRIES,
+            start_to_close_timeout=LONGEST_ACTIVITY,
+            heartbeat_timeout=self._heartbeat,
+        )
