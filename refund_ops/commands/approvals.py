@@ -1,0 +1,205 @@
+"""Deciding on refunds, and who may."""
+
+import os
+import re
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.money import spoken, to_major, to_minor
+from refund_ops.commands.common import AsJson, Note, RunId, answer, at_desk, report_receipt
+
+if TYPE_CHECKING:
+    from refund_agent.core.approvals import Signal
+    from refund_agent.core.record import Json
+    from refund_ops.desk import Desk
+
+app = typer.Typer()
+people = typer.Typer(help="Register the people who may approve.", no_args_is_help=True)
+PANEL = "Approvals"
+app.add_typer(people, name="approvers", rich_help_panel=PANEL)
+
+TOKEN_VARIABLE = "REFUND_AGENT_APPROVER_TOKEN"
+Approver = Annotated[str, typer.Option(help=f"Your name. Your token comes from {TOKEN_VARIABLE}.")]
+PrintSignal = Annotated[
+    bool, typer.Option("--print-signal", help="Print the payload for the Temporal UI instead.")
+]
+
+
+@app.command(rich_help_panel=PANEL)
+def approvals(as_json: AsJson = False) -> None:
+    """List the refunds that wait for a person."""
+    from refund_agent.ledger import intents
+    from refund_ops.run_view import approval_view
+    from refund_ops.screens import moment, out, print_json, say, table
+
+    async def work(desk: "Desk") -> "list[Json]":
+        async with desk.ledger.reading() as db:
+            return [approval_view(intent) for intent in await intents.awaiting_approval(db)]
+
+    rows = at_desk(work)
+    if as_json or not rows:
+        return print_json(rows) if as_json else say("No refund is waiting for approval.")
+    lines = (
+        [
+            r["run_id"],
+            spoken(r["amount"], r["currency"]),
+            r["order_id"],
+            r["reason"],
+            moment(r["expires_at"]),
+        ]
+        for r in rows
+    )
+    return out.print(table(["Run", "Amount", "Order", "Reason", "Expires"], lines))
+
+
+@app.command(rich_help_panel=PANEL)
+def approve(
+    run_id: RunId,
+    approver: Approver,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    note: Note = None,
+    print_signal: PrintSignal = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the evidence for a waiting refund, and approve it."""
+    _rule(run_id, "approve_refund", approver, note, not yes, print_signal, as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def reject(
+    run_id: RunId,
+    approver: Approver,
+    note: Note = None,
+    print_signal: PrintSignal = False,
+    as_json: AsJson = False,
+) -> None:
+    """Reject a waiting refund."""
+    _rule(run_id, "reject_refund", approver, note, False, print_signal, as_json)
+
+
+def _rule(
+    run_id: str,
+    signal: "Signal",
+    approver: str,
+    note: str | None,
+    ask_first: bool,
+    print_signal: bool,
+    as_json: bool,
+) -> None:
+    from refund_agent.ledger.signals import Receipt
+    from refund_agent.settings import load_settings
+    from refund_ops.desk import ruling_on
+    from refund_ops.screens.run import show_request
+
+    run = at_desk(lambda desk: desk.view(run_id))
+    if not (pending := run["pending_approval"]):
+        why = f"{run_id} has no refund waiting for approval: it is {run['status'] or run['state']}."
+        return report_receipt(as_json, run_id, Receipt(name=signal, counted=False, reason=why), "")
+    amount = spoken(pending["amount"], pending["currency"])
+    if not (as_json or print_signal):
+        show_request(run)
+    if ask_first and not print_signal:
+        _confirm(f"Refund {amount}?")
+
+    token = os.environ.get(TOKEN_VARIABLE)
+    if not token and load_settings().verify_approvers and sys.stdin.isatty():
+        token = typer.prompt("Your approver token", hide_input=True, err=True)
+    ruling = ruling_on(pending, signal, approver, note, token)
+    if print_signal:
+        return print(ruling.model_dump_json(exclude_none=True))
+    receipt = at_desk(lambda desk: desk.rule(run_id, signal, ruling), needs_worker=True)
+    done = "Approved" if signal == "approve_refund" else "Rejected"
+    return report_receipt(as_json, run_id, receipt, f"{done} {amount}, and it counted.")
+
+
+def _confirm(question: str) -> None:
+    try:
+        agreed = typer.confirm(question, err=True)
+    except typer.Abort:
+        raise BadInput("\nNothing was sent. Answer the question, or pass --yes.") from None
+    if not agreed:
+        raise BadInput("Nothing was sent. The refund is still waiting.")
+
+
+@people.command("add")
+def add_approver(
+    name: str,
+    limit: Annotated[
+        list[str],
+        typer.Option(help="The most for one order, as INR=5000. Repeat for each currency."),
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Register an approver, and print their token once."""
+    from refund_agent.core.runs import Person
+    from refund_agent.ledger import approvers
+    from refund_ops.desk import checked
+
+    name, limits = checked(Person, name=name).name, dict(map(_limit, limit))
+
+    async def work(desk: "Desk") -> str:
+        async with desk.ledger.transaction() as db:
+            return await approvers.add(db, name, limits)
+
+    token = at_desk(work)
+    words = f"Added {name}. Give them this token, which is not stored and not shown again:\n{token}"
+    answer(as_json, {"name": name, "token": token}, words)
+
+
+def _limit(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"\s*([A-Za-z]{3})[\s=:]*(\S+)\s*", text)
+    if not match:
+        raise BadInput("Give a limit with its currency, such as --limit INR=5000.")
+    try:
+        return match[1].upper(), to_minor(match[2], match[1].upper())
+    except ValueError as error:
+        raise BadInput(f"--limit {text}: {error}.") from None
+
+
+@people.command("list")
+def list_approvers(as_json: AsJson = False) -> None:
+    """List the approvers and their limits."""
+    from refund_agent.ledger import approvers
+    from refund_ops.screens import moment, out, print_json, say, table
+
+    async def work(desk: "Desk") -> "list[Json]":
+        async with desk.ledger.reading() as db:
+            return [
+                one.model_dump(mode="json", include={"name", "added_at", "revoked_at"})
+                | {
+                    "limits": {
+                        code: to_major(minor, code) for code, minor in one.limits_minor.items()
+                    }
+                }
+                for one in await approvers.everyone(db)
+            ]
+
+    rows = at_desk(work)
+    if as_json or not rows:
+        return print_json(rows) if as_json else say("None yet. See `refund-agent approvers add`.")
+    lines = (
+        [
+            row["name"],
+            ", ".join(spoken(amount, code) for code, amount in row["limits"].items()),
+            moment(row["added_at"]),
+            moment(row["revoked_at"]),
+        ]
+        for row in rows
+    )
+    return out.print(table(["Name", "Limit", "Added", "Revoked"], lines))
+
+
+@people.command("revoke")
+def revoke_approver(name: str, as_json: AsJson = False) -> None:
+    """Make an approver's token worthless from now on."""
+    from refund_agent.ledger import approvers
+
+    async def work(desk: "Desk") -> None:
+        async with desk.ledger.transaction() as db:
+            await approvers.revoke(db, name)
+
+    at_desk(work)
+    answer(as_json, {"name": name, "revoked": True}, f"Revoked {name}.")

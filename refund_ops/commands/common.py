@@ -1,0 +1,67 @@
+"""What the commands share."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from refund_agent.core.errors import BadInput
+
+if TYPE_CHECKING:
+    from refund_agent.ledger.signals import Receipt
+    from refund_agent.settings import Settings
+    from refund_ops.desk import Desk
+
+T = TypeVar("T")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run id, from `start` or `list`.")]
+Note = Annotated[str | None, typer.Option(help="Kept with the record.")]
+
+
+def running_settings(*, needs_worker: bool = False) -> "Settings":
+    """The settings, with the local stack started if it is needed and down."""
+    from refund_agent.settings import load_settings
+    from refund_ops.screens import warn
+    from refund_ops.stack import LocalStack
+
+    stack = LocalStack(load_settings())
+    if not needs_worker:
+        return stack.servers()
+    settings = stack.ensure()
+    if differing := stack.worker_differs():
+        warn(
+            f"The local worker runs with other settings ({', '.join(differing)}). "
+            "`refund-agent up` restarts it with yours."
+        )
+    return settings
+
+
+def at_desk(work: Callable[["Desk"], Awaitable[T]], *, needs_worker: bool = False) -> T:
+    import asyncio
+
+    from refund_ops.desk import open_desk
+    from refund_ops.screens import warn
+
+    settings = running_settings(needs_worker=needs_worker)
+
+    async def opened() -> T:
+        async with open_desk(settings, warn) as desk:
+            return await work(desk)
+
+    return asyncio.run(opened())
+
+
+def answer(as_json: bool, document: object, words: str) -> None:
+    from refund_ops.screens import print_json, say
+
+    print_json(document) if as_json else say(words)
+
+
+def report_receipt(as_json: bool, run_id: str, receipt: "Receipt", done: str) -> None:
+    """Say whether a signal counted. One that did not is bad input."""
+    document = {"run_id": run_id, "counted": receipt.counted, "reason": receipt.reason}
+    if as_json or receipt.counted:
+        answer(as_json, document, f"{done} Follow the run: refund-agent show {run_id} --wait")
+    if not receipt.counted:
+        raise BadInput(f"That did not count. {receipt.reason}")

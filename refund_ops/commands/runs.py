@@ -1,0 +1,154 @@
+"""Starting runs, and looking at them."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from refund_ops.commands.common import AsJson, RunId, answer, at_desk, report_receipt
+
+if TYPE_CHECKING:
+    from refund_agent.core.record import Json
+    from refund_ops.desk import Desk
+
+app = typer.Typer()
+PANEL = "Runs"
+
+Profile = Annotated[str, typer.Option(help="Which agent: refund, billing, triage, or your own.")]
+Rung = Annotated[int | None, typer.Option(help="How much autonomy, 1 to 4, for `refund`.")]
+DeciderName = Annotated[
+    Literal["claude", "rules"] | None,
+    typer.Option(
+        help="By default claude if the worker has ANTHROPIC_API_KEY, and otherwise rules."
+    ),
+]
+
+
+@app.command(rich_help_panel=PANEL)
+def start(
+    text: Annotated[str, typer.Argument(help="The ticket, in the customer's words.")],
+    customer: Annotated[str, typer.Option(help="Who wrote it. The run sees only their records.")],
+    profile: Profile = "refund",
+    rung: Rung = None,
+    decider: DeciderName = None,
+    workspace: Annotated[str | None, typer.Option(help="The customer's workspace.")] = None,
+    request_id: Annotated[str | None, typer.Option(help="The same id gives the same run.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Reserve and send nothing.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Return at once.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run, and follow it until it ends or waits for a person."""
+    from refund_agent.core.runs import RunRequest
+    from refund_ops.desk import checked
+
+    request = checked(
+        RunRequest,
+        text=text,
+        customer_id=customer,
+        profile=profile,
+        rung=rung,
+        decider=decider,
+        workspace=workspace,
+        request_id=request_id,
+        dry_run=dry_run,
+    )
+
+    async def work(desk: "Desk") -> None:
+        run_id = await desk.start(request)
+        if detach:
+            answer(as_json, await desk.view(run_id), run_id)
+        else:
+            await follow(desk, run_id, as_json)
+
+    at_desk(work, needs_worker=True)
+
+
+async def follow(desk: "Desk", run_id: str, as_json: bool) -> None:
+    from refund_ops.screens import print_json
+    from refund_ops.screens.run import LiveSteps, show_report
+
+    if as_json:
+        print_json(await desk.follow(run_id))
+    else:
+        show_report(await desk.follow(run_id, LiveSteps()))
+
+
+@app.command(rich_help_panel=PANEL)
+def show(
+    run_id: RunId,
+    wait: Annotated[bool, typer.Option("--wait", help="Until it ends or needs a person.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a run's whole trace and its report."""
+    from refund_ops.screens import print_json
+    from refund_ops.screens.run import show_report, show_trace
+
+    run = at_desk(lambda desk: (desk.follow if wait else desk.view)(run_id), needs_worker=wait)
+    if as_json:
+        return print_json(run)
+    show_trace(run)
+    return show_report(run)
+
+
+@app.command("list", rich_help_panel=PANEL)
+def list_runs(
+    needs_attention: Annotated[
+        bool, typer.Option("--needs-attention", help="Every open case instead.")
+    ] = False,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many runs.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the latest runs, or the cases that need a person."""
+    from refund_agent.ledger import cases, runs
+    from refund_ops.run_view import run_summary
+    from refund_ops.screens import coloured, one_line, out, print_json, say, table
+
+    async def work(desk: "Desk") -> "list[Json]":
+        async with desk.ledger.reading() as db:
+            if needs_attention:
+                return [case.model_dump(mode="json") for case in await cases.still_open(db)]
+            return [run_summary(run) for run in await runs.newest(db, limit)]
+
+    rows = at_desk(work)
+    if as_json:
+        print_json(rows)
+    elif not rows:
+        say(
+            "Nothing needs attention."
+            if needs_attention
+            else "No runs yet. Try `refund-agent demo`."
+        )
+    elif needs_attention:
+        for case in rows:
+            subject = f" · {case['subject']}" * (case["subject"] != case["run_id"])
+            say(f"Case {case['case_id']} · {case['kind']} · {case['run_id']}{subject}", "bold")
+            say(f"  {case['detail']}")
+    else:
+        width = max(20, out.width - 62)
+        lines = (
+            [
+                r["run_id"],
+                coloured(r["status"] or r["state"]),
+                r["customer_id"],
+                one_line(r["ticket"], width),
+            ]
+            for r in rows
+        )
+        out.print(table(["Run", "State", "Customer", "Ticket"], lines))
+
+
+@app.command(rich_help_panel=PANEL)
+def reply(
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(help="The customer's words.")],
+    as_json: AsJson = False,
+) -> None:
+    """Add a customer's message to a run."""
+    receipt = at_desk(lambda desk: desk.reply(run_id, text), needs_worker=True)
+    report_receipt(as_json, run_id, receipt, "The message was added.")
+
+
+@app.command(rich_help_panel=PANEL)
+def cancel(run_id: RunId, as_json: AsJson = False) -> None:
+    """Stop a run. A refund that is on its way is seen through first."""
+    run = at_desk(lambda desk: desk.cancel(run_id), needs_worker=True)
+    answer(as_json, run, f"{run_id} ended as {run['status']}. {run['statement']}")

@@ -1,0 +1,94 @@
+"""The local stack, the worker and the demo."""
+
+import shlex
+
+import typer
+
+from refund_ops.commands.common import AsJson, answer, running_settings
+
+app = typer.Typer()
+PANEL = "Running it"
+
+
+@app.command(rich_help_panel=PANEL)
+def demo() -> None:
+    """A guided tour in three acts, on a throwaway copy of the sample shop."""
+    import asyncio
+
+    from refund_ops.demo import run_demo
+
+    asyncio.run(run_demo(running_settings(needs_worker=True)))
+
+
+@app.command(rich_help_panel=PANEL)
+def up(
+    worker: bool = typer.Option(True, help="Also start, or restart, the local worker."),
+    as_json: AsJson = False,
+) -> None:
+    """Start Postgres, Temporal and a worker on this machine."""
+    from refund_agent.settings import load_settings
+    from refund_ops.stack import LocalStack
+
+    stack = LocalStack(load_settings())
+    settings = stack.up(worker)
+    lines = [f"Temporal     {settings.temporal_address}"]
+    lines += [f"Temporal UI  {settings.temporal_ui_url}"] * bool(settings.temporal_ui_url)
+    lines += [f"Worker log   {stack.log('worker')}" if worker else "No worker was started."]
+    document = settings.model_dump(include={"temporal_address", "temporal_ui_url"})
+    answer(as_json, document | {"pids": stack.status()}, "\n".join(["The stack is up.", *lines]))
+
+
+@app.command(rich_help_panel=PANEL)
+def down(as_json: AsJson = False) -> None:
+    """Stop the local stack. Its data is kept."""
+    from refund_agent.settings import load_settings
+    from refund_ops.stack import LocalStack
+
+    LocalStack(load_settings()).down()
+    answer(as_json, {"stopped": True}, "The stack is down. Its data is kept.")
+
+
+@app.command(rich_help_panel=PANEL)
+def env(as_json: AsJson = False) -> None:
+    """Print `export` lines that point `temporal` and `psql` at the stack."""
+    import os
+
+    from refund_ops.stack import LocalStack
+
+    settings = running_settings()
+    given = settings.as_environment()
+    values = {name: given[name] for name in ("TEMPORAL_ADDRESS", "DATABASE_URL")}
+    folders = [str(LocalStack(settings).temporal_folder()), *os.get_exec_path()]
+    values["PATH"] = os.pathsep.join(dict.fromkeys(folders))
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in values.items()]
+    answer(as_json, values, "\n".join(lines))
+
+
+@app.command(rich_help_panel=PANEL)
+def doctor(as_json: AsJson = False) -> None:
+    """Check the set-up, and say how to fix what is wrong. Starts nothing."""
+    import asyncio
+
+    from refund_ops.doctor import examine
+    from refund_ops.screens import coloured, out, print_json, table
+
+    checks = asyncio.run(examine())
+    if as_json:
+        print_json([check._asdict() for check in checks])
+    else:
+        rows = ([c.name, coloured("ok" if c.ok else "failed"), c.detail] for c in checks)
+        out.print(table(["Check", "", ""], rows))
+    raise typer.Exit(0 if all(check.ok for check in checks) else 1)
+
+
+@app.command(rich_help_panel=PANEL)
+def worker() -> None:
+    """Run a worker in the foreground."""
+    import asyncio
+    import logging
+
+    from worker import run_worker
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("refund_agent").setLevel(logging.INFO)
+    asyncio.run(run_worker(running_settings()))

@@ -1,0 +1,125 @@
+"""The guided tour. With a worker, a task queue and a shop of its own, it touches nothing real."""
+
+import asyncio
+import secrets
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from refund_agent.backends import store
+from refund_agent.backends.sample_shop import sample_rows
+from refund_agent.backends.wiring import SCRATCH_PREFIX
+from refund_agent.core.budget import Stop, StopReason
+from refund_agent.core.record import Json
+from refund_agent.core.runs import RunRequest
+from refund_agent.ledger import closing
+from refund_agent.settings import Settings
+from refund_ops.desk import Desk, open_desk, ruling_on
+from refund_ops.orders import read_order
+from refund_ops.screens import out, plain, say
+from refund_ops.screens.run import LiveSteps, records_table, show_report
+from refund_ops.stack import spawn_worker, stop_worker
+
+_KEPT = {"home", "cache", "database_url", "temporal_address", "temporal_ui_url"}
+_KEPT |= {"anthropic_api_key", "anthropic_base_url", "model"}
+
+
+async def run_demo(real: Settings) -> None:
+    name = f"demo-{secrets.token_hex(4)}"
+    own = {"task_queue": name, "reconcile_seconds": 0, "heartbeat_seconds": 3}
+    settings = Settings.model_validate({key: getattr(real, key) for key in _KEPT} | own)
+    async with open_desk(settings) as desk:
+        async with desk.ledger.transaction() as db:
+            await store.save(db, SCRATCH_PREFIX + name, sample_rows())
+        tour = _Tour(desk, name)
+        try:
+            async with tour.worker():
+                await tour.already_refunding()
+                await tour.approved_by_signal()
+            await tour.killed_mid_refund()
+        finally:
+            await tour.leave_nothing_open()
+    _heading("The stack is still up. Next:")
+    say('  refund-agent start "Order 8473 was charged twice." --customer cus_205')
+    say("  refund-agent list")
+    say("  refund-agent down")
+
+
+class _Tour:
+    def __init__(self, desk: Desk, name: str) -> None:
+        self._desk = desk
+        self._name = name
+        self._run_ids: list[str] = []
+
+    async def already_refunding(self) -> None:
+        _heading("Act 1 of 3: a refund is already on its way, so nothing more is paid")
+        ticket = (
+            "Order 8472 was charged twice, and my refund has not arrived. "
+            "Please investigate and resolve it."
+        )
+        run_id = await self._start(ticket, "cus_204")
+        show_report(await self._desk.follow(run_id, LiveSteps()))
+
+    async def approved_by_signal(self) -> None:
+        _heading("Act 2 of 3: a large refund waits for a person")
+        run_id = await self._start("I was charged twice for order 8473. Please fix it.", "cus_205")
+        live = LiveSteps()
+        run = await self._desk.follow(run_id, live)
+        if pending := run["pending_approval"]:
+            ruling = ruling_on(pending, "approve_refund", "demo", None, None)
+            say(f"  The run waits. {pending['verdict']} The demo signals approve_refund:", "yellow")
+            say(f"  {ruling.model_dump_json(exclude_none=True)}", "dim")
+            await self._desk.rule(run_id, "approve_refund", ruling)
+            run = await self._desk.follow(run_id, live)
+        show_report(run)
+
+    async def killed_mid_refund(self) -> None:
+        _heading("Act 3 of 3: the worker is killed in the middle of a refund")
+        order_id, live = "8474", LiveSteps()
+        async with self.worker(sandbox_fault="stall_after_refund") as process:
+            run_id = await self._start(f"Order {order_id} was charged twice.", "cus_206")
+            while not (await self._records(order_id))["refunds"]:
+                live(run := await self._desk.view(run_id))
+                if run["state"] != "running":  # a model may decide otherwise
+                    return show_report(run)
+                await asyncio.sleep(0.1)
+            live(await self._desk.view(run_id))
+            process.kill()
+        say("  The gateway has the refund. The worker gets SIGKILL before it hears so.", "red")
+        say("  A new worker starts, and looks at the gateway before it sends anything.", "yellow")
+        async with self.worker():
+            show_report(await self._desk.follow(run_id, live))
+        refunds = (await self._records(order_id))["refunds"]
+        say(f"\nRefunds that the gateway holds for order {order_id}: {len(refunds)}", "bold")
+        return out.print(records_table([], [], refunds))
+
+    @asynccontextmanager
+    async def worker(self, **changes: object) -> AsyncIterator["subprocess.Popen[bytes]"]:
+        settings = self._desk.settings.model_copy(update=changes)
+        process = spawn_worker(settings, settings.home / "demo" / "worker.log")
+        try:
+            yield process
+        finally:
+            stop_worker(process, settings)
+
+    async def leave_nothing_open(self) -> None:
+        """No worker will poll the demo's task queue again."""
+        for run_id in self._run_ids:
+            if not (await self._desk.run(run_id)).status:
+                stop = Stop(reason=StopReason.CANCELLED, detail="The demo ended.")
+                await closing.close_run(self._desk.ledger, run_id, stop)
+                await (await self._desk.client()).get_workflow_handle(run_id).terminate()
+
+    async def _start(self, ticket: str, customer_id: str) -> str:
+        out.print(plain(f'{customer_id} writes: "{ticket}"\n', "italic"))
+        request = RunRequest(text=ticket, customer_id=customer_id, scratch_shop=self._name)
+        self._run_ids.append(await self._desk.start(request))
+        return self._run_ids[-1]
+
+    async def _records(self, order_id: str) -> Json:
+        return (await read_order(self._desk, order_id, SCRATCH_PREFIX + self._name)).rows()
+
+
+def _heading(text: str) -> None:
+    out.print()
+    say(text, "bold cyan")

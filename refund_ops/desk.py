@@ -1,0 +1,245 @@
+"""What people do with runs. The command line, the console, batches and evals go through here."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from time import monotonic, time
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from pydantic import ValidationError
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.messages import Pass, Reconciled
+from activities.reconcile import close_if_abandoned
+from refund_agent.core.approvals import Ruling, Signal, signed
+from refund_agent.core.errors import BadInput, SetupError
+from refund_agent.core.record import Json, explain
+from refund_agent.core.runs import Run, RunRequest
+from refund_agent.database import Database, DatabaseDown
+from refund_agent.ledger import Ledger, runs, signals
+from refund_agent.ledger.signals import Message, Receipt
+from refund_agent.profiles import load_profile
+from refund_agent.profiles.loading import profile_folders
+from refund_agent.profiles.profile import check_rung
+from refund_agent.settings import Settings
+from refund_ops.run_view import run_view
+from workflows import client as temporal
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.1
+PATIENCE_SECONDS = 3  # of no progress, before we look for the reason
+NO_WORKER = "No worker is polling, so the run waits. Start one with `refund-agent up` or `worker`."
+
+
+def checked(model: Callable[..., T], **fields: Any) -> T:
+    """Build a record from a person's input."""
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        raise BadInput(f"That cannot be used. {explain(error)}.") from None
+
+
+def ruling_on(
+    pending: Json, signal: Signal, approver: str, note: str | None, token: str | None
+) -> Ruling:
+    """A ruling on exactly the request that the approver was shown."""
+    named = {key: pending[key] for key in ("intent_id", "payment_id", "amount")}
+    ruling = checked(Ruling, **named, approver=approver, note=note or None)
+    return signed(ruling, signal, token) if token else ruling
+
+
+@asynccontextmanager
+async def open_desk(
+    settings: Settings, notify: Callable[[str], None] = lambda _: None
+) -> AsyncIterator["Desk"]:
+    """`settings` must name both servers."""
+    assert settings.database_url
+    database = await Database.connect(settings.database_url.get_secret_value())
+    try:
+        yield Desk(settings, await Ledger.open(database), notify)
+    finally:
+        await database.aclose()
+
+
+class Desk:
+    def __init__(self, settings: Settings, ledger: Ledger, notify: Callable[[str], None]) -> None:
+        self.settings = settings
+        self.ledger = ledger
+        self._notify = notify
+        self._client: Client | None = None
+        self._can_start = False
+        self._rungs: dict[str, list[int]] = {}
+
+    async def client(self) -> Client:
+        self._client = self._client or await temporal.connect(self.settings)
+        return self._client
+
+    async def start(self, request: RunRequest) -> str:
+        """Start the request's run, or find the one that it has. Returns the run id."""
+        await self.check_profile(request.profile, request.rung)
+        client = await self.client()
+        if not self._can_start:
+            await temporal.register_search_attributes(client)
+            self._can_start = True
+        request = request.model_copy(update={"request_id": request.request_id or uuid.uuid4().hex})
+        async with self.ledger.transaction() as db:
+            run = await runs.admit(
+                db, runs.run_id_of(self.ledger, request.request_id or ""), request
+            )
+        if run.terms_id or run.status:
+            return run.run_id
+        try:
+            with suppress(WorkflowAlreadyStartedError):
+                await temporal.start_workflow(client, self.settings.task_queue, run.run_id, request)
+        except RPCError as error:
+            async with self.ledger.transaction() as db:
+                await runs.withdraw(db, run.run_id)
+            raise SetupError(
+                f"Temporal did not start the run ({error.message}). Try again."
+            ) from None
+        return run.run_id
+
+    async def check_profile(self, name: str, rung: int | None) -> None:
+        if name not in self._rungs:
+            async with self.ledger.reading() as db:
+                self._rungs |= await runs.published_profiles(db)
+            folders = profile_folders(self.settings.profiles)
+            if name in folders:
+                self._rungs[name] = list(load_profile(folders[name]).file.rungs)
+            elif name not in self._rungs:
+                known = ", ".join(sorted({*folders, *self._rungs}))
+                raise BadInput(f"There is no profile {name}. Choose from {known}.")
+        check_rung(name, self._rungs[name], rung)
+
+    async def run(self, run_id: str) -> Run:
+        async with self.ledger.reading() as db:
+            return await runs.get(db, run_id)
+
+    async def view(self, run_id: str) -> Json:
+        return await run_view(self.ledger, run_id) | {"temporal_url": self.temporal_url(run_id)}
+
+    def temporal_url(self, run_id: str) -> str | None:
+        base = self.settings.temporal_ui_url
+        path = f"namespaces/{quote(temporal.namespace())}/workflows/{quote(run_id, safe='')}"
+        return f"{base.rstrip('/')}/{path}" if base else None
+
+    async def follow(self, run_id: str, show: Callable[[Json], None] | None = None) -> Json:
+        """Wait until the run ends or needs a person, passing each look at it to `show`."""
+
+        async def look() -> Json | None:
+            if not show and (await self.run(run_id)).state == "running":
+                return None
+            view = await self.view(run_id)
+            if show:
+                show(view)
+            return view if view["state"] != "running" else None
+
+        return await self._until(run_id, look)
+
+    async def rule(self, run_id: str, signal: Signal, ruling: Ruling) -> Receipt:
+        return await self._signal(run_id, signal, ruling.model_dump(exclude_none=True))
+
+    async def reply(self, run_id: str, text: str) -> Receipt:
+        return await self._signal(
+            run_id, "customer_message", checked(Message, text=text).model_dump()
+        )
+
+    async def cancel(self, run_id: str) -> Json:
+        if status := (await self.run(run_id)).status:
+            raise BadInput(f"{run_id} has already finished as {status}.")
+        try:
+            await (await self.client()).get_workflow_handle(run_id).cancel()
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+
+        async def finished() -> Json | None:
+            return await self.view(run_id) if (await self.run(run_id)).status else None
+
+        return await self._until(run_id, finished)
+
+    async def reconcile(self) -> Reconciled:
+        client = await self.client()
+        if not await self.is_polled():
+            self._notify(NO_WORKER)
+        summary: Reconciled = await client.execute_workflow(
+            "Reconcile",
+            Pass(everything=True),
+            id=f"reconcile-{uuid.uuid4().hex[:12]}",
+            task_queue=self.settings.task_queue,
+            result_type=Reconciled,
+        )
+        return summary
+
+    async def is_polled(self) -> bool:
+        client = await self.client()
+        queue = await client.workflow_service.describe_task_queue(
+            DescribeTaskQueueRequest(
+                namespace=client.namespace,
+                task_queue=TaskQueue(name=self.settings.task_queue),
+                task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+            )
+        )
+        # A poll lasts a minute, and Temporal lists a poller for five.
+        return any(time() - poller.last_access_time.seconds < 75 for poller in queue.pollers)
+
+    async def _signal(self, run_id: str, name: str, payload: Json) -> Receipt:
+        """Send a signal, and wait for the ledger's word on whether it counted."""
+        await self.run(run_id)
+        signal_id = uuid.uuid4().hex
+        try:
+            handle = (await self.client()).get_workflow_handle(run_id)
+            await handle.signal(name, payload | {"signal_id": signal_id})
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+
+        async def receipt() -> Receipt | None:
+            async with self.ledger.transaction() as db:
+                if not (await runs.get(db, run_id)).status:
+                    return await signals.receipt_of(db, run_id, signal_id)
+                # No workflow is left to take it. A finished run lets nothing count.
+                return await signals.take(db, run_id, signal_id, name, [payload], verify=True)
+
+        return await self._until(run_id, receipt)
+
+    async def _until(self, run_id: str, ready: Callable[[], Awaitable[T | None]]) -> T:
+        next_check, said = monotonic() + PATIENCE_SECONDS, ""
+        while True:
+            try:
+                if (result := await ready()) is not None:
+                    return result
+                why = said
+                if monotonic() > next_check:
+                    next_check = monotonic() + PATIENCE_SECONDS
+                    why = await self._why_waiting(run_id)
+            except (DatabaseDown, RPCError):
+                why = "Postgres or Temporal is not answering. The run is safe; still waiting."
+            if why and why != said:
+                self._notify(why)
+            said = why
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _why_waiting(self, run_id: str) -> str:
+        run = await self.run(run_id)
+        await close_if_abandoned(
+            self.ledger, await self.client(), run_id, run.now - run.received_at
+        )
+        if run.state == "running" and run.clock_stopped_at:
+            return "Refunds are paused, so the run waits. `refund-agent resume` lets it go on."
+        if not await self.is_polled():
+            return NO_WORKER
+        # A worker that has only just stopped is still listed.
+        return (
+            ""
+            if run.terms_id
+            else "No worker has taken the run yet: none is polling, or all are busy."
+        )

@@ -1,0 +1,97 @@
+"""A run as JSON: what `start`, `show`, the API and the console all show."""
+
+import json
+
+from refund_agent.core.budget import Spend
+from refund_agent.core.intents import Intent, State
+from refund_agent.core.money import to_major
+from refund_agent.core.record import Json
+from refund_agent.core.report import Report, action_taken, statement
+from refund_agent.core.runs import Run
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Turn
+from refund_agent.ledger import Ledger, attempts, cases, intents, questions, runs, signals
+from refund_agent.ledger.attempts import Attempt
+
+_NO_REPORT: Json = {
+    **dict.fromkeys(["detail", "customer_message", "written_by"]),
+    **{name: [] for name in ("findings", "hypotheses", "open_questions")},
+    "ready_to_send": False,
+}
+
+
+async def run_view(ledger: Ledger, run_id: str) -> Json:
+    async with ledger.database.snapshot() as db:
+        run = await runs.get(db, run_id)
+        terms = await runs.terms_of(ledger, db, run)
+        tried = await attempts.of_run(db, run_id)
+        transcript = await attempts.transcript_of(db, run)
+        refunds = await intents.of_run(db, run_id)
+        receipts = await signals.of_run(db, run_id)
+        asked = await questions.of_run(db, run_id)
+        raised = await cases.of_run(db, run_id)
+
+    report = (
+        Report.model_validate_json(run.report).model_dump(mode="json") if run.report else _NO_REPORT
+    )
+    waiting = [intent for intent in refunds if intent.state == State.AWAITING_APPROVAL]
+    question = asked[-1] if run.state == "waiting_for_reply" else None
+    costs = [attempt.cost_microusd for attempt in tried if attempt.cost_microusd is not None]
+    return {
+        **run_summary(run),
+        "decider": terms and terms.decider,
+        "model": terms and terms.model,
+        **report,
+        # These two follow the ledger even after the run has closed.
+        "statement": statement(transcript, refunds),
+        "action_taken": action_taken(refunds),
+        "messages": transcript.messages,
+        "pending_approval": approval_view(waiting[0]) if waiting else None,
+        "pending_question": question
+        and question.model_dump(mode="json", include={"text", "expires_at"}),
+        "refunds": [refund_view(intent) for intent in refunds],
+        "budget": _budget(run, terms),
+        "estimated_cost_usd": f"{sum(costs) / 1e6:.4f}" if costs else None,
+        "attempts": [_attempt(attempt) for attempt in tried],
+        "signals": [receipt.model_dump(mode="json") for receipt in receipts],
+        "cases": [case.model_dump(mode="json") for case in raised],
+    }
+
+
+def run_summary(run: Run) -> Json:
+    facts = {"run_id", "request_id", "profile", "rung", "customer_id", "workspace", "ticket"}
+    facts |= {"dry_run", "state", "status", "received_at", "closed_at"}
+    return run.model_dump(mode="json", include=facts)
+
+
+def refund_view(intent: Intent) -> Json:
+    facts = {"needs_approval", "verdict", "denial", "detail", "approver", "gateway"}
+    return intent.row() | intent.model_dump(include=facts)
+
+
+def approval_view(intent: Intent) -> Json:
+    facts = {"run_id", "intent_id", "customer_id", "order_id", "payment_id", "currency", "reason"}
+    facts |= {"verdict", "policy_version", "created_at", "expires_at"}
+    owed = to_major(intent.owed_minor, intent.currency)
+    return intent.model_dump(mode="json", include=facts) | {"amount": intent.amount, "owed": owed}
+
+
+def _budget(run: Run, terms: Terms | None) -> Json:
+    """The limits are null until a worker has opened the run."""
+    lines = {
+        name: {"used": getattr(run, name), "limit": terms and getattr(terms.budget, name)}
+        for name in Spend.model_fields
+    }
+    return lines | {"deadline": run.deadline and run.deadline.isoformat()}
+
+
+def _attempt(attempt: Attempt) -> Json:
+    observation = attempt.result and json.loads(attempt.result)
+    if attempt.kind == "model" and attempt.outcome == "ok":
+        turn = Turn.model_validate(observation)
+        observation = turn.reply.model_dump(include={"ending", "model", "usage"})
+        observation["calls"] = [
+            call.model_dump(include={"call_id", "name", "arguments"}) for call in turn.calls
+        ]
+    shown = attempt.model_dump(mode="json", exclude={"attempt_id", "result", "final"})
+    return shown | {"arguments": json.loads(attempt.arguments), "observation": observation}

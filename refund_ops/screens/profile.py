@@ -1,0 +1,65 @@
+"""What a profile may do, for a person deciding whether to trust it."""
+
+from refund_agent.core.money import spoken
+from refund_agent.core.record import Json
+from refund_agent.profiles import Profile
+from refund_ops.screens import facts, out, say
+
+_WRITES = {"draft_case_note", "propose_refund", "ask_customer", "issue_refund", "submit_report"}
+
+
+def permissions(profile: Profile, rung_number: int | None) -> Json:
+    number, rung = profile.rung(rung_number)
+    assert rung.budget
+    names = [name for tool in rung.tools for name in profile.tools[tool].expands_to or [tool]]
+    policy, moves_money = profile.file.policy, "issue_refund" in names
+    stops = [
+        "completed, refused or escalated, by a report that passes the claim checker",
+        "budget_exhausted or timed_out, at the limits above",
+        "escalated, when the model refuses or twice makes no call",
+        *(f"escalated, when a call gives {code}" for code in profile.file.escalate_on),
+    ]
+    if policy and moves_money:
+        stops.append(
+            "policy_blocked, refused or escalated, when a refund is denied, rejected or unknown"
+        )
+    elif policy:
+        stops.append("escalated, when money is owed")
+    return {
+        "name": profile.name,
+        "description": profile.file.description,
+        "rung": number,
+        "rungs": {number: one.description for number, one in profile.file.rungs.items()},
+        "reads": [name for name in names if name not in _WRITES],
+        "writes": [name for name in names if name in _WRITES],
+        "moves_money": moves_money,
+        "policy": policy and policy.model_dump(),
+        "budget": rung.budget.model_dump(),
+        "stops": [*stops, "cancelled or failed, by a person or a fault"],
+    }
+
+
+def show_permissions(shown: Json) -> None:
+    say(f"{shown['name']}: {shown['description']}\n", "bold")
+    rungs = [
+        f"{'>' if n == shown['rung'] else ' '} {n}  {text}" for n, text in shown["rungs"].items()
+    ]
+    spend = [f"{limit:,g} {name.replace('_', ' ')}" for name, limit in shown["budget"].items()]
+    rows = [
+        ("Rungs", "\n".join(rungs)),
+        ("Reads", ", ".join(shown["reads"]) + " (own customer or workspace only)"),
+        ("Writes", ", ".join(shown["writes"])),
+        ("Money", _money(shown["policy"]) if shown["moves_money"] else "Cannot move any."),
+        ("Spends", "At most " + ", ".join(spend).replace("deadline seconds", "seconds")),
+        ("Stops", "\n".join(shown["stops"])),
+    ]
+    out.print(facts(rows))
+
+
+def _money(policy: Json) -> str:
+    lines = [f"{policy['version']}: within {policy['window_days']} days of the payment"]
+    for code, limits in policy["limits"].items():
+        alone, cap, daily = (spoken(amount, code) for amount in limits.values())
+        lines += [f"Alone up to {alone}, and {daily} a day; with approval up to {cap}"]
+    reasons = ", ".join(policy["reasons_without_approval"]) or "none"
+    return "\n".join([*lines, f"Reasons that need no approval: {reasons}"])

@@ -1,0 +1,23 @@
+"""A throwaway Postgres and Temporal."""
+
+import os
+import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from refund_agent.settings import read_settings
+from refund_ops.stack import LocalStack
+
+
+@contextmanager
+def throwaway_stack():
+    with tempfile.TemporaryDirectory(prefix="refund-agent-test-") as folder:
+        Path(folder).chmod(0o755)  # under root, Postgres runs as another user
+        cache = {k: v for k, v in os.environ.items() if k == "REFUND_AGENT_CACHE"}
+        stack = LocalStack(read_settings(cache | {"REFUND_AGENT_HOME": folder}), usual_ports=False)
+        try:
+            yield stack
+        finally:
+            stack.down()
+            shutil.rmtree(Path(folder, "stack", "postgres").resolve(), ignore_errors=True)
