@@ -1,10 +1,11 @@
 """The shop's records."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from refund_ops.commands.common import AsJson, at_desk
+from refund_ops.commands.common import AsJson, answer, at_desk
 
 if TYPE_CHECKING:
     from refund_agent.core.record import Json
@@ -12,6 +13,27 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 PANEL = "Records"
+
+
+@app.command("import", rich_help_panel=PANEL)
+def import_files(files: list[Path], as_json: AsJson = False) -> None:
+    """Load or update the shop's records."""
+    from refund_agent.backends import store
+    from refund_ops.importers import shop_file
+
+    rows = store.ShopRows()
+    for file in files:
+        shop_file.read(file, rows)
+
+    async def work(desk: "Desk") -> "Json":
+        async with desk.ledger.transaction() as db:
+            dropped = await store.drop_shop(db, store.SAMPLE_SHOP)
+            changed = await store.save(db, store.MAIN_SHOP, rows)
+        return {"changed": changed, "sample_removed": dropped}
+
+    done = at_desk(work)
+    sample = " The sample orders were removed." * done["sample_removed"]
+    answer(as_json, done, f"{done['changed']} rows were new or different.{sample}")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,0 +1,1 @@
+"""Reading a shop's exports, and loading them."""
