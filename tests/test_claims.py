@@ -20,6 +20,7 @@ from tests.test_claims_drafts import DATA, NOW, SITUATIONS, draft_of, labelled, 
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 TEXTS = [draft.text for path in sorted(DATA.glob("tuning*.txt")) for draft in labelled(path)]
+SLOW_MACHINE_SECONDS = 1
 AMOUNT_FORMS = ["INR {:,}", "Rs. {}/-", "₹{:,}.00", "{} rupees", "INR{}", "{:,}"]
 DATE_FORMS = ["{:%Y-%m-%d}", "{0.day} {0:%b}", "{0:%B} {0.day}, {0.year}", "{0.day} {0:%B %Y}"]
 
@@ -155,34 +156,36 @@ def test_any_text_gets_a_verdict(words: list[str]) -> None:
     reasons(" ".join(words), *SITUATIONS["remainder"])
 
 
+@pytest.mark.parametrize("length", [2000, 8000])
 @pytest.mark.parametrize(
     "piece",
-    [
-        "1",
-        "1,",
-        "a-",
-        "one ",
-        "not ",
-        "refunded ",
-        "the refund of ",
-        "refund sent $1 ",
-        "if, ",
-        " ",
-    ],
+    ["1", "1,", "a-", "one ", "not ", "refunded ", "the refund of ", "refund sent $1 ", "if, "],
 )
-def test_hostile_text_is_checked_quickly(piece: str) -> None:
-    text = (piece * 8000)[:8000]
-    passages = {"tool": "search_policy", "data": {"passages": [{"text": text}]}}
+def test_hostile_text_is_checked_quickly(piece: str, length: int) -> None:
+    text = (piece * length)[:length]
+    passages = {"tool": "search_policy", "data": {"passages": [{"text": "Ask in 5 days. " * 9999}]}}
     started = time.process_time()
     reasons(text, refund_read(note=text * 400, label=text * 400), passages)
-    assert time.process_time() - started < 3
+    assert time.process_time() - started < SLOW_MACHINE_SECONDS
 
 
 def test_a_large_result_is_checked_quickly() -> None:
-    rows = [{"row_id": f"row_{n}", "amount": f"{n}.00", "status": "open"} for n in range(30_000)]
+    rows = [{"row_id": f"row_{n}", "amount": f"{n}.00", "status": "open"} for n in range(50_000)]
+    run = transcript_of([{"tool": "custom", "data": {"rows": rows}}])
     started = time.process_time()
-    assert not reasons("See row_29999.", {"tool": "custom", "data": {"rows": rows}})
-    assert time.process_time() - started < 5
+    assert not check_text("See row_2999.", run)
+    assert time.process_time() - started < SLOW_MACHINE_SECONDS
+
+
+def test_a_draft_too_long_to_check_is_rejected() -> None:
+    assert not reasons("Your refund is processing. " * 100, refund_read())
+    for text in ("Your refund is processing. " * 200, "a" * 20_000):
+        assert "shorten it" in reasons(text, refund_read())[0]
+
+
+def test_a_deed_needs_a_tool_that_did_it() -> None:
+    assert reasons("I have reset your password.", refund_read())
+    assert not reasons("I have reset your password.", {"tool": "reset_password", "data": {}})
 
 
 def test_a_failed_look_up_casts_doubt_only_on_what_it_asked_for() -> None:

@@ -90,6 +90,11 @@ def test_every_tuning_draft_is_judged_rightly(path: Path) -> None:
     assert score(path)[1] == []
 
 
+def test_nine_in_ten_held_out_drafts_are_judged_rightly_both_ways() -> None:
+    counts, misses = score(DATA / "held_out.txt")
+    assert all(right >= 0.9 * total for right, total in counts.values()), misses
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         counts, misses = score(Path(name))

@@ -61,11 +61,13 @@ def read_amount(match: re.Match[str]) -> Amount | None:
     before = match.string[max(0, match.start() - 40) : match.start()].lower()
     after = match.string[match.end() : match.end() + 40].lower()
     if starts("<unit>", after.lstrip("-")):
-        return None
+        sized = value >= _SMALLEST_BARE_AMOUNT and starts("<data_unit>", after)
+        return Amount(match[0], value, bare=True) if sized else None
     if match["dash"] or re.search(r"\.\d\d$", match["number"]):
         return Amount(match[0], value)
     counted = value < _SMALLEST_BARE_AMOUNT and starts("(?:<word> )?<plural>", after)
-    if match["number"][0].isdigit() and ends("<before_amount>", before) and not counted:
+    after_a_word = match["number"][0].isdigit() and before.rstrip()[-1:].isalpha()
+    if after_a_word and not counted and ends("<before_amount>", before):
         return Amount(match[0], value)
     return Amount(match[0], value, bare=True) if value >= _SMALLEST_BARE_AMOUNT else None
 

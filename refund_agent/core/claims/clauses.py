@@ -29,8 +29,10 @@ def clauses(text: str) -> Iterator[Clause]:
                 hedge = phrase("<doubt>|<hearsay>").search(piece)
                 hedged_from = 0 if hedged else hedge.start() if hedge else len(piece)
                 own = piece[:hedged_from]
-                yield Clause(own, sentence, not starts("<condition>", own), conditional)
-                yield Clause(piece[hedged_from:], sentence, False, conditional)
+                if own:
+                    yield Clause(own, sentence, not starts("<condition>", own), conditional)
+                if rest := piece[hedged_from:]:
+                    yield Clause(rest, sentence, False, conditional)
                 hedged = hedged or bool(hedge)
 
 

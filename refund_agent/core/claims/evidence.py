@@ -1,10 +1,11 @@
-"""The ids, amounts and dates that a set of observations shows."""
+"""The ids, amounts and dates that an observation shows."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from refund_agent.core.claims.amounts import Amount
 from refund_agent.core.claims.dates import Date, Day, iso_day
@@ -17,28 +18,31 @@ from refund_agent.core.transcript import Failure, Observation
 CONCEALED = "NOT_FOUND_OR_PERMISSION_DENIED"
 # A longer value is prose, not a typed field.
 LONGEST_FIELD = 200
-_INHERITED = ("currency", "order_id")
+# Prose is slow to read, and a search answers with a few paragraphs.
+MOST_PASSAGE_CHARACTERS = 20_000
 _DECIMAL = re.compile(r"-?(\d{1,30}(?:\.\d{1,18})?)")
+_LAST_PART = re.compile(r"[_-]([a-z0-9]++)(?![_-])")
 
 Money = tuple[Decimal, str | None]
 
 
-@dataclass(frozen=True)
-class Row:
-    """One object in an observation's data."""
+class Row(NamedTuple):
+    """One object in an observation's data. An enclosing one may give its currency and order."""
 
     name: str  # the key that holds it, or its list
     fields: Json
-    context: dict[str, str]  # its currency and order, which an enclosing object may give
+    currency: str | None
+    order_id: str | None
 
 
 @dataclass
 class Evidence:
     ids: set[str] = field(default_factory=set)
-    money: set[Money] = field(default_factory=set)
+    money: dict[str | None, set[Decimal]] = field(default_factory=lambda: defaultdict(set))
     numbers: set[Decimal] = field(default_factory=set)
     days: set[Day] = field(default_factory=set)
     passages: list[str] = field(default_factory=list)
+    periods: list[str] = field(default_factory=list)  # "30 days", from a field `window_days`
 
     def shows(self, mention: Mention) -> bool:
         match mention:
@@ -48,10 +52,9 @@ class Evidence:
                 return any(mention.falls_on(day) for day in self.days)
             case Amount(bare=True) if mention.text in self.ids or mention.value in self.numbers:
                 return True
-            case Amount() if mention.currencies:
-                return any((mention.value, c) in self.money for c in (None, *mention.currencies))
             case Amount():
-                return any(value == mention.value for value, _ in self.money)
+                currencies = (None, *(mention.currencies or self.money))
+                return any(mention.value in self.money.get(code, ()) for code in currencies)
 
 
 def code_seen(failure: Failure) -> str:
@@ -61,18 +64,24 @@ def code_seen(failure: Failure) -> str:
 
 def rows(data: Json | None) -> Iterator[Row]:
     """Every object outside a `note`. Iterative, since a tool's data may nest without limit."""
-    stack: list[tuple[str, Any, dict[str, str]]] = [("", data, {})]
+    stack: list[tuple[str, Any, str | None, str | None]] = [("", data, None, None)]
     while stack:
-        name, value, context = stack.pop()
+        name, value, currency, order_id = stack.pop()
         if isinstance(value, list):
-            stack += [(name, item, context) for item in reversed(value)]
+            stack += [(name, item, currency, order_id) for item in reversed(value)]
         elif isinstance(value, dict):
-            fields = {key: item for key, item in value.items() if key != "note"}
-            context = context | {key: str(fields[key]) for key in _INHERITED if fields.get(key)}
-            yield Row(name, fields, context)
-            stack += [(k, v, context) for k, v in fields.items() if isinstance(v, dict | list)]
+            if "note" in value:
+                value = {key: item for key, item in value.items() if key != "note"}
+            if value.get("currency"):
+                currency = str(value["currency"]).upper()
+            if value.get("order_id"):
+                order_id = str(value["order_id"]).casefold()
+            yield Row(name, value, currency, order_id)
+            for key, item in value.items():
+                if isinstance(item, (dict, list)):
+                    stack.append((key, item, currency, order_id))
         elif name:
-            yield Row(name, {name: value}, context)
+            yield Row(name, {name: value}, currency, order_id)
 
 
 def number_in(value: object) -> Decimal | None:
@@ -80,52 +89,52 @@ def number_in(value: object) -> Decimal | None:
     return Decimal(match[1]) if match else None
 
 
-def gather(observation: Observation) -> Evidence:
+def gather(observation: Observation, its_rows: list[Row]) -> Evidence:
     found = Evidence(days={observation.observed_at.timetuple()[:3]})
     found.ids.add(observation.call_id.casefold())
     if observation.error:
         code = code_seen(observation.error).casefold()
         found.ids |= {code, *code.split("_or_")}
-    for row in rows(observation.data):
-        for key, value in row.fields.items():
-            if row.name == "passages" and key in ("text", "title", "passages"):
-                _add_passage(found, str(value))
-            elif isinstance(value, str | int | float) and len(str(value)) <= LONGEST_FIELD:
-                _add_field(found, str(key), str(value), row.context.get("currency"))
-        found.ids.update(str(key).casefold() for key in row.fields)
+    # By column, so that what a key means is worked out once however many rows have it.
+    columns: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    room = MOST_PASSAGE_CHARACTERS
+    for name, fields, currency, _ in its_rows:
+        for key, value in fields.items():
+            if name == "passages" and key in ("text", "title", "passages"):
+                if text := str(value)[:room]:
+                    _add_passage(found, text)
+                    room -= len(text)
+                continue
+            column = columns[key, currency]
+            if isinstance(value, (str, int, float)) and len(text := str(value)) <= LONGEST_FIELD:
+                column.add(text)
+    for (key, currency), values in columns.items():
+        _add_column(found, str(key).casefold(), values, currency)
     return found
 
 
-def combine(parts: list[Evidence]) -> Evidence:
-    whole = Evidence()
-    for part in parts:
-        whole.ids |= part.ids
-        whole.money |= part.money
-        whole.numbers |= part.numbers
-        whole.days |= part.days
-        whole.passages += part.passages
-    return whole
-
-
-def _add_field(found: Evidence, key: str, value: str, currency: str | None) -> None:
-    if day := iso_day(value):
-        found.days.add(day)
-        found.numbers.add(Decimal(value[:4]))
+def _add_column(found: Evidence, key: str, values: set[str], currency: str | None) -> None:
+    numerals = set(filter(_DECIMAL.fullmatch, values))
+    dates = {value for value in values if value[4:5] == "-" and iso_day(value)}
+    found.days.update(filter(None, map(iso_day, {value[:10] for value in dates})))
+    found.numbers.update(map(Decimal, {value[:4] for value in dates}))
+    words = " ".join(values - numerals - dates).casefold()
+    # People shorten "ord_1234" to "order 1234".
+    found.ids.update([key], TOKEN.findall(words), _LAST_PART.findall(words))
+    if not numerals:
         return
-    if (number := number_in(value)) is None:
-        tokens = TOKEN.findall(value.casefold())
-        found.ids.update(tokens)
-        # People shorten "ord_1234" to "order 1234".
-        found.ids.update(re.split("[_-]", token)[-1] for token in tokens)
-        return
-    found.numbers.add(number)
-    name, currency = key.lower().replace("_", " "), currency and currency.upper()
+    numbers = {Decimal(numeral.removeprefix("-")) for numeral in numerals}
+    found.numbers |= numbers
+    name = key.replace("_", " ")
     if has("<id_field>", name):
-        found.ids.add(value)
+        found.ids |= numerals
     elif has("minor|cents|paise", name):
-        found.money.add((number.scaleb(-exponent(currency or "")), currency))
+        places = exponent(currency or "")
+        found.money[currency].update(number.scaleb(-places) for number in numbers)
+    elif has("<period>", name):
+        found.periods += [f"{min(numerals)} {name.split()[-1]}"]
     elif not has("<unit>", name) and (currency or has("<money_field>", name)):
-        found.money.add((number, currency))
+        found.money[currency] |= numbers
 
 
 def _add_passage(found: Evidence, text: str) -> None:
@@ -138,4 +147,5 @@ def _add_passage(found: Evidence, text: str) -> None:
             case Date():
                 found.days.update(mention.readings)
             case Amount():
-                found.money.update((mention.value, code) for code in mention.currencies or [None])
+                for code in mention.currencies or [None]:
+                    found.money[code].add(mention.value)

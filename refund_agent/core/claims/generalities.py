@@ -9,6 +9,12 @@ def opens_a_rule(clause: Clause) -> bool:
     return clause.conditional or has("policy", clause.text) or starts("<any_case>", clause.text)
 
 
+def states_a_fact(clause: Clause) -> bool:
+    """As against a rule, a possibility, or sympathy with what the customer reports."""
+    unsure = has("<seeming>|<usually>", clause.sentence) or has("<modal>", clause.text)
+    return not (unsure or clause.conditional or starts("<any_case>", clause.text))
+
+
 def is_rule(before: str, after: str, among_rules: bool) -> bool:
     """`after` starts with the status."""
     if has("<this_case>", before):

@@ -1,10 +1,10 @@
-"""Judges what a text makes of a look-up that gave no answer."""
+"""Judges what a text makes of a look-up that gave no answer, and deeds that no call did."""
 
 import re
 from dataclasses import dataclass
 
 from refund_agent.core.claims.evidence import CONCEALED, code_seen
-from refund_agent.core.claims.words import has
+from refund_agent.core.claims.words import has, phrase
 from refund_agent.core.errors import Code
 from refund_agent.core.transcript import Call, Observation
 
@@ -41,6 +41,17 @@ def judge_absence(text: str, lookups: Lookups) -> str | None:
         if codes & _NO_ANSWER:
             return "says that something is missing, but the look-up failed, so that is not known"
     return None
+
+
+def judge_deed(text: str, lookups: Lookups) -> str | None:
+    """A deed stands if a tool with that verb in its name answered: `reset_password`, "reset"."""
+    deed = phrase("<our_deed>").search(text)
+    if not deed or has("<refund>|<negation>|<paperwork>", text):
+        return None
+    stem = next(filter(None, deed.groups()))[:4]
+    if any(word.startswith(stem) for word in lookups.answered):
+        return None
+    return "says that you did something that no call of this run did"
 
 
 def _words(text: str) -> set[str]:

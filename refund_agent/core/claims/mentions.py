@@ -92,7 +92,9 @@ def _read_id(match: re.Match[str]) -> Id | None:
     if not token.isdigit():
         return None if AMOUNT.fullmatch(token) else Id(token)
     before = match.string[max(0, match.start() - 30) : match.start()].lower()
-    named = before.endswith("#") or ends("<before_id>", before)
+    named = before.endswith("#") or (
+        before.endswith((" ", ":", ".")) and ends("<before_id>", before)
+    )
     goes_on = re.match(r"[.,]\d| (?:business |working )?(?:day|time|hour|week)", _after(match))
     return Id(token) if named and not goes_on else None
 

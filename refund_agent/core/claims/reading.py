@@ -73,7 +73,7 @@ _STATUSES = [
     Status("<returned>", _PAID, Kind.SETTLED, Kind.NOT_SETTLED),
     Status("<settled>", _MONEY, Kind.SETTLED, Kind.NOT_SETTLED),
     Status("<arrived>|<received>", _MONEY, Kind.SETTLED),
-    Status("(?<!you )paid", _REFUND, Kind.SETTLED, Kind.NOT_SETTLED),
+    Status("(?<!you )paid(?! nothing| no )", _REFUND, Kind.SETTLED, Kind.NOT_SETTLED),
     Status("getting|receiving", _REFUND, Kind.COMING),
     Status("<issuing>", _MONEY, Kind.COMING),
     Status("<sent>", _MONEY, Kind.ISSUED, Kind.NO_REFUND),
@@ -81,6 +81,7 @@ _STATUSES = [
     Status("<processing>", _MONEY, Kind.PROCESSING, Kind.NOT_PROCESSING),
     Status("<on_its_way>", _MONEY, Kind.COMING),
     Status("<approved>", _ASKED, Kind.APPROVED, Kind.NOT_APPROVED),
+    Status("(?:agreed|decided) to <to_refund>", _ANY, Kind.APPROVED),
     Status("<declined>", _ASKED, Kind.DECLINED),
     Status("<lapsed>", _REFUND, Kind.LAPSED),
     Status("<exists>", _REFUND, Kind.EXISTS, Kind.NO_REFUND),
@@ -112,6 +113,10 @@ def read_claims(clauses: list[Clause], *, among_rules: bool) -> Iterator[Claim]:
         if own := subject(text[:REACH]):
             topic, antecedent = own, text[:REACH]
         previous = text[:REACH]
+
+
+def count_statuses(text: str) -> int:
+    return sum(1 for _ in _statuses(text))
 
 
 def _with_shared_verb(text: str, previous: str) -> str:
@@ -146,7 +151,10 @@ def _statuses(text: str) -> Iterator[tuple[Status, re.Match[str]]]:
 
 def _denial(text: str) -> Kind | None:
     """What a clause with "no refund" in it denies."""
-    if has("<another>|<not_about_existence>|<failed>|<approved>|<awaiting>|<declined>", text):
+    if has(
+        "<another>|refund requests|<not_about_existence>|<failed>|<approved>|<awaiting>|<declined>",
+        text,
+    ):
         return None
     if has("<in_this_run>|i<adverbs>(?: have| did)?<adverbs> (?:<sent>|<created>)", text):
         return Kind.NOT_ISSUED_NOW
@@ -192,5 +200,6 @@ def _affirmed(kind: Kind, before: str, after: str, who: str | None) -> list[Kind
     if ends("<ongoing>", before):
         return [Kind.PROCESSING]
     # "We" is also the shop, which may have sent a refund long before this run.
-    the_shop = kind is Kind.COMING or has("<earlier>|already|<date>", before + after)
+    past = ends("we", before) or has("<earlier>|already|<date>", before + after)
+    the_shop = kind is Kind.COMING or past
     return [Kind.ISSUED_NOW, kind] if who == "i" or (who and not the_shop) else [kind]

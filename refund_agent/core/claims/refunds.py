@@ -1,13 +1,16 @@
-"""Where each refund stands, by the latest observation of it."""
+"""Where each refund, payment and other record stands, by the latest observation of it."""
 
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import product
 
 from refund_agent.core.claims.dates import Day, iso_day
-from refund_agent.core.claims.evidence import Money, Row, number_in, rows
+from refund_agent.core.claims.evidence import Money, Row, number_in
 from refund_agent.core.intents import ACCEPTED
 from refund_agent.core.transcript import Observation
+
+# A row with none of these says nothing of where anything stands.
+_TELLING = {"status", "state", "refunds", "role", "order_id", "payment_id", "duplicate"}
 
 
 @dataclass(frozen=True)
@@ -23,33 +26,55 @@ class SeenRefund:
     needed_approval: bool | None
 
 
+@dataclass(frozen=True)
+class SeenPayment:
+    status: str
+    disputed: bool
+
+
 @dataclass
 class RefundRecord:
     refunds: list[SeenRefund] = field(default_factory=list)
     orders_read: set[str | None] = field(default_factory=set)  # those whose refunds were listed
     order_of: dict[str, str] = field(default_factory=dict)  # by order id and by payment id
     statuses: dict[tuple[str, str], str] = field(default_factory=dict)  # of all else: kind, id
+    payments: dict[str, dict[str, SeenPayment]] = field(default_factory=dict)  # by order, then id
+    owed: dict[str, Decimal | None] = field(default_factory=dict)  # for a duplicate, by order
+    roles: set[str] = field(default_factory=set)
+    blank: bool = True  # no call answered with anything but passages
 
 
-def read_refunds(observations: list[Observation]) -> RefundRecord:
+def read_refunds(observed: list[tuple[Observation, list[Row]]]) -> RefundRecord:
     record = RefundRecord()
     latest: dict[str, SeenRefund] = {}
-    for observation in sorted(observations, key=lambda seen: seen.observed_at.timestamp()):
-        for row in rows(observation.data):
-            order_id = row.context.get("order_id", "").casefold() or None
+    for observation, rows in sorted(observed, key=lambda pair: pair[0].observed_at.timestamp()):
+        if observation.data and "passages" not in observation.data:
+            record.blank = False
+        for row in (row for row in rows if not _TELLING.isdisjoint(row.fields)):
             if observation.ok and isinstance(row.fields.get("refunds"), list):
-                record.orders_read.add(order_id)
-            if order_id:
-                record.order_of[order_id] = order_id
-                record.order_of[_key(row, "payment_id") or order_id] = order_id
-            if refund := _refund_in(row, order_id, observation):
+                record.orders_read.add(row.order_id)
+            if row.order_id:
+                _add_to_order(record, row, row.order_id)
+            if refund := _refund_in(row, observation):
                 for earlier in {latest[key] for key in refund.ids if key in latest}:
                     refund = _updated(earlier, refund)
                 latest |= dict.fromkeys(refund.ids, refund)
-            elif (status := _key(row, "status")) and (own_id := _own_id(row)):
+            elif (own_id := _own_id(row)) and (status := _key(row, "status")):
                 record.statuses[row.name.removesuffix("s"), own_id] = status
+            if role := _key(row, "role"):
+                record.roles.add(role)
     record.refunds = list(dict.fromkeys(latest.values()))
     return record
+
+
+def _add_to_order(record: RefundRecord, row: Row, order_id: str) -> None:
+    payment_id = _key(row, "payment_id")
+    record.order_of[order_id] = record.order_of[payment_id or order_id] = order_id
+    if row.name == "owed":
+        record.owed[order_id] = number_in(row.fields.get("duplicate"))
+    elif row.name == "payments" and payment_id and (status := _key(row, "status")):
+        payment = SeenPayment(status, bool(row.fields.get("disputed")))
+        record.payments.setdefault(order_id, {})[payment_id] = payment
 
 
 def totals(refunds: list[SeenRefund]) -> dict[Money, list[SeenRefund]]:
@@ -67,7 +92,9 @@ def totals(refunds: list[SeenRefund]) -> dict[Money, list[SeenRefund]]:
     }
 
 
-def _refund_in(row: Row, order_id: str | None, observation: Observation) -> SeenRefund | None:
+def _refund_in(row: Row, observation: Observation) -> SeenRefund | None:
+    if "refund_id" not in row.fields and "intent_id" not in row.fields:
+        return None
     ids = frozenset(filter(None, (_key(row, "refund_id"), _key(row, "intent_id"))))
     state = _key(row, "state") or _key(row, "status")
     if not ids or not state:
@@ -78,10 +105,10 @@ def _refund_in(row: Row, order_id: str | None, observation: Observation) -> Seen
     days += [observation.observed_at.timetuple()[:3]] if ours else []
     return SeenRefund(
         ids=ids,
-        order_id=order_id,
+        order_id=row.order_id,
         payment_id=_key(row, "payment_id"),
         amount=number_in(row.fields.get("amount")),
-        currency=row.context.get("currency", "").upper() or None,
+        currency=row.currency,
         state="processing" if state == "pending" else state,
         days=frozenset(filter(None, days)),
         ours=ours,
@@ -101,9 +128,11 @@ def _updated(earlier: SeenRefund, later: SeenRefund) -> SeenRefund:
 
 
 def _own_id(row: Row) -> str | None:
-    return _key(row, row.name.removesuffix("s") + "_id") or _key(row, "id")
+    kind = row.name.removesuffix("s")
+    keys = row.fields.keys() & {f"{kind}_id", "id", kind, "name"}
+    return _key(row, min(keys, key=lambda key: (not key.endswith("id"), key))) if keys else None
 
 
 def _key(row: Row, name: str) -> str | None:
     value = row.fields.get(name)
-    return str(value).casefold() if value and isinstance(value, str | int) else None
+    return str(value).casefold() if value and isinstance(value, (str, int)) else None

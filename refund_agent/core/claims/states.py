@@ -1,28 +1,40 @@
-"""Plain statements about any other record with a status: "job J-42 completed"."""
+"""Plain statements about any other record: "job J-42 completed", "your role is admin"."""
 
 from collections.abc import Iterator
 
-from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.mentions import Marked
-from refund_agent.core.claims.words import TABLES, phrase
+from refund_agent.core.claims.refunds import RefundRecord
+from refund_agent.core.claims.words import TABLES, has, phrase
 
-_NAMED = "(?:(?:the|your) )?(<word>)(?: <id>)?"
-_IS = "(?: (?:is|was|has|been|now|already|successfully)){0,4}"
+_SUBJECT = "(?:<joiner> |<contrast> )?(?:<word> , )?(?:(?:the|your|that|our) )?"
+_NAMED = "(?:(?!<auxiliary> |<negation> )(<word>) )??(<word>)(?:(?: ,)? <id>(?: ,)?)?"
+_IS = "(?: (?:is|are|was|has|been|now|already|still|status|currently|successfully)){0,4}"
+_ANY_STATE = "|".join(TABLES["ruled_out_by"])
 
 
-def wrong_states(
-    clause: Clause, marked: Marked, statuses: dict[tuple[str, str], str]
-) -> Iterator[str]:
-    """`statuses` is keyed by a record's kind and id. Only a clause's own subject is judged."""
+def wrong_states(text: str, marked: Marked, record: RefundRecord) -> Iterator[str]:
+    """Only a clause's own subject is judged."""
+    role = phrase("<role_is>").search(text)
+    if role and record.roles and role[1] not in record.roles and not has("<negation>", text):
+        yield f"disagrees with the record, where the role is '{min(record.roles)}'"
+    services = {status for (kind, _), status in record.statuses.items() if kind == "service"}
+    if services == {"operational"} and has("<an_outage>", text) and not has("<negation>", text):
+        yield "disagrees with the record, where every service is operational"
+    said = phrase(f"{_SUBJECT}{_NAMED}{_IS} ({_ANY_STATE})").match(text)
+    if not said:
+        return
+    ids = {mention.text.casefold() for mention in marked.within(said[0])}
+    noun = said[2].removesuffix("s")
+    if record.blank and has("job|order|export|import", noun):
+        yield "gives a status, but no call has shown one"
+    if said[1] and not ids and not has("<kind_of_job>", said[1]):
+        return  # "the second payment" is one of several
+    kind = "job" if has("<kind_of_job>", noun) else noun
+    found = {
+        status
+        for (its_kind, own_id), status in record.statuses.items()
+        if (own_id in ids if ids else its_kind == kind)
+    }
     for words, ruled_out_by in TABLES["ruled_out_by"].items():
-        said = phrase(f"(?:<joiner> |<contrast> )?{_NAMED}{_IS} (?:{words})").match(clause.text)
-        if not said:
-            continue
-        ids = {mention.text.casefold() for mention in marked.within(said[0])}
-        found = {
-            status
-            for (kind, own_id), status in statuses.items()
-            if (own_id in ids if ids else kind == said[1])
-        }
-        if found and found <= set(ruled_out_by.split()):
+        if found and found <= set(ruled_out_by.split()) and phrase(words).fullmatch(said[3]):
             yield f"disagrees with the record, where the status is '{min(found)}'"

@@ -5,6 +5,9 @@ from enum import Enum
 
 from refund_agent.core.claims.words import ends, has, phrase, starts
 
+# How many nouns back a subject is looked for.
+_MOST_NOUNS = 6
+
 
 class Topic(Enum):
     """Each value names the list of its nouns."""
@@ -33,13 +36,14 @@ def said_of(status: str, before: str, after: str, topic: Topic | None) -> Topic 
 
 def subject(before: str) -> Topic | None:
     """The last noun that no preposition governs: "the *refund* for the order on your card"."""
-    found = None
-    for noun in phrase("<noun>").finditer(before):
+    nouns = list(phrase("<noun>").finditer(before))
+    for noun in reversed(nouns[-_MOST_NOUNS:]):
         lead = before[: noun.start()]
-        aside = ends("<preposition><modifiers>", lead) or (found and _is_label(noun[0], lead))
+        label = noun is not nouns[0] and _is_label(noun[0], lead)
+        aside = label or ends("<preposition><modifiers>", lead)
         if not aside or ends("<quantity> of<modifiers>", lead):
-            found = _topic(noun)
-    return found
+            return _topic(noun)
+    return None
 
 
 def last_noun(text: str) -> Topic | None:

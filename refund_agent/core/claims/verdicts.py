@@ -41,6 +41,8 @@ def judge(claim: Claim, marked: Marked, record: RefundRecord) -> str | None:
     """What is wrong with the claim, or None."""
     amounts = _amounts(claim, marked, record)
     scopes = _scopes(claim, marked, record)
+    if fault := _wrong_owner(claim, marked, record):
+        return fault
     named = list(dict.fromkeys(refund for _, refunds in scopes for refund in refunds))
     if claim.kind is Kind.ISSUED_NOW:
         named = [refund for refund in named if refund.ours]
@@ -55,6 +57,19 @@ def judge(claim: Claim, marked: Marked, record: RefundRecord) -> str | None:
             of = "".join(f" ({amount.text})" for amount in amounts)
             return f"says that {_NEEDS[claim.kind][1]}{of}, but {shown}"
     return None
+
+
+def _wrong_owner(claim: Claim, marked: Marked, record: RefundRecord) -> str | None:
+    """One refund, named beside one order or payment that is not its own."""
+    names = {mention.text.casefold() for mention in marked.within(claim.text)}
+    refunds = [refund for refund in record.refunds if refund.ids & names]
+    owners = names & record.order_of.keys()
+    if len(refunds) != 1 or len(owners) != 1:
+        return None
+    own = {refunds[0].order_id, refunds[0].payment_id}
+    if None in own or owners <= own:
+        return None
+    return f"names {min(owners)}, but that refund is of payment {refunds[0].payment_id}"
 
 
 def _scopes(claim: Claim, marked: Marked, record: RefundRecord) -> list[Scope]:

@@ -6,6 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+# No phrase that is read from the end of a text is longer, in characters.
+_LONGEST_ENDING = 80
 _REFERENCE = re.compile(r"<([a-z_]+)>")
 
 
@@ -38,4 +40,5 @@ def starts(template: str, text: str) -> bool:
 
 
 def ends(template: str, text: str) -> bool:
-    return has(f"(?:{template})$", text.rstrip())
+    text = text.rstrip()
+    return bool(phrase(f"(?:{template})$").search(text, max(0, len(text) - _LONGEST_ENDING)))

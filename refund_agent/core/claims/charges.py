@@ -1,0 +1,65 @@
+"""Judges what a text says was charged, held, disputed or owed."""
+
+from refund_agent.core.claims.amounts import number_value
+from refund_agent.core.claims.mentions import Marked
+from refund_agent.core.claims.refunds import RefundRecord, SeenPayment
+from refund_agent.core.claims.words import has, phrase
+from refund_agent.core.intents import ACCEPTED, State
+
+_IN_ONE_WORD = {"once": 1, "single": 1, "twice": 2, "double": 2, "both": 2, "thrice": 3}
+_HOLDS = {"authorized", "voided"}
+
+
+def judge_charges(text: str, marked: Marked, record: RefundRecord) -> str | None:
+    """With several orders and none named, the words need only fit one."""
+    if not has("<about_charges>", text):
+        return None
+    if record.blank and _count(text) and not has("<negation>", text):
+        return "says what was charged, but no call has listed the payments"
+    names = {mention.text.casefold() for mention in marked.within(text)}
+    named = {record.order_of[name] for name in names if name in record.order_of}
+    orders = sorted((named or set(record.payments)) & record.payments.keys())
+    faults = [_fault(text, order, record) for order in orders]
+    if faults and (any(faults) if named else all(faults)):
+        return f"disagrees with the record, where {next(filter(None, faults))}"
+    return None
+
+
+def _fault(text: str, order: str, record: RefundRecord) -> str | None:
+    payments = list(record.payments[order].values())
+    if has("<negation>", text):
+        return _denial_fault(text, order, record)
+    taken = sum(payment.status == "captured" for payment in payments)
+    if (count := _count(text)) not in (None, taken) or (has("<a_duplicate>", text) and taken < 2):
+        return None if _counts_every_line(text, count, payments) else f"captures number {taken}"
+    if has("<a_hold>", text) and not any(payment.status in _HOLDS for payment in payments):
+        return "no payment is a hold"
+    if has("<disputed>", text) and not any(payment.disputed for payment in payments):
+        return "no payment is disputed"
+    if has("<still_owed>", text) and record.owed.get(order) == 0:
+        refunds = [refund for refund in record.refunds if refund.order_id == order]
+        if has("duplicate|extra", text) and all(r.state == State.SUCCEEDED for r in refunds):
+            return "nothing is owed for a duplicate"
+    return None
+
+
+def _denial_fault(text: str, order: str, record: RefundRecord) -> str | None:
+    if not record.owed.get(order) or has("<another>", text.replace("twice", "")):
+        return None
+    paid_now = any(r.ours and r.order_id == order and r.state in ACCEPTED for r in record.refunds)
+    if has("<no_duplicate>", text) or (has("<nothing_owed>", text) and not paid_now):
+        return "a duplicate is owed"
+    return None
+
+
+def _count(text: str) -> int | None:
+    said = phrase("<times_charged>").search(text)
+    if not said or has("<refund>", said[0]) or has("<some_charges>", text):
+        return None
+    word = next(filter(None, said.groups()))
+    return _IN_ONE_WORD.get(word) or int(number_value(word))
+
+
+def _counts_every_line(text: str, count: int | None, payments: list[SeenPayment]) -> bool:
+    """A count of "payments" may include a hold or a failed attempt; one of "captures" may not."""
+    return count == len(payments) and not has("<took>|captures", text)
