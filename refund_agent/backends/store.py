@@ -1,6 +1,6 @@
 """Writing a shop's records into the sandbox schema."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from refund_agent.core.record import Record
@@ -9,6 +9,11 @@ from refund_agent.database import Connection
 
 MAIN_SHOP = "main"
 SAMPLE_SHOP = "sample"
+SERVED_SHOP = "served"  # the sandbox gateway's copy of what the shop's endpoint served
+# Starts the id of a payment that only an orders export vouches for. No gateway knows it.
+STAND_IN = "shopify_"
+# Starts the id of a refund that stands for an export's refunded amount.
+REFUNDED_SUM = "refunded_"
 _BATCH_ROWS = 5_000
 
 
@@ -33,7 +38,9 @@ async def has_shop(db: Connection, shop: str) -> bool:
     return bool(await db.fetchval("select true from sandbox.shops where shop = $1", shop))
 
 
-async def save(db: Connection, shop: str, rows: ShopRows) -> int:
+async def save(
+    db: Connection, shop: str, rows: ShopRows, advance: Callable[[int], None] = lambda _: None
+) -> int:
     """A row with a known id replaces the old one. Return how many rows were new or different."""
     await create_shop(db, shop)
     tables: dict[str, Sequence[Record]] = {
@@ -44,8 +51,26 @@ async def save(db: Connection, shop: str, rows: ShopRows) -> int:
     changed = 0
     for table, records in tables.items():
         for start in range(0, len(records), _BATCH_ROWS):
-            changed += await _upsert(db, shop, table, records[start : start + _BATCH_ROWS])
+            batch = records[start : start + _BATCH_ROWS]
+            changed += await _upsert(db, shop, table, batch)
+            advance(len(batch))
     return changed
+
+
+async def replace_order(db: Connection, shop: str, rows: ShopRows) -> None:
+    """Make one order's records those given. Refunds that the agent made here stay."""
+    order_id = rows.orders[0].order_id
+    await db.execute("select pg_advisory_xact_lock(hashtext($1), hashtext($2))", shop, order_id)
+    await db.execute(
+        """delete from sandbox.refunds where shop = $1 and intent_id is null and payment_id in
+            (select payment_id from sandbox.payments where shop = $1 and order_id = $2)""",
+        *(shop, order_id),
+    )
+    await db.execute(
+        "delete from sandbox.payments where shop = $1 and order_id = $2 and payment_id <> all($3)",
+        *(shop, order_id, [payment.payment_id for payment in rows.payments]),
+    )
+    await save(db, shop, rows)
 
 
 async def _upsert(db: Connection, shop: str, table: str, records: Sequence[Record]) -> int:
@@ -53,11 +78,13 @@ async def _upsert(db: Connection, shop: str, table: str, records: Sequence[Recor
     columns, old, new = (
         ", ".join(f"{of}{name}" for name in rest) for of in ("", "old.", "excluded.")
     )
+    # A file that repeats a refund of the agent's must not rewrite the sandbox's record of it.
+    not_ours = "and old.intent_id is null" * (table == "refunds")
     status = await db.execute(
         f"""insert into sandbox.{table} as old (shop, {key}, {columns})
         select $1, {key}, {columns} from json_populate_recordset(null::sandbox.{table}, $2::json)
         on conflict (shop, {key}) do update set ({columns}) = ({new})
-        where ({old}) is distinct from ({new})""",
+        where ({old}) is distinct from ({new}) {not_ours}""",
         *(shop, f"[{','.join(record.model_dump_json() for record in records)}]"),
     )
     return int(status.split()[-1])

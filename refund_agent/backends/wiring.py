@@ -2,16 +2,20 @@
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from refund_agent.backends import Gateway, store
+from refund_agent.backends import Gateway, OrderSource, Payments, store
 from refund_agent.backends.sample_shop import sample_rows
 from refund_agent.backends.sandbox import Sandbox
 from refund_agent.backends.shop import Shop
-from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP
-from refund_agent.core.errors import BadInput
+from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP, SERVED_SHOP
+from refund_agent.core.errors import BadInput, Code, ToolError
+from refund_agent.core.shop import Order, Principal, Refund, RefundOrder
 from refund_agent.database import Database
 from refund_agent.settings import Settings
+
+if TYPE_CHECKING:
+    from refund_agent.backends.http_orders import HttpOrders
 
 SCRATCH_PREFIX = "scratch:"
 
@@ -22,6 +26,7 @@ class Backends:
     database: Database
     # Every real gateway that has a key, since an earlier refund may have gone through any of them.
     gateways: dict[str, Gateway]
+    endpoint: "HttpOrders | None" = None
 
     @classmethod
     async def open(cls, settings: Settings, database: Database, exits: AsyncExitStack) -> Self:
@@ -35,31 +40,76 @@ class Backends:
         async with database.transaction() as db:
             if not await store.has_shop(db, MAIN_SHOP) and await store.create_shop(db, SAMPLE_SHOP):
                 await store.save(db, SAMPLE_SHOP, sample_rows())
-        return cls(settings, database, gateways)
+        return cls(settings, database, gateways, _endpoint(settings, exits))
 
     async def shop_name(self, scratch: str | None = None) -> str:
         """The shop that a new run works on: the sample one, until the shop has its own records."""
         if scratch:
             return SCRATCH_PREFIX + scratch
-        if self.settings.gateway != "sandbox":
+        if self.settings.gateway != "sandbox" or self.endpoint:
             return MAIN_SHOP
         async with self.database.reading() as db:
             return MAIN_SHOP if await store.has_shop(db, MAIN_SHOP) else SAMPLE_SHOP
 
     def shop(self, name: str) -> Shop:
-        """Only the main shop can reach a real gateway."""
-        sandbox = self._sandbox(name)
+        """Only the main shop can reach a real gateway, or the shop's endpoint."""
         gateway = self.gateways.get(self.settings.gateway) if name == MAIN_SHOP else None
-        return Shop(name, sandbox, gateway or sandbox)
+        return self._shop(name, gateway)
 
     def shop_as_it_was(self, name: str, gateway: str) -> Shop | None:
         """The shop with the gateway that an intent froze, if that gateway can still be reached."""
-        found = self._sandbox(name) if gateway == "sandbox" else self.gateways.get(gateway)
-        return Shop(name, self.shop(name).orders, found) if found else None
+        found = self.gateways.get(gateway)
+        return self._shop(name, found) if found or gateway == "sandbox" else None
+
+    def _shop(self, name: str, real: Gateway | None) -> Shop:
+        sandbox = self._sandbox(name)
+        orders: OrderSource = sandbox
+        if self.endpoint and name == MAIN_SHOP:
+            from refund_agent.backends.http_orders import Mirrored
+
+            sandbox = self._sandbox(SERVED_SHOP)
+            orders = self.endpoint if real else Mirrored(self.endpoint, self.database)
+        return Shop(name, orders, WithoutStandIns(real) if real else sandbox)
 
     def _sandbox(self, name: str) -> Sandbox:
         settings = self.settings
         return Sandbox(self.database, name, settings.sandbox_settle_seconds, settings.sandbox_fault)
+
+
+class WithoutStandIns:
+    """A real gateway, which is never asked for an id that `import` made up."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self.name = gateway.name
+
+    async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
+        real_ids = [id_ for id_ in known_ids if id_ != store.STAND_IN + order.order_id]
+        payments = await self._gateway.payments(principal, order, real_ids)
+        if real_ids != known_ids and all(one.status == "failed" for one in payments.found):
+            # The shop says that it was paid, so "no payments" would be a false answer.
+            raise ToolError(
+                Code.UNAVAILABLE,
+                "Only Shopify's export shows this order's payment. Import the gateway's payments.",
+            )
+        return payments
+
+    async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
+        return await self._gateway.refunds(principal, payment_id)
+
+    async def send_refund(self, principal: Principal, request: RefundOrder) -> Refund:
+        return await self._gateway.send_refund(principal, request)
+
+
+def _endpoint(settings: Settings, exits: AsyncExitStack) -> "HttpOrders | None":
+    if not settings.orders_url:
+        return None
+    from refund_agent.backends.http_orders import HttpOrders  # its client is slow to import
+
+    token = settings.orders_token.get_secret_value() if settings.orders_token else None
+    endpoint = HttpOrders(settings.orders_url, token, settings.tool_timeout_seconds)
+    exits.push_async_callback(endpoint.aclose)
+    return endpoint
 
 
 def _real_gateways(settings: Settings, exits: AsyncExitStack) -> dict[str, Gateway]:

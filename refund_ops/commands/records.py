@@ -1,39 +1,81 @@
 """The shop's records."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from refund_ops.commands.common import AsJson, answer, at_desk
+from refund_ops.commands.common import AsJson, at_desk
 
 if TYPE_CHECKING:
     from refund_agent.core.record import Json
     from refund_ops.desk import Desk
+    from refund_ops.importers.rows import Spelling
 
 app = typer.Typer()
 PANEL = "Records"
+SPELLING = "Amounts and dates"
+
+DecimalMark = Annotated[
+    Literal["point", "comma"] | None,
+    typer.Option(help="The decimal mark, if 1,234 leaves it open.", rich_help_panel=SPELLING),
+]
+DateOrder = Annotated[
+    Literal["dmy", "mdy", "ymd"] | None,
+    typer.Option(help="How to read 01/02/2026.", rich_help_panel=SPELLING),
+]
+Timezone = Annotated[
+    str | None,
+    typer.Option(help="For times that give none, as Asia/Kolkata.", rich_help_panel=SPELLING),
+]
+Check = Annotated[bool, typer.Option("--check", help="Only read, and say what is there.")]
+
+
+def spelling_of(decimal: str | None, date_order: str | None, timezone: str | None) -> "Spelling":
+    from refund_ops.importers.dates import zone_named
+    from refund_ops.importers.rows import Spelling
+
+    return Spelling(decimal, date_order, zone_named(timezone) if timezone else None)
 
 
 @app.command("import", rich_help_panel=PANEL)
-def import_files(files: list[Path], as_json: AsJson = False) -> None:
-    """Load or update the shop's records."""
-    from refund_agent.backends import store
-    from refund_ops.importers import shop_file
+def import_files(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE…", help="Shopify orders, Stripe payments, plain CSV or a JSON shop file."
+        ),
+    ],
+    check: Check = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Take export rows even if they look older.")
+    ] = False,
+    decimal: DecimalMark = None,
+    date_order: DateOrder = None,
+    timezone: Timezone = None,
+    as_json: AsJson = False,
+) -> None:
+    """Load or update the shop's orders, payments and refunds."""
+    from refund_ops.importers import load
+    from refund_ops.importers.formats import read_file
+    from refund_ops.importers.screen import Bars, show_import
+    from refund_ops.screens import print_json
 
-    rows = store.ShopRows()
-    for file in files:
-        shop_file.read(file, rows)
+    spelling = spelling_of(decimal, date_order, timezone)
+    with Bars() as bars:
+        files = [read_file(path, spelling, bars.over) for path in paths]
 
     async def work(desk: "Desk") -> "Json":
-        async with desk.ledger.transaction() as db:
-            dropped = await store.drop_shop(db, store.SAMPLE_SHOP)
-            changed = await store.save(db, store.MAIN_SHOP, rows)
-        return {"changed": changed, "sample_removed": dropped}
+        with Bars() as bars:
+            report = await load.load(
+                desk.ledger.database, files, overwrite=overwrite, step=bars.step
+            )
+        if desk.settings.orders_url:
+            report["notes"].append("Runs read REFUND_AGENT_ORDERS_URL instead, while it is set.")
+        return report
 
-    done = at_desk(work)
-    sample = " The sample orders were removed." * done["sample_removed"]
-    answer(as_json, done, f"{done['changed']} rows were new or different.{sample}")
+    report = load.check(files, overwrite=overwrite) if check else at_desk(work)
+    return print_json(report) if as_json else show_import(report)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,1 +1,2 @@
-"""Reading a shop's exports, and loading them."""
+"""A shop's files: `tables` and `documents` find the rows, `formats` reads them, `join` fits them
+together, and `load` writes the result."""

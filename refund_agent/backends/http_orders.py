@@ -1,0 +1,161 @@
+"""Orders from the shop's own endpoint, which answers in the shop file's shape."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import httpx2
+from pydantic import ValidationError
+
+from refund_agent.backends import remote, store
+from refund_agent.backends.store import ShopRows
+from refund_agent.core.errors import BadInput, Code, ToolError
+from refund_agent.core.money import to_minor
+from refund_agent.core.record import Json, explain
+from refund_agent.core.shop import Order, Payment, Principal, Refund
+from refund_agent.core.text import admitted, clip, storable
+from refund_agent.database import Database, DatabaseDown
+
+R = TypeVar("R", Order, Payment, Refund)
+
+MAX_REPLY_BYTES = 1_000_000
+MAX_NOTE_CHARACTERS = 2_000
+_SHOP = "The shop's order endpoint"
+_URL = "REFUND_AGENT_ORDERS_URL"
+_BAD_TOKEN = "Check REFUND_AGENT_ORDERS_TOKEN."
+_HINTS = {
+    **dict.fromkeys((301, 302, 303, 307, 308), f"Redirects are not followed: correct {_URL}."),
+    401: _BAD_TOKEN,
+    403: _BAD_TOKEN,
+    404: f'Check {_URL}. For an unknown order it must answer 200 with {{"orders": []}}.',
+}
+
+
+class HttpOrders:
+    name = "shop endpoint"
+
+    def __init__(self, url: str, token: str | None, timeout_seconds: float) -> None:
+        try:
+            self._url = httpx2.URL(url)
+        except httpx2.InvalidURL:
+            self._url = httpx2.URL()
+        if self._url.scheme not in ("http", "https") or not self._url.host:
+            raise BadInput(f"{_URL} must look like https://shop.example.com/refund-agent/orders.")
+        if token and not (token.isascii() and token.isprintable()):
+            raise BadInput("REFUND_AGENT_ORDERS_TOKEN must be printable ASCII on one line.")
+        # Uncompressed, so that the limit on a reply's size is a limit on memory too.
+        headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._http = httpx2.AsyncClient(headers=headers, follow_redirects=False, timeout=None)
+        self._timeout_seconds = timeout_seconds
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
+        return _with_ids(await self.rows(principal, order_id))
+
+    async def history(self, principal: Principal, limit: int) -> list[Order]:
+        reply = await self._get(customer_id=principal.customer_id, limit=str(limit))
+        orders = _listed(reply, "orders", Order)
+        return sorted(orders, key=lambda order: order.placed_at, reverse=True)
+
+    async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
+        """One order's rows. Whatever else the reply holds is left out."""
+        asker = {"customer_id": principal.customer_id} if principal.customer_id else {}
+        reply = await self._get(order_id=order_id, **asker)
+        orders = [one for one in _listed(reply, "orders", Order) if one.order_id == order_id]
+        if not orders:
+            return None
+        payments = [one for one in _listed(reply, "payments", Payment) if one.order_id == order_id]
+        currencies = {payment.payment_id: payment.currency for payment in payments}
+        refunds = _listed({"refunds": []} | reply, "refunds", Refund)
+        refunds = [refund for refund in refunds if refund.payment_id in currencies]
+        if any(refund.currency != currencies[refund.payment_id] for refund in refunds):
+            raise _unreadable("a refund is not in its payment's currency")
+        return ShopRows(orders, payments, refunds)
+
+    async def _get(self, **query: str) -> Json:
+        url, body = self._url.copy_merge_params(storable(query)), b""
+        try:
+            async with asyncio.timeout(self._timeout_seconds), self._http.stream("GET", url) as got:
+                if (status := got.status_code) != 200:
+                    why, wait = _HINTS.get(status, ""), got.headers.get("retry-after")
+                    raise remote.Rejected(_SHOP, status, why, certain=False, retry_after=wait)
+                async for chunk in got.aiter_raw():
+                    if len(body := body + chunk) > MAX_REPLY_BYTES:
+                        raise _unreadable(f"it is over {MAX_REPLY_BYTES:,} bytes")
+        except (TimeoutError, httpx2.HTTPError) as error:
+            raise remote.no_reply(_SHOP, _URL, timed_out=isinstance(error, TimeoutError)) from None
+        try:
+            reply = storable(json.loads(body, parse_int=str, parse_float=str, parse_constant=str))
+        except (ValueError, RecursionError):
+            raise _unreadable("it is not uncompressed JSON") from None
+        if not isinstance(reply, dict):
+            raise _unreadable("it is not a JSON object")
+        return reply
+
+
+@dataclass
+class Mirrored:
+    """Copies each order that is read into the sandbox, whose gateway then has its payments."""
+
+    source: HttpOrders
+    database: Database
+    name: str = HttpOrders.name
+
+    async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
+        rows = await self.source.rows(principal, order_id)
+        if rows and rows.orders[0].customer_id == principal.customer_id:
+            try:
+                async with self.database.transaction() as db:
+                    await store.replace_order(db, store.SERVED_SHOP, rows)
+            except DatabaseDown:
+                raise ToolError(Code.UNAVAILABLE, "The sandbox cannot be reached.") from None
+        return _with_ids(rows)
+
+    async def history(self, principal: Principal, limit: int) -> list[Order]:
+        return await self.source.history(principal, limit)
+
+
+def _with_ids(rows: ShopRows | None) -> tuple[Order, list[str]] | None:
+    return (rows.orders[0], [payment.payment_id for payment in rows.payments]) if rows else None
+
+
+def _listed(reply: Json, name: str, shape: type[R]) -> list[R]:
+    rows = reply.get(name)
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise _unreadable(f'"{name}" must be a list of objects')
+    try:
+        records = [_record(row, shape) for row in rows]
+    except ValidationError as error:
+        raise _unreadable(f"in {name}, {explain(error)}") from None
+    except ValueError as error:
+        raise _unreadable(f"in {name}, {error}") from None
+    _require_distinct(name, [getattr(one, f"{name[:-1]}_id") for one in records])
+    return records
+
+
+def _record(row: dict[str, Any], shape: type[R]) -> R:
+    amount, currency = "total" if shape is Order else "amount", str(row.get("currency")).upper()
+    if not (len(currency) == 3 and currency.isalpha()):
+        raise ValueError("a currency is a three-letter code")
+    read = {f"{amount}_minor": to_minor(str(row.get(amount)), currency), "currency": currency}
+    note = row.get("note") and clip(admitted(str(row["note"])), MAX_NOTE_CHARACTERS)
+    record = shape.model_validate(row | read | {"note": note or None, "intent_id": None})
+    if any(key.endswith("_at") and value and not value.tzinfo for key, value in record):
+        raise ValueError("a time needs its zone")
+    if isinstance(record, Payment) and record.status == "captured" and not record.captured_at:
+        raise ValueError("a captured payment needs captured_at")
+    return record
+
+
+def _require_distinct(name: str, ids: Sequence[str]) -> None:
+    if len(set(ids)) < len(ids) or not all(ids):
+        raise _unreadable(f"in {name}, an id is empty or repeated")
+
+
+def _unreadable(why: str) -> ToolError:
+    return ToolError(Code.UNAVAILABLE, f"{_SHOP} sent a reply that could not be read: {why}.")

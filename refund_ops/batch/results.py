@@ -1,0 +1,144 @@
+"""A row for each ticket: what the agent did or would do, and how that compares with staff."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+from refund_agent.backends.store import REFUNDED_SUM
+from refund_agent.core.errors import BadInput
+from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, State
+from refund_agent.core.record import Json
+from refund_ops.batch.tickets import Ticket
+from refund_ops.spreadsheets import write_csv
+
+DISAGREEMENTS = ("agent_more", "agent_less")
+_RUN = ["request_id", "customer_id", "run_id", "state", "status", "action_taken", "order_ids"]
+_MONEY = {
+    False: ["refunded", "pending", "currency"],
+    True: ["would_refund", "currency", "needs_approval"],
+}
+_COMPARED = ["staff_refunded", "already_refunded", "comparison"]
+_WORDS = ["policy", "statement", "customer_message", "ready_to_send", "estimated_cost_usd"]
+# A run that ended like this says nothing about what policy would do.
+_CUT_SHORT = ("failed", "timed_out", "budget_exhausted", "cancelled")
+
+
+def not_reached(ticket: Ticket) -> Json:
+    names = {"request_id": ticket.request_id, "customer_id": ticket.customer_id}
+    return names | {"state": "not_reached"}
+
+
+def result_of(ticket: Ticket, run: Json) -> Json:
+    refunds, reads = run["refunds"], _refund_reads(run)
+    currencies = sorted({row["currency"] for row in refunds or reads})
+    result: Json = {name: run.get(name) for name in (*_RUN, *_WORDS)} | {
+        "request_id": ticket.request_id,
+        "order_ids": " ".join(dict.fromkeys(row["order_id"] for row in (*reads, *refunds))),
+        "currency": " ".join(currencies),
+        "policy": " ".join(dict.fromkeys(refund["verdict"] for refund in refunds)),
+    }
+    if not run["dry_run"]:
+        pending = _sum(refunds, UNSENT | IN_DOUBT, currencies)
+        return result | {"refunded": _sum(refunds, ACCEPTED, currencies), "pending": pending}
+    drafts = [refund for refund in refunds if refund["state"] == State.DRAFT]
+    result["would_refund"] = _sum(drafts, {State.DRAFT}, currencies)
+    result["needs_approval"] = any(draft["needs_approval"] for draft in drafts)
+    if ticket.staff_refunded is None:
+        return result
+    already = _already_refunded(reads, ticket.received_at)
+    comparison = "not_compared"
+    if run["status"] not in _CUT_SHORT and len(currencies) <= 1:
+        comparison = compare(Decimal(result["would_refund"]), ticket.staff_refunded, already)
+    amounts = {"staff_refunded": f"{ticket.staff_refunded:f}", "already_refunded": str(already)}
+    return result | amounts | {"comparison": comparison}
+
+
+def compare(agent: Decimal, staff: Decimal, in_records: Decimal) -> str:
+    """The agent rightly leaves out as much of the staff's refund as the records already show."""
+    expected = staff - min(staff, in_records)
+    if agent == expected:
+        return "agrees" if expected == staff else "already_refunded"
+    return "agent_more" if agent > expected else "agent_less"
+
+
+def summary_of(results: Sequence[Json], dry_run: bool) -> Json:
+    money: dict[str, Decimal] = defaultdict(Decimal)
+    for row in results:
+        amounts = row.get(_MONEY[dry_run][0], "").split()
+        for currency, amount in zip(row.get("currency", "").split(), amounts, strict=False):
+            money[currency] += Decimal(amount)
+    return {
+        "tickets": len(results),
+        "dry_run": dry_run,
+        "outcomes": Counter(row.get("status") or row["state"] for row in results),
+        _MONEY[dry_run][0]: {currency: str(amount) for currency, amount in money.items() if amount},
+        "comparisons": Counter(row["comparison"] for row in results if "comparison" in row),
+        "disagreements": [row for row in results if row.get("comparison") in DISAGREEMENTS],
+    }
+
+
+def check_destination(path: Path, source: Path) -> None:
+    """Before any ticket runs, and so that a slip of the hand costs nobody a file."""
+    if not os.access(path.parent, os.W_OK) or not path.parent.is_dir() or path.is_dir():
+        raise BadInput(f"{path} cannot be written. Give another file with --out.")
+    if path.exists() and (path.samefile(source) or not _holds_results(path)):
+        raise BadInput(f"{path} exists, and is not a results file. Give another with --out.")
+
+
+def write_results(path: Path, results: Sequence[Json], dry_run: bool) -> None:
+    compared = _COMPARED if any("comparison" in row for row in results) else []
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        # The byte-order mark is how Excel knows UTF-8.
+        with draft.open("w", encoding="utf-8-sig", newline="") as file:
+            write_csv(file, [*_RUN, *_MONEY[dry_run], *compared, *_WORDS], results)
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise BadInput(
+            f"{path} cannot be written: {error.strerror}. The runs are kept: give the same "
+            "command with another --out."
+        ) from None
+
+
+def _holds_results(path: Path) -> bool:
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        header = file.readline(1000)
+    return not header or b"action_taken" in header
+
+
+def _sum(refunds: list[Json], states: Iterable[str], currencies: list[str]) -> str:
+    """An amount for each currency, though one ticket rarely has two."""
+    counted = [refund for refund in refunds if refund["state"] in states]
+    sums = (sum(Decimal(r["amount"]) for r in counted if r["currency"] == c) for c in currencies)
+    return " ".join(map(str, sums)) or "0"
+
+
+def _refund_reads(run: Json) -> list[Json]:
+    """The run's last look at each order's refunds."""
+    seen = (
+        attempt["observation"] or {} for attempt in run["attempts"] if attempt["kind"] == "tool"
+    )
+    found = (observation.get("data") or {} for observation in seen)
+    return list({data["order_id"]: data for data in found if "refundable" in data}.values())
+
+
+def _already_refunded(reads: list[Json], received_at: datetime | None) -> Decimal:
+    """A refund from before the ticket was not the answer to it. An export's sum has no one date."""
+    amounts = (
+        Decimal(refund["amount"])
+        for read in reads
+        for refund in read["refunds"]
+        if refund["status"] in ("processing", "succeeded")
+        and (
+            not received_at
+            or refund["refund_id"].startswith(REFUNDED_SUM)
+            or datetime.fromisoformat(refund["created_at"]).date() >= received_at.date()
+        )
+    )
+    return sum(amounts, Decimal(0))

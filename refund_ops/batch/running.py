@@ -1,0 +1,81 @@
+"""Running tickets, a few at a time. The ledger remembers each one, so a second go resumes."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.record import Json
+from refund_agent.core.runs import RunRequest
+from refund_agent.ledger import runs
+from refund_ops.batch.tickets import Ticket
+from refund_ops.desk import Desk, checked
+
+_ID_CHARACTERS_KEPT = 150
+
+
+@dataclass(frozen=True)
+class Plan:
+    profile: str = "refund"
+    rung: int | None = None
+    decider: Literal["claude", "rules"] | None = None
+    dry_run: bool = False
+    trial: str = ""
+    concurrency: int = 4
+
+    def request(self, ticket: Ticket) -> RunRequest:
+        request = checked(
+            RunRequest,
+            text=ticket.text,
+            customer_id=ticket.customer_id,
+            request_id=ticket.request_id,
+            profile=self.profile,
+            rung=self.rung,
+            decider=self.decider,
+            dry_run=self.dry_run,
+            as_of=ticket.received_at if self.dry_run else None,
+        )
+        if not self.dry_run:
+            return request
+        # The ticket's own id stays free for its real run, and another question gets a new answer.
+        asked = [self.trial, ticket.request_id, ticket.customer_id, ticket.text, ticket.received_at]
+        asked += [self.profile, str(self.rung), self.decider]
+        digest = hashlib.sha256(ascii(list(map(str, asked))).encode()).hexdigest()[:12]
+        dry_id = f"dry:{digest}:{ticket.request_id[:_ID_CHARACTERS_KEPT]}"
+        return request.model_copy(update={"request_id": dry_id})
+
+
+async def count_started(desk: Desk, plan: Plan, tickets: Sequence[Ticket]) -> int:
+    """How many tickets already have a run. Refuses an id that another ticket has used."""
+    await desk.check_profile(plan.profile, plan.rung)
+    requests = {(request := plan.request(t)).request_id: (t, request) for t in tickets}
+    async with desk.ledger.reading() as db:
+        query = "select request_id, run_id from ledger.runs where request_id = any($1)"
+        started = await db.fetch(query, list(requests))
+        for request_id, run_id in started:
+            ticket, request = requests[request_id]
+            try:
+                await runs.admit(db, run_id, request)
+            except BadInput as error:
+                raise BadInput(f"No ticket was run. At {ticket.place}: {error}") from None
+    return len(started)
+
+
+async def run_tickets(
+    desk: Desk, plan: Plan, tickets: Sequence[Ticket], done: Callable[[Ticket, Json], None]
+) -> None:
+    """Pass each run to `done` once it has ended or waits for a person."""
+    queue = iter(tickets)
+
+    async def work() -> None:
+        for ticket in queue:
+            done(ticket, await desk.follow(await desk.start(plan.request(ticket))))
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(plan.concurrency):
+                group.create_task(work())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

@@ -1,0 +1,186 @@
+"""Fitting all that the files say into one set of records, in which each payment is there once."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from refund_agent.backends.store import REFUNDED_SUM, STAND_IN, ShopRows
+from refund_agent.core.errors import BadInput
+from refund_agent.core.record import Json
+from refund_agent.core.shop import Order, Payment, Refund
+from refund_ops.importers.refunded import Account, refunded_sums
+from refund_ops.importers.sources import Charge, Sources
+
+_PAID_WITHIN = timedelta(days=2)
+
+
+@dataclass
+class Joined:
+    rows: ShopRows = field(default_factory=ShopRows)
+    not_joined: list[Json] = field(default_factory=list)
+    outranked: list[str] = field(default_factory=list)  # plain rows that an export contradicts
+
+    def leave(self, kind: str, key: str, why: str) -> None:
+        self.not_joined.append({"kind": kind, "id": key, "why": why})
+
+
+def join(sources: Sources, held: list[tuple[Payment, Refund]]) -> Joined:
+    """`held` is the sandbox's refunds that no file lists: the agent's own, and the last sums."""
+    joined = Joined()
+    orders = sources.orders | {key: sale.order for key, sale in sources.sales.items()}
+    joined.outranked += [key for key, order in sources.orders.items() if order != orders[key]]
+    accounts = {key: Account(sources.sales.get(key)) for key in orders}
+    owners = _place_payments(sources, orders, accounts, joined)
+    for account in accounts.values():
+        _merge_lookalikes(account, owners, joined)
+    _place_refunds(sources, held, accounts, owners, joined)
+    for order_id in sorted(orders):
+        account = accounts[order_id]
+        joined.rows.orders.append(orders[order_id])
+        joined.rows.payments += account.payments.values()
+        joined.rows.refunds += account.listed + refunded_sums(account)
+    joined.not_joined.sort(key=lambda row: (row["kind"], row["id"]))
+    return joined
+
+
+def _place_payments(
+    sources: Sources, orders: dict[str, Order], accounts: dict[str, Account], joined: Joined
+) -> dict[str, Payment]:
+    """Returns the payment that each id stands for: its own, its intent's, or a stand-in's."""
+    owners: dict[str, Payment] = {}
+    plain = dict(sources.payments)
+    for names, charge in _each_once(sources.charges):
+        twins = [plain.pop(name) for name in names if name in plain]
+        order_id, why = (twins[0].order_id, "") if twins else _order_of(charge, orders)
+        if order_id not in orders:
+            why = why or f"order {order_id} is not loaded"
+            joined.leave("payment", charge.payment.payment_id, why)
+            continue
+        disputed = any(payment.disputed for payment in (charge.payment, *twins))
+        payment = charge.payment.model_copy(update={"order_id": order_id, "disputed": disputed})
+        joined.outranked += [twin.payment_id for twin in twins if _differ(twin, payment)]
+        accounts[order_id].payments[payment.payment_id] = payment
+        accounts[order_id].charges.append(charge)
+        owners |= dict.fromkeys(names, payment)
+
+    # A stand-in comes back as a plain row when what `order` printed is imported.
+    stand_ins = {key: plain.pop(key) for key in map(STAND_IN.__add__, orders) if key in plain}
+    stand_ins |= {s.stand_in.payment_id: s.stand_in for s in sources.sales.values() if s.stand_in}
+    for key, payment in [*sorted(plain.items()), *stand_ins.items()]:
+        if not (account := accounts.get(payment.order_id)):
+            joined.leave("payment", key, f"order {payment.order_id} is not loaded")
+        elif key in stand_ins and (real := account.gateway_payment()):
+            owners[key] = real
+        else:
+            owners[key] = account.payments[key] = payment
+    return owners
+
+
+def _merge_lookalikes(account: Account, owners: dict[str, Payment], joined: Joined) -> None:
+    """An intent beside an equal charge is taken for its own, unless the charge names another."""
+    if len(account.payments) < 2:
+        return
+    known = {charge.payment.payment_id for charge in account.charges if charge.payment_intent}
+    captured = [p for _, p in sorted(account.payments.items()) if p.status == "captured"]
+    charges = [p for p in captured if p.payment_id[:3] == "ch_" and p.payment_id not in known]
+    for intent in (p for p in captured if p.payment_id.startswith("pi_")):
+        if not (same := next((p for p in charges if not _differ(p, intent)), None)):
+            continue
+        charges.remove(same)
+        same = same.model_copy(update={"disputed": same.disputed or intent.disputed})
+        del account.payments[intent.payment_id]
+        owners[intent.payment_id] = account.payments[same.payment_id] = same
+        account.charges = [
+            row.model_copy(update={"payment": same})
+            if row.payment.payment_id == intent.payment_id
+            else row
+            for row in account.charges
+        ]
+        why = f"it may be {same.payment_id} again; Stripe's PaymentIntent ID column would tell"
+        joined.leave("payment", intent.payment_id, why)
+
+
+def _differ(one: Payment, other: Payment) -> bool:
+    return (one.amount_minor, one.status) != (other.amount_minor, other.status)
+
+
+def _each_once(charges: dict[str, Charge]) -> list[tuple[list[str], Charge]]:
+    """An intent and its charge are one payment. A failed charge is not: the intent outlives it."""
+    groups = defaultdict(list)
+    for key, charge in sorted(charges.items()):
+        failed = charge.payment.status == "failed"
+        groups[key if failed else charge.payment_intent or key].append(charge)
+    found = []
+    for key, same in groups.items():
+        latest = max(same, key=lambda charge: charge.progress)
+        if len(same) > 1:
+            first = min(same, key=lambda charge: charge.payment.payment_id)  # ch_ before pi_
+            named = max(same, key=lambda charge: bool(charge.named_orders))
+            payment = latest.payment.model_copy(update={"payment_id": first.payment.payment_id})
+            update = {"payment": payment, "named_orders": named.named_orders}
+            latest = latest.model_copy(update=update)
+        found.append((sorted({key, *(charge.payment.payment_id for charge in same)}), latest))
+    return found
+
+
+def _order_of(charge: Charge, orders: dict[str, Order]) -> tuple[str, str]:
+    """The order's id, or else why there is none."""
+    found = charge.named_orders or [
+        number
+        for number in charge.other_numbers
+        if number in orders and _bears_out(orders[number], charge)
+    ]
+    if len(found) > 1:
+        return "", f"its Description names several orders ({', '.join(found[:5])})"
+    if found:
+        return found[0], ""
+    if charge.other_numbers:
+        return "", "no number in its Description is that of a loaded order that fits it"
+    return "", "it has no order_id (metadata), and no order number in its Description"
+
+
+def _bears_out(order: Order, charge: Charge) -> bool:
+    """A bare number may be a year or an invoice's, and a wrong join would invent a duplicate."""
+    payment = charge.payment
+    if charge.email and "@" in order.customer_id and charge.email != order.customer_id.lower():
+        return False
+    soon = abs((payment.captured_at or order.placed_at) - order.placed_at) <= _PAID_WITHIN
+    return soon and (payment.amount_minor, payment.currency) == (order.total_minor, order.currency)
+
+
+def _place_refunds(
+    sources: Sources,
+    held: list[tuple[Payment, Refund]],
+    accounts: dict[str, Account],
+    owners: dict[str, Payment],
+    joined: Joined,
+) -> None:
+    ours = {refund.refund_id for _, refund in held if refund.intent_id}
+    for key, refund in sorted(sources.refunds.items()):
+        if key in ours:
+            continue
+        if not (payment := owners.get(refund.payment_id)):
+            joined.leave("refund", key, f"payment {refund.payment_id} is not loaded, or not joined")
+            continue
+        if refund.currency != payment.currency:
+            raise BadInput(
+                f"Refund {key} is in {refund.currency}, and its payment {refund.payment_id} in "
+                f"{payment.currency}. Correct one of them. Nothing was loaded."
+            )
+        account = accounts[payment.order_id]
+        is_sum = key == REFUNDED_SUM + refund.payment_id
+        moved = refund.model_copy(update={"payment_id": payment.payment_id})
+        (account.printed if is_sum else account.listed).append(moved)
+
+    for was, refund in held:
+        payment = owners.get(was.payment_id, was)
+        if payment.order_id not in accounts:
+            continue
+        account = accounts[payment.order_id]
+        if not refund.intent_id:
+            account.summed_before_minor += refund.amount_minor
+            continue
+        account.ours.append(refund.model_copy(update={"payment_id": payment.payment_id}))
+        # The ledger finds the agent's refund by this payment's id, so the id has to stay.
+        emptied = was.model_copy(update={"status": "voided", "captured_at": None})
+        account.payments.setdefault(was.payment_id, emptied)

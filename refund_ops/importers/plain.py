@@ -1,0 +1,114 @@
+"""The shop file's rows, from JSON or from a CSV with the same columns."""
+
+from typing import Any, get_args
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus, Refund, RefundStatus
+from refund_agent.core.text import admitted, clip
+from refund_ops.importers.documents import row_of, values_in
+from refund_ops.importers.rows import Row, Sheet, key_of
+from refund_ops.importers.sources import Kind
+from refund_ops.importers.tables import Layout
+
+MAX_NOTE_CHARACTERS = 2_000
+AMOUNTS = ("total", "amount")
+DATES = ("placed_at", "captured_at", "created_at")
+LAYOUTS: dict[Kind, Layout] = {
+    "orders": Layout(
+        "orders", ["order_id", "customer_id", "status", "total", "currency", "placed_at"], ["note"]
+    ),
+    "payments": Layout(
+        "payments",
+        ["payment_id", "order_id", "amount", "currency", "status", "captured_at"],
+        ["disputed"],
+    ),
+    "refunds": Layout(
+        "refunds",
+        ["refund_id", "payment_id", "amount", "currency", "status", "created_at"],
+        ["note", "intent_id"],
+    ),
+}
+_LISTS: dict[str, Kind] = {"order": "orders", **{kind: kind for kind in LAYOUTS}}
+_ORDER_STATUSES, _PAYMENT_STATUSES, _REFUND_STATUSES = (
+    {word: word for word in get_args(status)}
+    for status in (OrderStatus, PaymentStatus, RefundStatus)
+)
+
+
+def shop_file_rows(sheet: Sheet, text: str) -> list[tuple[Kind, Row]]:
+    rows = []
+    for line, document in values_in(sheet.name, text):
+        if not isinstance(document, dict) or not _LISTS.keys() & map(key_of, document):
+            raise BadInput(
+                f'{sheet.name}, line {line}: a shop file is an object with the lists "orders", '
+                '"payments" and "refunds".'
+            )
+        for name, entries in document.items():
+            rows += _listed(sheet, name, entries)
+    return rows
+
+
+def _listed(sheet: Sheet, name: str, entries: Any) -> list[tuple[Kind, Row]]:
+    kind = _LISTS.get(key_of(name))
+    if key_of(name) == "order":  # as `order --json` prints it
+        entries = [entries]
+    if not kind and isinstance(entries, list):  # a misspelt "refunds" must not be passed over
+        raise BadInput(
+            f'{sheet.name}: there is no list "{clip(name, 60)}", only "orders", "payments" and '
+            '"refunds". Rename or remove it.'
+        )
+    if not kind:
+        return []
+    if not isinstance(entries, list):
+        raise BadInput(f'{sheet.name}: "{name}" must be a list of rows.')
+    places = enumerate(entries, 1)
+    return [(kind, row_of(sheet, f"{kind} row {number}", entry)) for number, entry in places]
+
+
+def record_of(kind: Kind, row: Row) -> tuple[str, Order | Payment | Refund]:
+    """The row's id and its record."""
+    if kind == "orders":
+        return (order := _order(row)).order_id, order
+    if kind == "payments":
+        return (payment := _payment(row)).payment_id, payment
+    return (refund := _refund(row)).refund_id, refund
+
+
+def _order(row: Row) -> Order:
+    return Order(
+        order_id=row.order_id("order_id"),
+        customer_id=row.identifier("customer_id"),
+        status=row.choice("status", _ORDER_STATUSES),
+        currency=(currency := row.currency("currency")),
+        total_minor=row.minor("total", currency),
+        placed_at=row.moment("placed_at"),
+        note=as_note(row.text("note")),
+    )
+
+
+def _payment(row: Row) -> Payment:
+    return Payment(
+        payment_id=row.identifier("payment_id"),
+        order_id=row.order_id("order_id"),
+        status=(status := row.choice("status", _PAYMENT_STATUSES)),
+        currency=(currency := row.currency("currency")),
+        amount_minor=row.minor("amount", currency),
+        captured_at=row.moment("captured_at") if status == "captured" else None,
+        disputed=row.flag("disputed"),
+    )
+
+
+def _refund(row: Row) -> Refund:
+    return Refund(
+        refund_id=row.identifier("refund_id"),
+        payment_id=row.identifier("payment_id"),
+        status=row.choice("status", _REFUND_STATUSES),
+        currency=(currency := row.currency("currency")),
+        amount_minor=row.minor("amount", currency),
+        created_at=row.moment("created_at"),
+        note=as_note(row.text("note")),
+    )
+
+
+def as_note(text: str) -> str | None:
+    return clip(admitted(text.replace("\r\n", "\n")), MAX_NOTE_CHARACTERS) if text else None

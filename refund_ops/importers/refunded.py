@@ -1,0 +1,97 @@
+"""Counting refunded money once, when exports give only sums and several files show it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from refund_agent.backends.store import REFUNDED_SUM
+from refund_agent.core.shop import Payment, Refund
+from refund_ops.importers.sources import Charge, Sale
+
+_ROUNDED_BY = timedelta(days=1)  # a spreadsheet may have cut the time off a date
+_DATED = "The sum of the refunds in an export, dated by the last of them."
+_UNDATED = "The sum of the refunds in an export, which does not say when they were made."
+
+
+@dataclass(slots=True)
+class Account:
+    """All that is known of one order's money."""
+
+    sale: Sale | None
+    payments: dict[str, Payment] = field(default_factory=dict)
+    charges: list[Charge] = field(default_factory=list)
+    listed: list[Refund] = field(default_factory=list)  # a file gives each with its own id
+    printed: list[Refund] = field(default_factory=list)  # our own sums, printed and imported again
+    ours: list[Refund] = field(default_factory=list)  # the agent made them, in the sandbox
+    summed_before_minor: int = 0
+
+    def gateway_payment(self) -> Payment | None:
+        """The one that takes a stand-in's place. A failed attempt is not how an order was paid."""
+        real = [payment for payment in self.payments.values() if payment.status != "failed"]
+        return max(real, key=lambda payment: payment.status == "captured", default=None)
+
+
+def refunded_sums(account: Account) -> list[Refund]:
+    """For each payment, one refund of what the exports show beyond the refunds that have ids."""
+    sale_minor = account.sale.refunded_minor if account.sale else 0
+    if not (sale_minor or account.printed or any(c.refunded_minor for c in account.charges)):
+        return []
+    listed = _by_payment(account.listed)
+    sums: Counter[str] = Counter()
+    for charge in account.charges:
+        key = charge.payment.payment_id
+        sums[key] = max(sums[key], charge.refunded_minor - listed[key])
+    printed = _by_payment(account.printed)
+    for key, amount in printed.items():
+        sums[key] += max(0, min(amount - sums[key], printed.total() - sums.total()))
+    # Shopify does not say which payment it refunded.
+    unplaced = max(0, sale_minor - listed.total() - sums.total())
+    unplaced = _leave_out_ours(account, sums, unplaced)
+
+    ours, refunds = _by_payment(account.ours), []
+    captures = [(p.captured_at, key, p) for key, p in account.payments.items() if p.captured_at]
+    for captured_at, key, payment in sorted(captures, reverse=True):
+        room = max(0, payment.amount_minor - listed[key] - ours[key])
+        amount = min(room, sums[key] + unplaced)
+        unplaced -= max(0, amount - sums[key])
+        dates = [c.refunded_at for c in account.charges if c.payment.payment_id == key]
+        date = next(filter(None, dates), None)
+        made = Refund(
+            refund_id=REFUNDED_SUM + key,
+            payment_id=key,
+            amount_minor=amount,
+            currency=payment.currency,
+            status="succeeded",
+            created_at=date or captured_at,
+            note=_DATED if date else _UNDATED,
+        )
+        as_printed = {(r.refund_id, r.amount_minor): r for r in account.printed if not date}
+        refunds += [as_printed.get((made.refund_id, amount), made)] if amount else []
+    return refunds
+
+
+def _leave_out_ours(account: Account, sums: Counter[str], unplaced: int) -> int:
+    """Take the agent's refunds out of `sums`, and return what is left of `unplaced`.
+
+    An export can include one only in what it has grown by since the last import. What it showed
+    before the agent acted is other money.
+    """
+    growth = max(0, sums.total() + unplaced - account.summed_before_minor)
+    last_refund = {c.payment.payment_id: c.refunded_at for c in account.charges}
+    for refund in account.ours:
+        key = refund.payment_id
+        too_late = (last := last_refund.get(key)) and refund.created_at > last + _ROUNDED_BY
+        shown = min(growth, refund.amount_minor) if refund.counts else 0
+        of_payment = 0 if too_late else min(shown, sums[key])
+        of_order = min(shown - of_payment, unplaced)
+        sums[key] -= of_payment
+        unplaced -= of_order
+        growth -= of_payment + of_order
+    return unplaced
+
+
+def _by_payment(refunds: list[Refund]) -> Counter[str]:
+    amounts: Counter[str] = Counter()
+    for refund in refunds:
+        amounts[refund.payment_id] += refund.amount_minor * refund.counts
+    return amounts

@@ -1,0 +1,149 @@
+"""One row of a file, whose cells are read by column name and refused by place."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
+from typing import TypeVar
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.money import to_minor
+from refund_agent.core.runs import MAX_ID_CHARACTERS
+from refund_agent.core.text import clip, storable
+from refund_ops.importers.amounts import decimal_shown_by, read_amount
+from refund_ops.importers.dates import order_shown_by, read_moment
+
+T = TypeVar("T")
+
+_YES_NO = dict.fromkeys(["true", "yes", "y", "t", "1"], True)
+_YES_NO |= dict.fromkeys(["false", "no", "n", "f", "0"], False)
+_NOTHING = frozenset(["null", "none", "nan", "na", "n/a", "-", "\\n"])
+_SPOILT_ID = re.compile(r"\d([.,]\d+)?E\+\d+|\d+\.0+|#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
+
+
+@lru_cache(maxsize=4096)
+def key_of(name: str) -> str:
+    """ "Order ID", "orderId" and "order_id" are one name."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes amounts and dates, as far as that is known."""
+
+    decimal: str | None = None
+    date_order: str | None = None
+    zone: tzinfo | None = None
+
+
+@dataclass
+class Sheet:
+    """The rows of one file."""
+
+    name: str
+    spelling: Spelling
+    rows: list["Row"] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)  # by topic, so that each is said once
+
+    def learn_spelling(self, amounts: Sequence[str], dates: Sequence[str]) -> None:
+        """Let the values that can be read only one way settle the others."""
+
+        def texts(columns: Sequence[str]) -> list[str]:
+            return [row.peek(column) for column in columns for row in self.rows]
+
+        self.spelling = replace(
+            self.spelling,
+            decimal=self.spelling.decimal or decimal_shown_by(texts(amounts)),
+            date_order=self.spelling.date_order or order_shown_by(texts(dates)),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    sheet: Sheet
+    place: str
+    columns: Mapping[str, int]  # by `key_of` their names
+    cells: Sequence[str | None]  # None where the file gives something other than one value
+
+    def has(self, column: str) -> bool:
+        return key_of(column) in self.columns
+
+    def refuse(self, column: str, why: str, *, quote: bool = True) -> BadInput:
+        value = f' ("{clip(self.peek(column), 60)}")' if quote and self.peek(column) else ""
+        return BadInput(f"{self.sheet.name}, {self.place}, column {column}{value}: {why}.")
+
+    def peek(self, column: str) -> str:
+        index = self.columns.get(key_of(column))
+        return "" if index is None else (self.cells[index] or "").strip()
+
+    def text(self, column: str) -> str:
+        """Empty if the file has no such column."""
+        index = self.columns.get(key_of(column))
+        if index is not None and self.cells[index] is None:
+            raise self.refuse(column, "one value is needed here; the row is cut short or nested")
+        text = self.peek(column)
+        return text if text.isprintable() else storable(text)
+
+    def filled(self, column: str) -> bool:
+        text = self.text(column)
+        return bool(text) and text.lower() not in _NOTHING
+
+    def value(self, column: str) -> str:
+        if not self.filled(column):
+            raise self.refuse(column, "a value is needed")
+        return self.text(column)
+
+    def identifier(self, column: str) -> str:
+        text = self.value(column)
+        if len(text) > MAX_ID_CHARACTERS or not text.isprintable() or "\ufffd" in text:
+            raise self.refuse(column, f"an id has up to {MAX_ID_CHARACTERS} printable characters")
+        if _SPOILT_ID.fullmatch(text):
+            raise self.refuse(column, "a spreadsheet has changed this id; export it again as text")
+        return text
+
+    def order_id(self, column: str) -> str:
+        """Customers and exports write #1001 and 1001 for one order."""
+        if not (order_id := self.identifier(column).removeprefix("#").strip()):
+            raise self.refuse(column, "a value is needed")
+        return order_id
+
+    def choice(self, column: str, meanings: Mapping[str, T]) -> T:
+        word = re.sub(r"[\s-]+", "_", self.value(column).lower()).replace("canceled", "cancelled")
+        if word not in meanings:
+            raise self.refuse(column, f"it must be one of {', '.join(meanings)}")
+        return meanings[word]
+
+    def flag(self, column: str, default: bool = False) -> bool:
+        return self.choice(column, _YES_NO) if self.filled(column) else default
+
+    def currency(self, column: str) -> str:
+        if not re.fullmatch("[A-Za-z]{3}", code := self.value(column)):
+            raise self.refuse(column, "a currency is a three-letter code, such as INR")
+        return code.upper()
+
+    def major(self, column: str, currency: str | None = None) -> str:
+        try:
+            return read_amount(self.value(column), self.sheet.spelling.decimal, currency)
+        except ValueError as error:
+            raise self.refuse(column, str(error)) from None
+
+    def minor(self, column: str, currency: str) -> int:
+        try:
+            return to_minor(self.major(column, currency), currency)
+        except ValueError as error:
+            raise self.refuse(column, str(error)) from None
+
+    def moment(self, column: str, zone: tzinfo | None = None) -> datetime:
+        """`zone` is the column's own, if its name gives one."""
+        try:
+            moment = read_moment(self.value(column), self.sheet.spelling.date_order)
+        except ValueError as error:
+            raise self.refuse(column, str(error)) from None
+        if not (zone := moment.tzinfo or zone or self.sheet.spelling.zone):
+            self.sheet.notes["zone"] = "Times with no zone were read as UTC; --timezone sets it."
+        return moment.replace(tzinfo=zone or UTC).astimezone(UTC)
+
+    def moment_if_any(self, column: str, zone: tzinfo | None = None) -> datetime | None:
+        return self.moment(column, zone) if self.filled(column) else None

@@ -1,0 +1,64 @@
+"""What `import` shows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+)
+
+from refund_agent.core.record import Json
+from refund_ops.screens import err, one_line, say
+
+MAX_LISTED = 20
+_LABEL_WIDTH = 40
+
+
+class Bars(Progress):
+    """On standard error, and only on a terminal."""
+
+    def __init__(self) -> None:
+        label = TextColumn("{task.description}", markup=False)
+        columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        super().__init__(*columns, console=err, transient=True, disable=not err.is_terminal)
+
+    def over(self, items: Sequence[Any], what: str) -> Iterable[Any]:
+        return self.track(items, description=one_line(what, _LABEL_WIDTH).plain)
+
+    def step(self, what: str, size: int) -> Callable[[int], None]:
+        return partial(self.advance, self.add_task(what, total=size))
+
+
+def show_import(report: Json) -> None:
+    for file in report["files"]:
+        say(f"{file['file']} ({file['format']}): {_counts(file)}")
+    for note in report["notes"]:
+        say(note, "yellow")
+    if left := report["not_joined"]:
+        say(f"Not joined, so the agent does not see them: {len(left):,}", "yellow")
+        for row in left[:MAX_LISTED]:
+            say(f"  {row['kind']} {row['id']}: {row['why']}")
+        if len(left) > MAX_LISTED:
+            say(f"  and {len(left) - MAX_LISTED:,} more, which --json lists")
+        if "changed" in report:
+            say("A payment or refund is kept, and joins when what it names is loaded.")
+    if "changed" not in report:
+        return say(f"Nothing was loaded. These files alone give {_counts(report['shop'])}.", "bold")
+    if report["sample_removed"]:
+        say("The sample orders were removed.")
+    changed = (
+        f"Records changed: {report['changed']:,}." if report["changed"] else "No record changed."
+    )
+    holds = f" The shop has {_counts(report['shop'])}." * any(report["shop"].values())
+    return say(changed + holds, "bold")
+
+
+def _counts(found: Json) -> str:
+    counts = {name: found[f"{name}s"] for name in ("order", "payment", "refund")}
+    words = [f"{count:,} {name}{'s' * (count > 1)}" for name, count in counts.items() if count]
+    return ", ".join(words) or "no records"

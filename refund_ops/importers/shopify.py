@@ -1,0 +1,104 @@
+"""Shopify's orders export: a row for each line item, with the order's own columns on one."""
+
+from collections import defaultdict
+
+from refund_agent.backends.store import STAND_IN
+from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus
+from refund_ops.importers.plain import as_note
+from refund_ops.importers.rows import Row, Sheet
+from refund_ops.importers.sources import Sale
+from refund_ops.importers.tables import Layout
+
+AMOUNTS = ("Total", "Refunded Amount", "Outstanding Balance")
+DATES = ("Created at", "Paid at", "Cancelled at")
+LAYOUT = Layout(
+    "Shopify orders",
+    ["Name", "Email", "Financial Status", "Currency", "Total", "Created at"],
+    [*AMOUNTS[1:], *DATES[1:], "Fulfillment Status", "Lineitem quantity", "Lineitem name"],
+)
+_PAYMENTS: dict[str, PaymentStatus | None] = {
+    "paid": "captured",
+    "partially_paid": "captured",
+    "partially_refunded": "captured",
+    "refunded": "captured",
+    "authorized": "authorized",
+    "voided": "voided",
+    "expired": "voided",
+    "pending": None,
+    "unpaid": None,
+    "due": None,
+}
+_STATUSES = {word: word for word in _PAYMENTS}
+
+
+def lines_by_order(sheet: Sheet) -> list[list[Row]]:
+    lines = defaultdict(list)
+    for row in sheet.rows:
+        lines[row.order_id("Name")].append(row)
+    return list(lines.values())
+
+
+def sale_of(lines: list[Row]) -> tuple[Row, Sale | None]:
+    """The order's own row, and None if it has no email, as an order from a till may not."""
+    heads = [row for row in lines if row.text("Total") or row.text("Financial Status")]
+    first, *others = heads or lines
+    if heads and not first.filled("Email"):
+        return first, None
+    sale = _sale(first, lines)
+    for other in others:
+        if _sale(other, lines) != sale:
+            raise other.refuse("Name", f"{first.place} gives this order other values")
+    return first, sale
+
+
+def _sale(row: Row, lines: list[Row]) -> Sale:
+    financial = row.choice("Financial Status", _STATUSES)
+    currency = row.currency("Currency")
+    order = Order(
+        order_id=row.order_id("Name"),
+        customer_id=row.identifier("Email").lower(),
+        status=_status(row, financial),
+        total_minor=row.minor("Total", currency),
+        currency=currency,
+        placed_at=row.moment("Created at"),
+        note=_items(lines),
+    )
+    paid_at = row.moment_if_any("Paid at") or order.placed_at
+    paid = order.total_minor
+    if financial == "partially_paid":
+        paid -= row.minor("Outstanding Balance", currency)
+    stand_in = None
+    if (status := _PAYMENTS[financial]) and paid > 0:
+        stand_in = Payment(
+            payment_id=STAND_IN + order.order_id,
+            order_id=order.order_id,
+            amount_minor=paid,
+            currency=currency,
+            status=status,
+            captured_at=paid_at if status == "captured" else None,
+        )
+    refunded = row.minor("Refunded Amount", currency) if row.text("Refunded Amount") else 0
+    if financial == "partially_refunded" and not refunded:
+        raise row.refuse("Refunded Amount", "the order is partially refunded, so it is needed")
+    return Sale(
+        order=order,
+        stand_in=stand_in,
+        refunded_minor=max(refunded, paid) if financial == "refunded" else refunded,
+    )
+
+
+def _status(row: Row, financial: str) -> OrderStatus:
+    if row.moment_if_any("Cancelled at"):
+        return "cancelled"
+    if row.text("Fulfillment Status").lower() == "fulfilled":
+        return "shipped"
+    return "paid" if _PAYMENTS[financial] == "captured" else "pending"
+
+
+def _items(lines: list[Row]) -> str | None:
+    items = [
+        f"{row.text('Lineitem quantity') or 1} x {name}"
+        for row in lines
+        if (name := row.text("Lineitem name"))
+    ]
+    return as_note("; ".join(items))
