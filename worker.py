@@ -6,32 +6,20 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
-from typing import Any
+from functools import partial
 
-from temporalio import activity
-from temporalio.client import (
-    Client,
-    Schedule,
-    ScheduleActionStartWorkflow,
-    ScheduleAlreadyRunningError,
-    ScheduleIntervalSpec,
-    SchedulePolicy,
-    ScheduleSpec,
-    ScheduleUpdate,
-)
+import httpx2
+from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.boundary import Boundary
-from activities.conversation import ConversationActivities
 from activities.decide import DecideActivities
-from activities.messages import Pass, ToolCall, ToolResult
-from activities.reconcile import ReconcileActivities
-from activities.refund import RefundActivities
-from activities.run import RunActivities
+from activities.events import EventActivities
+from activities.messages import EVENTS_QUEUE, MODEL_QUEUE
+from activities.registry import Activity, run_activities
 from activities.services import Services
-from activities.tools import ReadActivities
-from activities.waiting import WaitActivities
+from activities.telemetry import Telemetry
 from refund_agent.backends.wiring import Backends
 from refund_agent.core.errors import BadInput
 from refund_agent.database import Database
@@ -40,12 +28,19 @@ from refund_agent.ledger import Ledger, runs
 from refund_agent.profiles import load_profiles
 from refund_agent.settings import Settings
 from workflows.agent import AgentRun
+from workflows.background import relay_events, schedule_reconciler
 from workflows.client import connect, register_search_attributes
+from workflows.events import DeliverWebhook, TellApprovers
 from workflows.reconciler import Reconcile
 
 log = logging.getLogger("refund_agent.worker")
 
-WORKFLOWS = [AgentRun, Reconcile]
+WORKFLOWS = [AgentRun, Reconcile, DeliverWebhook, TellApprovers]
+SANDBOX = SandboxedWorkflowRunner(
+    restrictions=SandboxRestrictions.default.with_passthrough_modules("refund_agent", "activities")
+)
+# Past this, a run that waits for a person is dropped from memory, and replayed when it wakes.
+CACHED_RUNS = 200
 
 
 @asynccontextmanager
@@ -64,80 +59,74 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
         backends = await Backends.open(settings, database, exits)
         async with ledger.transaction() as db:
             await runs.publish_profiles(db, {k: list(v.file.rungs) for k, v in profiles.items()})
-        yield Services(settings, ledger, backends, open_deciders(settings, exits), profiles)
+        deciders, telemetry = open_deciders(settings, exits), Telemetry(settings, ledger, exits)
+        yield Services(settings, ledger, backends, deciders, profiles, telemetry)
 
 
-def build_worker(client: Client, services: Services, *interceptors: Interceptor) -> Worker:
-    settings = services.settings
-    passed_through = SandboxRestrictions.default.with_passthrough_modules(
-        "refund_agent", "activities"
-    )
-    return Worker(
+@asynccontextmanager
+async def build_worker(
+    client: Client, services: Services, *interceptors: Interceptor
+) -> AsyncIterator[None]:
+    """Poll while inside. Throttled model calls and events each have a queue of their own, so that
+    neither can hold up a refund."""
+    settings, queue = services.settings, services.settings.task_queue
+    poller = partial(
+        Worker,
         client,
-        task_queue=settings.task_queue,
-        workflows=WORKFLOWS,
-        activities=_activities(client, services),
         interceptors=[*interceptors, Boundary()],
-        workflow_runner=SandboxedWorkflowRunner(restrictions=passed_through),
-        # How soon another worker takes over the runs that a dead one had cached.
-        sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+        max_concurrent_activities=settings.slots,
         graceful_shutdown_timeout=timedelta(seconds=settings.send_timeout_seconds + 5),
     )
+    async with AsyncExitStack() as exits:
+        workers = [
+            poller(
+                task_queue=queue,
+                workflows=WORKFLOWS,
+                activities=run_activities(client, services),
+                workflow_runner=SANDBOX,
+                max_cached_workflows=CACHED_RUNS,
+                # How soon another worker takes over the runs that a dead one had cached.
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+            ),
+            # Polled even with no limit, for runs that were opened under one.
+            poller(
+                task_queue=queue + MODEL_QUEUE,
+                activities=[DecideActivities(services).decide],
+                max_task_queue_activities_per_second=settings.model_requests_per_second,
+            ),
+        ]
+        if settings.has_receivers:
+            events = EventActivities(
+                services, await exits.enter_async_context(httpx2.AsyncClient(timeout=None))
+            )
+            posts: list[Activity] = [events.post_webhook, events.post_to_slack]
+            workers.append(poller(task_queue=queue + EVENTS_QUEUE, activities=posts))
+            relay = partial(relay_events, client, services.ledger, settings)
+            exits.callback(asyncio.create_task(_repeat(relay, seconds=0.5)).cancel)
+        exits.callback(
+            asyncio.create_task(_repeat(services.telemetry.update_gauges, seconds=5)).cancel
+        )
+        for worker in workers:
+            await exits.enter_async_context(worker)
+        try:
+            yield
+        finally:
+            await asyncio.gather(*(worker.shutdown() for worker in workers))
 
 
-def _activities(client: Client, services: Services) -> list[Callable[..., Any]]:
-    run, waits, refunds = (
-        RunActivities(services),
-        WaitActivities(services),
-        RefundActivities(services),
-    )
-    reads, words = ReadActivities(services), ConversationActivities(services, waits)
-    fixed: list[Callable[..., Any]] = [
-        *(run.open_run, run.take_signal, run.close_run, DecideActivities(services).decide),
-        *(waits.check_wait, refunds.send_refund, refunds.verify_refund, refunds.stop_sending),
-        ReconcileActivities(services, client).reconcile,
-    ]
-    by_route = {
-        "read": reads.read,
-        "refund": refunds.request,
-        "draft": refunds.request,
-        "question": words.ask,
-        "report": words.report,
-    }
-    tools = {name: tool for of in services.profiles.values() for name, tool in of.tools.items()}
-    if taken := tools.keys() & {"refuse_call", *(one.__name__ for one in fixed)}:
-        raise BadInput(f"A tool cannot be called {min(taken)}: the runtime uses that name.")
-    named = [_named(name, by_route[tool.route]) for name, tool in tools.items()]
-    return [*fixed, *named, _named("refuse_call", reads.read)]
-
-
-def _named(name: str, handle: Callable[[ToolCall], Awaitable[ToolResult]]) -> Callable[..., Any]:
-    @activity.defn(name=name)
-    async def tool_activity(call: ToolCall) -> ToolResult:
-        return await handle(call)
-
-    return tool_activity
-
-
-async def schedule_reconciler(client: Client, settings: Settings) -> None:
-    name, every = f"{settings.task_queue}-reconciler", timedelta(seconds=settings.reconcile_seconds)
-    schedule = Schedule(
-        action=ScheduleActionStartWorkflow(
-            Reconcile.run, Pass(), id=name, task_queue=settings.task_queue
-        ),
-        spec=ScheduleSpec(intervals=[ScheduleIntervalSpec(every=every)]),
-        policy=SchedulePolicy(catchup_window=max(every, timedelta(seconds=10))),
-    )
-    try:
-        await client.create_schedule(name, schedule)
-    except ScheduleAlreadyRunningError:
-        await client.get_schedule_handle(name).update(lambda _: ScheduleUpdate(schedule))
+async def _repeat(one_pass: Callable[[], Awaitable[None]], seconds: float) -> None:
+    while True:
+        try:
+            await one_pass()
+        except Exception as error:  # the next pass takes up what this one left
+            log.warning("A background pass failed: %s", error)
+        await asyncio.sleep(seconds)
 
 
 async def run_worker(settings: Settings) -> None:
     """Work until SIGTERM or SIGINT, then let what is in flight finish."""
     async with open_services(settings) as services:
-        client = await connect(settings)
+        client = await connect(settings, runtime=services.telemetry.runtime)
         await register_search_attributes(client)
         if settings.reconcile_seconds:
             await schedule_reconciler(client, settings)

@@ -1,6 +1,7 @@
 """Every activity heartbeats, runs to its end, and is retried only for a transient fault."""
 
 import asyncio
+import logging
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +13,8 @@ from activities.messages import STOPPED
 from refund_agent.core.budget import Stopped, StopReason
 from refund_agent.core.errors import BadInput
 from refund_agent.database import DatabaseDown
+
+log = logging.getLogger("refund_agent.activity")
 
 
 class TryAgain(ApplicationError):
@@ -49,10 +52,12 @@ class _Inbound(ActivityInboundInterceptor):
     async def _with_typed_failures(self, input: ExecuteActivityInput) -> Any:
         try:
             return await self.next.execute_activity(input)
-        except ApplicationError:
+        except (TryAgain, DatabaseDown) as error:
+            why = error.message if isinstance(error, TryAgain) else str(error)
+            log.info("%s will be tried again: %s", activity.info().activity_type, why)
+            if isinstance(error, DatabaseDown):
+                raise TryAgain(why) from None
             raise
-        except DatabaseDown as error:
-            raise TryAgain(str(error)) from None
         except Stopped as error:
             stopped = error
         except BadInput as error:
@@ -60,7 +65,7 @@ class _Inbound(ActivityInboundInterceptor):
         except Exception as error:
             # A bug does not heal by being retried. Its message may hold anything, so only the log
             # gets it.
-            activity.logger.exception("Unexpected error")
+            log.exception("Unexpected error")
             name = activity.info().activity_type
             why = f"{name} raised {type(error).__name__}. See the worker's log."
             stopped = Stopped(StopReason.FAILED, why)

@@ -12,12 +12,12 @@ from refund_agent.core.budget import Spend, Stop, Stopped, StopReason
 from refund_agent.core.context import next_inbox
 from refund_agent.core.errors import Code, ModelError
 from refund_agent.core.terms import Terms
-from refund_agent.core.transcript import Call, Transcript, Turn
+from refund_agent.core.transcript import Call, Transcript, Turn, Usage
 from refund_agent.core.turns import affordable, check_progress, make_turn, refusal_of
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.prices import cost_microusd
 from refund_agent.deciders.wiring import NO_KEY
-from refund_agent.ledger import attempts
+from refund_agent.ledger import attempts, model_spend
 from refund_agent.ledger.attempts import Outcome, Slot, Started
 
 MODEL_TIMEOUT_SECONDS = 180
@@ -52,9 +52,33 @@ class DecideActivities:
         context = Context(terms, transcript, next_inbox(terms, transcript))
         slot = Slot(step.run_id, f"step_{step.number}", "model", terms.decider)
         debit = Spend(steps=1, model_calls=1, tokens=decider.tokens_to_reserve(context))
-        dispatch = partial(_ask, decider, context)
+        dispatch = partial(self._ask_within_ceiling, decider, context)
         result = await attempt(self._services.ledger, slot, {}, terms.budget, debit, dispatch)
         return Turn.model_validate_json(result)
+
+    async def _ask_within_ceiling(
+        self, decider: Decider, context: Context, started: Started
+    ) -> Outcome | Setback:
+        """Reserve the dearest that the request can be from the day's ceiling, if there is one."""
+        ledger, terms = self._services.ledger, context.terms
+        ceiling_usd = self._services.settings.daily_model_usd
+        if not (ceiling_usd and terms.model):
+            return await _ask(decider, context, started)
+        input_tokens = started.reserved_tokens - terms.output_tokens
+        dearest = Usage(cache_write_tokens=input_tokens, output_tokens=terms.output_tokens)
+        reserved = cost_microusd(terms.model, dearest) or 0
+        async with ledger.transaction() as db:
+            day = await model_spend.reserve(db, reserved, int(ceiling_usd * 1_000_000))
+        if not day:
+            why = f"Today's model spend is at REFUND_AGENT_DAILY_MODEL_USD ({ceiling_usd})."
+            refused = _setback(started, ModelError(why), Code.UNAVAILABLE).outcome
+            return Setback(refused, Stopped(StopReason.BUDGET_EXHAUSTED, why))
+        ended = await _ask(decider, context, started)
+        outcome = ended.outcome if isinstance(ended, Setback) else ended
+        if outcome.outcome != "unknown":
+            async with ledger.transaction() as db:
+                await model_spend.give_back(db, day, reserved - (outcome.cost_microusd or 0))
+        return ended
 
 
 async def _ask(decider: Decider, context: Context, started: Started) -> Outcome | Setback:

@@ -8,8 +8,11 @@ from pydantic import Field
 from refund_agent.core.budget import Stop
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import RunRequest
+from refund_agent.ledger.outbox import Event
 
 STOPPED = "Stopped"  # the type of the failure by which an activity ends its run
+# Added to the name of the main task queue.
+MODEL_QUEUE, EVENTS_QUEUE = "-model", "-events"
 
 
 class Opening(Record):
@@ -21,6 +24,7 @@ class Opened(Record):
     profile: str
     decider: str
     heartbeat_seconds: float
+    throttled: bool = False  # its model calls go to the queue that has the rate limit
 
 
 class Step(Record):
@@ -82,6 +86,11 @@ class Closed(Record):
     statement: str
     customer_message: str
     open_questions: list[str]
+
+
+class SlackPost(Record):
+    event: Event
+    reminder: bool = False
 
 
 class Pass(Record):

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Iterator
 from datetime import timedelta
+from itertools import islice
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowExecutionStatus
@@ -17,6 +19,7 @@ from refund_agent.core.money import spoken
 from refund_agent.core.policy import over_refunded
 from refund_agent.core.shop import OrderRecords
 from refund_agent.ledger import Ledger, cases, closing, intents, runs
+from refund_agent.ledger.closing import Closure
 
 AT_ONCE = 8
 # A starter admits a run and then starts its workflow. After this long, it died in between.
@@ -41,22 +44,18 @@ class ReconcileActivities:
         async with self._ledger.reading() as db:
             began = await db.fetchval("select now()")
             unfinished = await runs.unfinished(db)
-        for start in range(0, len(unfinished), AT_ONCE):
-            some = unfinished[start : start + AT_ONCE]
-            counts["runs_closed"] += sum(
-                await asyncio.gather(
-                    *(close_if_abandoned(self._ledger, self._client, *run) for run in some)
-                )
-            )
+        await _side_by_side(self._close(*run, counts) for run in unfinished)
         while True:
             async with self._ledger.reading() as db:
                 due = await intents.to_watch(db, began, everything=request.everything, limit=200)
                 if not due:
                     return Reconciled(**counts, open_cases=await cases.count_open(db))
-            for start in range(0, len(due), AT_ONCE):
-                await asyncio.gather(
-                    *(self._check(one, counts) for one in due[start : start + AT_ONCE])
-                )
+            await _side_by_side(self._check(intent, counts) for intent in due)
+
+    async def _close(self, run_id: str, age: timedelta, counts: Counter[str]) -> None:
+        if closure := await close_if_abandoned(self._ledger, self._client, run_id, age):
+            await self._services.telemetry.run_closed(closure)
+            counts["runs_closed"] += 1
 
     async def _check(self, was: Intent, counts: Counter[str]) -> None:
         shop = self._services.backends.shop_as_it_was(was.shop, was.gateway)
@@ -78,7 +77,8 @@ class ReconcileActivities:
         counts["refunds_settled"] += intent.state != was.state
         counts["still_unknown"] += intent.state in IN_DOUBT
         counts["unreadable"] += not records
-        counts["over_refunded"] += bool(records and await self._flag_excess(intent, records))
+        if records and await self._flag_excess(intent, records):
+            counts["over_refunded"] += 1
 
     async def _flag_excess(self, intent: Intent, records: OrderRecords) -> bool:
         async with self._ledger.transaction() as db:
@@ -93,18 +93,24 @@ class ReconcileActivities:
             return await cases.raise_case(db, "over_refunded", intent.run_id, subject, detail)
 
 
-async def close_if_abandoned(ledger: Ledger, client: Client, run_id: str, age: timedelta) -> bool:
+async def _side_by_side(jobs: Iterator[Awaitable[None]]) -> None:
+    while some := list(islice(jobs, AT_ONCE)):
+        await asyncio.gather(*some)
+
+
+async def close_if_abandoned(
+    ledger: Ledger, client: Client, run_id: str, age: timedelta
+) -> Closure | None:
     """Close a run whose workflow ended without doing so."""
     try:
         status = (await client.get_workflow_handle(run_id).describe()).status
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND or age < START_GRACE:
-            return False  # the next pass asks again
+            return None  # the next pass asks again
         stop = Stop(reason=StopReason.FAILED, detail="Temporal has no workflow for this run.")
     else:
         if not status or status not in _ENDED_AS:
-            return False
+            return None
         detail = f"Its workflow ended as {status.name.lower()} in Temporal."
         stop = Stop(reason=_ENDED_AS[status], detail=detail)
-    await closing.close_run(ledger, run_id, stop)
-    return True
+    return await closing.close_run(ledger, run_id, stop)

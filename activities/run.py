@@ -8,7 +8,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.report import action_taken, statement
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import clip
-from refund_agent.ledger import attempts, closing, intents, runs, signals
+from refund_agent.ledger import closing, runs, signals
 from refund_agent.ledger.signals import Receipt
 
 
@@ -24,9 +24,13 @@ class RunActivities:
         decider = request.decider or ("claude" if "claude" in self._services.deciders else "rules")
         terms = self._current_terms(request.profile, request.rung, decider)
         shop = await self._services.backends.shop_name(request.scratch_shop)
-        await runs.open_run(self._ledger, opening.run_id, request, terms, shop)
+        announced = settings.has_receivers and not (request.dry_run or request.scratch_shop)
+        await runs.open_run(self._ledger, opening.run_id, request, terms, shop, announced)
         return Opened(
-            profile=terms.profile, decider=decider, heartbeat_seconds=settings.heartbeat_seconds
+            profile=terms.profile,
+            decider=decider,
+            heartbeat_seconds=settings.heartbeat_seconds,
+            throttled=bool(terms.model and settings.model_requests_per_second),
         )
 
     @activity.defn
@@ -40,10 +44,9 @@ class RunActivities:
 
     @activity.defn
     async def close_run(self, request: Closing) -> Closed:
-        report = await closing.close_run(self._ledger, request.run_id, request.stop)
-        async with self._ledger.reading() as db:
-            transcript = await attempts.transcript_of(db, await runs.get(db, request.run_id))
-            refunds = await intents.of_run(db, request.run_id)
+        closure = await closing.close_run(self._ledger, request.run_id, request.stop)
+        await self._services.telemetry.run_closed(closure)
+        report, transcript, refunds = closure.report, closure.transcript, closure.intents
         return Closed(
             status=report.status,
             detail=report.detail,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from activities.telemetry import Telemetry
 from refund_agent.backends.wiring import Backends
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
@@ -18,6 +19,7 @@ class Services:
     backends: Backends
     deciders: dict[str, Decider]
     profiles: dict[str, Profile]
+    telemetry: Telemetry
 
     async def run(self, run_id: str) -> tuple[Run, Terms]:
         async with self.ledger.reading() as db:

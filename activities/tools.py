@@ -69,9 +69,8 @@ async def call_tool(services: Services, call: ToolCall, work: Work) -> Observati
 
 
 def _validated(services: Services, terms: Terms, call: ToolCall) -> tuple[Tool, BaseModel]:
-    allowed = {name for spec in terms.tools for name in spec.expands_to or [spec.name]}
     profile = services.profiles.get(terms.profile)
-    tool = profile.tools.get(call.name) if profile and call.name in allowed else None
+    tool = profile.tools.get(call.name) if profile and terms.may_run(call.name) else None
     if call.refusal or not tool:
         code = Code.INVALID_ARGUMENT if terms.tool(call.name) and tool else Code.UNKNOWN_TOOL
         raise ToolError(code, call.refusal or "This worker does not have that tool.")

@@ -2,7 +2,9 @@
 
 import io
 import os
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,7 +16,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.record import explain
 from refund_agent.files import read_text
 
-_OTHERS_PREFIXES = ("temporal_", "database_", "anthropic_", "stripe_", "razorpay_")
+_OTHERS_PREFIXES = ("temporal_", "database_", "anthropic_", "stripe_", "razorpay_", "otel_")
 _LIVE_KEYS = ("sk_live_", "rk_live_", "rzp_live_")
 
 
@@ -38,6 +40,8 @@ class Settings(BaseModel):
     anthropic_api_key: SecretStr | None = None
     anthropic_base_url: str | None = None
     model: str = "claude-sonnet-5-6"
+    model_requests_per_second: float | None = Field(None, gt=0)
+    daily_model_usd: Decimal | None = Field(None, gt=0, le=10**9)
 
     gateway: Literal["sandbox", "stripe", "razorpay"] = "sandbox"
     stripe_api_key: SecretStr | None = None
@@ -55,6 +59,10 @@ class Settings(BaseModel):
     webhook_secret: SecretStr | None = None
     slack_webhook_url: SecretStr | None = None
 
+    metrics_address: str | None = None
+    otel_exporter_otlp_endpoint: str | None = None
+
+    slots: int = Field(100, ge=2, le=10_000)
     heartbeat_seconds: float = Field(10, ge=1)
     tool_timeout_seconds: float = Field(15, gt=0, le=120)
     send_timeout_seconds: float = Field(20, gt=0, le=120)
@@ -70,6 +78,28 @@ class Settings(BaseModel):
         if self.sandbox_fault and self.gateway != "sandbox":
             raise ValueError("REFUND_AGENT_SANDBOX_FAULT works on the sandbox only; unset it")
         return self
+
+    @model_validator(mode="after")
+    def _addresses_are_urls(self) -> Self:
+        for name, text in self.as_environment().items():
+            is_url = name.endswith(("_URL", "_BASE", "_ENDPOINT")) and name != "DATABASE_URL"
+            if is_url and not re.fullmatch(r"https?://[^\s/]+\S*", text):
+                raise ValueError(f"{name} must be a URL that starts with https:// or http://")
+        return self
+
+    @model_validator(mode="after")
+    def _webhooks_can_be_signed(self) -> Self:
+        secret = self.webhook_secret.get_secret_value() if self.webhook_secret else ""
+        if self.webhook_url and not re.fullmatch(r"(whsec_)?[A-Za-z0-9+/]{24,}={0,2}", secret):
+            raise ValueError(
+                "a webhook needs REFUND_AGENT_WEBHOOK_SECRET: whsec_ and then the output of "
+                "`openssl rand -base64 32`"
+            )
+        return self
+
+    @property
+    def has_receivers(self) -> bool:
+        return bool(self.webhook_url or self.slack_webhook_url)
 
     @property
     def has_live_key(self) -> bool:

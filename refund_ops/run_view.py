@@ -87,7 +87,7 @@ def _budget(run: Run, terms: Terms | None) -> Json:
 
 def _attempt(attempt: Attempt) -> Json:
     observation = attempt.result and json.loads(attempt.result)
-    if attempt.kind == "model" and attempt.outcome == "ok":
+    if attempt.kind == "model" and attempt.outcome == "ok" and observation:
         turn = Turn.model_validate(observation)
         observation = turn.reply.model_dump(include={"ending", "model", "usage"})
         observation["calls"] = [

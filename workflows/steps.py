@@ -11,6 +11,7 @@ from workflows import display
 
 with workflow.unsafe.imports_passed_through():
     from activities.messages import (
+        MODEL_QUEUE,
         Closed,
         Closing,
         Decision,
@@ -44,17 +45,20 @@ class Steps:
     def __init__(self) -> None:
         self.run_id = workflow.info().workflow_id
         self._heartbeat = timedelta(seconds=10)
+        self._model_queue: str | None = None
 
     async def open_run(self, request: RunRequest) -> None:
         opening = Opening(run_id=self.run_id, request=request)
         summary = "Freeze the prompt, tools, policy and budget"
         opened = await self._start("open_run", opening, Opened, summary, LAST)
         self._heartbeat = timedelta(seconds=opened.heartbeat_seconds)
+        self._model_queue = workflow.info().task_queue + MODEL_QUEUE if opened.throttled else None
 
     async def decide(self, number: int) -> Decision:
         self.raise_if_cancelled()
         step = Step(run_id=self.run_id, number=number)
-        return await self._start("decide", step, Decision, f"Step {number}: choose the next calls")
+        summary = f"Step {number}: choose the next calls"
+        return await self._start("decide", step, Decision, summary, queue=self._model_queue)
 
     async def call(self, planned: PlannedCall) -> ToolResult:
         self.raise_if_cancelled()
@@ -92,7 +96,13 @@ class Steps:
             raise asyncio.CancelledError
 
     def _start(
-        self, name: str, arg: Any, result_type: type[T], summary: str, priority: Priority = FIRST
+        self,
+        name: str,
+        arg: Any,
+        result_type: type[T],
+        summary: str,
+        priority: Priority = FIRST,
+        queue: str | None = None,
     ) -> workflow.ActivityHandle[T]:
         return workflow.start_activity(
             name,
@@ -100,6 +110,7 @@ class Steps:
             result_type=result_type,
             summary=summary,
             priority=priority,
+            task_queue=queue,
             retry_policy=RETRIES,
             start_to_close_timeout=LONGEST_ACTIVITY,
             heartbeat_timeout=self._heartbeat,

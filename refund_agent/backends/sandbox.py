@@ -56,11 +56,17 @@ class Sandbox:
                 order by captured_at, payment_id""",
                 *(self.shop, order.order_id),
             )
+        if missing := set(known_ids) - {row["payment_id"] for row in rows}:
+            raise _unknown(min(missing))
         return Payments([Payment.model_validate(dict(row)) for row in rows])
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         async with self._reading() as db:
-            return await self._refunds(db, "payment_id", payment_id)
+            found = await self._refunds(db, "payment_id", payment_id)
+            exists = "select true from sandbox.payments where shop = $1 and payment_id = $2"
+            if not found and not await db.fetchval(exists, self.shop, payment_id):
+                raise _unknown(payment_id)
+        return found
 
     async def send_refund(self, principal: Principal, request: RefundOrder) -> Refund:
         await self._stall("stall_before_refund")
@@ -112,3 +118,7 @@ class Sandbox:
     async def _stall(self, point: str) -> None:
         if self.fault == point:
             await asyncio.Event().wait()  # until the caller's timeout, or the process's death
+
+
+def _unknown(payment_id: str) -> ToolError:
+    return ToolError(Code.UNAVAILABLE, f"The sandbox has no payment {payment_id} on that order.")

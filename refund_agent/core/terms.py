@@ -80,6 +80,10 @@ class Terms(Record):
     def tool(self, name: str) -> ToolSpec | None:
         return next((tool for tool in self.tools if tool.name == name), None)
 
+    def may_run(self, name: str) -> bool:
+        """Whether the decider may call it, or code may for the decider."""
+        return any(name in (tool.expands_to or [tool.name]) for tool in self.tools)
+
     @property
     def moves_money(self) -> bool:
         return any(tool.route == "refund" for tool in self.tools)

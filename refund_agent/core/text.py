@@ -42,7 +42,7 @@ def admitted(text: str) -> str:
 
 
 def mask_cards(text: str) -> str:
-    """Hide card numbers. A long number straight after the word "order" is an order id."""
+    """Hide card numbers. An unbroken number straight after the word "order" is an order id."""
 
     def mask_run(run: re.Match[str]) -> str:
         groups = list(re.finditer(r"\d+", run[0]))
@@ -59,7 +59,7 @@ def mask_cards(text: str) -> str:
 
 
 def _card_end(groups: list[re.Match[str]], before: str) -> int | None:
-    if _AFTER_ORDER.search(before):
+    if _AFTER_ORDER.search(before) and len(groups[0][0]) > 4:
         return None
     lengths = tuple(len(group[0]) for group in groups)
     fitting = [groups[: len(shape)] for shape in _CARD_LAYOUTS if lengths[: len(shape)] == shape]

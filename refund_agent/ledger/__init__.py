@@ -12,6 +12,15 @@ from refund_agent.core.terms import Terms
 from refund_agent.database import Connection, Database
 from refund_agent.ledger.schema import migrate
 
+# The audited events that also go out, with their public names.
+EVENT_TYPES = {
+    "refund_awaiting_approval": "approval.needed",
+    "question_asked": "question.asked",
+    "run_closed": "run.finished",
+    "refund_succeeded": "refund.settled",
+    "refund_failed": "refund.failed",
+}
+
 
 @dataclass(frozen=True)
 class Ledger:
@@ -35,9 +44,11 @@ class Ledger:
 
 
 async def audit(db: Connection, event: str, run_id: str | None = None, **detail: object) -> None:
-    await db.execute(
-        "insert into ledger.audit (event, run_id, detail) values ($1, $2, $3)",
-        event,
-        run_id,
-        json.dumps(detail, default=str),
-    )
+    """Append to the audit trail, and to the outbox what the shop wants to hear of."""
+    values = (event, run_id, json.dumps(detail, default=str))
+    query = "insert into ledger.audit (event, run_id, detail) values ($1, $2, $3)"
+    if event in EVENT_TYPES:
+        query = f"""with audited as ({query})
+            insert into ledger.outbox (event, run_id, detail)
+            select $1, $2, $3 from ledger.runs where run_id = $2 and announced"""
+    await db.execute(query, *values)

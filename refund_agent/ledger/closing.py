@@ -1,31 +1,41 @@
 """Closing a run: one transaction that leaves nothing of it dangling."""
 
+from dataclasses import dataclass
+
 from refund_agent.core.budget import Stop
-from refund_agent.core.intents import IN_DOUBT, UNSENT, State
+from refund_agent.core.intents import UNSENT, Intent, State
 from refund_agent.core.report import Report, describe, final_report
+from refund_agent.core.runs import Run
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Transcript
+from refund_agent.database import Connection
 from refund_agent.ledger import Ledger, attempts, audit, cases, intents, runs
 
 
-async def close_run(ledger: Ledger, run_id: str, stop: Stop) -> Report:
+@dataclass(frozen=True)
+class Closure:
+    run: Run  # as it was just before
+    terms: Terms | None
+    transcript: Transcript
+    intents: list[Intent]
+    report: Report
+    is_new: bool
+
+
+async def close_run(ledger: Ledger, run_id: str, stop: Stop) -> Closure:
     """Safe to repeat: a closed run keeps the report that it has."""
     async with ledger.transaction() as db:
         run = await runs.lock(db, run_id)
+        terms = await runs.terms_of(ledger, db, run)
+        transcript = await attempts.transcript_of(db, run)
+        refunds = await intents.of_run(db, run_id, lock=True)
         if run.report:
-            return Report.model_validate_json(run.report)
+            report = Report.model_validate_json(run.report)
+            return Closure(run, terms, transcript, refunds, report, is_new=False)
 
         await attempts.mark_unknown(db, run_id)
-        settled = []
-        for intent in await intents.of_run(db, run_id, lock=True):
-            if intent.state in UNSENT:
-                intent = await intents.move(db, intent, State.CANCELLED, "The run ended first.")
-            elif intent.state == State.DISPATCHED:
-                intent = await intents.move(db, intent, State.UNKNOWN, "No reply was recorded.")
-            if intent.state in IN_DOUBT:
-                await cases.raise_case(db, "unknown", run_id, intent.intent_id, describe(intent))
-            settled.append(intent)
-
-        terms = await runs.terms_of(ledger, db, run)
-        report = final_report(stop, terms, await attempts.transcript_of(db, run), settled)
+        refunds = [await _leave(db, intent) for intent in refunds]
+        report = final_report(stop, terms, transcript, refunds)
         if run.dry_run:
             report = report.model_copy(update={"ready_to_send": False})
         await db.execute(
@@ -37,4 +47,15 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop) -> Report:
         if report.status.needs_a_person and not run.dry_run:
             detail = " ".join(report.open_questions[:3]) or f"The run ended as {report.status}."
             await cases.raise_case(db, "handed_over", run_id, run_id, detail)
-    return report
+    return Closure(run, terms, transcript, refunds, report, is_new=True)
+
+
+async def _leave(db: Connection, intent: Intent) -> Intent:
+    """Release what was never sent. What was sent, with no answer, stays reserved for a person."""
+    if intent.state in UNSENT:
+        return await intents.move(db, intent, State.CANCELLED, "The run ended first.")
+    if intent.state == State.DISPATCHED:
+        intent = await intents.move(db, intent, State.UNKNOWN, "No reply was recorded.")
+    if intent.state == State.UNKNOWN:
+        await cases.raise_case(db, "unknown", intent.run_id, intent.intent_id, describe(intent))
+    return intent

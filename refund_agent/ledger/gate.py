@@ -94,7 +94,7 @@ async def clear_to_send(
     if since := await attempts.silent_since(db, send_slot(intent)):
         wait_seconds = timeout_seconds - (now - since).total_seconds()
         if wait_seconds > 0:
-            return NotYet("An earlier send may still be on its way.", wait_seconds)
+            return NotYet("An earlier send may still be on its way.", min(wait_seconds, 2))
 
     if now >= intent.expires_at:
         await stop_sending(db, intent, State.EXPIRED, "Its approval expired before it was sent.")

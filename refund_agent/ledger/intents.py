@@ -66,6 +66,14 @@ async def to_watch(
     return [Intent.model_validate(dict(row)) for row in rows]
 
 
+async def oldest_doubt_seconds(db: Connection) -> float:
+    age = await db.fetchval(
+        """select now() - min(first_sent_at) from ledger.intents
+        where state in ('dispatched', 'unknown')"""
+    )
+    return age.total_seconds() if age else 0.0
+
+
 async def mark_checked(db: Connection, intent: Intent) -> None:
     await amend(db, intent, checked_at=await db.fetchval("select now()"))
 

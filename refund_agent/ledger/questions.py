@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from refund_agent.core.record import Record
 from refund_agent.database import Connection
-from refund_agent.ledger import runs, signals
+from refund_agent.ledger import audit, runs, signals
 
 
 class Question(Record):
@@ -26,6 +26,7 @@ async def ask(
     )
     if is_new and not run.status and await signals.count_messages(db, run_id) <= messages_heard:
         await runs.stop_clock(db, run_id, "waiting_for_reply")
+        await audit(db, "question_asked", run_id, call_id=call_id)
 
 
 async def of_run(db: Connection, run_id: str) -> list[Question]:

@@ -52,8 +52,8 @@ async def withdraw(db: Connection, run_id: str) -> None:
 
 
 async def open_run(
-    ledger: Ledger, run_id: str, request: RunRequest, terms: Terms, shop: str
-) -> Run:
+    ledger: Ledger, run_id: str, request: RunRequest, terms: Terms, shop: str, announced: bool
+) -> None:
     """Freeze the terms and start the clock, the first time only."""
     body = terms.model_dump_json()
     terms_id = _hash(body)
@@ -67,16 +67,15 @@ async def open_run(
             raise BadInput(f"That request id belongs to {run.run_id}.")
         opened = await db.fetchval(
             """update ledger.runs
-            set terms_id = $2, shop = $3, rung = $4, deadline = clock_timestamp() + $5
+            set terms_id = $2, shop = $3, rung = $4, announced = $5,
+                deadline = clock_timestamp() + $6
             where run_id = $1 and terms_id is null and state = 'running' returning true""",
-            *(run_id, terms_id, shop, terms.rung, timedelta(seconds=terms.budget.deadline_seconds)),
+            *(run_id, terms_id, shop, terms.rung, announced),
+            timedelta(seconds=terms.budget.deadline_seconds),
         )
         if opened:
             await audit(db, "run_opened", run_id, terms_id=terms_id)
-            run = await get(db, run_id)
-    if opened:
-        ledger.known_terms[terms_id] = terms
-    return run
+    ledger.known_terms[terms_id] = terms
 
 
 async def find(db: Connection, run_id: str) -> Run | None:

@@ -6,7 +6,18 @@ import sys
 import typer
 
 from refund_agent.core.errors import BadInput, SetupError
-from refund_ops.commands import approvals, batch, evals, money, profiles, records, runs, serve, stack
+from refund_ops.commands import (
+    approvals,
+    batch,
+    compliance,
+    evals,
+    money,
+    profiles,
+    records,
+    runs,
+    serve,
+    stack,
+)
 
 app = typer.Typer(
     name="refund-agent",
@@ -15,7 +26,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (runs, batch, approvals, money, records, profiles, evals, stack, serve):
+for group in (runs, batch, approvals, money, records, compliance, profiles, evals, stack, serve):
     app.add_typer(group.app)
 
 

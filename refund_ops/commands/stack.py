@@ -85,10 +85,9 @@ def doctor(as_json: AsJson = False) -> None:
 def worker() -> None:
     """Run a worker in the foreground."""
     import asyncio
-    import logging
 
+    from activities.telemetry.logs import start_logging
     from worker import run_worker
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("refund_agent").setLevel(logging.INFO)
+    start_logging()
     asyncio.run(run_worker(running_settings()))

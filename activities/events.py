@@ -1,0 +1,115 @@
+"""Delivering one event to the shop's webhook, or to Slack."""
+
+import asyncio
+import html
+import json
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+import httpx2
+from standardwebhooks import Webhook
+from temporalio import activity
+
+from activities.boundary import TryAgain
+from activities.messages import SlackPost
+from activities.services import Services
+from refund_agent.core.intents import State
+from refund_agent.core.money import spoken
+from refund_agent.core.record import Json
+from refund_agent.core.report import Report, action_taken, statement
+from refund_agent.core.text import clip, printable
+from refund_agent.ledger import attempts, intents, questions
+from refund_agent.ledger.outbox import Event
+
+TIMEOUT_SECONDS = 15
+_OF_A_REFUND = ("intent_id", "order_id", "payment_id", "amount", "currency", "state", "refund_id")
+
+
+class EventActivities:
+    def __init__(self, services: Services, http: httpx2.AsyncClient) -> None:
+        self._services = services
+        self._settings = services.settings
+        self._http = http
+
+    @activity.defn
+    async def post_webhook(self, event: Event) -> None:
+        url, secret = self._settings.webhook_url, self._settings.webhook_secret
+        if not (url and secret):
+            raise TryAgain("This worker has no REFUND_AGENT_WEBHOOK_URL.")
+        message = {"id": event.event_id, "type": event.type, "timestamp": event.at.isoformat()}
+        body, now = json.dumps(message | {"data": await self._data(event)}), datetime.now(UTC)
+        headers = {
+            "webhook-id": event.event_id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": Webhook(secret.get_secret_value()).sign(event.event_id, now, body),
+        }
+        await self._post(url.get_secret_value(), body, headers)
+
+    @activity.defn
+    async def post_to_slack(self, post: SlackPost) -> float:
+        """Tell approvers of a request, if it still waits. Returns the seconds that it has left."""
+        if not (url := self._settings.slack_webhook_url):
+            raise TryAgain("This worker has no REFUND_AGENT_SLACK_WEBHOOK_URL.")
+        run, _ = await self._services.run(post.event.run_id)
+        async with self._services.ledger.reading() as db:
+            intent = await intents.get(db, post.event.detail["intent_id"])
+        seconds_left = (intent.expires_at - run.now).total_seconds()
+        if intent.state != State.AWAITING_APPROVAL or seconds_left <= 0:
+            return 0
+        title = f"A refund of {spoken(intent.amount_minor, intent.currency)} needs approval"
+        title = f"Reminder: {title[0].lower()}{title[1:]}" if post.reminder else title
+        expiry = f"It expires at {intent.expires_at:%Y-%m-%d %H:%M} UTC."
+        blocks = [
+            _plain("header", title),
+            _plain("section", f"Order {intent.order_id}. {intent.verdict} {expiry}"),
+            _plain("section", f"The customer wrote: {clip(run.ticket, 400)}"),
+            self._how_to_decide(run.run_id),
+        ]
+        await self._post(url.get_secret_value(), json.dumps({"text": title, "blocks": blocks}), {})
+        return seconds_left
+
+    def _how_to_decide(self, run_id: str) -> Json:
+        if not (console := self._settings.console_url):
+            return _plain("section", f"refund-agent approve {run_id} --approver NAME")
+        link = f"<{console.rstrip('/')}/runs/{quote(run_id, safe='')}|Open the request>"
+        return {"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}}
+
+    async def _data(self, event: Event) -> Json:
+        run, terms = await self._services.run(event.run_id)
+        data: Json = run.model_dump(include={"run_id", "request_id", "customer_id", "profile"})
+        async with self._services.ledger.reading() as db:
+            if event.type == "run.finished":
+                report = Report.model_validate_json(run.report or "")
+                refunds = await intents.of_run(db, run.run_id)
+                data |= report.model_dump(include={"status", "customer_message", "ready_to_send"})
+                words = statement(await attempts.transcript_of(db, run), refunds)
+                return data | {"action_taken": action_taken(refunds), "statement": words}
+            if event.type == "question.asked":
+                asked = {one.call_id: one for one in await questions.of_run(db, run.run_id)}
+                question = asked[event.detail["call_id"]]
+                still_open = run.state == "waiting_for_reply" and question == [*asked.values()][-1]
+                data |= question.model_dump(mode="json", include={"text", "expires_at"})
+                return data | {"ready_to_send": terms.send_replies and still_open}
+            if event.type == "approval.needed":
+                intent = await intents.get(db, event.detail["intent_id"])
+                data |= {"why": intent.verdict, "expires_at": intent.expires_at.isoformat()}
+        return data | {key: event.detail[key] for key in _OF_A_REFUND}
+
+    async def _post(self, url: str, body: str, headers: dict[str, str]) -> None:
+        """No message names the URL, which may be a secret, and the reply's body is never read."""
+        headers = headers | {"content-type": "application/json"}
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT_SECONDS),
+                self._http.stream("POST", url, content=body, headers=headers) as reply,
+            ):
+                if not reply.is_success:
+                    raise TryAgain(f"The receiver answered {reply.status_code}.")
+        except (httpx2.HTTPError, TimeoutError) as error:
+            raise TryAgain(f"The receiver did not answer ({type(error).__name__}).") from None
+
+
+def _plain(block: str, text: str) -> Json:
+    """Slack reads no mention, link or emoji into plain text."""
+    inert = html.escape(printable(text), quote=False)
+    return {"type": block, "text": {"type": "plain_text", "text": inert, "emoji": False}}

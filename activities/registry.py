@@ -1,0 +1,54 @@
+"""Every activity that a worker registers for runs."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import Client
+
+from activities.conversation import ConversationActivities
+from activities.decide import DecideActivities
+from activities.messages import ToolCall, ToolResult
+from activities.reconcile import ReconcileActivities
+from activities.refund import RefundActivities
+from activities.run import RunActivities
+from activities.services import Services
+from activities.tools import ReadActivities
+from activities.waiting import WaitActivities
+from refund_agent.core.errors import BadInput
+
+Activity = Callable[..., Any]
+
+
+def run_activities(client: Client, services: Services) -> list[Activity]:
+    run, waits, refunds = (
+        RunActivities(services),
+        WaitActivities(services),
+        RefundActivities(services),
+    )
+    reads, words = ReadActivities(services), ConversationActivities(services, waits)
+    fixed: list[Activity] = [
+        *(run.open_run, run.take_signal, run.close_run, DecideActivities(services).decide),
+        *(waits.check_wait, refunds.send_refund, refunds.verify_refund, refunds.stop_sending),
+        ReconcileActivities(services, client).reconcile,
+    ]
+    by_route = {
+        "read": reads.read,
+        "refund": refunds.request,
+        "draft": refunds.request,
+        "question": words.ask,
+        "report": words.report,
+    }
+    tools = {name: tool for of in services.profiles.values() for name, tool in of.tools.items()}
+    if taken := tools.keys() & {"refuse_call", *(one.__name__ for one in fixed)}:
+        raise BadInput(f"A tool cannot be called {min(taken)}: the runtime uses that name.")
+    named = [_named(name, by_route[tool.route]) for name, tool in tools.items()]
+    return [*fixed, *named, _named("refuse_call", reads.read)]
+
+
+def _named(name: str, handle: Callable[[ToolCall], Awaitable[ToolResult]]) -> Activity:
+    @activity.defn(name=name)
+    async def tool_activity(call: ToolCall) -> ToolResult:
+        return await handle(call)
+
+    return tool_activity

@@ -1,0 +1,36 @@
+"""Events on their way out. `audit` writes them."""
+
+import json
+from datetime import datetime
+
+from refund_agent.core.record import Json, Record
+from refund_agent.database import Connection
+from refund_agent.ledger import EVENT_TYPES
+
+
+class Event(Record):
+    """Ids and amounts only. Text is read when it is delivered, so no history holds a copy."""
+
+    event_id: str
+    type: str
+    run_id: str
+    at: datetime
+    detail: Json
+
+
+async def oldest(db: Connection, limit: int) -> list[Event]:
+    return [
+        Event(
+            event_id=f"evt_{row['event_id'].hex}",
+            type=EVENT_TYPES[row["event"]],
+            run_id=row["run_id"],
+            at=row["at"],
+            detail=json.loads(row["detail"]),
+        )
+        for row in await db.fetch("select * from ledger.outbox order by at limit $1", limit)
+    ]
+
+
+async def remove(db: Connection, events: list[Event]) -> None:
+    ids = [event.event_id.removeprefix("evt_") for event in events]
+    await db.execute("delete from ledger.outbox where event_id = any($1::uuid[])", ids)

@@ -1,0 +1,46 @@
+"""One workflow for each event and receiver, so that a dead receiver holds up nothing else."""
+
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+with workflow.unsafe.imports_passed_through():
+    from activities.messages import EVENTS_QUEUE, SlackPost
+    from refund_agent.ledger.outbox import Event
+
+KEEP_TRYING_FOR = timedelta(days=3)
+RETRIES = RetryPolicy(maximum_interval=timedelta(minutes=30))
+REMIND_WHEN_LEFT = 0.25  # of the request's time
+
+
+@workflow.defn
+class DeliverWebhook:
+    @workflow.run
+    async def run(self, event: Event) -> None:
+        await _deliver("post_webhook", event, event.type)
+
+
+@workflow.defn
+class TellApprovers:
+    @workflow.run
+    async def run(self, event: Event) -> None:
+        if seconds_left := await _deliver("post_to_slack", SlackPost(event=event), "Tell"):
+            await workflow.sleep(
+                seconds_left * (1 - REMIND_WHEN_LEFT), summary="Until the reminder"
+            )
+            await _deliver("post_to_slack", SlackPost(event=event, reminder=True), "Remind")
+
+
+async def _deliver(name: str, arg: object, summary: str) -> Any:
+    return await workflow.execute_activity(
+        name,
+        arg,
+        summary=summary,
+        task_queue=workflow.info().task_queue + EVENTS_QUEUE,
+        start_to_close_timeout=timedelta(minutes=1),
+        heartbeat_timeout=timedelta(seconds=10),
+        schedule_to_close_timeout=KEEP_TRYING_FOR,
+        retry_policy=RETRIES,
+    )
