@@ -1,7 +1,6 @@
 """What every gateway must do. Set-up goes through `done`, so a server's may be async."""
 
 import inspect
-from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,7 +11,9 @@ from refund_agent.core.intents import intent_id_of
 from refund_agent.core.shop import Order, Principal, RefundOrder
 from tests.fakes.localstripe import LocalStripe
 from tests.fakes.razorpay import FakeRazorpay
+from tests.fakes.sandbox import SandboxServer
 from tests.fakes.stripe import FakeStripe
+from tests.world import open_world
 
 SERVERS = {"stripe": FakeStripe, "razorpay": FakeRazorpay, "localstripe": LocalStripe}
 LACKS = {"localstripe": {"keys", "ceiling", "discovery", "disputes", "capture_check"}}
@@ -49,10 +50,14 @@ def needs(server: Any, capability: str) -> None:
         pytest.skip(f"{server.name} has no {capability}")
 
 
-@pytest.fixture(params=SERVERS)
-async def server(request: pytest.FixtureRequest) -> AsyncIterator[Any]:
-    async with SERVERS[request.param]() as server:
-        yield server
+@pytest.fixture(params=["sandbox", *SERVERS])
+async def server(request, servers, tmp_path):
+    if request.param == "sandbox":
+        async with open_world(servers, tmp_path) as world:
+            yield SandboxServer(world)
+    else:
+        async with SERVERS[request.param]() as server:
+            yield server
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ from tests.fakes.claude import FakeClaude
 CUSTOMER = "cus_1"
 PATIENCE_SECONDS = 90  # only so that a hang fails the test
 OUTSIDE = ("REFUND_AGENT_", "ANTHROPIC_", "TEMPORAL_", "STRIPE_", "RAZORPAY_", "DATABASE_URL")
+OUTSIDE += ("OTEL_",)
 
 
 async def eventually(condition):
@@ -169,7 +170,7 @@ class World:
     async def start_worker(self):
         self._worker = AsyncExitStack()
         self.services = await self._worker.enter_async_context(worker.open_services(self.settings))
-        client = await worker.connect(self.settings)
+        client = await worker.connect(self.settings, runtime=self.services.telemetry.runtime)
         built = worker.build_worker(client, self.services, *self.interceptors)
         await self._worker.enter_async_context(built)
 

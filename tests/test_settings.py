@@ -1,0 +1,41 @@
+"""Settings, as people write them."""
+
+import os
+
+import pytest
+
+from refund_agent.core.errors import BadInput
+from refund_agent.settings import load_settings, read_settings
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"REFUND_AGENT_WEBHOOK_URL": "http://127.0.0.1:9"}, "WEBHOOK_SECRET"),
+        ({"REFUND_AGENT_SLACK_WEBHOOK_URL": "hooks/T0/hush"}, "SLACK_WEBHOOK_URL"),
+        (
+            {"REFUND_AGENT_GATEWAY": "stripe", "REFUND_AGENT_SANDBOX_FAULT": "stall_lookup"},
+            "sandbox only",
+        ),
+        ({"REFUND_AGENT_GATEWAY": "hush"}, "REFUND_AGENT_GATEWAY"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_its_value_is_not(changes, named):
+    with pytest.raises(BadInput, match=named) as caught:
+        read_settings(changes)
+    assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_dotenv_file_is_read_and_the_environment_wins(tmp_path, monkeypatch, encoding):
+    lines = [
+        'REFUND_AGENT_MODEL = "from-file"',
+        "export REFUND_AGENT_SLOTS=5",
+        "ANTHROPIC_API_KEY=",
+    ]
+    (tmp_path / ".env").write_text("\r\n".join(lines), encoding=encoding)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {"REFUND_AGENT_SLOTS": "7"})
+    settings = load_settings()
+
+    assert (settings.model, settings.slots, settings.anthropic_api_key) == ("from-file", 7, None)

@@ -1,0 +1,67 @@
+"""Outside text where it enters, is shortened, and is printed."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from refund_agent.core.context import OBSERVATION_CHARACTERS, shorten
+from refund_agent.core.text import mask_cards, printable
+from refund_agent.core.transcript import Observation
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("4242424242424242", "#"),
+        ("paid with 4111-1111-1111-1111.", "paid with #."),
+        ("amex 3782 822463 10005 exp 12/28", "amex # exp 12/28"),
+        ("5555\u00a05555\u00a05555\u00a04444 123", "# 123"),
+        ("order 8472 4111 1111 1111 1111", "order 8472 #"),
+        ("8472 4111 1111 1111 1111 4242 4242 4242 4242", "8472 # #"),
+        ("my card number is 4111 1111 1111 1112", "my card number is #"),
+        ("I paid for my order 4111 1111 1111 1111", "I paid for my order #"),
+        ("４１１１１１１１１１１１１１１１", "#"),
+    ],
+)
+def test_a_card_number_is_masked(text, left):
+    assert mask_cards(text) == left.replace("#", "[card number removed]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Order 4242424242424242 was charged twice",
+        "order no. #4111111111111111",
+        "ORD-4111111111111111",
+        "403-1234567-1234567 and 1234567890123456 and 5812345678901",
+        "call +91 98765 43210 before 2026-12-25 10:30",
+    ],
+)
+def test_a_long_order_id_a_phone_number_and_a_date_are_not(text):
+    assert mask_cards(text) == text
+
+
+def test_control_characters_are_spelled_out():
+    assert printable("a\x1b[2J\x9b\u202eb\r\nc\rd") == "a\\x1b[2J\\x9b\\u202eb\nc\\x0dd".replace(
+        "\\x0d", "\\r"
+    )
+
+
+@pytest.mark.parametrize("count", [1, 60, 5000])
+def test_shortening_gives_up_prose_before_ids_and_amounts(count):
+    rows = [{"refund_id": f"rf_{n}", "amount": "9.00", "note": "x" * 20_000} for n in range(count)]
+    seen = Observation(
+        call_id="c", ok=True, source="s", observed_at=datetime.now(UTC), data={"rows": rows}
+    )
+    short = shorten(seen)
+
+    assert (
+        len(json.dumps(short["data"], separators=(",", ":"), ensure_ascii=False))
+        <= OBSERVATION_CHARACTERS
+    )
+    kept = [row for row in short["data"]["rows"] if isinstance(row, dict)]
+    assert [(row["refund_id"], row["amount"]) for row in kept] == [
+        (f"rf_{n}", "9.00") for n in range(min(count, 100))
+    ]
+    assert ("more cut" in str(short)) == (count > 100)
