@@ -1,0 +1,68 @@
+"""Approvers' sign-ins to the console.
+
+A ruling is signed with the approver's token, so a sign-in has to keep it. The browser holds a
+random key, and the ledger the token sealed under that key. Neither half is a token.
+"""
+
+import hashlib
+import hmac
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from cryptography.fernet import Fernet
+
+from refund_agent.core.approvals import Approver, public_key_of
+from refund_agent.database import Connection
+from refund_agent.ledger import approvers, audit
+
+LIFETIME = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class SignIn:
+    approver: Approver
+    key: str = field(repr=False)
+    token: str = field(repr=False)
+
+
+async def begin(db: Connection, name: str, token: str) -> str | None:
+    """The browser's key, if this is a current approver's name and token."""
+    public_key = public_key_of(token)
+    approver = await approvers.find(db, name)
+    if not approver or approver.revoked_at:
+        return None
+    if not hmac.compare_digest(approver.public_key, public_key):
+        return None
+    key = Fernet.generate_key().decode()
+    sealed = Fernet(key).encrypt(token.encode()).decode()
+    await db.execute("delete from ledger.signins where expires_at <= now()")
+    await db.execute(
+        "insert into ledger.signins values ($1, $2, $3, $4, now() + $5)",
+        *(_hash(key), name, public_key, sealed, LIFETIME),
+    )
+    await audit(db, "signed_in", name=name)
+    return key
+
+
+async def find(db: Connection, key: str) -> SignIn | None:
+    row = await db.fetchrow(
+        "select * from ledger.signins where key_hash = $1 and expires_at > now()", _hash(key)
+    )
+    if not row:
+        return None
+    approver = await approvers.find(db, row["name"])
+    if not approver or approver.revoked_at or approver.public_key != row["public_key"]:
+        return None
+    return SignIn(approver, key, Fernet(key).decrypt(row["sealed_token"]).decode())
+
+
+async def end(db: Connection, key: str) -> None:
+    name = await db.fetchval(
+        "delete from ledger.signins where key_hash = $1 returning name", _hash(key)
+    )
+    if name:
+        await audit(db, "signed_out", name=name)
+
+
+def _hash(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()

@@ -1,0 +1,1 @@
+"""What `serve` serves: the API for tickets, and the console for approvers."""

@@ -1,0 +1,84 @@
+"""Who is asking, and whether a form came from a page of ours."""
+
+import hmac
+from typing import Annotated
+from urllib.parse import quote, urlencode
+
+from fastapi import Depends, HTTPException, Request, Response
+
+from refund_agent.core.runs import Run
+from refund_agent.ledger import runs, signins
+from refund_agent.ledger.signins import SignIn
+from refund_ops.desk import Desk
+
+SIGN_IN_COOKIE = "refund_agent_sign_in"
+
+
+async def the_desk(request: Request) -> Desk:
+    desk: Desk = request.app.state.desk
+    return desk
+
+
+TheDesk = Annotated[Desk, Depends(the_desk)]
+
+
+async def signed_in(request: Request, desk: TheDesk) -> SignIn:
+    """Every route of the console depends on this, so each of its forms is checked here too."""
+    found = None
+    if key := request.cookies.get(SIGN_IN_COOKIE):
+        async with desk.ledger.reading() as db:
+            found = await signins.find(db, key)
+    if not found:
+        query = {"next": "/" if request.url.path == "/sign-out" else address_of(request)}
+        if request.method != "GET":
+            query["ended"] = "true"
+        raise HTTPException(303, "Sign in first.", {"Location": f"/sign-in?{urlencode(query)}"})
+    if request.method != "GET":
+        await check_form(request, found.key)
+    return found
+
+
+SignedIn = Annotated[SignIn, Depends(signed_in)]
+
+
+def csrf_token(secret: str) -> str:
+    return hmac.new(secret.encode(errors="replace"), b"csrf", "sha256").hexdigest()
+
+
+async def check_form(request: Request, secret: str | None) -> None:
+    given = str((await request.form()).get("csrf", "")).encode(errors="replace")
+    # Another port of this host can plant a cookie, but cannot make a browser lie in this header.
+    elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    if elsewhere or not secret or not hmac.compare_digest(given, csrf_token(secret).encode()):
+        raise HTTPException(
+            403,
+            "The form is out of date, or came from another site, so nothing was changed. "
+            "Allow cookies, open the page again, and retry.",
+        )
+
+
+def set_cookie(
+    request: Request, response: Response, name: str, value: str, seconds: int | None
+) -> None:
+    public_url = request.app.state.desk.settings.console_url or ""
+    secure = request.url.scheme == "https" or public_url.startswith("https://")
+    # Lax, because with Strict a link from Slack would arrive signed out.
+    response.set_cookie(name, value, seconds, httponly=True, samesite="lax", secure=secure)
+
+
+def address_of(request: Request) -> str:
+    query = request.scope["query_string"].decode("latin-1")
+    return quote(request.scope["path"]) + f"?{query}" * bool(query)
+
+
+def on_this_site(address: str) -> str:
+    """Browsers read `//host` and `/\\host` as another site, and skip tabs and newlines."""
+    plain = address.isascii() and address.isprintable() and "\\" not in address
+    return address if plain and address.startswith("/") and not address.startswith("//") else "/"
+
+
+async def known_run(desk: Desk, run_id: str) -> Run:
+    async with desk.ledger.reading() as db:
+        if run := await runs.find(db, run_id):
+            return run
+    raise HTTPException(404, "There is no run with that id.")

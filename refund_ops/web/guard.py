@@ -1,0 +1,79 @@
+"""What every request passes before it is routed, and the headers that every response gets."""
+
+import hmac
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from refund_agent.settings import Settings
+
+MAX_BODY_BYTES = 1_000_000
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
+        "frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def is_api(path: str) -> bool:
+    return path == "/api" or path.startswith("/api/")
+
+
+class Guard:
+    """The API's token is checked here and not per route, so that no route can forget it."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._token = settings.api_token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        headers = Headers(scope=scope)
+        if is_api(scope["path"]) and (why := self._objection(headers)):
+            refusal = JSONResponse({"detail": why}, 401, {"WWW-Authenticate": "Bearer"})
+            return await refusal(scope, receive, send_with_headers)
+        body = await _read_body(headers, receive)
+        if isinstance(body, Response):
+            return await body(scope, receive, send_with_headers)
+        unread = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, replay, send_with_headers)
+
+    def _objection(self, headers: Headers) -> str | None:
+        if not self._token:
+            return "The API is off. Set REFUND_AGENT_API_TOKEN on the server, and restart it."
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        wanted = self._token.get_secret_value().encode(errors="surrogateescape")
+        matches = hmac.compare_digest(given.strip().encode("latin-1"), wanted)
+        if scheme.lower() == "bearer" and matches:
+            return None
+        return "Send `Authorization: Bearer TOKEN`, with the server's REFUND_AGENT_API_TOKEN."
+
+
+async def _read_body(headers: Headers, receive: Receive) -> bytes | Response:
+    """A chunked body declares no length, so it is counted as it comes."""
+    body = bytearray()
+    declared = int(headers.get("content-length", 0))
+    while max(declared, len(body)) <= MAX_BODY_BYTES:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            return Response(status_code=400)
+        body += message.get("body", b"")
+        if not message.get("more_body") and len(body) <= MAX_BODY_BYTES:
+            return bytes(body)
+    return JSONResponse({"detail": "The body is over 1 MB. Leave out attachments."}, 413)

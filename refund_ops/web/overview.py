@@ -1,0 +1,83 @@
+"""The last 30 days: outcomes, money refunded and model cost."""
+
+from collections import Counter
+from datetime import UTC, date, datetime, time, timedelta
+
+from fastapi import APIRouter, Response
+
+from refund_agent.core.money import exponent, spoken
+from refund_agent.core.record import Json
+from refund_agent.ledger import overview
+from refund_agent.ledger.overview import Cost, Outcomes, Refunded
+from refund_ops.web.charts import Series, chart
+from refund_ops.web.pages import ThisVisit
+from refund_ops.web.wording import dollars
+
+router = APIRouter()
+
+DAYS = 30
+_GROUPS = {
+    ("Completed", "good"): ["completed"],
+    ("Refused", "plain"): ["refused"],
+    ("Handed to a person", "warn"): ["escalated", "policy_blocked"],
+    ("Stopped early", "bad"): ["budget_exhausted", "timed_out", "cancelled", "failed"],
+}
+
+
+@router.get("/overview")
+async def last_days(visit: ThisVisit) -> Response:
+    today = datetime.now(UTC).date()
+    days = [today - timedelta(days=back) for back in reversed(range(DAYS))]
+    since = datetime.combine(days[0], time(), UTC)
+    # The demo and the evals fill a trial's charts, and must not blur a live shop's.
+    scratch = visit.desk.settings.gateway == "sandbox"
+    async with visit.desk.ledger.database.snapshot() as db:
+        outcomes = await overview.outcomes(db, since, scratch=scratch)
+        refunded = await overview.refunded(db, since, scratch=scratch)
+        costs = await overview.model_cost(db, since, scratch=scratch)
+    purses = sorted({(row.sandbox, row.currency) for row in refunded})
+    return await visit.show(
+        "overview.html",
+        days=DAYS,
+        outcomes=_outcomes(days, outcomes),
+        purses=[_purse(days, refunded, *purse) for purse in purses],
+        cost=_cost(days, costs),
+    )
+
+
+def _outcomes(days: list[date], rows: list[Outcomes]) -> Json:
+    series = []
+    for (name, tone), statuses in _GROUPS.items():
+        by_day: Counter[date] = Counter()
+        for row in rows:
+            by_day[row.day] += row.runs * (row.status in statuses)
+        series.append(Series(name, tone, by_day))
+    return {
+        "total": sum(row.runs for row in rows),
+        "completed": sum(row.runs for row in rows if row.status == "completed"),
+        "legend": [(one.name, one.tone, sum(one.values.values())) for one in series],
+        "chart": chart(days, series, "{:,}".format, 1),
+    }
+
+
+def _purse(days: list[date], rows: list[Refunded], sandbox: bool, currency: str) -> Json:
+    """Currencies are never added up, and neither are play money and real money."""
+    ours = [row for row in rows if (row.sandbox, row.currency) == (sandbox, currency)]
+    series = Series("Refunded", "accent", {row.day: row.amount_minor for row in ours})
+    return {
+        "currency": currency,
+        "sandbox": sandbox,
+        "total": spoken(sum(series.values.values()), currency),
+        "refunds": sum(row.refunds for row in ours),
+        "chart": chart(days, [series], lambda n: spoken(n, currency), 10 ** exponent(currency)),
+    }
+
+
+def _cost(days: list[date], rows: list[Cost]) -> Json:
+    series = Series("Model cost", "info", {row.day: row.microusd for row in rows})
+    return {
+        "total": sum(series.values.values()),
+        "calls": sum(row.calls for row in rows),
+        "unpriced": sum(row.unpriced_calls for row in rows),
+        "chart": chart(days, [series], dollars, 1_000_000),
+    }

@@ -1,0 +1,99 @@
+"""One run: what a decision needs, the decision itself, and the trace."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Response
+from temporalio.service import RPCError
+
+from refund_agent.core.approvals import Ruling, Signal
+from refund_agent.core.intents import State
+from refund_agent.core.money import spoken
+from refund_agent.core.text import admitted
+from refund_agent.ledger import intents, signals
+from refund_agent.ledger.signals import Receipt
+from refund_ops.desk import Desk, ruling_on
+from refund_ops.web import evidence, health
+from refund_ops.web.access import known_run
+from refund_ops.web.pages import Field, Notice, ThisVisit
+from refund_ops.web.wording import run_path
+
+router = APIRouter()
+
+RECEIPT_SECONDS = 6
+SETTLE_SECONDS = 2  # usually enough for the next page to show the refund as sent
+
+
+# A run id is a workflow id, which may hold a slash.
+@router.get("/runs/{run_id:path}/trace")
+async def trace(visit: ThisVisit, run_id: str) -> Response:
+    await known_run(visit.desk, run_id)
+    return await visit.show("trace.html", run=await visit.desk.view(run_id))
+
+
+@router.get("/runs/{run_id:path}")
+async def summary(visit: ThisVisit, run_id: str) -> Response:
+    run = await known_run(visit.desk, run_id)
+    view = await visit.desk.view(run_id)
+    orders = await evidence.gather(visit.desk, run, view)
+    # A refund goes through the gateway that it froze, whatever this server's settings say.
+    gateway = view["refunds"][-1]["gateway"] if view["refunds"] else visit.desk.settings.gateway
+    return await visit.show("run.html", run=view, orders=orders, gateway=gateway)
+
+
+@router.post("/runs/{run_id:path}")
+async def rule(
+    visit: ThisVisit,
+    run_id: str,
+    signal: Annotated[Signal, Form()],
+    intent_id: Field,
+    payment_id: Field,
+    amount: Field,
+    messages_seen: Annotated[int, Form()],
+    note: Field = "",
+) -> Response:
+    """The request is named by the form, never looked up: the run may have moved on to another."""
+    await known_run(visit.desk, run_id)
+    async with visit.desk.ledger.reading() as db:
+        unread = await signals.count_messages(db, run_id) > messages_seen
+    if unread and signal == "approve_refund":
+        why = "The customer wrote again after you opened the page. Read it, then decide."
+        return visit.go_to(run_path(run_id), Notice("warn", "Your approval was not sent.", why))
+    shown = {"intent_id": intent_id, "payment_id": payment_id, "amount": amount}
+    ruling = ruling_on(shown, signal, visit.who.approver.name, admitted(note), visit.who.token)
+    return visit.go_to(run_path(run_id), await _send(visit.desk, run_id, signal, ruling))
+
+
+async def _send(desk: Desk, run_id: str, signal: Signal, ruling: Ruling) -> Notice:
+    if not await health.temporal_answers(desk):
+        return Notice("bad", "Your decision was not sent.", "Temporal is not answering. Try again.")
+    try:
+        receipt = await asyncio.wait_for(desk.rule(run_id, signal, ruling), RECEIPT_SECONDS)
+    except (TimeoutError, RPCError) as error:
+        if isinstance(error, RPCError) or not await health.temporal_answers(desk):
+            why = "Temporal did not confirm it. If the request still waits, decide again."
+            return Notice("warn", "Your decision may not have been sent.", why)
+        return Notice(
+            "warn",
+            "Your decision has not counted yet.",
+            f"It was sent, but no worker took it within {RECEIPT_SECONDS} seconds. It is judged "
+            "when one does; reload this page to see. `refund-agent up` starts a worker.",
+        )
+    if receipt.counted:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(desk.follow(run_id), SETTLE_SECONDS)
+    return await _verdict(desk, signal, ruling, receipt)
+
+
+async def _verdict(desk: Desk, signal: Signal, ruling: Ruling, receipt: Receipt) -> Notice:
+    async with desk.ledger.reading() as db:
+        intent = await intents.find(db, ruling.intent_id)
+    rejecting = signal == "reject_refund"
+    if intent and intent.approver == ruling.approver:
+        done = f"{'rejected' if rejecting else 'approved'} {spoken(intent.amount, intent.currency)}"
+        if receipt.counted:
+            return Notice("good", f"You {done}, and it counted.")
+        if rejecting == (intent.state == State.REJECTED):  # as after a double click
+            return Notice("good", f"You had already {done}.", "Doing it again changed nothing.")
+    return Notice("bad", "Your decision did not count.", receipt.reason)

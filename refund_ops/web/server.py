@@ -1,0 +1,68 @@
+"""Listening on a port, and serving until a signal says stop."""
+
+import errno
+import ipaddress
+import socket
+
+import uvicorn
+
+from refund_agent.core.errors import BadInput
+from refund_agent.ledger import approvers
+from refund_agent.settings import Settings
+from refund_ops.desk import Desk, open_desk
+from refund_ops.screens import say, warn
+from refund_ops.web.app import build_app
+
+SHUTDOWN_SECONDS = 9  # Docker kills a container after ten
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise BadInput(f"--host {host} is not an address. Try 127.0.0.1 or 0.0.0.0.") from None
+    family, kind, protocol, _, address = min(found, key=lambda one: one[0] != socket.AF_INET)
+    # asyncio turns Nagle's delay off only for a socket that names its protocol.
+    listener = socket.socket(family, kind, protocol)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen()
+    except OSError as error:
+        listener.close()
+        if error.errno == errno.EADDRINUSE:
+            raise BadInput(
+                f"Port {port} on {host} is in use. Stop what uses it, or pick another with --port."
+            ) from None
+        raise BadInput(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
+        ) from None
+    return listener
+
+
+async def run_server(settings: Settings, listener: socket.socket) -> None:
+    async with open_desk(settings) as desk:
+        config = uvicorn.Config(
+            build_app(desk),
+            log_level="warning",
+            access_log=False,  # an address can hold a customer's id
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        )
+        await _announce(desk, *listener.getsockname()[:2])
+        await uvicorn.Server(config).serve([listener])
+
+
+async def _announce(desk: Desk, host: str, port: int) -> None:
+    address = ipaddress.ip_address(host)
+    shown = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
+    say(f"Console  http://{shown}:{port}")
+    say(f"API      http://{shown}:{port}/docs")
+    async with desk.ledger.reading() as db:
+        if all(approver.revoked_at for approver in await approvers.everyone(db)):
+            warn("Nobody can sign in yet. Run: refund-agent approvers add NAME --limit INR=5000")
+    if not desk.settings.api_token:
+        warn("The API refuses every call until REFUND_AGENT_API_TOKEN is set.")
+    if not address.is_loopback:
+        warn("This is plain HTTP. Put a proxy with TLS before it, or tokens travel in the clear.")

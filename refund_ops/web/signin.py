@@ -1,0 +1,67 @@
+"""Signing in and out."""
+
+import secrets
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from refund_agent.ledger import signins
+from refund_ops.web.access import (
+    SIGN_IN_COOKIE,
+    SignedIn,
+    TheDesk,
+    check_form,
+    csrf_token,
+    on_this_site,
+    set_cookie,
+)
+from refund_ops.web.pages import Field, render
+
+router = APIRouter()
+VISITOR_COOKIE = "refund_agent_visitor"  # what the sign-in form's CSRF token is tied to
+
+
+@router.get("/sign-in")
+async def ask(request: Request, next: str = "/", ended: bool = False) -> Response:
+    problem = "Your sign-in had ended, so nothing was sent. Sign in, and do it again."
+    return _form(request, 200, next, "", problem * ended)
+
+
+@router.post("/sign-in")
+async def sign_in(
+    request: Request,
+    desk: TheDesk,
+    name: Field = "",
+    token: Field = "",
+    next: Field = "/",
+) -> Response:
+    await check_form(request, request.cookies.get(VISITOR_COOKIE))
+    async with desk.ledger.transaction() as db:
+        key = await signins.begin(db, name.strip(), token.strip())
+        if key and (earlier := request.cookies.get(SIGN_IN_COOKIE)):
+            await signins.end(db, earlier)
+    if not key:
+        # A token pasted into the wrong box must not be shown back.
+        name = "" if "rat_" in name else name
+        return _form(request, 401, next, name, "That is not a current approver's name and token.")
+    response = RedirectResponse(on_this_site(next), 303)
+    set_cookie(request, response, SIGN_IN_COOKIE, key, int(signins.LIFETIME.total_seconds()))
+    return response
+
+
+@router.post("/sign-out")
+async def sign_out(desk: TheDesk, who: SignedIn) -> Response:
+    async with desk.ledger.transaction() as db:
+        await signins.end(db, who.key)
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(SIGN_IN_COOKIE)
+    return response
+
+
+def _form(request: Request, status: int, next: str, name: str, problem: str) -> Response:
+    visitor = request.cookies.get(VISITOR_COOKIE) or secrets.token_urlsafe(32)
+    fields = {"csrf": csrf_token(visitor), "next": on_this_site(next), "name": name}
+    response = render("sign_in.html", status, problem=problem, **fields)
+    if visitor != request.cookies.get(VISITOR_COOKIE):
+        set_cookie(request, response, VISITOR_COOKIE, visitor, None)
+    return response

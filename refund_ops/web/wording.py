@@ -1,0 +1,115 @@
+"""How the console words states, times and amounts. These are the templates' filters."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+from refund_agent.core.money import spoken, to_minor
+from refund_agent.core.record import Json
+from refund_agent.core.text import clip
+
+JSON_CHARACTERS = 6_000
+
+_LABELS = {
+    "waiting_for_approval": "Needs approval",
+    "awaiting_approval": "Needs approval",
+    "waiting_for_reply": "Waiting for customer",
+    "policy_blocked": "Blocked by policy",
+    "budget_exhausted": "Out of budget",
+    "dispatched": "Sent",
+    "unknown": "Outcome unknown",
+    "failed_late": "Returned by the bank",
+    "over_refunded": "Over-refunded",
+    "contradicted": "Gateway disagrees",
+    "ok": "OK",
+}
+_REASONS = {
+    "duplicate": "Duplicate charge",
+    "cancelled": "Cancelled order",
+    "customer_request": "Customer's request",
+}
+_TONES = {
+    "good": "completed ok succeeded captured approved",
+    "info": "running processing dispatched waiting_for_reply",
+    "warn": "waiting_for_approval awaiting_approval escalated policy_blocked handed_over expired",
+    "bad": "failed error budget_exhausted timed_out denied unknown failed_late over_refunded "
+    "contradicted disputed",
+}
+
+
+def label(word: str) -> str:
+    return _LABELS.get(word) or word.replace("_", " ").capitalize()
+
+
+def tone(word: str) -> str:
+    return next((name for name, words in _TONES.items() if word in words.split()), "plain")
+
+
+def moment(when: datetime | str) -> str:
+    at = _datetime(when)
+    return f"{at.day} {at:%b %Y, %H:%M:%S} UTC"
+
+
+def seconds_until(when: datetime | str) -> float:
+    return (_datetime(when) - datetime.now(UTC)).total_seconds()
+
+
+def relative(when: datetime | str) -> str:
+    ahead = seconds_until(when)
+    minutes = int(abs(ahead) // 60)
+    if not minutes:
+        return "in under a minute" if ahead > 1 else "just now"
+    days, hours = divmod(minutes // 60, 24)
+    span = f"{hours} h" if hours else f"{minutes} min"
+    if days:
+        span = f"{days} d {hours} h" if hours and days < 7 else f"{days} d"
+    return f"in {span}" if ahead > 0 else f"{span} ago"
+
+
+def took(attempt: Json) -> str:
+    if not attempt["finished_at"]:
+        return ""
+    seconds = (_datetime(attempt["finished_at"]) - _datetime(attempt["started_at"])).total_seconds()
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def decider(run: Json) -> str:
+    if run["decider"] == "rules":
+        return "Rule-based decider (no model)"
+    return str(run["model"] or run["decider"] or "Not opened yet")
+
+
+def dollars(microusd: int) -> str:
+    """Four decimals, where two would show a real cost as nothing."""
+    return f"USD {microusd / 1e6:,.{4 if 0 < microusd < 100_000 else 2}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def run_path(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe='')}"
+
+
+def _pretty(value: object) -> str:
+    return clip(json.dumps(value, indent=2, ensure_ascii=False), JSON_CHARACTERS)
+
+
+def _datetime(when: datetime | str) -> datetime:
+    return (datetime.fromisoformat(when) if isinstance(when, str) else when).astimezone(UTC)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (label, tone, moment, seconds_until, relative, took, decider)},
+    "counted": counted,
+    "dollars": dollars,
+    "minor": to_minor,
+    "money": spoken,
+    "number": "{:,}".format,
+    "pretty": _pretty,
+    "reason": _REASONS.get,
+    "run_path": run_path,
+}
