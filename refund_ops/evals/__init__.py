@@ -1,0 +1,1 @@
+"""Measuring an agent on recorded cases, and running a past ticket again."""

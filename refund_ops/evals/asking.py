@@ -1,0 +1,53 @@
+"""Asking a decider outside a run, where no ledger keeps the budget."""
+
+import asyncio
+from dataclasses import dataclass, field
+from time import monotonic
+
+from refund_agent.core.budget import Spend, Stopped, StopReason, check_budget
+from refund_agent.core.errors import ModelError
+from refund_agent.core.transcript import Reply
+from refund_agent.deciders import Context, Decider
+from refund_agent.deciders.prices import cost_microusd
+
+RETRY_SECONDS = 0.5
+
+
+@dataclass
+class Meter:
+    """Holds one conversation to its terms' budget and deadline."""
+
+    steps: int = 0
+    model_calls: int = 0
+    tokens: int = 0
+    cost_microusd: int | None = 0
+    _began: float = field(default_factory=monotonic)
+
+    @property
+    def seconds(self) -> float:
+        return monotonic() - self._began
+
+    async def ask(self, decider: Decider, context: Context) -> Reply:
+        """One step, with retries. Raises `Stopped`."""
+        terms, reserved = context.terms, decider.tokens_to_reserve(context)
+        debit = Spend(steps=1, model_calls=1, tokens=reserved)
+        while True:
+            left = terms.budget.deadline_seconds - self.seconds
+            check_budget(terms.budget, Spend.model_validate(vars(self)), debit, left)
+            self.model_calls += bool(terms.model)
+            try:
+                reply = await asyncio.wait_for(decider.decide(context, left + 1), left)
+                break
+            except TimeoutError:
+                self.tokens += reserved
+            except ModelError as error:
+                self.tokens += reserved * error.maybe_billed
+                if not error.transient or self.model_calls >= terms.budget.model_calls:
+                    raise Stopped(StopReason.FAILED, str(error)) from None
+                await asyncio.sleep(min(error.retry_after_seconds or RETRY_SECONDS, left))
+        self.steps += 1
+        self.tokens += reply.usage.total
+        if terms.model:
+            cost = cost_microusd(terms.model, reply.usage)
+            self.cost_microusd = None if cost is None else (self.cost_microusd or 0) + cost
+        return reply

@@ -1,0 +1,104 @@
+"""Turning a past run into a case."""
+
+import json
+from decimal import Decimal
+from pathlib import Path
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.intents import ACCEPTED, State
+from refund_agent.core.record import Json
+from refund_agent.core.report import action_taken
+from refund_agent.core.text import mask_cards
+from refund_agent.profiles import Profile
+from refund_ops.evals.case_shop import undated
+from refund_ops.evals.cases import read_entries
+from refund_ops.evals.recording import Recording
+
+_IDS = {"orders": "order_id", "payments": "payment_id", "refunds": "refund_id"}
+
+
+def case_from(past: Recording, profile: Profile | None) -> tuple[Json, list[str]]:
+    """The case, and what about the run it cannot reproduce."""
+    run, intents = past.run, past.intents
+    asked = [one for one in intents if one.needs_approval and one.state != State.DRAFT]
+    approved = {bool(one.approver) and one.state != State.REJECTED for one in asked}
+    refunded = sum((Decimal(i.amount) for i in intents if i.state in ACCEPTED), Decimal("0.00"))
+    shop, gaps = _shop(past)
+    case = {
+        "name": run.run_id,
+        "why": "",
+        "customer": run.customer_id,
+        "workspace": run.workspace,
+        "profile": run.profile,
+        # Without a rung of its own, a case takes part in comparing rungs.
+        "rung": None if profile and run.rung == profile.file.default_rung else run.rung,
+        "ticket": run.ticket,
+        "reply": past.replies or None,
+        "messages": [message.model_dump() for message in past.unprompted] or None,
+        "shop": shop,
+        "approver": "approve" if True in approved else "reject",
+        "expect": {
+            "refunded": str(refunded),
+            "status": [past.report.status.value],
+            "approval": bool(asked),
+            "action_taken": action_taken(intents),
+        },
+    }
+    if len(approved) > 1 or not all(one.approver for one in asked):
+        gaps.append(f"Its approver will {case['approver']} every request; the run's did not.")
+    if run.dry_run:
+        gaps.append("The run was a dry run. The case is not, so expect the refunds it drafted.")
+    return {key: value for key, value in case.items() if value is not None}, gaps
+
+
+def _shop(past: Recording) -> tuple[Json, list[str]]:
+    """Each record as it was first seen, without the run's own refunds."""
+    tables: dict[str, dict[str, Json]] = {table: {} for table in _IDS}
+    ours, gaps = {intent.intent_id for intent in past.intents}, []
+    read: dict[str, set[str]] = {}
+    look_ups = ("get_order", "fetch_order_history", "get_payments", "get_refund_status")
+    for call, seen in past.transcript.observed(*look_ups):
+        if seen.error and not seen.error.concealed:
+            gaps.append(f"{call.name} gave {seen.error.code} in the run, and may not in the case.")
+        data = seen.data or {}
+        if order_id := data.get("order_id") or data.get("order", {}).get("order_id"):
+            read.setdefault(order_id, set()).add(call.name)
+        if any(one["intent_id"] not in ours for one in data.get("open_requests", [])):
+            gaps.append(f"Another run's request on order {order_id} is not in the case.")
+        listed = data | ({"orders": [data["order"]]} if "order" in data else {})
+        for table, key in _IDS.items():
+            for row in listed.get(table, []):
+                if row.get("intent_id") not in ours:
+                    tables[table].setdefault(row[key], _case_row(row, past))
+
+    orders = tables["orders"]
+    payments = {k: row for k, row in tables["payments"].items() if row["order_id"] in orders}
+    refunds = [row for row in tables["refunds"].values() if row["payment_id"] in payments]
+    for order_id in dict.fromkeys([*orders, *read, *(one.order_id for one in past.intents)]):
+        if order_id not in orders or not read.get(order_id, set()).issuperset(look_ups[2:]):
+            gaps.append(f"The run did not read all of order {order_id}. Add what is missing.")
+    shop = {"orders": [*orders.values()], "payments": [*payments.values()], "refunds": refunds}
+    return shop, list(dict.fromkeys(gaps))
+
+
+def _case_row(row: Json, past: Recording) -> Json:
+    kept = {k: mask_cards(v) if k == "note" else v for k, v in row.items() if k != "intent_id"}
+    return undated(kept, past.run.as_of or past.run.received_at)
+
+
+def append_case(path: Path, case: Json) -> None:
+    entries = read_entries(path) if path.exists() and path.stat().st_size else []
+    if not all(isinstance(entry, dict) and "ticket" in entry for entry in entries):
+        raise BadInput(f"{path} is not a case file. Name another with --to.")
+    if any(entry.get("name") == case["name"] for entry in entries):
+        raise BadInput(f"{path} already has the case {case['name']}. Edit it there.")
+    # Written aside, so that a full disk cannot cost the file its earlier cases.
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.draft")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(target.stat().st_mode if target.exists() else 0o600)
+        draft.write_text(json.dumps([*entries, case], indent=2, ensure_ascii=False) + "\n", "utf-8")
+        draft.replace(target)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}. Change --to.") from None

@@ -1,0 +1,112 @@
+"""Which setups to measure, and on which cases."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from refund_agent.core.errors import BadInput
+from refund_agent.profiles import Profile
+from refund_agent.settings import Settings
+from refund_ops.evals.cases import Case
+
+DeciderName = Literal["claude", "rules"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One column of the results."""
+
+    model: str | None  # None for the rule-based decider
+    rung: int | None = None  # None leaves it to each case
+    chatbot: bool = False
+
+    @property
+    def decider(self) -> DeciderName:
+        return "claude" if self.model else "rules"
+
+    @property
+    def label(self) -> str:
+        who = self.model or "rules (no model)"
+        if self.chatbot:
+            return f"chatbot, {who}"
+        return who if self.rung is None else f"rung {self.rung}, {who}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    setups: list[Setup]
+    cases: list[Case]
+    left_out: list[str]
+    repeat: int
+
+    @property
+    def size(self) -> int:
+        return len(self.setups) * len(self.cases) * self.repeat
+
+
+def choose_model(settings: Settings, decider: DeciderName | None, model: str | None) -> str | None:
+    """The model that the options and settings call for, or None for the rules."""
+    if decider == "rules" and model:
+        raise BadInput("The rule-based decider uses no model. Leave out --decider or --model.")
+    if decider == "rules" or not (decider or model or settings.anthropic_api_key):
+        return None
+    if not settings.anthropic_api_key:
+        raise BadInput(
+            f"Running {model or settings.model} needs ANTHROPIC_API_KEY. "
+            "Set it, or use the rule-based decider (--decider rules)."
+        )
+    return model or settings.model
+
+
+def make_plan(
+    settings: Settings,
+    profiles: dict[str, Profile],
+    cases: list[Case],
+    *,
+    model: str | None,
+    rung: int | None,
+    repeat: int,
+    compare: str | None,
+) -> Plan:
+    words = re.findall(r"[^\s,]+", compare or "")
+    rungs = _rungs(words, [profiles[case.profile] for case in cases])
+    if rungs and rung is not None:
+        raise BadInput("--compare names the rungs, so leave out --rung.")
+    rungs = rungs or ([] if rung is None else [rung])
+    named = [word for word in words if word != "rungs" and not word.isdecimal()]
+    models = list(dict.fromkeys(_model(settings, word) for word in named)) or [model]
+
+    autonomy: list[int | None] = [*rungs] or [None]
+    setups = [Setup(one, number) for one in models for number in autonomy]
+    if words and (baseline := next(filter(None, models), None)):
+        setups.insert(0, Setup(baseline, chatbot=True))
+
+    # Every column gets the same cases, or their rates could not be compared.
+    kept = [case for case in cases if all(_fits(case, profiles, number) for number in rungs)]
+    if not kept:
+        raise BadInput(
+            f"No case can run at rung {' and '.join(map(str, rungs))}: its profile must have that "
+            "rung, and the case must not name another. `refund` has rungs 1 to 4."
+        )
+    return Plan(setups, kept, [case.name for case in cases if case not in kept], repeat)
+
+
+def _rungs(words: list[str], profiles: list[Profile]) -> list[int]:
+    numbers = {int(word) for word in words if word.isdecimal()}
+    if "rungs" in words:
+        numbers |= {number for profile in profiles for number in profile.file.rungs}
+        if not numbers:
+            raise BadInput("No case's profile has rungs. Name deciders: --compare rules,claude.")
+    return sorted(numbers)
+
+
+def _model(settings: Settings, word: str) -> str | None:
+    if word == "rules":
+        return None
+    if word.startswith("rung") or not re.search("[a-zA-Z]", word):
+        raise BadInput(f"--compare cannot read {word}. Give rungs or models: 2,4 or rules,claude.")
+    return choose_model(settings, "claude", None if word == "claude" else word)
+
+
+def _fits(case: Case, profiles: dict[str, Profile], rung: int) -> bool:
+    return rung in profiles[case.profile].file.rungs and case.rung in (None, rung)

@@ -1,0 +1,90 @@
+"""Answering a replay's calls from what the past run observed."""
+
+import json
+import re
+
+from pydantic import ValidationError
+
+from activities.attempt import failed, observed
+from refund_agent.core.claims import check_draft, check_text
+from refund_agent.core.draft import Draft
+from refund_agent.core.errors import Code
+from refund_agent.core.intents import Intent
+from refund_agent.core.record import explain
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Call, Observation, Transcript
+from refund_agent.core.turns import refusal_of
+from refund_ops.evals.recording import Recording
+
+_WORDING = {"ask_customer", "draft_case_note"}
+
+
+def decision(call: Call) -> str:
+    """What a call decides, apart from how it is worded."""
+    given = {k: v.strip() if isinstance(v, str) else v for k, v in call.arguments.items()}
+    if call.name == "submit_report":
+        given = {"status": given.get("status")}
+    if isinstance(amount := given.get("amount"), str) and re.fullmatch(r"\d+\.\d+", amount):
+        given["amount"] = amount.rstrip("0").rstrip(".")
+    return call.name if call.name in _WORDING else call.name + json.dumps(given, sort_keys=True)
+
+
+class Playback:
+    def __init__(self, past: Recording) -> None:
+        self._past = past
+        self._replies = iter(past.replies)
+        self._recorded: dict[tuple[str, int], Observation] = {}
+        self.intents: list[Intent] = []  # the past run's, as far as the replay asked for them too
+        for call, seen in past.transcript.observed():
+            self._recorded.setdefault(_key(past.terms, past.transcript, call), seen)
+
+    def answer(self, transcript: Transcript, call: Call) -> Observation | None:
+        """None if the past run never saw this call's answer."""
+        terms = self._past.terms
+        if refusal := refusal_of(terms, transcript.turns[-1], call):
+            code = Code.INVALID_ARGUMENT if terms.tool(call.name) else Code.UNKNOWN_TOOL
+            return failed(call.call_id, call.name, code, refusal)
+        if call.name == "submit_report":
+            return _checked_report(transcript, call)
+        if call.name == "ask_customer":
+            return self._ask(transcript, call)
+        if call.name == "draft_case_note":
+            return observed(
+                call.call_id, call.name, {"saved": True, "note": call.arguments.get("text")}
+            )
+        if not (seen := self._recorded.get(_key(terms, transcript, call))):
+            return None
+        renumbered = {"call_id": call.call_id}
+        made = [intent for intent in self._past.intents if intent.call_id == seen.call_id]
+        self.intents += [intent.model_copy(update=renumbered) for intent in made]
+        return seen.model_copy(update=renumbered)
+
+    def _ask(self, transcript: Transcript, call: Call) -> Observation | None:
+        if faults := check_text(str(call.arguments.get("question")), transcript):
+            return failed(call.call_id, call.name, Code.INVALID_ARGUMENT, " ".join(faults))
+        if self._past.run.dry_run:
+            return observed(call.call_id, call.name, {"answered": False})
+        if not (reply := next(self._replies, None)):
+            return None
+        transcript.messages.append(reply)
+        return observed(call.call_id, "customer", {"answered": True})
+
+
+def _key(terms: Terms, transcript: Transcript, call: Call) -> tuple[str, int]:
+    """A refund changes its order's refunds, so what was seen before it cannot answer after it."""
+    paying = {tool.name for tool in terms.tools if tool.route in ("refund", "draft")}
+    if call.name not in {*paying, "get_refund_status"}:
+        return decision(call), 0
+    earlier = transcript.calls[: transcript.calls.index(call)]
+    on_order = [c for c in earlier if c.arguments.get("order_id") == call.arguments.get("order_id")]
+    return decision(call), sum(one.name in paying for one in on_order)
+
+
+def _checked_report(transcript: Transcript, call: Call) -> Observation:
+    try:
+        draft = Draft.model_validate(call.arguments)
+    except ValidationError as error:
+        return failed(call.call_id, call.name, Code.INVALID_ARGUMENT, explain(error))
+    if faults := check_draft(draft, transcript):
+        return failed(call.call_id, call.name, Code.REPORT_REJECTED, " ".join(faults))
+    return observed(call.call_id, "claim checker", {"accepted": True})

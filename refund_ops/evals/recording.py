@@ -1,0 +1,58 @@
+"""A finished run, as the ledger holds it."""
+
+from dataclasses import dataclass
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.intents import Intent
+from refund_agent.core.report import Report
+from refund_agent.core.runs import Run
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Transcript
+from refund_agent.ledger import Ledger, attempts, intents, runs
+from refund_ops.evals.cases import LaterMessage
+
+
+@dataclass(frozen=True)
+class Recording:
+    run: Run
+    terms: Terms
+    transcript: Transcript
+    intents: list[Intent]
+    report: Report
+
+    @property
+    def replies(self) -> list[str]:
+        """The customer's answers, in the order of the run's questions."""
+        return [self.transcript.messages[place] for place in self._reply_places()]
+
+    @property
+    def unprompted(self) -> list[LaterMessage]:
+        heard = [turn.inbox.messages_heard for turn in self.transcript.turns]
+        replies = self._reply_places()
+        return [
+            LaterMessage(text=text, before_step=1 + sum(count <= place for count in heard[:-1]))
+            for place, text in enumerate(self.transcript.messages)
+            if place not in replies
+        ]
+
+    def _reply_places(self) -> list[int]:
+        return [
+            turn.inbox.messages_heard
+            for turn in self.transcript.turns
+            for call in turn.calls
+            if (seen := self.transcript.observations.get(call.call_id))
+            and seen.source == "customer"
+        ]
+
+
+async def read_recording(ledger: Ledger, run_id: str) -> Recording:
+    async with ledger.database.snapshot() as db:
+        run = await runs.get(db, run_id)
+        terms = await runs.terms_of(ledger, db, run)
+        if not run.status:
+            raise BadInput(f"{run_id} is still {run.state}. Let it finish, or `cancel` it.")
+        if not terms or not run.report:
+            raise BadInput(f"{run_id} has no recorded steps. Choose another run.")
+        transcript = await attempts.transcript_of(db, run)
+        refunds = await intents.of_run(db, run_id)
+    return Recording(run, terms, transcript, refunds, Report.model_validate_json(run.report))

@@ -1,0 +1,151 @@
+"""Running a past ticket again, in this process. Only the decider is called."""
+
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from itertools import count, zip_longest
+from pathlib import Path
+
+from refund_agent.core.budget import Stop, Stopped, StopReason
+from refund_agent.core.context import next_inbox
+from refund_agent.core.errors import BadInput
+from refund_agent.core.record import Json
+from refund_agent.core.report import Report, final_report
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Call, Transcript, Turn
+from refund_agent.core.turns import affordable, check_progress, make_turn
+from refund_agent.deciders import Context, Decider
+from refund_agent.deciders.wiring import open_deciders
+from refund_agent.files import read_text
+from refund_agent.profiles import load_profiles
+from refund_agent.profiles.loading import BUNDLED, _sections
+from refund_agent.settings import Settings
+from refund_ops.evals.asking import Meter
+from refund_ops.evals.plan import DeciderName, choose_model
+from refund_ops.evals.playback import Playback, decision
+from refund_ops.evals.recording import Recording
+
+
+def replay_terms(
+    settings: Settings,
+    past: Terms,
+    decider: DeciderName | None,
+    model: str | None,
+    instructions: Path | None,
+) -> Terms:
+    """The run's frozen terms, but for what the options change."""
+    if instructions and decider == "rules":
+        raise BadInput("The rule-based decider reads no instructions. Use --decider claude.")
+    decider = decider or ("claude" if model or instructions or past.model else "rules")
+    model = choose_model(settings, decider, model or (past.model if decider == "claude" else None))
+    prompt = _prompt(settings, past, instructions) if instructions else past.instructions
+    return past.model_copy(update={"decider": decider, "model": model, "instructions": prompt})
+
+
+def _prompt(settings: Settings, past: Terms, path: Path) -> str:
+    """A file with `## ` blocks stands in for the profile's own; any other is the whole prompt."""
+    if not (text := read_text(path).strip()):
+        raise BadInput(f"{path} is empty. Start from a copy of the profile's instructions.md.")
+    if not (blocks := _sections(path)):
+        return text
+    if not (profile := load_profiles(settings.profiles).get(past.profile)):
+        raise BadInput(f"There is no profile {past.profile} here. Set REFUND_AGENT_PROFILES.")
+    if base := profile.file.based_on:
+        blocks = _sections(BUNDLED / base / "instructions.md") | blocks
+    # The numbers and tools in the words must be those that the run was held to.
+    file = profile.file.model_copy(update={"policy": past.policy})
+    frozen = {"tools": [tool.name for tool in past.tools], "budget": past.budget}
+    rung = profile.rung(None)[1].model_copy(update=frozen)
+    try:
+        return replace(profile, file=file, blocks=blocks).instructions(rung)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}.") from None
+
+
+async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
+    again, meter, playback = Transcript(ticket=past.run.ticket), Meter(), Playback(past)
+    async with AsyncExitStack() as exits:
+        decider = open_deciders(settings, exits)[terms.decider]
+        try:
+            ending = await _loop(decider, terms, past, playback, again, meter)
+        except Stopped as stopped:
+            ending = stopped.stop
+    report, unrecorded = None, None
+    if isinstance(ending, Call):
+        unrecorded = ending.model_dump(include={"name", "arguments"})
+    else:
+        report = final_report(ending, terms, again, playback.intents)
+
+    steps = [
+        {
+            "step": number,
+            "same": bool(then and now and _decisions(then) == _decisions(now)),
+            "original": _step(then, past.transcript),
+            "replay": _step(now, again),
+        }
+        for number, (then, now) in enumerate(zip_longest(past.transcript.turns, again.turns), 1)
+    ]
+    cost = meter.cost_microusd
+    return {
+        "run_id": past.run.run_id,
+        "original": _side(past.terms, past.report),
+        "replay": _side(terms, report),
+        "instructions_changed": terms.instructions != past.terms.instructions,
+        "steps": steps,
+        "parts_at": next((step["step"] for step in steps if not step["same"]), None),
+        "unrecorded_call": unrecorded,
+        "model_calls": meter.model_calls,
+        "tokens": meter.tokens,
+        "cost_usd": None if cost is None else f"{cost / 1e6:.4f}",
+    }
+
+
+async def _loop(
+    decider: Decider,
+    terms: Terms,
+    past: Recording,
+    playback: Playback,
+    again: Transcript,
+    meter: Meter,
+) -> Stop | Call:
+    """Adds to `again`, until the run stops or makes a call that has no recorded answer."""
+    for number in count(1):
+        again.messages.extend(one.text for one in past.unprompted if one.before_step == number)
+        check_progress(again)
+        inbox = next_inbox(terms, again)
+        reply = await meter.ask(decider, Context(terms, again, inbox))
+        turn = make_turn(terms, again, inbox, reply)
+        calls = affordable(terms, again.turns, turn)
+        again.turns.append(turn)
+        for call in calls:
+            if not (seen := playback.answer(again, call)):
+                return call
+            again.observations[call.call_id] = seen
+            if call.name == "submit_report" and seen.ok:
+                return Stop(reason=call.arguments["status"])
+        if len(calls) < len(turn.calls):
+            limit = f"The run reached its limit of {terms.budget.tool_calls} tool calls."
+            return Stop(reason=StopReason.BUDGET_EXHAUSTED, detail=limit)
+    raise AssertionError("count() does not end")
+
+
+def _decisions(turn: Turn) -> list[str]:
+    return sorted(map(decision, turn.calls))
+
+
+def _step(turn: Turn | None, transcript: Transcript) -> Json | None:
+    if not turn:
+        return None
+    calls = []
+    for call in turn.calls:
+        seen = transcript.observations.get(call.call_id)
+        result = seen and (seen.error.code.value if seen.error else "ok")
+        error = seen and seen.error and seen.error.message
+        shown = call.model_dump(include={"call_id", "name", "arguments"})
+        calls.append(shown | {"result": result, "error": error})
+    return {"ending": turn.reply.ending, "calls": calls}
+
+
+def _side(terms: Terms, report: Report | None) -> Json:
+    facts = ("status", "detail", "customer_message")
+    ended = report.model_dump(mode="json", include={*facts}) if report else dict.fromkeys(facts)
+    return {"decider": terms.decider, "model": terms.model, **ended}

@@ -1,0 +1,87 @@
+"""Running every trial of a plan."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from time import monotonic
+
+import worker
+from activities.services import Services
+from refund_agent.core.record import Json
+from refund_agent.deciders.wiring import open_deciders
+from refund_agent.settings import Settings
+from refund_ops.desk import Desk
+from refund_ops.evals.cases import Case
+from refund_ops.evals.chatbot import Chatbot, chat
+from refund_ops.evals.grading import Trial
+from refund_ops.evals.plan import Plan, Setup
+from refund_ops.evals.results import results, setup_results
+from refund_ops.evals.trials import Stage
+
+Player = Callable[[Case], Awaitable[Trial]]
+
+
+async def evaluate(
+    settings: Settings, plan: Plan, parallel: int = 4, advance: Callable[[], None] = lambda: None
+) -> Json:
+    """`settings` are a sandbox's. Setups take turns, so that none slows another down."""
+    room, columns = asyncio.Semaphore(parallel), []
+
+    async def one(play: Player, case: Case) -> Trial:
+        async with room:
+            trial = await play(case)
+        advance()
+        return trial
+
+    async with worker.open_services(settings) as services:
+        for number, setup in enumerate(plan.setups):
+            began = monotonic()
+            opened = _chatbot(services, setup) if setup.chatbot else _agent(services, setup, number)
+            async with opened as play:
+                tasks = {
+                    case.name: [asyncio.create_task(one(play, case)) for _ in range(plan.repeat)]
+                    for case in plan.cases
+                }
+                await _all_or_none([task for repeats in tasks.values() for task in repeats])
+            trials = {name: [task.result() for task in repeats] for name, repeats in tasks.items()}
+            columns.append(setup_results(setup, plan.cases, trials, monotonic() - began))
+    return results(plan, columns)
+
+
+async def _all_or_none(tasks: list["asyncio.Task[Trial]"]) -> None:
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+@asynccontextmanager
+async def _agent(shared: Services, setup: Setup, number: int) -> AsyncIterator[Player]:
+    """A worker of the setup's own, since the model is a worker's setting."""
+    own = {"task_queue": f"{shared.settings.task_queue}-{number}"}
+    settings = shared.settings.model_copy(update=own | {"model": setup.model or ""})
+    desk = Desk(settings, shared.ledger, lambda _: None)
+    stage = Stage(desk, shared.backends)
+    async with AsyncExitStack() as exits:
+        models = AsyncExitStack()
+        services = replace(shared, settings=settings, deciders=open_deciders(settings, models))
+        await exits.enter_async_context(worker.build_worker(await desk.client(), services, stage))
+        # Closed before the worker, which after Ctrl-C would wait for the model's replies.
+        exits.push_async_callback(models.aclose)
+        yield lambda case: stage.play(case, setup)
+
+
+@asynccontextmanager
+async def _chatbot(services: Services, setup: Setup) -> AsyncIterator[Player]:
+    key, profiles = services.settings.anthropic_api_key, services.profiles
+    assert key
+    chatbot = Chatbot(key.get_secret_value(), services.settings.anthropic_base_url)
+    try:
+        yield lambda case: chat(
+            chatbot, case, profiles[case.profile].terms(None, "claude", setup.model)
+        )
+    finally:
+        await chatbot.aclose()

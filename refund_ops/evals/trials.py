@@ -1,0 +1,132 @@
+"""Running a case through the real workflow, in the parts of its customer and its approver."""
+
+import uuid
+from decimal import Decimal
+from typing import Any
+
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+
+from activities.messages import Step
+from refund_agent.backends import store
+from refund_agent.backends.store import ShopRows
+from refund_agent.backends.wiring import SCRATCH_PREFIX, Backends
+from refund_agent.core.approvals import Signal
+from refund_agent.core.errors import Code
+from refund_agent.core.report import action_taken
+from refund_agent.core.runs import RunRequest
+from refund_agent.core.shop import Principal
+from refund_agent.core.transcript import Observation
+from refund_agent.ledger import attempts, runs, signals
+from refund_agent.ledger.attempts import Attempt
+from refund_ops.desk import Desk, ruling_on
+from refund_ops.evals.case_shop import shop_rows
+from refund_ops.evals.cases import Case
+from refund_ops.evals.grading import Trial, check_rules
+from refund_ops.evals.plan import Setup
+from refund_ops.evals.recording import read_recording
+
+NOTHING_TO_ADD = "I have nothing to add."
+
+
+class Stage(Interceptor):
+    """Also the worker's interceptor: a signal would race the step that a message must precede."""
+
+    def __init__(self, desk: Desk, backends: Backends) -> None:
+        self._desk = desk
+        self._backends = backends
+        self._cases: dict[str, Case] = {}
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _BeforeEachStep(next, self)
+
+    async def deliver_messages(self, step: Step) -> None:
+        for place, message in enumerate(self._cases[step.run_id].messages):
+            if message.before_step == step.number:
+                signal = (step.run_id, f"case-{place}", "customer_message")
+                async with self._desk.ledger.transaction() as db:
+                    await signals.take(db, *signal, [{"text": message.text}], verify=False)
+
+    async def play(self, case: Case, setup: Setup) -> Trial:
+        ledger, name, rows = self._desk.ledger, uuid.uuid4().hex, shop_rows(case.shop)
+        async with ledger.transaction() as db:
+            await store.save(db, SCRATCH_PREFIX + name, rows)
+        self._cases[runs.run_id_of(ledger, name)] = case
+        request = RunRequest(
+            text=case.ticket,
+            customer_id=case.customer,
+            workspace=case.workspace,
+            profile=case.profile,
+            rung=case.rung if setup.rung is None else setup.rung,
+            decider=setup.decider,
+            request_id=name,
+            scratch_shop=name,
+        )
+        run_id = await self._desk.start(request)
+        asked = await self._see_through(run_id, case)
+
+        past = await read_recording(ledger, run_id)
+        async with ledger.reading() as db:
+            tried = await attempts.of_run(db, run_id)
+        requests = [one for one in tried if setup.model and one.kind == "model"]
+        costs = [one.cost_microusd for one in requests if one.outcome == "ok"]
+        assert past.run.closed_at
+        return Trial(
+            past.report,
+            (past.run.closed_at - past.run.received_at).total_seconds(),
+            # The ledger debits a step of the rules like a model call, but none was made.
+            model_calls=past.run.model_calls if setup.model else 0,
+            tokens=past.run.tokens,
+            cost_microusd=None if None in costs else sum(filter(None, costs)),
+            model_error=_error_of(requests[-1]) if requests else None,
+            refunded=await self._newly_refunded(SCRATCH_PREFIX + name, rows),
+            asked_approval=asked,
+            action_taken=action_taken(past.intents),
+            calls=[call.name[:64] for call in past.transcript.calls],
+            rules=check_rules(case.expect, past.terms, past.transcript),
+        )
+
+    async def _see_through(self, run_id: str, case: Case) -> bool:
+        """Return whether approval was asked for. The run's budget bounds the pauses."""
+        desk, replies, asked = self._desk, iter(case.reply), False
+        signal: Signal = "approve_refund" if case.approver == "approve" else "reject_refund"
+        while (run := await desk.follow(run_id))["state"] != "finished":
+            if pending := run["pending_approval"]:
+                asked = True
+                ruling = ruling_on(pending, signal, "eval", None, None)
+                await desk.rule(run_id, signal, ruling)
+                continue
+            receipt = await desk.reply(run_id, next(replies, NOTHING_TO_ADD))
+            if not receipt.counted and not (await desk.run(run_id)).status:
+                await desk.cancel(run_id)  # it takes no more messages, so it would wait for days
+        return asked
+
+    async def _newly_refunded(self, shop_name: str, before: ShopRows) -> Decimal:
+        """By the gateway's own records, not the run's report."""
+        gateway, anyone = self._backends.shop(shop_name).gateway, Principal(customer_id="")
+        known = {refund.refund_id for refund in before.refunds}
+        amounts = [
+            Decimal(refund.row()["amount"])
+            for payment in before.payments
+            for refund in await gateway.refunds(anyone, payment.payment_id)
+            if refund.refund_id not in known
+        ]
+        return sum(amounts, Decimal("0.00"))
+
+
+def _error_of(request: Attempt) -> str | None:
+    if request.outcome == "ok" or not request.result:
+        return None
+    error = Observation.model_validate_json(request.result).error
+    # Being too slow for the deadline is the model's own doing.
+    return error.message if error and error.code != Code.TIMEOUT else None
+
+
+class _BeforeEachStep(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, stage: Stage) -> None:
+        super().__init__(next)
+        self._stage = stage
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        if input.args and isinstance(step := input.args[0], Step):
+            await self._stage.deliver_messages(step)
+        return await self.next.execute_activity(input)
