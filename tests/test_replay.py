@@ -3,6 +3,7 @@
 import pytest
 
 from refund_agent.core.errors import BadInput
+from refund_agent.ledger import privacy
 from refund_ops.evals.recording import read_recording
 from refund_ops.evals.replay import replay, replay_terms
 from tests.fakes.claude import Fails, calls, diligent, look_ups, refund, report, results_in, use
@@ -100,3 +101,10 @@ async def test_other_instructions_get_the_runs_own_numbers_and_tools(world, past
 
     assert (await again(world, past, None, path))["instructions_changed"]
     assert model.requests[0]["system"][0]["text"] == "## Identity\nThe cap is INR 5,000.00."
+
+
+async def test_an_erased_run_is_refused(world, past):
+    async with world.desk.ledger.transaction() as db:
+        await privacy.erase(db, [past.run.run_id])
+    with pytest.raises(BadInput, match="were erased"):
+        await read_recording(world.desk.ledger, past.run.run_id)

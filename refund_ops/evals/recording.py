@@ -8,7 +8,7 @@ from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
-from refund_agent.ledger import Ledger, attempts, intents, runs
+from refund_agent.ledger import Ledger, attempts, intents, privacy, runs
 from refund_ops.evals.cases import LaterMessage
 
 
@@ -54,5 +54,7 @@ async def read_recording(ledger: Ledger, run_id: str) -> Recording:
         if not terms or not run.report:
             raise BadInput(f"{run_id} has no recorded steps. Choose another run.")
         transcript = await attempts.transcript_of(db, run)
+        if run.ticket == privacy.ERASED and not transcript.turns:
+            raise BadInput(f"The text and steps of {run_id} were erased. Choose another run.")
         refunds = await intents.of_run(db, run_id)
     return Recording(run, terms, transcript, refunds, Report.model_validate_json(run.report))
