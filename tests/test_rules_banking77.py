@@ -20,7 +20,7 @@ RIGHT = {
 
 
 def reading_of(text: str) -> str:
-    reading = read([(text, [mention for mention in find_mentions(text) if mention.certain])])
+    reading = read((text, tuple(each for each in find_mentions(text) if each.certain)))
     signs = {sign for concern in reading.concerns for sign in concern.signs}
     readings = {
         "duplicate": Sign.DUPLICATE in signs,
@@ -47,4 +47,4 @@ def test_rows_that_the_phrases_were_not_tuned_on() -> None:
         right = sum(count[name] for name in RIGHT[intent])
         shares.append(right / count.total())
         print(f"{intent}: {right} of {count.total()}", dict(count))
-    assert min(shares) >= 0.8  # just under the measured figures, to catch a regression
+    assert min(shares) >= 0.85  # just under the measured figures, to catch a regression

@@ -236,4 +236,4 @@ async def test_a_rejected_report_is_followed_by_a_minimal_one() -> None:
 async def test_a_long_ticket_is_read_quickly(filler: str) -> None:
     started = time.process_time()
     await Desk([doubled("501")]).play((f"{TWICE} " + filler * 20_000)[:20_000])
-    assert time.process_time() - started < 5
+    assert time.process_time() - started < 1.5  # room for a slow machine and a cold start

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, auto
 
-from refund_agent.deciders.rules.order_ids import Mention, find_amounts
-from refund_agent.deciders.rules.phrases import plain, says, without
+from refund_agent.deciders.rules.order_ids import Mention, find_amounts, find_mentions
+from refund_agent.deciders.rules.phrases import after, plain, says, without
 
 # Stands in for an order id, so that a phrase can point at one and no dot or dash cuts it.
 _MARK = re.compile(r"orderref(\d+)")
@@ -16,9 +16,10 @@ _SENTENCE_END = re.compile(
 )
 _LINE_WRAP = re.compile(r"(?<=[a-z,])\n(?=[a-z])")
 _CLAUSE_END = re.compile(
-    r"(?i);|,(?!\d)|\s[-–]\s|—|\b(?:but|however|although|though|whereas|while(?= \w+ orderref)"
-    r"|because|plus|(?:and|so)(?= (?:also|please|pls|can|could|i|we|my|the|it|you|now|then|order"
-    r"|orderref\d+|change|update|send|cancel|delete|close|add|tell|how|what|when|where|is|do)\b))\b"
+    r"(?i);|,(?!\d)|\s[-–]\s|—|\s\(?\d\)\s|\((?=(?:\w+ ){0,3}orderref\d+ \w)"
+    r"|\b(?:but|however|although|though|whereas|while(?= \w+ orderref)|because|plus"
+    r"|(?:and|so)(?= (?:also|please|pls|can|could|i|we|my|the|it|you|now|then|order|orderref\d+"
+    r"|leave order|change|update|send|cancel|delete|close|add|tell|how|what|when|where|is|do)\b))\b"
 )
 _TWO_ORDERS = re.compile(
     r"(?i)(orderref\d+)\)?(?: ?,| ?&| ?\+|,? and| as well as) ?(?:for |on |my )?(?:order )?"
@@ -30,10 +31,12 @@ _QUOTED_MAIL = re.compile(r"(?m)^>.*$")
 class Sign(Enum):
     DUPLICATE = auto()
     ODD_CHARGE = auto()
+    MONEY = auto()  # about money in some way that no phrase explains
     CANCELLED = auto()
     STATUS = auto()
     REQUEST = auto()
     PARTIAL = auto()
+    UNCLEAR = auto()  # a refund is spoken of, and may not be a plain request for all of it
     HEDGED = auto()  # on a condition, as one of several choices, or while keeping the goods
     DECLINED = auto()
     POLICY = auto()
@@ -43,7 +46,11 @@ class Sign(Enum):
     FINE = auto()
 
 
-@dataclass(frozen=True)
+ABOUT_A_CHARGE = {Sign.DUPLICATE, Sign.ODD_CHARGE}
+ABOUT_MONEY = ABOUT_A_CHARGE | {Sign.MONEY, Sign.CANCELLED, Sign.STATUS, Sign.REQUEST}
+
+
+@dataclass(frozen=True, eq=False)
 class Clause:
     text: str
     words: str
@@ -53,35 +60,94 @@ class Clause:
 
 
 def clauses_of(text: str, mentions: list[Mention]) -> list[Clause]:
-    marked = _QUOTED_MAIL.sub("", _LINE_WRAP.sub(" ", _marked(text, mentions)))
+    marked = _LINE_WRAP.sub(" ", _marked(text, mentions))
+    own = _QUOTED_MAIL.sub("", marked)
     # "Can I get a refund?" asks for one only when the message is about a purchase.
-    personal = any(says(kind, _words(marked)) for kind in ("own_purchase", "goods"))
-    sentences = _SENTENCE_END.split(marked)
+    personal = any(says(kind, _words(own)) for kind in ("own_purchase", "goods"))
+    sentences = _SENTENCE_END.split(own)
     clauses = [clause for each in sentences for clause in _sentence(each, mentions, personal)]
-    if mentions and not any(clause.signs for clause in clauses):
-        # Talk of money on a named order is worth a look: only what the records prove is paid.
-        for clause in clauses:
-            if says("money_talk", clause.words):
-                clause.signs.add(Sign.ODD_CHARGE)
+    if not _MARK.search(own):
+        # Quoted mail can name the order, but its words ask for nothing.
+        clauses += [_clause(line, mentions, set()) for line in _QUOTED_MAIL.findall(marked)]
+    if not any(clause.signs & ABOUT_MONEY for clause in clauses):
+        _mark_talk_of_money(clauses, has_a_number=bool(mentions or find_mentions(text)))
+    _mark_doubts(clauses)
     return clauses
+
+
+def _mark_talk_of_money(clauses: list[Clause], has_a_number: bool) -> None:
+    """Reading the records is harmless: without a plain request, only what they prove is paid."""
+    understood = {Sign.OTHER, Sign.DECLINED, Sign.POLICY}
+    unread = [clause for clause in clauses if not clause.signs & understood]
+    words = " ".join(without("not_money", clause.words) for clause in unread)
+    if says("not_duplicate", words):
+        return
+    on_policy = any(Sign.POLICY in clause.signs for clause in clauses)
+    about_money = says("money_talk", words) or any(clause.amounts for clause in unread)
+    awaited = says("money_back", words) and says("awaited", without("goods", words))
+    if about_money and says("repeated", words):
+        signs = {Sign.DUPLICATE}
+    elif awaited and (about_money or on_policy):
+        signs = {Sign.STATUS}
+    elif on_policy:
+        return
+    elif says("refund", words):
+        signs = {Sign.REQUEST, Sign.UNCLEAR}
+    elif (about_money and has_a_number) or says("own_money", words):
+        signs = {Sign.MONEY}
+    else:
+        return
+    next((c for c in unread if says("money_talk", c.words)), unread[0]).signs.update(signs)
+
+
+def _mark_doubts(clauses: list[Clause]) -> None:
+    """A request is paid on the customer's word alone, so the whole message must bear it out."""
+
+    def anywhere(kind: str) -> bool:
+        return any(says(kind, clause.words) for clause in clauses)
+
+    requests = [clause for clause in clauses if Sign.REQUEST in clause.signs]
+    if not requests:
+        return
+    chasing = anywhere("chasing") and not anywhere("undelivered")
+    doubtful = anywhere("doubt") or (anywhere("earlier_money") and not anywhere("goods"))
+    for clause in requests:
+        if chasing:
+            clause.signs.discard(Sign.REQUEST)
+            clause.signs.add(Sign.STATUS)
+        elif doubtful or (clause.text.endswith("?") and not says("asking", clause.words)):
+            clause.signs.add(Sign.UNCLEAR)
 
 
 def _sentence(sentence: str, mentions: list[Mention], personal: bool) -> list[Clause]:
     whole = _words(sentence)
-    if says("footer", whole):
+    if not whole or says("footer", whole):
         return []
-    hedged = says("condition", without("courtesy", whole))
-    clauses = [
-        _clause(part, mentions, set(_signs(words, hedged, personal)))
-        for part in _CLAUSE_END.split(_TWO_ORDERS.sub(_joined, sentence))
-        if (words := _words(part))
-    ]
     if says("taken_back", whole):
         return [_clause(sentence, mentions, {Sign.DECLINED})]
-    unread = not any(clause.signs for clause in clauses) and says("new_topic", whole)
-    if unread and not says("small_talk", whole):
-        return [_clause(sentence, mentions, {Sign.OTHER})]
+    hedged = says("condition", without("courtesy", whole))
+    if hedged and not mentions and sentence.endswith("?") and _is_hypothetical(whole):
+        return [_clause(sentence, mentions, {Sign.POLICY})]
+    parts = _CLAUSE_END.split(_TWO_ORDERS.sub(_joined, sentence))
+    read = {
+        part: _clause(part, mentions, set(_signs(words, hedged, personal)))
+        for part in set(parts)
+        if (words := _words(part))
+    }
+    clauses = [read[part] for part in parts if part in read]
+    if not any(clause.signs for clause in clauses) and (sign := _unread_problem(whole)):
+        return [_clause(sentence, mentions, {sign})]
     return clauses
+
+
+def _unread_problem(words: str) -> Sign | None:
+    problems = {"new_topic": Sign.OTHER, "complaint": Sign.GOODS}
+    sign = next((sign for kind, sign in problems.items() if says(kind, words)), None)
+    return None if not sign or says("small_talk", words) or says("money_talk", words) else sign
+
+
+def _is_hypothetical(words: str) -> bool:
+    return says("hypothetical", words) and says("refund", words) and not says("status", words)
 
 
 def _clause(marked: str, mentions: list[Mention], signs: set[Sign]) -> Clause:
@@ -106,7 +172,8 @@ def _marked(text: str, mentions: list[Mention]) -> str:
 def _joined(pair: re.Match[str]) -> str:
     """Keep "A and B" in one clause, unless B starts a statement of its own."""
     before = plain(_MARK.sub("", pair.string[max(0, pair.start() - 40) : pair.start()]))
-    apart = says("predicate", plain(pair["after"])) and not says("lead_in", before or "order")
+    statement = pair["after"].startswith(" ") and says("predicate", plain(pair["after"]))
+    apart = statement and not says("lead_in", before or "order")
     return pair[0] if apart else f"{pair[1]} & "
 
 
@@ -144,7 +211,7 @@ def _money_signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
         return
     if says("not_duplicate", words):
         yield Sign.FINE
-    elif says("duplicate", without("repeated_effort", words)):
+    elif _is_a_duplicate(without("not_money", words)):
         yield Sign.DUPLICATE
     elif says("odd_charge", words):
         yield Sign.ODD_CHARGE
@@ -153,21 +220,32 @@ def _money_signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
     yield from _refund_signs(words, hedged, personal)
 
 
+def _is_a_duplicate(words: str) -> bool:
+    return (says("repeated", words) and says("charge", words)) or says("duplicate", words)
+
+
 def _refund_signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
     asked = without("not_an_ask", words)
     if says("status", words) and not (hedged and says("polite_request", words)):
         yield Sign.STATUS
     elif says("request", asked):
-        yield Sign.HEDGED if hedged else Sign.REQUEST
+        yield from [Sign.HEDGED] if hedged else _request_signs(after("request", asked))
     elif says("polite_request", asked):
-        yield Sign.REQUEST if personal and not hedged else Sign.POLICY
+        meant = personal and not hedged
+        yield from _request_signs(after("polite_request", asked)) if meant else [Sign.POLICY]
     elif says("refund_question", words):
         yield Sign.POLICY
     elif says("expected_refund", words):
         yield Sign.STATUS
 
 
+def _request_signs(ending: str) -> list[Sign]:
+    """Words that narrow a request cannot all be listed, so those that do not are listed instead."""
+    return [Sign.REQUEST] if says("plain_ending", ending) else [Sign.REQUEST, Sign.UNCLEAR]
+
+
 def _asks_for_something_else(words: str) -> bool:
-    if says("ask", words) and says("other_topic", words):
+    trouble = says("trouble", words) and not says("goods", words)
+    if says("other_topic", words) and (trouble or says("ask", words)):
         return True
-    return says("task", words) and not says("plea", words)
+    return says("task", words) and not says("plea", words) and not says("own_money", words)

@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 
+CACHED_TEXTS = 32
 CONTEXT_CHARACTERS = 40
 MAX_ID_LENGTH = 64
 MIN_BARE_LENGTH = 3
@@ -56,7 +58,8 @@ class Mention:
     certain: bool  # the customer called it an order; otherwise it only looks like an id
 
 
-def find_mentions(text: str) -> list[Mention]:
+@lru_cache(maxsize=CACHED_TEXTS)
+def find_mentions(text: str) -> tuple[Mention, ...]:
     never = _covered(text, _NEVER_AN_ID, _AMOUNT)
     unlikely = _covered(text, _PHONE_OR_LINK)
     found: list[Mention] = []
@@ -75,7 +78,7 @@ def find_mentions(text: str) -> list[Mention]:
             continue
         elif len(word) >= MIN_BARE_LENGTH:
             found.append(Mention(word, start, end, certain=before.endswith("#")))
-    return found
+    return tuple(found)
 
 
 def find_amounts(text: str) -> list[Decimal]:
@@ -84,10 +87,9 @@ def find_amounts(text: str) -> list[Decimal]:
     return [Decimal(amount.replace(",", "")) for amount in written]
 
 
-def same_id(written: str, order_id: str) -> bool:
+def bare_id(order_id: str) -> str:
     """People drop an id's case, punctuation and "ORD" prefix."""
-    bare = (re.sub(r"^ord(?:er)?|[\W_]", "", each.lower()) for each in (written, order_id))
-    return len(set(bare)) == 1
+    return re.sub(r"^ord(?:er)?|[\W_]", "", order_id.lower())
 
 
 def shape(word: str) -> str:

@@ -6,7 +6,7 @@ from refund_agent.core.intents import IN_DOUBT, UNSENT, Reason, State
 from refund_agent.core.money import spoken
 from refund_agent.core.record import Json
 from refund_agent.core.transcript import Observation
-from refund_agent.deciders.rules.clauses import Sign
+from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Sign
 from refund_agent.deciders.rules.order_file import (
     LOOK_UPS,
     REFUND_TOOLS,
@@ -15,7 +15,7 @@ from refund_agent.deciders.rules.order_file import (
     order_file,
 )
 from refund_agent.deciders.rules.progress import Progress, data_of
-from refund_agent.deciders.rules.reading import ABOUT_A_CHARGE, Concern
+from refund_agent.deciders.rules.reading import Concern
 from refund_agent.deciders.rules.report import Outcome, hand_over
 
 # An order can have any number of refunds, and a reply has to stay readable.
@@ -79,7 +79,7 @@ def _tell_charges(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
     )
     charges = f"{order} comes to {total}, and we took {payments}."
     outcome.note(charges, file.order_read, file.payments_read)
-    if concern.signs & ABOUT_A_CHARGE or count != 1:
+    if concern.signs & (ABOUT_A_CHARGE | {Sign.MONEY}) or count != 1:
         outcome.say(charges)
     if file.order["status"] == "cancelled":
         outcome.tell(f"{order} was cancelled.", file.order_read)

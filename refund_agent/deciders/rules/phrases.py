@@ -35,16 +35,22 @@ def says(kind: str, words: str) -> bool:
     return _kind(kind).search(words) is not None
 
 
+def after(kind: str, words: str) -> str:
+    """The words that follow the first phrase of this kind."""
+    found = _kind(kind).search(words)
+    return words[found.end() :].strip() if found else words
+
+
 def without(kind: str, words: str) -> str:
     return " ".join(_kind(kind).sub(" ", words).split())
 
 
 @cache
 def pattern(phrase: str) -> re.Pattern[str]:
+    while name := re.search(r"(?<!\?P)<(\w+)>", phrase):
+        phrase = phrase.replace(name[0], f"(?:{'|'.join(table('words')[name[1]])})")
     for gap, expansion in _GAPS.items():
         phrase = phrase.replace(gap, expansion)
-    while name := re.search(r"<(\w+)>", phrase):
-        phrase = phrase.replace(name[0], f"(?:{'|'.join(table('words')[name[1]])})")
     return re.compile(rf"(?<!\S)(?:{phrase})(?!\S)")
 
 

@@ -1,14 +1,19 @@
 """What the customer wants, order by order, over the ticket and their later messages."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import lru_cache
 
-from refund_agent.deciders.rules.clauses import Clause, Sign, clauses_of
-from refund_agent.deciders.rules.order_ids import Mention
+from refund_agent.deciders.rules.clauses import (
+    ABOUT_A_CHARGE,
+    ABOUT_MONEY,
+    Clause,
+    Sign,
+    clauses_of,
+)
+from refund_agent.deciders.rules.order_ids import CACHED_TEXTS, Mention
 from refund_agent.deciders.rules.phrases import says, without
 
-ABOUT_MONEY = {Sign.DUPLICATE, Sign.ODD_CHARGE, Sign.CANCELLED, Sign.STATUS, Sign.REQUEST}
-ABOUT_A_CHARGE = {Sign.DUPLICATE, Sign.ODD_CHARGE}
 _COMPLAINTS = ABOUT_MONEY | {Sign.GOODS, Sign.CANCEL}
 _FOR_A_PERSON = {Sign.OTHER, Sign.HEDGED, Sign.DECLINED, Sign.GOODS, Sign.CANCEL}
 
@@ -18,12 +23,18 @@ class Concern:
     """All that was said about one order. Its id is None until the order is known."""
 
     order_id: str | None = None
-    clauses: list[Clause] = field(default_factory=list)
+    clauses: dict[Clause, None] = field(default_factory=dict)  # an ordered set
+    signs: set[Sign] = field(default_factory=set)
+    excluded: bool = False  # "not order A"
     ruled_out: frozenset[str] = frozenset()  # orders that an unnamed concern is not about
 
-    @property
-    def signs(self) -> set[Sign]:
-        return {sign for clause in self.clauses for sign in clause.signs}
+    def add(self, *clauses: Clause) -> None:
+        for clause in clauses:
+            self.clauses[clause] = None
+            # "I do not want a refund, just reverse the second charge."
+            if clause.signs & ABOUT_A_CHARGE and says("undo", clause.words):
+                self.signs.discard(Sign.DECLINED)
+            self.signs |= clause.signs
 
     @property
     def about_money(self) -> bool:
@@ -36,7 +47,7 @@ class Concern:
 
     @property
     def wants_it_all_back(self) -> bool:
-        doubts = {Sign.PARTIAL, Sign.HEDGED, Sign.DECLINED}
+        doubts = {Sign.PARTIAL, Sign.UNCLEAR, Sign.HEDGED, Sign.DECLINED}
         return self.asks_about_the_purchase and not self.signs & doubts
 
     @property
@@ -49,10 +60,10 @@ class Concern:
     def left_over(self) -> list[Clause]:
         """What a refund does not settle. Damage is no further problem when it is the reason."""
         settled = set()
-        if self.about_money and not self.signs & ABOUT_A_CHARGE:
+        if self.about_money and self.signs & ABOUT_A_CHARGE:
+            settled = {Sign.HEDGED, Sign.DECLINED}
+        elif self.about_money and self.signs & ABOUT_MONEY != {Sign.MONEY}:
             settled = {Sign.GOODS, Sign.CANCEL}
-        elif self.about_money:
-            settled = {Sign.HEDGED}
         return [clause for clause in self.clauses if clause.signs & (_FOR_A_PERSON - settled)]
 
 
@@ -63,12 +74,14 @@ class Reading:
     left_over: list[Clause]
 
 
-def read(messages: list[tuple[str, list[Mention]]]) -> Reading:
+# Every step of a run reads the same messages again.
+@lru_cache(maxsize=CACHED_TEXTS)
+def read(*messages: tuple[str, tuple[Mention, ...]]) -> Reading:
     """Read the ticket and each later message, given the order ids in them."""
     concerns: dict[str | None, Concern] = {}
     questions = []
     for place, (text, mentions) in enumerate(messages):
-        clauses = clauses_of(text, mentions)
+        clauses = clauses_of(text, list(mentions))
         if place:
             _mark_second_thoughts(clauses)
         questions += [clause for clause in clauses if Sign.POLICY in clause.signs]
@@ -86,7 +99,7 @@ def read(messages: list[tuple[str, list[Mention]]]) -> Reading:
 
 
 def _mark_second_thoughts(clauses: list[Clause]) -> None:
-    if not any(Sign.REQUEST in clause.signs for clause in clauses):
+    if not any(Sign.REQUEST in c.signs and Sign.UNCLEAR not in c.signs for c in clauses):
         for clause in clauses:
             if says("second_thoughts", without("not_wanted", clause.words)):
                 clause.signs.add(Sign.DECLINED)
@@ -98,8 +111,8 @@ def _place_unnamed(concerns: dict[str | None, Concern]) -> None:
     if not unnamed:
         return
     another = any(says("other_order", clause.words) for clause in unnamed.clauses)
-    if len(named) == 1 and not another:
-        concerns[named[0]].clauses += concerns.pop(None).clauses
+    if len(named) == 1 and not another and not concerns[named[0]].excluded:
+        concerns[named[0]].add(*concerns.pop(None).clauses)
     else:
         unnamed.ruled_out = frozenset(named)
 
@@ -108,7 +121,7 @@ def _follow_corrections(concerns: dict[str | None, Concern], clauses: list[Claus
     """In "sorry, I meant order B", what was said of the one earlier order moves to B."""
     named = [o for clause in clauses for o in clause.order_ids if o not in concerns]
     if len(concerns) == 1 and named and any(says("correction", c.words) for c in clauses):
-        concerns[None] = Concern(None, concerns.popitem()[1].clauses)
+        concerns[None] = replace(concerns.popitem()[1], order_id=None, excluded=False)
 
 
 def _share_out(concerns: dict[str | None, Concern], clauses: list[Clause]) -> None:
@@ -120,6 +133,8 @@ def _share_out(concerns: dict[str | None, Concern], clauses: list[Clause]) -> No
             named = [concerns.setdefault(o, Concern(o)) for o in dict.fromkeys(clause.order_ids)]
             if clause.signs != {Sign.FINE}:
                 subject = _name(concerns, clause, named, subject)
+            elif says("not_this_order", clause.words):
+                named[-1].excluded = True
         elif cleared and subject and clause.signs == {Sign.DECLINED}:
             continue  # "order B is fine, do not refund it"
         elif clause.signs - {Sign.FINE, Sign.POLICY}:
@@ -128,7 +143,7 @@ def _share_out(concerns: dict[str | None, Concern], clauses: list[Clause]) -> No
             if not subject or says("other_order", clause.words):
                 subject = [concerns.setdefault(None, Concern())]
             for concern in subject:
-                concern.clauses.append(clause)
+                concern.add(clause)
         cleared = clause.signs == {Sign.FINE} and bool(clause.order_ids)
         cleared = cleared and not any(c.order_id in clause.order_ids for c in subject)
 
@@ -141,7 +156,7 @@ def _name(
 ) -> list[Concern]:
     """Returns the orders that the next clauses are about."""
     complaining = [concern for concern in subject if concern.signs & _COMPLAINTS]
-    inherited = []
+    inherited: dict[Clause, None] = {}
     if not clause.signs & _COMPLAINTS and says("aside", clause.words) and subject:
         return subject
     if unnamed := concerns.pop(None, None):
@@ -149,7 +164,7 @@ def _name(
     elif complaining and not clause.signs & _COMPLAINTS and says("likewise", clause.words):
         inherited = complaining[-1].clauses
     for concern in named:
-        concern.clauses += [*inherited, clause]
+        concern.add(*(each for each in inherited if each not in concern.clauses), clause)
     if inherited or clause.signs & _COMPLAINTS or not complaining:
         return named
     return named if says("new_subject", clause.words) else subject

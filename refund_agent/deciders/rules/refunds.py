@@ -15,7 +15,7 @@ QUOTE_CHARACTERS = 200
 
 
 def next_calls(run: Progress) -> list[Proposal]:
-    reading = read(which_order.messages_with_ids(run))
+    reading = read(*which_order.messages_with_ids(run))
     orders, unplaced = _place(run, reading)
     if run.attempts_left:
         calls = (

@@ -11,9 +11,9 @@ from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.order_file import history, is_concealed
 from refund_agent.deciders.rules.order_ids import (
     Mention,
+    bare_id,
     find_amounts,
     find_mentions,
-    same_id,
     shape,
 )
 from refund_agent.deciders.rules.phrases import plain, says
@@ -23,10 +23,11 @@ from refund_agent.deciders.rules.reading import Concern
 ORDERS_OFFERED = 5
 # Left after a search through the history: the payments, and up to two refunds.
 ATTEMPTS_TO_SETTLE = 3
+_BARE_AMOUNT = re.compile(r"(?i)(?:^|the |cost |worth )(\d{1,9})(?: one| order|\W?$)")
 _BARE_ANSWER = re.compile(r"\W*(?:it(?:.?s| is| was) #?)?([\w-]*\d[\w-]*)\W*", re.IGNORECASE)
 
 
-def messages_with_ids(run: Progress) -> list[tuple[str, list[Mention]]]:
+def messages_with_ids(run: Progress) -> list[tuple[str, tuple[Mention, ...]]]:
     texts = [run.transcript.ticket, *run.transcript.messages]
     return [(text, _trusted(run, text, is_reply=place > 0)) for place, text in enumerate(texts)]
 
@@ -45,8 +46,7 @@ def history_would_help(run: Progress, concerns: list[Concern]) -> bool:
 def single_out(run: Progress, concern: Concern) -> list[str]:
     """The orders that an unnamed concern must be about. Empty while that is in doubt."""
     orders = _candidates(run, concern)
-    stray_number = any(_could_be_an_order(run, m) for m in find_mentions(run.transcript.ticket))
-    if len(orders) == 1 and not (concern.wants_it_all_back and stray_number):
+    if len(orders) == 1 and not (concern.wants_it_all_back and _has_a_stray_number(run)):
         return [orders[0]["order_id"]]
     if concern.wants_it_all_back:
         return []
@@ -81,22 +81,24 @@ def question(run: Progress) -> Proposal:
     return call("ask_customer", question=ask)
 
 
-def _trusted(run: Progress, text: str, is_reply: bool) -> list[Mention]:
+def _trusted(run: Progress, text: str, is_reply: bool) -> tuple[Mention, ...]:
     mentions = find_mentions(text)
-    known = [order["order_id"] for order in history(run)]
+    known: dict[str, list[str]] = {}
+    for order in history(run):
+        known.setdefault(bare_id(order["order_id"]), []).append(order["order_id"])
     if is_reply and (bare := _BARE_ANSWER.fullmatch(text[:200])):
-        is_total = any(_named_by_amount(order, text) for order in history(run))
-        mentions = [Mention(bare[1], *bare.span(1), certain=not is_total)]
+        is_total = bool(_with_a_total_named(history(run), text))
+        mentions = (Mention(bare[1], *bare.span(1), certain=not is_total),)
     if not run.offers("fetch_order_history") and not any(m.certain for m in mentions):
         return mentions[:1]
     trusted = []
     for mention in mentions:
-        alike = [order_id for order_id in known if same_id(mention.order_id, order_id)]
+        alike = known.get(bare_id(mention.order_id), [])
         if len(alike) == 1:
             trusted.append(replace(mention, order_id=alike[0]))
         elif mention.certain or alike:
             trusted.append(mention)
-    return trusted
+    return tuple(trusted)
 
 
 def _candidates(run: Progress, concern: Concern) -> list[Json]:
@@ -104,7 +106,7 @@ def _candidates(run: Progress, concern: Concern) -> list[Json]:
     orders = [order for order in history(run) if order["order_id"] not in concern.ruled_out]
     for text in reversed([run.transcript.ticket, *run.transcript.messages]):
         words = plain(text)
-        orders = [order for order in orders if _named_by_amount(order, text)] or orders
+        orders = _with_a_total_named(orders, text) or orders
         if says("latest_order", words):
             orders = orders[:1]
         elif says("earliest_order", words) and len(orders) == 2:
@@ -114,15 +116,17 @@ def _candidates(run: Progress, concern: Concern) -> list[Json]:
     return orders
 
 
-def _named_by_amount(order: Json, text: str) -> bool:
-    bare = [Decimal(number) for number in re.findall(r"(?i)(?:^|the )(\d{1,9})(?: one|$)", text)]
-    return Decimal(order["total"]) in [*find_amounts(text), *bare]
+def _with_a_total_named(orders: list[Json], text: str) -> list[Json]:
+    bare = [Decimal(number) for number in _BARE_AMOUNT.findall(text)]
+    amounts = {*find_amounts(text), *bare}
+    return [order for order in orders if Decimal(order["total"]) in amounts]
 
 
-def _could_be_an_order(run: Progress, mention: Mention) -> bool:
-    totals = [Decimal(order["total"]) for order in history(run)]
-    is_total = mention.order_id.isdigit() and Decimal(mention.order_id) in totals
-    return not mention.certain and not is_total
+def _has_a_stray_number(run: Progress) -> bool:
+    """One that could be the id of an order that the history lacks."""
+    totals = {Decimal(order["total"]) for order in history(run)}
+    numbers = (m.order_id for m in find_mentions(run.transcript.ticket) if not m.certain)
+    return any(not number.isdigit() or Decimal(number) not in totals for number in numbers)
 
 
 def _is_owed(view: Json, concern: Concern) -> bool:
