@@ -159,7 +159,18 @@ def test_any_text_gets_a_verdict(words: list[str]) -> None:
 @pytest.mark.parametrize("length", [2000, 8000])
 @pytest.mark.parametrize(
     "piece",
-    ["1", "1,", "a-", "one ", "not ", "refunded ", "the refund of ", "refund sent $1 ", "if, "],
+    [
+        "1",
+        "1,",
+        "a-",
+        "one ",
+        "not ",
+        "refunded ",
+        "the refund of ",
+        "refund sent $1 ",
+        "if, ",
+        "the $1 was florped ",
+    ],
 )
 def test_hostile_text_is_checked_quickly(piece: str, length: int) -> None:
     text = (piece * length)[:length]
@@ -201,3 +212,30 @@ def test_a_quoted_passage_claims_nothing() -> None:
     assert not reasons(f"Our refund policy says: “{rule}”", search)
     assert reasons(f"Our refund policy says: “{rule}” Your refund was sent.", search)
     assert reasons("Your refund is then sent to the card.", search)
+
+
+@pytest.mark.parametrize(
+    "text", ["The money has been {}.", "We {} the surplus.", "The refund was started and {}."]
+)
+def test_an_unknown_verb_for_the_money_needs_a_refund_that_succeeded(text: str) -> None:
+    said = text.format("florped")
+    assert "'the refund is processing'" in reasons(said, refund_read())[0]
+    assert not reasons(said, refund_read(status="succeeded"))
+
+
+def test_an_unknown_verb_in_a_promise_needs_a_refund_that_was_sent() -> None:
+    assert reasons("We will florp the money.", *SITUATIONS["none"])
+    assert not reasons("We will florp the money.", refund_read())
+
+
+@pytest.mark.parametrize(
+    ("situation", "text"),
+    [
+        ("processing", "The refund is processing."),
+        ("awaiting", "The refund is awaiting approval."),
+        ("failed", "The refund failed."),
+        ("none", "No refund has been issued. You were charged twice, and you are owed INR 2,000."),
+    ],
+)
+def test_the_wording_that_a_reason_recommends_is_accepted(situation: str, text: str) -> None:
+    assert not reasons(text, *SITUATIONS[situation])

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.generalities import is_rule, opens_a_rule
 from refund_agent.core.claims.topics import Topic, last_noun, said_of, subject
+from refund_agent.core.claims.unlisted import split_unlisted
 from refund_agent.core.claims.words import ends, has, phrase, starts
 
 # How far from a status its subject and its object are looked for, in characters.
@@ -50,6 +51,7 @@ class Claim:
     before: str
     after: str  # starts with the status itself
     antecedent: str  # the clause that names its subject, when this one says "it" or nothing
+    listed: bool  # False when the kind is assumed, since the wording is unknown
 
     @property
     def text(self) -> str:
@@ -89,8 +91,6 @@ _STATUSES = [
     Status("<to_return>", _PAID, None),
     Status("<to_send>", _MONEY, None, Kind.NOT_ISSUED_NOW),
     Status("<to_arrive>", _MONEY, None),
-    # No list has every verb, so an unknown one that is done to a refund needs a refund too.
-    Status("<other_deed>", _REFUND, Kind.ISSUED),
 ]
 _NO_PROMISE = {Kind.FAILED, Kind.DECLINED, Kind.LAPSED, Kind.AWAITING}
 
@@ -105,11 +105,12 @@ def read_claims(clauses: list[Clause], *, among_rules: bool) -> Iterator[Claim]:
         if starts("which|that <auxiliary>", text) and topic is not Topic.REFUND:
             topic, antecedent = last_noun(previous) or topic, previous
         if clause.asserted:
-            for kind, before, after in _claims_in(text, clause, topic):
+            listed = list(_claims_in(text, clause, topic))
+            for kind, before, after in listed or _assumed(text, clause, topic):
                 if is_rule(before, after, among_rules):
                     continue
                 named = subject(before) or has("<refund>|<money>", after)
-                yield Claim(kind, clause, before, after, "" if named else antecedent)
+                yield Claim(kind, clause, before, after, "" if named else antecedent, bool(listed))
         if own := subject(text[:REACH]):
             topic, antecedent = own, text[:REACH]
         previous = text[:REACH]
@@ -138,6 +139,22 @@ def _claims_in(text: str, clause: Clause, topic: Topic | None) -> Iterator[tuple
         if said_of(match[0], before, after, topic) in status.topics:
             for kind in _kinds(status, before, match[0] + after, clause):
                 yield kind, before, match[0] + after
+
+
+def _assumed(text: str, clause: Clause, topic: Topic | None) -> list[tuple[Kind, str, str]]:
+    """The strongest claim that a clause with no listed status could be making."""
+    if clause.conditional and (has("<promise>", text) or not has("<past>", text)):
+        return []
+    if has("<not_yet>", clause.sentence.partition(clause.text)[2][:REACH]):
+        return []  # the sentence goes on to say plainly where things stand
+    if not (parts := split_unlisted(text[: 2 * REACH], topic)):
+        return []
+    before, after = parts
+    if has("<promise>", text):
+        return [(Kind.COMING, before, after)]
+    made_one = ends("<we_did>", before) and has("an?<modifiers> refund|a new one", after)
+    issued = made_one or has("<only_issued>", text)
+    return [(Kind.ISSUED if issued else Kind.SETTLED, before, after)]
 
 
 def _statuses(text: str) -> Iterator[tuple[Status, re.Match[str]]]:

@@ -48,7 +48,8 @@ def read_refunds(observed: list[tuple[Observation, list[Row]]]) -> RefundRecord:
     record = RefundRecord()
     latest: dict[str, SeenRefund] = {}
     for observation, rows in sorted(observed, key=lambda pair: pair[0].observed_at.timestamp()):
-        if observation.data and "passages" not in observation.data:
+        fields = (observation.data or {}).keys() - {"note"}
+        if fields and "passages" not in fields:
             record.blank = False
         for row in (row for row in rows if not _TELLING.isdisjoint(row.fields)):
             if observation.ok and isinstance(row.fields.get("refunds"), list):

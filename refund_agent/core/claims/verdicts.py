@@ -33,6 +33,10 @@ _EXCLUDES: dict[Kind, tuple[set[State] | frozenset[State], str]] = {
     Kind.NOT_APPROVED: (_SENT | {State.APPROVED}, "a refund was not approved"),
 }
 _MOST_LISTED = 5
+_PLAINLY = (
+    "use the plain words that fit the record, such as 'the refund is processing', 'is awaiting "
+    "approval', 'failed', 'no refund has been issued', 'you were charged' or 'you are owed'"
+)
 
 Scope = tuple[str | None, list[SeenRefund]]  # an id that the claim names, and its refunds
 
@@ -55,7 +59,8 @@ def judge(claim: Claim, marked: Marked, record: RefundRecord) -> str | None:
         elif not _supported(claim, marked, (name, refunds), amounts, named):
             shown = _describe(refunds or record.refunds, claim.kind)
             of = "".join(f" ({amount.text})" for amount in amounts)
-            return f"says that {_NEEDS[claim.kind][1]}{of}, but {shown}"
+            fault = f"that {_NEEDS[claim.kind][1]}{of}, but {shown}"
+            return f"says {fault}" if claim.listed else f"may be taken to say {fault}; {_PLAINLY}"
     return None
 
 

@@ -13,7 +13,7 @@ def judge_wait(clause: Clause, known: set[str]) -> str | None:
     if window and not periods_in(window[0]) <= known:
         return "gives a time limit that no result shows"
     wait = phrase("<wait>").search(clause.text)
-    if not wait or not has("<will>|takes|allow|expect|arrives|instant|instantly", clause.text):
+    if not wait or not has("<will>|takes|allow|expect|arrives?|instant|instantly", clause.text):
         return None
     if has("<in_touch>|<negation>", clause.text) or has("<bank_decides>", clause.sentence):
         return None

@@ -17,7 +17,9 @@ def _load(name: str) -> dict[str, Any]:
 
 # Read at import, so that a check itself touches no file.
 TABLES = _load("tables.toml")
-_PHRASES: dict[str, list[str]] = _load("grammar.toml") | _load("statuses.toml")
+_PHRASES: dict[str, list[str]] = (
+    _load("grammar.toml") | _load("statuses.toml") | _load("unlisted.toml")
+)
 
 
 def expand(template: str) -> str:
