@@ -1,5 +1,6 @@
 """The shop's records."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -61,6 +62,7 @@ def import_files(
     from refund_ops.importers.screen import Bars, show_import
     from refund_ops.screens import print_json
 
+    gc.disable()  # nearly all that we make lives to the end; collecting took a quarter of the time
     spelling = spelling_of(decimal, date_order, timezone)
     with Bars() as bars:
         files = [read_file(path, spelling, bars.over) for path in paths]

@@ -57,6 +57,7 @@ def read_file(path: Path, spelling: Spelling, track: Track = untracked) -> ShopF
     if not file.entries:
         sheet.notes["empty"] = "It holds no rows to load."
     file.notes = [f"{file.name}: {note}" for note in sheet.notes.values()]
+    sheet.rows.clear()  # they point back at the sheet, so would otherwise wait for the collector
     return file
 
 
@@ -85,6 +86,8 @@ def _table(file: ShopFile, sheet: Sheet, header: Header, track: Track) -> Iterat
                 file.skipped.append({"kind": "order", "id": row.order_id("Name"), "why": why})
     elif header.layout is stripe.LAYOUT:
         sheet.learn_spelling(stripe.AMOUNTS, stripe.DATES)
+        if sheet.rows and not any(map(sheet.rows[0].has, (*stripe.DISPUTE, "Disputed Amount"))):
+            sheet.notes["disputes"] = "It has no dispute columns, so the sandbox may miss disputes."
         for charge in map(stripe.charge_of, track(sheet.rows, f"Reading {file.name}")):
             yield "charges", charge.payment.payment_id, charge
     else:

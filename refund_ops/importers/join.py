@@ -90,6 +90,8 @@ def _merge_lookalikes(account: Account, owners: dict[str, Payment], joined: Join
         same = same.model_copy(update={"disputed": same.disputed or intent.disputed})
         del account.payments[intent.payment_id]
         owners[intent.payment_id] = account.payments[same.payment_id] = same
+        if STAND_IN + same.order_id in owners:
+            owners[STAND_IN + same.order_id] = same
         account.charges = [
             row.model_copy(update={"payment": same})
             if row.payment.payment_id == intent.payment_id

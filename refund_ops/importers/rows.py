@@ -81,10 +81,9 @@ class Row:
     def text(self, column: str) -> str:
         """Empty if the file has no such column."""
         index = self.columns.get(key_of(column))
-        if index is not None and self.cells[index] is None:
+        if (cell := "" if index is None else self.cells[index]) is None:
             raise self.refuse(column, "one value is needed here; the row is cut short or nested")
-        text = self.peek(column)
-        return text if text.isprintable() else storable(text)
+        return (cell if cell.isprintable() else storable(cell)).strip()
 
     def filled(self, column: str) -> bool:
         text = self.text(column)

@@ -42,7 +42,8 @@ def sale_of(lines: list[Row]) -> tuple[Row, Sale | None]:
     """The order's own row, and None if it has no email, as an order from a till may not."""
     heads = [row for row in lines if row.text("Total") or row.text("Financial Status")]
     first, *others = heads or lines
-    if heads and not first.filled("Email"):
+    first.choice("Financial Status", _STATUSES)  # a row of totals has no email either
+    if not first.filled("Email"):
         return first, None
     sale = _sale(first, lines)
     for other in others:

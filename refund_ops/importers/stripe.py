@@ -9,7 +9,7 @@ from refund_ops.importers.sources import Charge
 from refund_ops.importers.tables import Layout
 
 _ORDER = "order_id (metadata)"
-_DISPUTE = ("Dispute Date (UTC)", "Dispute Status", "Dispute Reason")
+DISPUTE = ("Dispute Date (UTC)", "Dispute Status", "Dispute Reason")
 AMOUNTS = ("Amount", "Amount Refunded", "Disputed Amount")
 DATES = ("Created date (UTC)", "Refunded date (UTC)")
 LAYOUT = Layout(
@@ -17,7 +17,7 @@ LAYOUT = Layout(
     ["id", "Created date (UTC)", "Amount", "Amount Refunded", "Currency", "Status"],
     [
         *(_ORDER, "Description", "Captured", "PaymentIntent ID", "Customer Email"),
-        *("Refunded date (UTC)", "Disputed Amount", *_DISPUTE),
+        *("Refunded date (UTC)", "Disputed Amount", *DISPUTE),
     ],
 )
 _WORDS: dict[PaymentStatus, str] = {
@@ -53,7 +53,7 @@ def charge_of(row: Row) -> Charge:
     if status == "captured" and not row.flag("Captured", default=True):
         status = "voided" if refunded else "authorized"  # a released hold shows as refunded
     created_at = row.moment("Created date (UTC)", UTC)
-    disputed = word == "disputed" or any(map(row.filled, _DISPUTE))
+    disputed = word == "disputed" or any(map(row.filled, DISPUTE))
     if row.filled("Disputed Amount"):
         disputed |= row.minor("Disputed Amount", currency) > 0
     named, others = (
