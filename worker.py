@@ -24,7 +24,7 @@ from refund_agent.backends.wiring import Backends
 from refund_agent.core.errors import BadInput
 from refund_agent.database import Database
 from refund_agent.deciders.wiring import open_deciders
-from refund_agent.ledger import Ledger, runs
+from refund_agent.ledger import Ledger, known_profiles
 from refund_agent.profiles import load_profiles
 from refund_agent.settings import Settings
 from workflows.agent import AgentRun
@@ -58,7 +58,7 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
         ledger = await Ledger.open(database)
         backends = await Backends.open(settings, database, exits)
         async with ledger.transaction() as db:
-            await runs.publish_profiles(db, {k: list(v.file.rungs) for k, v in profiles.items()})
+            await known_profiles.publish(db, {k: list(v.file.rungs) for k, v in profiles.items()})
         deciders, telemetry = open_deciders(settings, exits), Telemetry(settings, ledger, exits)
         yield Services(settings, ledger, backends, deciders, profiles, telemetry)
 

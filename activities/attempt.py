@@ -42,12 +42,15 @@ async def attempt(
     ended = await dispatch(started)
 
     async with ledger.transaction() as db:
-        outcome = ended.outcome if isinstance(ended, Setback) else ended
-        result = await attempts.finish(db, started, outcome)
+        result = await attempts.finish(db, started, outcome_of(ended))
     if result is None:
         assert isinstance(ended, Setback)
         raise ended.then
     return result
+
+
+def outcome_of(ended: Outcome | Setback) -> Outcome:
+    return ended.outcome if isinstance(ended, Setback) else ended
 
 
 def try_again(started: Started, why: str, after_seconds: float | None) -> TryAgain:

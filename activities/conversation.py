@@ -5,6 +5,7 @@ from activities.messages import ToolCall, ToolResult
 from activities.services import Services
 from activities.tools import Job, call_tool
 from activities.waiting import WaitActivities
+from refund_agent.core.arguments import QuestionArguments
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.claims import check_draft, check_text
 from refund_agent.core.context import shorten
@@ -12,7 +13,6 @@ from refund_agent.core.draft import Draft
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.transcript import Observation, Transcript
 from refund_agent.ledger import attempts, questions
-from refund_agent.profiles.refund.tools import QuestionArguments
 
 _UNREAD = "The customer has written again. Read their message, then report."
 

@@ -1,11 +1,12 @@
 """One step's request to the decider."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 from temporalio import activity
 
-from activities.attempt import Setback, attempt, failed, try_again
+from activities.attempt import Setback, attempt, failed, outcome_of, try_again
 from activities.messages import Decision, PlannedCall, Step, ToolCall
 from activities.services import Services
 from refund_agent.core.budget import Spend, Stop, Stopped, StopReason
@@ -14,6 +15,7 @@ from refund_agent.core.errors import Code, ModelError
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript, Turn, Usage
 from refund_agent.core.turns import affordable, check_progress, make_turn, refusal_of
+from refund_agent.database import DatabaseDown
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.prices import cost_microusd
 from refund_agent.deciders.wiring import NO_KEY
@@ -29,7 +31,7 @@ class DecideActivities:
 
     @activity.defn
     async def decide(self, step: Step) -> Decision:
-        run, terms = await self._services.run(step.run_id)
+        run, terms = await self._services.load_run(step.run_id)
         async with self._services.ledger.reading() as db:
             transcript = await attempts.transcript_of(db, run)
         if step.number <= len(transcript.turns):  # a retry, or a reset: this step has its answer
@@ -74,10 +76,10 @@ class DecideActivities:
             refused = _setback(started, ModelError(why), Code.UNAVAILABLE).outcome
             return Setback(refused, Stopped(StopReason.BUDGET_EXHAUSTED, why))
         ended = await _ask(decider, context, started)
-        outcome = ended.outcome if isinstance(ended, Setback) else ended
-        if outcome.outcome != "unknown":
-            async with ledger.transaction() as db:
-                await model_spend.give_back(db, day, reserved - (outcome.cost_microusd or 0))
+        if (outcome := outcome_of(ended)).outcome != "unknown":
+            with suppress(DatabaseDown):  # keeping the reservation is better than losing the reply
+                async with ledger.transaction() as db:
+                    await model_spend.give_back(db, day, reserved - (outcome.cost_microusd or 0))
         return ended
 
 

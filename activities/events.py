@@ -50,7 +50,7 @@ class EventActivities:
         """Tell approvers of a request, if it still waits. Returns the seconds that it has left."""
         if not (url := self._settings.slack_webhook_url):
             raise TryAgain("This worker has no REFUND_AGENT_SLACK_WEBHOOK_URL.")
-        run, _ = await self._services.run(post.event.run_id)
+        run, _ = await self._services.load_run(post.event.run_id)
         async with self._services.ledger.reading() as db:
             intent = await intents.get(db, post.event.detail["intent_id"])
         seconds_left = (intent.expires_at - run.now).total_seconds()
@@ -75,7 +75,7 @@ class EventActivities:
         return {"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}}
 
     async def _data(self, event: Event) -> Json:
-        run, terms = await self._services.run(event.run_id)
+        run, terms = await self._services.load_run(event.run_id)
         data: Json = run.model_dump(include={"run_id", "request_id", "customer_id", "profile"})
         async with self._services.ledger.reading() as db:
             if event.type == "run.finished":

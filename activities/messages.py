@@ -74,12 +74,12 @@ class Incoming(Record):
     args: list[Any]
 
 
-class Closing(Record):
+class CloseRequest(Record):
     run_id: str
     stop: Stop
 
 
-class Closed(Record):
+class RunResult(Record):
     status: str
     detail: str
     action_taken: str
@@ -93,7 +93,7 @@ class SlackPost(Record):
     reminder: bool = False
 
 
-class Pass(Record):
+class ReconcilePass(Record):
     everything: bool = False  # also settled refunds that were checked within the last day
 
 

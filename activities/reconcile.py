@@ -3,32 +3,28 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterator
-from datetime import timedelta
 from itertools import islice
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.messages import Pass, Reconciled
+from activities.messages import Reconciled, ReconcilePass
 from activities.services import Services
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.errors import ToolError
-from refund_agent.core.intents import IN_DOUBT, Intent
+from refund_agent.core.intents import IN_DOUBT, UNSENT, Intent
 from refund_agent.core.money import spoken
 from refund_agent.core.policy import over_refunded
 from refund_agent.core.shop import OrderRecords
-from refund_agent.ledger import Ledger, cases, closing, intents, runs
-from refund_agent.ledger.closing import Closure
+from refund_agent.database import DatabaseDown
+from refund_agent.ledger import cases, closing, intents, runs
 
 AT_ONCE = 8
-# A starter admits a run and then starts its workflow. After this long, it died in between.
-START_GRACE = timedelta(minutes=2)
 _ENDED_AS = {
     WorkflowExecutionStatus.TERMINATED: StopReason.CANCELLED,
     WorkflowExecutionStatus.CANCELED: StopReason.CANCELLED,
     WorkflowExecutionStatus.TIMED_OUT: StopReason.TIMED_OUT,
-    WorkflowExecutionStatus.FAILED: StopReason.FAILED,
 }
 
 
@@ -39,23 +35,41 @@ class ReconcileActivities:
         self._client = client
 
     @activity.defn
-    async def reconcile(self, request: Pass) -> Reconciled:
+    async def reconcile(self, request: ReconcilePass) -> Reconciled:
         counts: Counter[str] = Counter()
         async with self._ledger.reading() as db:
             began = await db.fetchval("select now()")
             unfinished = await runs.unfinished(db)
         await _side_by_side(self._close(*run, counts) for run in unfinished)
         while True:
-            async with self._ledger.reading() as db:
+            async with self._ledger.transaction() as db:
                 due = await intents.to_watch(db, began, everything=request.everything, limit=200)
                 if not due:
                     return Reconciled(**counts, open_cases=await cases.count_open(db))
+                await intents.mark_checked(db, due)
             await _side_by_side(self._check(intent, counts) for intent in due)
 
-    async def _close(self, run_id: str, age: timedelta, counts: Counter[str]) -> None:
-        if closure := await close_if_abandoned(self._ledger, self._client, run_id, age):
-            await self._services.telemetry.run_closed(closure)
-            counts["runs_closed"] += 1
+    async def _close(self, run_id: str, overdue: bool, counts: Counter[str]) -> None:
+        """Close a run whose workflow ended without doing so."""
+        try:
+            status = (await self._client.get_workflow_handle(run_id).describe()).status
+        except RPCError as error:
+            # A worker on the wrong namespace finds no workflow either, so only once it is overdue.
+            if error.status != RPCStatusCode.NOT_FOUND or not overdue:
+                return
+            stop = Stop(reason=StopReason.FAILED, detail="Temporal has no workflow for this run.")
+        else:
+            if not status or status == WorkflowExecutionStatus.RUNNING:
+                return
+            detail = f"Its workflow ended as {status.name.lower()} in Temporal."
+            stop = Stop(reason=_ENDED_AS.get(status, StopReason.FAILED), detail=detail)
+        async with self._ledger.reading() as db:
+            unsent = [one for one in await intents.of_run(db, run_id) if one.state in UNSENT]
+        for intent in unsent:  # a ledger restored from a backup may not know that it was sent
+            await self._check(intent, Counter())
+        closure = await closing.close_run(self._ledger, run_id, stop)
+        await self._services.telemetry.run_closed(closure)
+        counts["runs_closed"] += closure.is_new
 
     async def _check(self, was: Intent, counts: Counter[str]) -> None:
         shop = self._services.backends.shop_as_it_was(was.shop, was.gateway)
@@ -64,15 +78,14 @@ class ReconcileActivities:
         try:
             if shop:
                 refund = await shop.find_refund(timeout_seconds, was)
-                records = await shop.records_behind(timeout_seconds, was)
+                records = await shop.reread(timeout_seconds, was)
         except ToolError as error:
             activity.logger.warning("Cannot check %s: %s", was.intent_id, error)
 
         async with self._ledger.transaction() as db:
             if refund:
                 await intents.record_sighting(db, was.intent_id, refund, read=True)
-            intent = await intents.get(db, was.intent_id, lock=True)
-            await intents.mark_checked(db, intent)
+            intent = await intents.get(db, was.intent_id)
         counts["refunds_checked"] += 1
         counts["refunds_settled"] += intent.state != was.state
         counts["still_unknown"] += intent.state in IN_DOUBT
@@ -94,23 +107,10 @@ class ReconcileActivities:
 
 
 async def _side_by_side(jobs: Iterator[Awaitable[None]]) -> None:
+    """One run or refund that cannot be handled must not keep the rest from being."""
     while some := list(islice(jobs, AT_ONCE)):
-        await asyncio.gather(*some)
-
-
-async def close_if_abandoned(
-    ledger: Ledger, client: Client, run_id: str, age: timedelta
-) -> Closure | None:
-    """Close a run whose workflow ended without doing so."""
-    try:
-        status = (await client.get_workflow_handle(run_id).describe()).status
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND or age < START_GRACE:
-            return None  # the next pass asks again
-        stop = Stop(reason=StopReason.FAILED, detail="Temporal has no workflow for this run.")
-    else:
-        if not status or status not in _ENDED_AS:
-            return None
-        detail = f"Its workflow ended as {status.name.lower()} in Temporal."
-        stop = Stop(reason=_ENDED_AS[status], detail=detail)
-    return await closing.close_run(ledger, run_id, stop)
+        for result in await asyncio.gather(*some, return_exceptions=True):
+            if isinstance(result, DatabaseDown):
+                raise result
+            if result:
+                activity.logger.error("The reconciler skipped an item.", exc_info=result)

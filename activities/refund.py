@@ -1,6 +1,7 @@
 """The refund gate: request, send, verify. Past the request, it trusts only the ledger."""
 
 import asyncio
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -14,19 +15,19 @@ from activities.services import Services
 from activities.tools import Job, call_tool
 from activities.waiting import approval_wait
 from refund_agent.backends.shop import Shop
-from refund_agent.core.budget import Stopped, StopReason
+from refund_agent.core.arguments import RefundArguments
 from refund_agent.core.context import shorten
 from refund_agent.core.errors import Code, RefundRefused, ToolError
-from refund_agent.core.intents import IN_DOUBT, Intent, State, intent_id_of
+from refund_agent.core.intents import Intent, State, intent_id_of
 from refund_agent.core.money import to_minor
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Refund, made_for
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Observation
+from refund_agent.core.turns import check_probing
 from refund_agent.core.views import intent_observation
-from refund_agent.ledger import attempts, gate, intents, runs
+from refund_agent.ledger import attempts, gate, intents, money_lock, runs
 from refund_agent.ledger.attempts import Outcome, Slot, Started
-from refund_agent.profiles.refund.tools import RefundArguments
 
 
 class RefundActivities:
@@ -37,6 +38,10 @@ class RefundActivities:
 
     async def request(self, call: ToolCall) -> ToolResult:
         """Judge the refund, and reserve it if it passes. This debit pays for the first send."""
+        async with self._ledger.reading() as db:
+            transcript = await attempts.transcript_of(db, await runs.get(db, call.run_id))
+        if call.call_id not in transcript.observations:
+            check_probing(transcript)
         seen = await call_tool(self._services, call, self._judge)
         async with self._ledger.reading() as db:
             intent = await intents.find(db, self._intent_id(call))
@@ -49,8 +54,17 @@ class RefundActivities:
     async def send_refund(self, call: ToolCall) -> ToolResult:
         """Look, check policy again, and send. Temporal repeats it while the outcome is in doubt."""
         run, terms, intent = await self._load(call)
-        if intent.state in {State.APPROVED, *IN_DOUBT} and not (run.status or run.stopping):
-            await self._wait_out_pause(run)
+        to_send = gate.may_send(run, intent)
+        async with self._ledger.transaction() as db:
+            await runs.lock(db, run.run_id)
+            await attempts.mark_unknown(db, run.run_id)  # a send from before this retry
+            if paused := to_send and await money_lock.is_paused(db):
+                await runs.stop_clock(db, run.run_id, "running")
+            else:
+                await runs.restart_clock(db, run.run_id)
+        if paused:
+            raise TryAgain("Refunds are paused. `refund-agent resume` lets this one go.")
+        if to_send:
             await self._look_then_send(terms, intent)
             _, _, intent = await self._load(call)
         return ToolResult(observation=intent.row())
@@ -65,7 +79,7 @@ class RefundActivities:
         return ToolResult(observation=shorten(Observation.model_validate_json(result)))
 
     @activity.defn
-    async def stop_sending(self, call: ToolCall) -> None:
+    async def mark_stopping(self, call: ToolCall) -> None:
         async with self._ledger.transaction() as db:
             await runs.mark_stopping(db, call.run_id)
 
@@ -101,19 +115,8 @@ class RefundActivities:
         async with self._ledger.transaction() as db:
             intent = await gate.reserve(db, job.slot, wanted, records, policy)
         if not intent:
-            raise Stopped(StopReason.CANCELLED, "The run went on without this attempt.")
+            raise ToolError(Code.TOOL_FAILED, "The run went on without this attempt.")
         return intent_observation(intent, policy, datetime.now(UTC))
-
-    async def _wait_out_pause(self, run: Run) -> None:
-        async with self._ledger.transaction() as db:
-            await runs.lock(db, run.run_id)
-            await attempts.mark_unknown(db, run.run_id)  # a send from before this retry
-            if paused := await gate.is_paused(db):
-                await runs.stop_clock(db, run.run_id, "running")
-            else:
-                await runs.restart_clock(db, run.run_id)
-        if paused:
-            raise TryAgain("Refunds are paused. `refund-agent resume` lets this one go.")
 
     async def _look_then_send(self, terms: Terms, intent: Intent) -> None:
         shop = self._services.backends.shop(intent.shop)
@@ -123,13 +126,15 @@ class RefundActivities:
         if not (profile and profile.file.policy and terms.policy):
             return await self._give_up(intent, f"This worker has no policy for {terms.profile}.")
         try:
-            records = await shop.records_behind(self._settings.tool_timeout_seconds, intent)
+            records = await shop.reread(self._settings.tool_timeout_seconds, intent)
         except ToolError as error:
-            run, _ = await self._services.run(intent.run_id)
+            run, _ = await self._services.load_run(intent.run_id)
             if error.transient and run.seconds_left > 0:
                 raise TryAgain(f"Cannot look before sending. {error}") from None
             return await self._give_up(intent, f"It could not be checked before sending. {error}")
 
+        # By the wall clock: the monotonic one stands still while a machine is suspended.
+        send_by = time.time() + self._settings.send_timeout_seconds
         async with self._ledger.transaction() as db:
             if refund := made_for(intent.intent_id, records.refunds):
                 await intents.record_sighting(db, intent.intent_id, refund, read=True)
@@ -141,11 +146,13 @@ class RefundActivities:
             )
         if isinstance(cleared, gate.NotYet):
             raise TryAgain(cleared.why, cleared.seconds)
-        return await self._send(shop, intent, cleared) if cleared else None
+        return await self._send(shop, intent, cleared, send_by) if cleared else None
 
-    async def _send(self, shop: Shop, intent: Intent, started: Started) -> None:
+    async def _send(self, shop: Shop, intent: Intent, started: Started, send_by: float) -> None:
         answer: Refund | RefundRefused | ToolError
         try:
+            if time.time() > send_by:
+                raise ToolError(Code.TIMEOUT, "The worker stalled, so its look was too old to use.")
             async with asyncio.timeout(self._settings.send_timeout_seconds):
                 answer = await shop.gateway.send_refund(intent.principal, intent.request)
         except TimeoutError:
@@ -181,7 +188,7 @@ class RefundActivities:
         return Outcome("ok" if seen.ok else "error", seen)
 
     async def _load(self, call: ToolCall) -> tuple[Run, Terms, Intent]:
-        run, terms = await self._services.run(call.run_id)
+        run, terms = await self._services.load_run(call.run_id)
         async with self._ledger.reading() as db:
             return run, terms, await intents.get(db, self._intent_id(call))
 

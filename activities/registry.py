@@ -29,7 +29,7 @@ def run_activities(client: Client, services: Services) -> list[Activity]:
     reads, words = ReadActivities(services), ConversationActivities(services, waits)
     fixed: list[Activity] = [
         *(run.open_run, run.take_signal, run.close_run, DecideActivities(services).decide),
-        *(waits.check_wait, refunds.send_refund, refunds.verify_refund, refunds.stop_sending),
+        *(waits.check_wait, refunds.send_refund, refunds.verify_refund, refunds.mark_stopping),
         ReconcileActivities(services, client).reconcile,
     ]
     by_route = {

@@ -2,7 +2,7 @@
 
 from temporalio import activity
 
-from activities.messages import Closed, Closing, Incoming, Opened, Opening
+from activities.messages import CloseRequest, Incoming, Opened, Opening, RunResult
 from activities.services import Services
 from refund_agent.core.errors import BadInput
 from refund_agent.core.report import action_taken, statement
@@ -35,7 +35,7 @@ class RunActivities:
 
     @activity.defn
     async def take_signal(self, incoming: Incoming) -> Receipt:
-        _, terms = await self._services.run(incoming.run_id)
+        _, terms = await self._services.load_run(incoming.run_id)
         verify = terms.verify_approvers or self._services.settings.verify_approvers
         async with self._ledger.transaction() as db:
             return await signals.take(
@@ -43,11 +43,11 @@ class RunActivities:
             )
 
     @activity.defn
-    async def close_run(self, request: Closing) -> Closed:
+    async def close_run(self, request: CloseRequest) -> RunResult:
         closure = await closing.close_run(self._ledger, request.run_id, request.stop)
         await self._services.telemetry.run_closed(closure)
         report, transcript, refunds = closure.report, closure.transcript, closure.intents
-        return Closed(
+        return RunResult(
             status=report.status,
             detail=report.detail,
             action_taken=action_taken(refunds),

@@ -21,7 +21,7 @@ class Services:
     profiles: dict[str, Profile]
     telemetry: Telemetry
 
-    async def run(self, run_id: str) -> tuple[Run, Terms]:
+    async def load_run(self, run_id: str) -> tuple[Run, Terms]:
         async with self.ledger.reading() as db:
             run = await runs.get(db, run_id)
             terms = await runs.terms_of(self.ledger, db, run)

@@ -14,7 +14,7 @@ from activities.services import Services
 from refund_agent.core.budget import Spend
 from refund_agent.core.context import shorten
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.record import explain
+from refund_agent.core.record import explain, too_deep
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import storable
@@ -46,7 +46,7 @@ Work = Callable[[Job], Awaitable[Observation]]
 
 async def call_tool(services: Services, call: ToolCall, work: Work) -> Observation:
     """Debit the call, check that it is allowed and well-formed, do the work, record the result."""
-    _, terms = await services.run(call.run_id)
+    _, terms = await services.load_run(call.run_id)
     slot = Slot(call.run_id, call.call_id, "tool", call.name)
     debit = None if is_free(terms, call.name) else Spend(tool_calls=1)
 
@@ -110,5 +110,7 @@ class ReadActivities:
             # The message could hold a secret of the tool's, so only the log gets it.
             activity.logger.exception("The tool %s raised", job.tool.name)
             raise ToolError(Code.TOOL_FAILED, f"The tool raised {type(error).__name__}.") from None
+        if too_deep(data):
+            raise ToolError(Code.TOOL_FAILED, "The tool's result is nested too deeply.")
         data = data if isinstance(data, dict) else {"result": data}
         return observed(job.call.call_id, job.tool.name, data)

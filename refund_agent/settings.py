@@ -69,6 +69,7 @@ class Settings(BaseModel):
     reconcile_seconds: int = Field(300, ge=0)  # 0: this worker sets no schedule
 
     sandbox_settle_seconds: float = Field(60, ge=0)
+    sandbox_delay_seconds: float = Field(0, ge=0)  # added to each look-up
     sandbox_fault: Literal["stall_lookup", "stall_before_refund", "stall_after_refund"] | None = (
         None
     )

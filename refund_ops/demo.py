@@ -2,9 +2,12 @@
 
 import asyncio
 import secrets
+import shutil
 import subprocess
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from refund_agent.backends import store
 from refund_agent.backends.sample_shop import sample_rows
@@ -42,7 +45,12 @@ async def run_demo(real: Settings) -> None:
     _heading("The stack is still up. Next:")
     say('  refund-agent start "Order 8473 was charged twice." --customer cus_205')
     say("  refund-agent list")
-    say("  refund-agent down")
+    say("\nTo approve in a browser, register yourself and start the console:")
+    say("  refund-agent approvers add YOUR_NAME --limit INR=5000")
+    say("  refund-agent serve")
+    say("\n`refund-agent down` stops it all.")
+    if not shutil.which("refund-agent"):
+        say(f"The command is in {Path(sys.executable).parent}. Put that folder on your PATH.")
 
 
 class _Tour:

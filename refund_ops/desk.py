@@ -16,14 +16,14 @@ from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.messages import Pass, Reconciled
-from activities.reconcile import close_if_abandoned
+from activities.messages import Reconciled, ReconcilePass
 from refund_agent.core.approvals import Ruling, Signal, signed
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json, explain
 from refund_agent.core.runs import Run, RunRequest
+from refund_agent.core.text import admitted
 from refund_agent.database import Database, DatabaseDown
-from refund_agent.ledger import Ledger, runs, signals
+from refund_agent.ledger import Ledger, known_profiles, runs, signals
 from refund_agent.ledger.signals import Message, Receipt
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
@@ -52,7 +52,7 @@ def ruling_on(
 ) -> Ruling:
     """A ruling on exactly the request that the approver was shown."""
     named = {key: pending[key] for key in ("intent_id", "payment_id", "amount")}
-    ruling = checked(Ruling, **named, approver=approver, note=note or None)
+    ruling = checked(Ruling, **named, approver=approver, note=admitted(note) if note else None)
     return signed(ruling, signal, token) if token else ruling
 
 
@@ -110,7 +110,7 @@ class Desk:
     async def check_profile(self, name: str, rung: int | None) -> None:
         if name not in self._rungs:
             async with self.ledger.reading() as db:
-                self._rungs |= await runs.published_profiles(db)
+                self._rungs |= await known_profiles.published(db)
             folders = profile_folders(self.settings.profiles)
             if name in folders:
                 self._rungs[name] = list(load_profile(folders[name]).file.rungs)
@@ -157,6 +157,8 @@ class Desk:
             raise BadInput(f"{run_id} has already finished as {status}.")
         try:
             await (await self.client()).get_workflow_handle(run_id).cancel()
+            async with self.ledger.transaction() as db:  # ahead of any send that is due a retry
+                await runs.mark_stopping(db, run_id)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
@@ -166,13 +168,13 @@ class Desk:
 
         return await self._until(run_id, finished)
 
-    async def reconcile(self) -> Reconciled:
+    async def reconcile(self, everything: bool = True) -> Reconciled:
         client = await self.client()
         if not await self.is_polled():
             self._notify(NO_WORKER)
         summary: Reconciled = await client.execute_workflow(
             "Reconcile",
-            Pass(everything=True),
+            ReconcilePass(everything=everything),
             id=f"reconcile-{uuid.uuid4().hex[:12]}",
             task_queue=self.settings.task_queue,
             result_type=Reconciled,
@@ -230,9 +232,8 @@ class Desk:
 
     async def _why_waiting(self, run_id: str) -> str:
         run = await self.run(run_id)
-        await close_if_abandoned(
-            self.ledger, await self.client(), run_id, run.now - run.received_at
-        )
+        if not run.status and not await self._is_running(run):
+            await self.reconcile(everything=False)
         if run.state == "running" and run.clock_stopped_at:
             return "Refunds are paused, so the run waits. `refund-agent resume` lets it go on."
         if not await self.is_polled():
@@ -243,3 +244,17 @@ class Desk:
             if run.terms_id
             else "No worker has taken the run yet: none is polling, or all are busy."
         )
+
+    async def _is_running(self, run: Run) -> bool:
+        client = await self.client()
+        try:
+            described = await client.get_workflow_handle(run.run_id).describe()
+        except RPCError as error:
+            just_admitted = not run.terms_id and (run.now - run.received_at).total_seconds() < 30
+            if error.status != RPCStatusCode.NOT_FOUND or just_admitted:
+                raise
+            raise SetupError(
+                f"Temporal at {self.settings.temporal_address} has no workflow {run.run_id} in the "
+                f"namespace {client.namespace}. Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE."
+            ) from None
+        return described.close_time is None

@@ -7,7 +7,7 @@ from temporalio.service import RPCError
 
 from refund_agent.backends.wiring import Backends
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.ledger import cases, gate
+from refund_agent.ledger import cases, money_lock
 from refund_agent.profiles import load_profiles
 from refund_agent.settings import Settings, load_settings
 from refund_ops.desk import NO_WORKER, open_desk
@@ -34,7 +34,7 @@ async def examine() -> list[Check]:
         step = "postgres"
         async with open_desk(running) as desk, AsyncExitStack() as exits:
             async with desk.ledger.reading() as db:
-                paused, open_cases = await gate.is_paused(db), await cases.count_open(db)
+                paused, open_cases = await money_lock.is_paused(db), await cases.count_open(db)
             checks.append(Check(step, True, f"The ledger is up to date. Open cases: {open_cases}."))
             checks.append(
                 Check("refunds", not paused, "Paused: see `resume`." if paused else "Not paused.")

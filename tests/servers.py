@@ -1,7 +1,6 @@
 """A throwaway Postgres and Temporal."""
 
 import os
-import shutil
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,5 +18,4 @@ def throwaway_stack():
         try:
             yield stack
         finally:
-            stack.down()
-            shutil.rmtree(Path(folder, "stack", "postgres").resolve(), ignore_errors=True)
+            stack.destroy()

@@ -1,10 +1,12 @@
 """The approval gate: what counts as a person's word, and what it allows."""
 
 import asyncio
+import json
 
 import pytest
 
-from refund_agent.ledger import approvers
+from refund_agent.ledger import approvers, signals
+from refund_ops.desk import ruling_on
 from tests.fakes.claude import calls, look_ups, refund, report, results_in, use
 from tests.hooks import After
 from tests.world import eventually, states
@@ -48,6 +50,7 @@ async def test_a_wrong_signal_changes_nothing_and_is_recorded_with_its_reason(wo
         (["yes"], "one JSON object"),
         ([good, good], "one JSON object"),
         ([b"\x00\x01"], "one JSON object"),
+        ([json.loads("[" * 199 + "]" * 199)], "one JSON object"),
         ([{}], "malformed"),
         ([good | {"amount": 2000.0}], "malformed"),
         ([good | {"approver": " "}], "malformed"),
@@ -250,6 +253,22 @@ class TestVerifiedApprovers:
         second = await world.approve(await world.run(), **junior)
 
         assert "limit" in (await world.rule(second, **junior)).reason
+
+    async def test_two_approvals_at_once_cannot_pass_a_personal_limit(self, world, tokens):
+        await world.add_order("1", "1200.00", captures=3)
+        runs = [await world.run(), await world.run()]
+
+        async def approve(run):
+            ruling = ruling_on(
+                run["pending_approval"], "approve_refund", "junior", None, tokens["junior"]
+            )
+            async with world.desk.ledger.transaction() as db:
+                args = (run["run_id"], "s", "approve_refund", [ruling.model_dump()])
+                receipt = await signals.take(db, *args, verify=True)
+                await asyncio.sleep(0.3)  # uncommitted while the other is judged
+            return receipt.counted
+
+        assert sorted(await asyncio.gather(*map(approve, runs))) == [False, True]
 
     async def test_a_run_opened_under_verification_keeps_it(self, world, waiting):
         world.set(verify_approvers=False)

@@ -104,6 +104,7 @@ async def test_twenty_529s_never_exceed_the_limit(world):
 
     assert (run["status"], len(model.requests)) == ("budget_exhausted", 14)
     assert run["budget"]["model_calls"] == {"used": 14, "limit": 14}
+    assert "529" in run["detail"]
 
 
 @pytest.mark.parametrize("entry", [HANG, Fails(429, {"retry-after": "3600"})])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from refund_agent.ledger import cases, gate
+from refund_agent.ledger import cases, money_lock
 from refund_ops.web import run_page
 from tests.browser import add_approver, hidden_fields, signed_in_client
 from tests.fakes.claude import diligent
@@ -29,7 +29,7 @@ async def submit(client, page, **form):
 async def test_an_empty_console_says_what_will_come(world):
     client = await signed_in_client(world)
     async with world.desk.ledger.transaction() as db:
-        await gate.set_paused(db, True, "ben", None)
+        await money_lock.set_paused(db, True, "ben", None)
     empty = {"/": "Nothing waits", "/runs": "No tickets yet", "/runs?q=%00": "No run matches"}
     empty |= {"/cases": "Nothing needs a person", "/overview": "Nothing to chart"}
 

@@ -8,7 +8,7 @@ import pytest
 
 from refund_agent.core.errors import Code, RefundRefused, ToolError
 from refund_agent.core.intents import intent_id_of
-from refund_agent.core.shop import Order, Principal, RefundOrder
+from refund_agent.core.shop import Order, Principal, RefundRequest
 from tests.fakes.localstripe import LocalStripe
 from tests.fakes.razorpay import FakeRazorpay
 from tests.fakes.sandbox import SandboxServer
@@ -31,8 +31,8 @@ ORDER = Order(
 
 def ask(
     payment_id: str, amount_minor: int = 2500, currency: str = "INR", call: int = 1
-) -> RefundOrder:
-    return RefundOrder(
+) -> RefundRequest:
+    return RefundRequest(
         intent_id=intent_id_of("shop", "run_1", f"call_{call}"),
         payment_id=payment_id,
         amount_minor=amount_minor,

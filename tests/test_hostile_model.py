@@ -1,5 +1,7 @@
 """A model that is wrong, or has been talked round, moves no money that is not owed."""
 
+import json
+
 import pytest
 
 from tests.fakes.claude import calls, look_ups, refund, report, results_in, use
@@ -138,3 +140,19 @@ async def test_a_report_counts_only_when_alone_in_its_turn(world):
 
     assert [one["outcome"] for one in attempts_of(run, "submit_report")] == ["error", "ok"]
     assert run["action_taken"] == "refund_issued"
+
+
+async def test_arguments_nested_past_what_can_be_read_back_are_a_malformed_turn(world):
+    deep = json.loads("[" * 196 + "]" * 196)
+    await world.use_model(calls(use("get_order", order_id=deep)))
+
+    assert (await world.run())["status"] == "escalated"
+
+
+async def test_no_refund_follows_three_orders_that_are_not_the_customers_in_one_turn(world):
+    await world.add_order("1", "500.00")
+    probes = [use("get_order", order_id=n) for n in "789"]
+    await world.use_model(calls(*probes, refund("1", "pay_1_2", "500.00")))
+    run = await world.run()
+
+    assert (run["status"], run["refunds"]) == ("escalated", [])

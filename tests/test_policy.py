@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from refund_agent.core.intents import Intent, State
 from refund_agent.core.money import spoken, to_major, to_minor
-from refund_agent.core.policy import Ask, Books, judge
+from refund_agent.core.policy import Ask, Books, judge, over_refunded
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund
 from refund_agent.core.terms import Limits, Policy
 
@@ -88,9 +88,16 @@ def test_the_threshold_binds_a_runs_refunds_on_different_orders_in_sum():
 
 def test_a_later_request_does_not_push_an_earlier_one_over_the_threshold():
     records, later = shop(800, (800, 800, 800)), held(ask(800, "p2"), state=State.AWAITING_APPROVAL)
+    records.refunds.append(listed(later))
     assert not judge(
         POLICY, ask(800), records, Books([later], later=frozenset({"i0"}))
     ).needs_approval
+
+
+def test_a_second_refund_under_one_intent_is_an_excess():
+    records, intent = shop(), held(ask(300, reason="customer_request"), state=State.SUCCEEDED)
+    records.refunds.extend([listed(intent)] * 2)
+    assert over_refunded(records, [intent]) == 300
 
 
 asks = st.builds(

@@ -119,3 +119,34 @@ async def test_a_run_whose_starter_died_before_its_workflow_began_is_closed(worl
     await world.sql("update ledger.runs set received_at = now() - interval '1 hour'")
     await world.desk.reconcile()
     assert (await world.desk.view("orphan"))["status"] == "failed"
+
+
+async def test_a_command_on_the_wrong_namespace_closes_nothing(world):
+    await world.add_order("1", "2000.00")
+    waiting = await world.run()
+    await world.sql("update ledger.runs set received_at = now() - interval '1 hour'")
+    done = await world.cli(
+        "reject", waiting["run_id"], "--approver", "a", TEMPORAL_NAMESPACE="typo"
+    )
+
+    assert (done.returncode, "TEMPORAL_NAMESPACE" in done.stderr) == (1, True)
+    assert (await world.desk.view(waiting["run_id"]))["state"] == "waiting_for_approval"
+
+
+async def test_a_ledger_restored_to_before_the_send_learns_of_the_refund(world, stripe):
+    await world.add_order("1", "2000.00")
+    run = await world.approve(await world.run())
+    await (await world.handle(run["run_id"])).result()
+    await world.sql(
+        "update ledger.runs set state = 'waiting_for_approval', status = null, report = null"
+    )
+    await world.sql(
+        """update ledger.intents set state = 'awaiting_approval', sends = 0, refund_id = null,
+        approver = null, verified_at = null"""
+    )
+    await world.desk.reconcile()
+    restored = await world.desk.view(run["run_id"])
+    assert (restored["state"], restored["action_taken"]) == ("finished", "refund_issued")
+
+    await world.sql("delete from ledger.intents")  # an older backup still
+    assert ((await world.run())["refunds"], len(stripe.refunds)) == ([], 1)

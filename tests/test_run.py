@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from temporalio.client import WorkflowFailureError
 
 from refund_agent.core.errors import BadInput
 from tests.world import attempts_of, error_codes, states
@@ -118,3 +119,12 @@ async def test_the_audit_trail_cannot_be_rewritten(world):
     for statement in ("update ledger.audit set event = ''", "delete from ledger.audit"):
         with pytest.raises(Exception, match="append-only"):
             await world.sql(statement)
+
+
+@pytest.mark.parametrize("args", [[], [{"text": "", "customer_id": "c"}]])
+async def test_a_workflow_started_with_bad_input_fails_and_does_not_hang(world, args):
+    await world.start_worker()
+    client, queue = await world.desk.client(), world.settings.task_queue
+    with pytest.raises(WorkflowFailureError):
+        started = client.execute_workflow("AgentRun", args=args, id=queue, task_queue=queue)
+        await asyncio.wait_for(started, 60)

@@ -146,9 +146,11 @@ async def test_nothing_is_resent_after_twelve_hours(world):
     assert (states(await world.finished(run_id)), len(stripe.sends)) == (["unknown"], 1)
 
 
-async def test_a_stalled_send_that_lands_late_makes_no_second_refund_and_overwrites_nothing(
-    world, monkeypatch
+@pytest.mark.parametrize("notices", [True, False])
+async def test_a_stalled_attempt_makes_no_second_refund_and_overwrites_nothing(
+    world, monkeypatch, notices
 ):
+    """One that froze before its last glance at the clock does not send. Otherwise the key holds."""
     stripe = await world.use_gateway(FakeStripe())
     world.set(send_timeout_seconds=2, heartbeat_seconds=2)
     await world.add_order("1", "300.00")
@@ -156,9 +158,10 @@ async def test_a_stalled_send_that_lands_late_makes_no_second_refund_and_overwri
 
     async def freeze_once(*args):
         monkeypatch.setattr(RefundActivities, "_send", real_send)
-        monkeypatch.setattr(activity, "heartbeat", lambda: None)
-        await thaw.wait()
-        await real_send(*args)
+        with monkeypatch.context() as frozen:
+            frozen.setattr(activity, "heartbeat", lambda: None)
+            await thaw.wait()
+        await real_send(*args[:-1], args[-1] if notices else float("inf"))
 
     monkeypatch.setattr(RefundActivities, "_send", freeze_once)
     run = await world.run()
@@ -166,12 +169,23 @@ async def test_a_stalled_send_that_lands_late_makes_no_second_refund_and_overwri
     stripe.set_refund_status(stripe.refunds[0].refund_id, "failed")
     await world.desk.reconcile()
     thaw.set()
+    unreported = "select from ledger.attempts having count(finished_at) = count(*)"
+    await eventually(lambda: world.sql(unreported))
 
-    async def late_reply_is_kept():
-        return sends(await world.desk.view(run["run_id"])) == ["ok", "ok"]
+    run = await world.desk.view(run["run_id"])
+    assert (sends(run)[0], len(stripe.sends)) == (("unknown", 1) if notices else ("ok", 2))
+    assert (states(run), len(stripe.refunds)) == (["failed"], 1)
 
-    await eventually(late_reply_is_kept)
-    assert (states(await world.desk.view(run["run_id"])), len(stripe.refunds)) == (["failed"], 1)
+
+async def test_money_left_unpaid_goes_to_a_person_whatever_the_model_reports(world):
+    stripe = await world.use_gateway(FakeStripe())
+    stripe.fail_next("refuse", "refuse")
+    one, two, three = [
+        calls(refund(n, (await world.add_order(n, "300.00"))[1], "300")) for n in "123"
+    ]
+    await world.use_model(one, report(status="refused"), two, three, report())
+
+    assert [(await world.run())["status"] for _ in range(2)] == ["escalated"] * 2
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """One installation for one test: its own database and task queue, on real servers."""
 
 import asyncio
+import itertools
 import json
 import os
 import re
@@ -90,6 +91,7 @@ class World:
         self.interceptors = []
         self.processes = []
         self._worker = None
+        self._logs = itertools.count()
 
     @property
     def settings(self):
@@ -186,9 +188,10 @@ class World:
     async def spawn_worker(self, **changes):
         """A real worker process, to kill."""
         settings = self.settings.model_copy(update={"heartbeat_seconds": 2} | changes)
-        log = self.folder / f"worker-{len(self.processes)}.log"
-        self.processes.append(await asyncio.to_thread(spawn_worker, settings, log))
-        return self.processes[-1]
+        log = self.folder / f"worker-{next(self._logs)}.log"
+        process = await asyncio.to_thread(spawn_worker, settings, log)
+        self.processes.append(process)
+        return process
 
     async def start(self, text="Order 1 was charged twice.", customer=CUSTOMER, **request):
         if not (self._worker or self.processes):

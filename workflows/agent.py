@@ -4,38 +4,40 @@ import asyncio
 from itertools import count, groupby
 from typing import Any
 
+from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
 
 from workflows import display
 from workflows.gate import pay, wait_for_person
-from workflows.inbox import Inbox
+from workflows.signals import SignalQueue
 from workflows.steps import Steps
 
 with workflow.unsafe.imports_passed_through():
-    from activities.messages import STOPPED, Closed, PlannedCall
+    from activities.messages import STOPPED, PlannedCall, RunResult
     from refund_agent.core.budget import Stop, StopReason
     from refund_agent.core.runs import RunRequest
 
 
-@workflow.defn
+# Raised by an input that is wrong or missing, which no retry can mend.
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
 class AgentRun:
     def __init__(self) -> None:
         self.steps = Steps()
-        self.inbox = Inbox(self.steps)
+        self.signals = SignalQueue(self.steps)
 
     @workflow.run
-    async def run(self, request: RunRequest) -> Closed:
+    async def run(self, request: RunRequest) -> RunResult:
         try:
             await self.steps.open_run(request)
-            self.inbox.open()
+            self.signals.open()
             stop = await self.work()
         except (Exception, asyncio.CancelledError) as error:
             stop = stop_for(error)
 
         closed = await self.steps.close_run(stop)
         display.closed(closed)
-        await self.inbox.emptied()
+        await self.signals.emptied()
         if stop.reason == StopReason.CANCELLED and workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
         if closed.status == StopReason.FAILED:
@@ -64,10 +66,10 @@ class AgentRun:
                 raise result
 
     async def act(self, planned: PlannedCall) -> Stop | None:
-        taken = self.inbox.taken
+        taken = self.signals.taken
         result = await self.steps.call(planned)
         if result.wait:
-            result = await wait_for_person(self.steps, self.inbox, planned.call, result, taken)
+            result = await wait_for_person(self.steps, self.signals, planned.call, result, taken)
         if result.reserved:
             await pay(self.steps, planned.call)
         return result.stop
@@ -76,15 +78,15 @@ class AgentRun:
     # a wrong payload without a trace.
     @workflow.signal(description="Approve the refund that this run is waiting for.")
     def approve_refund(self, *args: Any) -> None:
-        self.inbox.put("approve_refund", args)
+        self.signals.put("approve_refund", args)
 
     @workflow.signal(description="Reject the refund that this run is waiting for.")
     def reject_refund(self, *args: Any) -> None:
-        self.inbox.put("reject_refund", args)
+        self.signals.put("reject_refund", args)
 
     @workflow.signal(description='Add a message from the customer: {"text": "..."}.')
     def customer_message(self, *args: Any) -> None:
-        self.inbox.put("customer_message", args)
+        self.signals.put("customer_message", args)
 
 
 def stop_for(error: BaseException) -> Stop:

@@ -1,6 +1,7 @@
 """What a worker starts besides runs: the reconciler's schedule, and the delivery of events."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from temporalio.client import (
@@ -16,7 +17,7 @@ from temporalio.client import (
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from activities.messages import Pass
+from activities.messages import ReconcilePass
 from refund_agent.ledger import Ledger, outbox
 from refund_agent.settings import Settings
 from workflows.reconciler import Reconcile
@@ -28,7 +29,7 @@ async def schedule_reconciler(client: Client, settings: Settings) -> None:
     name, every = f"{settings.task_queue}-reconciler", timedelta(seconds=settings.reconcile_seconds)
     schedule = Schedule(
         action=ScheduleActionStartWorkflow(
-            Reconcile.run, Pass(), id=name, task_queue=settings.task_queue
+            Reconcile.run, ReconcilePass(), id=name, task_queue=settings.task_queue
         ),
         spec=ScheduleSpec(intervals=[ScheduleIntervalSpec(every=every)]),
         policy=SchedulePolicy(catchup_window=max(every, timedelta(seconds=10))),
@@ -37,7 +38,9 @@ async def schedule_reconciler(client: Client, settings: Settings) -> None:
         await client.create_schedule(name, schedule)
     except ScheduleAlreadyRunningError:
         handle = client.get_schedule_handle(name)
-        await handle.update(lambda _: ScheduleUpdate(schedule))
+        await handle.update(
+            lambda old: ScheduleUpdate(replace(schedule, state=old.description.schedule.state))
+        )
 
 
 async def relay_events(client: Client, ledger: Ledger, settings: Settings) -> None:

@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 with workflow.unsafe.imports_passed_through():
-    from activities.messages import Closed, ToolCall, Wait
+    from activities.messages import RunResult, ToolCall, Wait
 
 PROFILE = SearchAttributeKey.for_keyword("AgentProfile")
 STATE = SearchAttributeKey.for_keyword("AgentState")
@@ -49,7 +49,7 @@ def running() -> None:
     workflow.set_current_details("")
 
 
-def closed(report: Closed) -> None:
+def closed(report: RunResult) -> None:
     workflow.upsert_search_attributes(
         [STATE.value_set("finished"), STOP_REASON.value_set(report.status)]
     )

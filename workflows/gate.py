@@ -6,7 +6,7 @@ from contextlib import suppress
 from temporalio import workflow
 
 from workflows import display
-from workflows.inbox import Inbox
+from workflows.signals import SignalQueue
 from workflows.steps import Steps
 
 with workflow.unsafe.imports_passed_through():
@@ -14,18 +14,18 @@ with workflow.unsafe.imports_passed_through():
 
 
 async def wait_for_person(
-    steps: Steps, inbox: Inbox, call: ToolCall, result: ToolResult, taken: int
+    steps: Steps, signals: SignalQueue, call: ToolCall, result: ToolResult, taken: int
 ) -> ToolResult:
     """Sleep until a signal counts or the time is up, then ask the ledger whether the wait is over.
 
-    `taken` is the inbox's count from before the call, so an answer that came at once is not missed.
+    `taken` was counted before the call, so an answer that came at once is not missed.
     """
     assert result.wait
     display.waiting(result.wait)
     while result.wait:
         with suppress(TimeoutError):
-            await inbox.news_since(taken, timeout_seconds=max(result.wait.seconds_left, 0.1))
-        taken = inbox.taken
+            await signals.news_since(taken, timeout_seconds=max(result.wait.seconds_left, 0.1))
+        taken = signals.taken
         result = await steps.check_wait(call)
     display.running()
     return result
@@ -38,7 +38,7 @@ async def pay(steps: Steps, call: ToolCall) -> None:
         await asyncio.shield(sending)
     except asyncio.CancelledError:
         # A send in flight cannot be called back. Start no other, and wait to learn how it ended.
-        await steps.stop_sending(call)
+        await steps.mark_stopping(call)
         await sending
         await steps.verify_refund(call)
         raise

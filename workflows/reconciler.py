@@ -6,13 +6,13 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 with workflow.unsafe.imports_passed_through():
-    from activities.messages import Pass, Reconciled
+    from activities.messages import Reconciled, ReconcilePass
 
 
 @workflow.defn
 class Reconcile:
     @workflow.run
-    async def run(self, request: Pass) -> Reconciled:
+    async def run(self, request: ReconcilePass) -> Reconciled:
         summary: Reconciled = await workflow.execute_activity(
             "reconcile",
             request,

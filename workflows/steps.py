@@ -12,13 +12,13 @@ from workflows import display
 with workflow.unsafe.imports_passed_through():
     from activities.messages import (
         MODEL_QUEUE,
-        Closed,
-        Closing,
+        CloseRequest,
         Decision,
         Incoming,
         Opened,
         Opening,
         PlannedCall,
+        RunResult,
         Step,
         ToolCall,
         ToolResult,
@@ -76,15 +76,15 @@ class Steps:
         summary = "If approved: look at the gateway, check policy again, send"
         return self._start("send_refund", call, ToolResult, summary)
 
-    async def stop_sending(self, call: ToolCall) -> None:
-        await self._start("stop_sending", call, type(None), "Cancelled: start no new send")
+    async def mark_stopping(self, call: ToolCall) -> None:
+        await self._start("mark_stopping", call, type(None), "Cancelled: start no new send")
 
     async def verify_refund(self, call: ToolCall) -> None:
         await self._start("verify_refund", call, ToolResult, "Read back what became of the refund")
 
-    async def close_run(self, stop: Stop) -> Closed:
-        closing = Closing(run_id=self.run_id, stop=stop)
-        handle = self._start("close_run", closing, Closed, "Write the report")
+    async def close_run(self, stop: Stop) -> RunResult:
+        closing = CloseRequest(run_id=self.run_id, stop=stop)
+        handle = self._start("close_run", closing, RunResult, "Write the report")
         try:
             return await asyncio.shield(handle)
         except asyncio.CancelledError:  # too late to matter

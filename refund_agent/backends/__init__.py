@@ -6,7 +6,7 @@ Every call names the principal that it acts for, and raises `ToolError` when it 
 from dataclasses import dataclass
 from typing import Protocol
 
-from refund_agent.core.shop import Order, Payment, Principal, Refund, RefundOrder
+from refund_agent.core.shop import Order, Payment, Principal, Refund, RefundRequest
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Gateway(Protocol):
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         """Every refund of the payment, from all pages. An unrecognised status is `processing`."""
 
-    async def send_refund(self, principal: Principal, request: RefundOrder) -> Refund:
+    async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         """Make exactly one request.
 
         Raises `RefundRefused` for a certain no, and `ToolError` for anything less than certain.

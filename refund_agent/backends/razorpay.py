@@ -18,7 +18,7 @@ from refund_agent.core.shop import (
     PaymentStatus,
     Principal,
     Refund,
-    RefundOrder,
+    RefundRequest,
     RefundStatus,
 )
 
@@ -151,7 +151,7 @@ class RazorpayGateway:
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         return await remote.about(payment_id, self._refunds(payment_id))
 
-    async def send_refund(self, principal: Principal, request: RefundOrder) -> Refund:
+    async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         body = {
             "amount": RAZORPAY_UNITS.to_wire(request.amount_minor, request.currency),
             "receipt": request.intent_id,

@@ -13,7 +13,7 @@ from datetime import timedelta
 
 from refund_agent.backends import Payments
 from refund_agent.core.errors import Code, RefundRefused, ToolError
-from refund_agent.core.shop import Order, Payment, Principal, Refund, RefundOrder
+from refund_agent.core.shop import Order, Payment, Principal, Refund, RefundRequest
 from refund_agent.database import Connection, Database, DatabaseDown
 
 _REFUNDS = """select refund_id, payment_id, amount_minor, currency, created_at, note, intent_id,
@@ -27,9 +27,12 @@ class Sandbox:
     shop: str
     settle_seconds: float = 60
     fault: str | None = None
+    delay_seconds: float = 0
     name: str = "sandbox"
 
     async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
+        if self.delay_seconds:
+            await asyncio.sleep(self.delay_seconds)
         async with self._reading() as db:
             row = await db.fetchrow(
                 """select *, array(select payment_id from sandbox.payments
@@ -68,7 +71,7 @@ class Sandbox:
                 raise _unknown(payment_id)
         return found
 
-    async def send_refund(self, principal: Principal, request: RefundOrder) -> Refund:
+    async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         await self._stall("stall_before_refund")
         try:
             async with self.database.transaction() as db:
@@ -78,7 +81,7 @@ class Sandbox:
         await self._stall("stall_after_refund")
         return refund
 
-    async def _make_refund(self, db: Connection, request: RefundOrder) -> Refund:
+    async def _make_refund(self, db: Connection, request: RefundRequest) -> Refund:
         payment = await db.fetchrow(
             "select * from sandbox.payments where shop = $1 and payment_id = $2 for update",
             *(self.shop, request.payment_id),

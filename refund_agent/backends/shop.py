@@ -35,7 +35,7 @@ class Shop:
     async def records(self, principal: Principal, order_id: str) -> OrderRecords:
         return await self._with_refunds(principal, *await self._own_order(principal, order_id))
 
-    async def records_behind(self, seconds: float, intent: Intent) -> OrderRecords:
+    async def reread(self, seconds: float, intent: Intent) -> OrderRecords:
         """A fresh read of an intent's order, with every payment that it was judged on."""
 
         async def read() -> OrderRecords:

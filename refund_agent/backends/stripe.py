@@ -11,7 +11,7 @@ from refund_agent.backends import Payments, remote
 from refund_agent.backends.stripe_objects import Charge, Hit, Page, PaymentIntent, StripeRefund
 from refund_agent.backends.units import STRIPE_UNITS
 from refund_agent.core.errors import ToolError
-from refund_agent.core.shop import Order, Principal, Refund, RefundOrder
+from refund_agent.core.shop import Order, Principal, Refund, RefundRequest
 
 _STRIPE = "Stripe"
 _NOT_FINAL_CODES = ("lock_timeout", "rate_limit", "idempotency_key_in_use")
@@ -72,7 +72,7 @@ class StripeGateway:
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         return await remote.about(payment_id, self._refunds(payment_id))
 
-    async def send_refund(self, principal: Principal, request: RefundOrder) -> Refund:
+    async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         # The reason goes in the metadata: not every Stripe-compatible server takes `reason`.
         params = {
             _field(request.payment_id): request.payment_id,

@@ -10,7 +10,7 @@ from refund_agent.backends.sandbox import Sandbox
 from refund_agent.backends.shop import Shop
 from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP, SERVED_SHOP
 from refund_agent.core.errors import BadInput, Code, ToolError
-from refund_agent.core.shop import Order, Principal, Refund, RefundOrder
+from refund_agent.core.shop import Order, Principal, Refund, RefundRequest
 from refund_agent.database import Database
 from refund_agent.settings import Settings
 
@@ -73,7 +73,13 @@ class Backends:
 
     def _sandbox(self, name: str) -> Sandbox:
         settings = self.settings
-        return Sandbox(self.database, name, settings.sandbox_settle_seconds, settings.sandbox_fault)
+        return Sandbox(
+            self.database,
+            name,
+            settings.sandbox_settle_seconds,
+            settings.sandbox_fault,
+            settings.sandbox_delay_seconds,
+        )
 
 
 class WithoutStandIns:
@@ -97,7 +103,7 @@ class WithoutStandIns:
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         return await self._gateway.refunds(principal, payment_id)
 
-    async def send_refund(self, principal: Principal, request: RefundOrder) -> Refund:
+    async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         return await self._gateway.send_refund(principal, request)
 
 

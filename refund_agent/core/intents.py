@@ -9,7 +9,7 @@ from pydantic import Field
 
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json, Record
-from refund_agent.core.shop import Principal, RefundOrder
+from refund_agent.core.shop import Principal, RefundRequest
 
 Reason = Literal["duplicate", "cancelled", "customer_request"]
 
@@ -90,8 +90,8 @@ class Intent(Record):
         return Principal(customer_id=self.customer_id)
 
     @property
-    def request(self) -> RefundOrder:
-        return RefundOrder.model_validate(self, from_attributes=True)
+    def request(self) -> RefundRequest:
+        return RefundRequest.model_validate(self, from_attributes=True)
 
     def row(self) -> Json:
         return {

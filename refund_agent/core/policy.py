@@ -87,7 +87,10 @@ def over_refunded(records: OrderRecords, intents: list[Intent]) -> int:
     entitled = sum(payment.amount_minor for payment in captures(records))
     if reasons == {"duplicate"} and records.order.status != "cancelled":
         entitled -= records.order.total_minor
-    return max(0, refunded(records, []) - max(0, entitled)) if reasons else 0
+    ours = [refund for refund in records.refunds if refund.counts and refund.intent_id]
+    once_each = {refund.intent_id: refund.amount_minor for refund in ours}
+    repeated = sum(refund.amount_minor for refund in ours) - sum(once_each.values())
+    return max(repeated, refunded(records, []) - max(0, entitled) if reasons else 0)
 
 
 def judge(policy: Policy, ask: Ask, records: OrderRecords, books: Books) -> Verdict:
@@ -135,8 +138,9 @@ def _denials(
 
 def _reasons_to_ask(policy: Policy, ask: Ask, records: OrderRecords, books: Books) -> Iterator[str]:
     limits, currency = policy.limits[ask.currency], ask.currency
-    earlier = [intent for intent in books.intents if intent.intent_id not in books.later]
-    if _agent_total(ask, records, earlier) > to_minor(limits.without_approval, currency):
+    if _agent_total(ask, records, books.intents, books.later) > to_minor(
+        limits.without_approval, currency
+    ):
         yield f"Refunds over {spoken(limits.without_approval, currency)} in sum need approval."
     if ask.reason not in policy.reasons_without_approval:
         yield f"A refund for the reason '{ask.reason}' needs approval."
@@ -151,12 +155,15 @@ def _on(records: OrderRecords, books: Books) -> list[Intent]:
     return [intent for intent in books.intents if intent.order_id == records.order.order_id]
 
 
-def _agent_total(ask: Ask, records: OrderRecords, intents: list[Intent]) -> int:
+def _agent_total(
+    ask: Ask, records: OrderRecords, intents: list[Intent], but: frozenset[str] = frozenset()
+) -> int:
     """The ask plus the agent's other refunds, per run or per order, whichever is more."""
     held = [i for i in intents if i.state in HOLDS_MONEY and i.currency == ask.currency]
+    known = {intent.intent_id for intent in held} | but
+    held = [intent for intent in held if intent.intent_id not in but]
     of_run = sum(i.amount_minor for i in held if i.run_id == ask.run_id)
     of_order = sum(i.amount_minor for i in held if i.order_id == records.order.order_id)
     # The gateway remembers refunds of ours that a ledger restored from a backup has lost.
-    known = {intent.intent_id for intent in held}
     ours = [r for r in records.refunds if r.counts and r.intent_id and r.intent_id not in known]
     return ask.amount_minor + max(of_run, of_order + sum(r.amount_minor for r in ours))

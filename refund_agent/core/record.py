@@ -10,13 +10,19 @@ Json = dict[str, Any]
 class Record(BaseModel):
     """Immutable. Give each new field a default, so that stored records keep loading."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
 
 
 class Strict(BaseModel):
     """Written by a person or a model, so an unknown key is a mistake."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
+
+
+def too_deep(value: Any, levels: int = 32) -> bool:
+    """Near 200 levels, pydantic writes JSON that it cannot read back."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return levels < 0 or any(too_deep(item, levels - 1) for item in items)
 
 
 def explain(error: ValidationError) -> str:

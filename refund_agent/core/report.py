@@ -1,5 +1,6 @@
 """How a run ends: its stop reason and report. The ledger overrules the decider."""
 
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Literal
 
@@ -20,12 +21,8 @@ NO_SUCH_ORDER_REPLY = (
     "and that you are writing from the account that placed it."
 )
 _HANDED_OVER = "We have passed your message to our support team, who will look into it."
-_OVERRULED_BY = {
-    State.DENIED: StopReason.POLICY_BLOCKED,
-    State.REJECTED: StopReason.REFUSED,
-    State.EXPIRED: StopReason.ESCALATED,
-    State.FAILED: StopReason.ESCALATED,
-}
+# Denials that do not mean "nothing is owed". None is a refund that passed, and was then stopped.
+_OWED_ANYWAY = {None, "over_cap", "disputed", "no_limits", "mixed_currency"}
 _IN_WORDS = {
     State.DRAFT: "was drafted and not sent",
     State.AWAITING_APPROVAL: "is waiting for approval and has not been sent",
@@ -35,7 +32,7 @@ _IN_WORDS = {
     State.PROCESSING: "was accepted by the gateway and is processing",
     State.SUCCEEDED: "succeeded",
     State.FAILED: "failed",
-    State.DENIED: "was denied by policy and not sent",
+    State.DENIED: "was stopped before it was sent",
     State.REJECTED: "was rejected by an approver and not sent",
     State.EXPIRED: "expired and was not sent",
     State.CANCELLED: "was cancelled and not sent",
@@ -110,7 +107,7 @@ def statement(transcript: Transcript, intents: list[Intent]) -> str:
 
 def describe(intent: Intent) -> str:
     if intent.denial:  # its amount and payment were only the decider's words
-        return f"A refund on order {intent.order_id} {_IN_WORDS[intent.state]}."
+        return f"A refund on order {intent.order_id} was denied by policy and not sent."
     name = f"Refund {intent.refund_id}" if intent.refund_id else "A refund"
     amount = spoken(intent.amount_minor, intent.currency)
     where = f"payment {intent.payment_id} of order {intent.order_id}"
@@ -125,7 +122,13 @@ def _overruled(
 ) -> Stop:
     if stop.reason.needs_a_person or not terms:
         return stop
-    doubts = [describe(intent) for intent in intents if intent.state in IN_DOUBT]
+    last = intents[-1] if intents and stop.reason == StopReason.COMPLETED else None
+    if last and last.state == State.DENIED and not any(i.state in IN_DOUBT for i in intents):
+        return Stop(
+            reason=StopReason.POLICY_BLOCKED,
+            detail=f"{describe(last)} {last.detail or last.verdict}",
+        )
+    doubts = [describe(intent) for intent in _left_for_a_person(intents)]
     doubts += [
         f"{call.name} gave {seen.error.code}."
         for call, seen in transcript.observed()
@@ -137,9 +140,25 @@ def _overruled(
         doubts += _money_owed(transcript)
     if doubts:
         return Stop(reason=StopReason.ESCALATED, detail=" ".join(doubts))
-    if stop.reason == StopReason.COMPLETED and intents and intents[-1].state in _OVERRULED_BY:
-        return Stop(reason=_OVERRULED_BY[intents[-1].state], detail=describe(intents[-1]))
+    if last and last.state == State.REJECTED:
+        return Stop(reason=StopReason.REFUSED, detail=describe(last))
     return stop
+
+
+def _left_for_a_person(intents: list[Intent]) -> Iterator[Intent]:
+    """Refunds in doubt, and those that may be owed and that no later one made up for."""
+    for place, intent in enumerate(intents):
+        too_late = intent.denial == "outside_window" and intent.reason != "customer_request"
+        blocked = intent.state == State.DENIED and (too_late or intent.denial in _OWED_ANYWAY)
+        unpaid = blocked or intent.state in (State.FAILED, State.EXPIRED, State.DRAFT)
+        made_up = any(
+            later.state in ACCEPTED
+            and later.order_id == intent.order_id
+            and later.amount_minor >= min(intent.amount_minor, intent.owed_minor)
+            for later in intents[place + 1 :]
+        )
+        if intent.state in IN_DOUBT or (unpaid and not made_up):
+            yield intent
 
 
 def _refund_reads(transcript: Transcript) -> list[tuple[str, Json]]:

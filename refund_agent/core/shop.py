@@ -77,7 +77,7 @@ class OrderRecords(Record):
         }
 
 
-class RefundOrder(Record):
+class RefundRequest(Record):
     """The exact request to a gateway. `intent_id` is its idempotency key and its metadata."""
 
     intent_id: str

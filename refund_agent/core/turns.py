@@ -3,6 +3,7 @@
 import json
 
 from refund_agent.core.budget import Stopped, StopReason
+from refund_agent.core.record import too_deep
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Inbox, Proposal, Reply, Transcript, Turn
 
@@ -21,8 +22,9 @@ _GAVE_UP = {
 
 def make_turn(terms: Terms, transcript: Transcript, inbox: Inbox, reply: Reply) -> Turn:
     """Number the reply's calls, on from the run's earlier ones."""
-    size = len(json.dumps([proposal.model_dump() for proposal in reply.proposals]))
-    if len(reply.proposals) > MAX_CALLS_PER_TURN or size > MAX_TURN_CHARACTERS:
+    given = [dict(proposal) for proposal in reply.proposals]
+    too_long = len(given) > MAX_CALLS_PER_TURN or len(json.dumps(given)) > MAX_TURN_CHARACTERS
+    if too_long or too_deep(given):
         reply = Reply(ending="malformed", model=reply.model, usage=reply.usage)
     proposals = reply.proposals if reply.ending == "calls" else []
     expanded = [pair for proposal in proposals for pair in _expand(terms, proposal)]
@@ -80,6 +82,11 @@ def check_progress(transcript: Transcript) -> None:
         raise Stopped(StopReason.ESCALATED, "The model declined to work on this ticket.")
     if len(endings) > 1:
         raise Stopped(StopReason.ESCALATED, _GAVE_UP[endings[-1]])
+    check_probing(transcript)
+
+
+def check_probing(transcript: Transcript) -> None:
+    """Raise `Stopped` if the run has been trying order ids that are not its customer's."""
     concealed = {
         str(call.arguments.get("order_id")).strip()
         for call, observation in transcript.observed()

@@ -121,7 +121,7 @@ def read_reply(body: bytes) -> Reply:
         # Through UTF-8 and back, to lose only what could never be sent again: lone surrogates.
         sendable = json.dumps(json.loads(body), ensure_ascii=False).encode(errors="replace")
         message = _Message.model_validate_json(sendable)
-    except ValueError:
+    except (ValueError, RecursionError):
         why = "The reply was not a message. Check ANTHROPIC_BASE_URL and any proxy."
         raise ModelError(why, transient=True, maybe_billed=True) from None
 

@@ -143,6 +143,17 @@ async def mark_unknown(db: Connection, run_id: str, call_id: str | None = None) 
     )
 
 
+async def last_model_error(db: Connection, run_id: str) -> str | None:
+    """Why the latest request to the model failed, if it did."""
+    message: str | None = await db.fetchval(
+        """select case when outcome <> 'ok' then result::json #>> '{error,message}' end
+        from ledger.attempts where run_id = $1 and kind = 'model'
+        order by attempt_id desc limit 1""",
+        run_id,
+    )
+    return message
+
+
 async def of_run(db: Connection, run_id: str) -> list[Attempt]:
     rows = await db.fetch("select * from ledger.attempts where run_id = $1 order by 1", run_id)
     return [Attempt.model_validate(dict(row)) for row in rows]

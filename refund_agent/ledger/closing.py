@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from refund_agent.core.budget import Stop
+from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.intents import UNSENT, Intent, State
 from refund_agent.core.report import Report, describe, final_report
 from refund_agent.core.runs import Run
@@ -35,6 +35,10 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop) -> Closure:
 
         await attempts.mark_unknown(db, run_id)
         refunds = [await _leave(db, intent) for intent in refunds]
+        if stop.reason in (StopReason.BUDGET_EXHAUSTED, StopReason.TIMED_OUT):
+            cause = await attempts.last_model_error(db, run_id)
+            if cause and cause != stop.detail:
+                stop = Stop(reason=stop.reason, detail=f"{stop.detail} {cause}")
         report = final_report(stop, terms, transcript, refunds)
         if run.dry_run:
             report = report.model_copy(update={"ready_to_send": False})

@@ -17,11 +17,11 @@ from refund_agent.core.terms import Policy, Terms
 from refund_agent.database import Connection
 from refund_agent.ledger import attempts, audit, intents, runs
 from refund_agent.ledger.attempts import Slot, Started
+from refund_agent.ledger.money_lock import is_paused, lock_money
 
 MAX_SENDS = 5
 # Stripe may forget an idempotency key after 24 hours, and a resend would then be a new refund.
 RESEND_WITHIN = timedelta(hours=12)
-_MONEY_LOCK = 0x5245_4641_0002
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class NotYet:
 
 def send_slot(intent: Intent) -> Slot:
     return Slot(intent.run_id, intent.call_id, "gate", "issue_refund")
+
+
+def may_send(run: Run, intent: Intent) -> bool:
+    return intent.state in {State.APPROVED, *IN_DOUBT} and not (run.status or run.stopping)
 
 
 async def reserve(
@@ -56,6 +60,8 @@ async def reserve(
     intent = wanted.model_copy(
         update={
             "state": state,
+            # Not a payment, so it could be any text, and the audit trail cannot be erased.
+            "payment_id": "" if verdict.denial == "wrong_payment" else wanted.payment_id,
             "needs_approval": verdict.needs_approval,
             "verdict": verdict.why,
             "denial": verdict.denial,
@@ -85,7 +91,7 @@ async def clear_to_send(
     run = await runs.lock(db, seen.run_id)
     now = await lock_money(db)
     intent = await intents.get(db, seen.intent_id, lock=True)
-    if run.status or run.stopping or intent.state not in {State.APPROVED, *IN_DOUBT}:
+    if not may_send(run, intent):
         return None
     if await is_paused(db):
         return NotYet("Refunds are paused.")
@@ -142,23 +148,6 @@ async def stop_sending(db: Connection, intent: Intent, if_unsent: State, why: st
         await intents.move(db, intent, State.UNKNOWN, f"No reply was recorded. {why}")
     elif intent.state == State.UNKNOWN:
         await audit(db, "refund_not_resent", intent.run_id, **intent.row(), why=why)
-
-
-async def lock_money(db: Connection) -> datetime:
-    """One lock for all orders, since the daily total spans them. Returns the time after it."""
-    await db.execute("select pg_advisory_xact_lock($1)", _MONEY_LOCK)
-    now: datetime = await db.fetchval("select clock_timestamp()")
-    return now
-
-
-async def is_paused(db: Connection) -> bool:
-    return bool(await db.fetchval("select paused from ledger.installation"))
-
-
-async def set_paused(db: Connection, paused: bool, by: str, note: str | None) -> None:
-    await lock_money(db)  # so that no send is cleared after this commits
-    await db.execute("update ledger.installation set paused = $1", paused)
-    await audit(db, "paused" if paused else "resumed", by=by, note=note)
 
 
 def _objection(

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.intents import ACCEPTED, IN_DOUBT, MOVES, Intent, State
+from refund_agent.core.intents import ACCEPTED, IN_DOUBT, MOVES, UNSENT, Intent, State
 from refund_agent.core.report import describe
 from refund_agent.core.shop import Refund
 from refund_agent.core.text import storable
@@ -74,8 +74,9 @@ async def oldest_doubt_seconds(db: Connection) -> float:
     return age.total_seconds() if age else 0.0
 
 
-async def mark_checked(db: Connection, intent: Intent) -> None:
-    await amend(db, intent, checked_at=await db.fetchval("select now()"))
+async def mark_checked(db: Connection, checked: list[Intent]) -> None:
+    query = "update ledger.intents set checked_at = now() where intent_id = any($1)"
+    await db.execute(query, [intent.intent_id for intent in checked])
 
 
 async def insert(db: Connection, intent: Intent) -> None:
@@ -116,8 +117,10 @@ async def record_sighting(db: Connection, intent_id: str, refund: Refund, *, rea
     if was.refund_id and (not read or was.refund_id != refund.refund_id):
         return was  # a late reply is older news than what is recorded
     intent = await amend(db, was, refund_id=refund.refund_id)
-    if was.state == State.APPROVED:
-        # The ledger was restored from a backup that is older than the send.
+    if was.state in UNSENT:  # the ledger was restored from a backup older than the send
+        if was.state == State.AWAITING_APPROVAL:
+            lost = "(lost in a restore)"
+            intent = await move(db, intent, State.APPROVED, "Found at the gateway.", approver=lost)
         restored = {"sends": 1, "first_sent_at": refund.created_at}
         was = intent = await move(db, intent, State.DISPATCHED, "Found at the gateway.", **restored)
     if read and not was.verified_at:

@@ -135,24 +135,14 @@ async def newest(db: Connection, limit: int, before: datetime | None = None) -> 
     return [Run.model_validate(dict(row)) for row in await db.fetch(query, limit, before)]
 
 
-async def unfinished(db: Connection) -> list[tuple[str, timedelta]]:
-    """Each open run's id and age."""
+async def unfinished(db: Connection) -> list[tuple[str, bool]]:
+    """Each open run's id, and whether it should have been opened, or have ended, by now."""
     rows = await db.fetch(
-        "select run_id, now() - received_at from ledger.runs where state <> 'finished'"
+        """select run_id, coalesce(clock_stopped_at + interval '72 hours', deadline, received_at)
+            < now() - interval '2 minutes'
+        from ledger.runs where state <> 'finished'"""
     )
     return [(row[0], row[1]) for row in rows]
-
-
-async def publish_profiles(db: Connection, rungs: dict[str, list[int]]) -> None:
-    await db.executemany(
-        """insert into ledger.profiles values ($1, $2)
-        on conflict (name) do update set rungs = excluded.rungs""",
-        sorted(rungs.items()),
-    )
-
-
-async def published_profiles(db: Connection) -> dict[str, list[int]]:
-    return {row["name"]: row["rungs"] for row in await db.fetch("select * from ledger.profiles")}
 
 
 def _hash(value: object) -> str:

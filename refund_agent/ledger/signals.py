@@ -15,6 +15,7 @@ from refund_agent.core.runs import Run, Words
 from refund_agent.core.text import admitted
 from refund_agent.database import Connection
 from refund_agent.ledger import approvers, audit, intents, runs
+from refund_agent.ledger.money_lock import lock_money
 
 MAX_MESSAGES = 20
 
@@ -93,12 +94,18 @@ async def _take_message(db: Connection, run: Run, message: Message) -> Receipt:
         if run.state == "waiting_for_reply":
             await runs.restart_clock(db, run.run_id)
     reason = objection or "Added to the run."
-    return Receipt(name="customer_message", counted=not objection, reason=reason, text=message.text)
+    return Receipt(
+        name="customer_message",
+        counted=not objection,
+        reason=reason,
+        text=None if objection else message.text,
+    )
 
 
 async def _take_ruling(
     db: Connection, run: Run, signal: Signal, ruling: Ruling, verify: bool
 ) -> Receipt:
+    await lock_money(db)  # an approver's limit spans the order's other runs
     ours = await intents.of_run(db, run.run_id, lock=True)
     intent = next((one for one in ours if one.intent_id == ruling.intent_id), None)
     objection = objection_to(ruling, intent, run.now)

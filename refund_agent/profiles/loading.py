@@ -59,8 +59,10 @@ def load_profile(folder: Path) -> Profile:
         name=folder.name,
         folder=folder,
         file=file,
-        blocks={k: v for layer in layers for k, v in _sections(layer / "instructions.md").items()},
-        documents={path.stem: _sections(path) for path in documents},
+        blocks={
+            k: v for layer in layers for k, v in read_sections(layer / "instructions.md").items()
+        },
+        documents={path.stem: read_sections(path) for path in documents},
         tools=_bundled_tools() | _own_tools(folder),
     )
     try:
@@ -101,7 +103,7 @@ def _check_tools(profile: Profile, rung: Rung) -> None:
         raise BadInput(f"list at most {MAX_STRICT_TOOLS} tools, each once")
 
 
-def _sections(path: Path) -> dict[str, str]:
+def read_sections(path: Path) -> dict[str, str]:
     """A Markdown file's text by `## ` heading. What stands before the first is for its authors."""
     _, *parts = re.split(r"(?m)^## +(.+?)\s*$", read_text(path).replace("\r\n", "\n"))
     headings = parts[::2]

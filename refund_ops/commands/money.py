@@ -94,7 +94,7 @@ def resume(by: MaybeBy = None, note: Note = None, as_json: AsJson = False) -> No
 
 
 def _set_paused(paused: bool, by: str | None, note: str | None) -> None:
-    from refund_agent.ledger import gate
+    from refund_agent.ledger import money_lock
 
     try:
         name = by or getpass.getuser()
@@ -103,6 +103,6 @@ def _set_paused(paused: bool, by: str | None, note: str | None) -> None:
 
     async def work(desk: "Desk") -> None:
         async with desk.ledger.transaction() as db:
-            await gate.set_paused(db, paused, name, note)
+            await money_lock.set_paused(db, paused, name, note)
 
     at_desk(work)

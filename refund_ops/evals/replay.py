@@ -17,7 +17,7 @@ from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.wiring import open_deciders
 from refund_agent.files import read_text
 from refund_agent.profiles import load_profiles
-from refund_agent.profiles.loading import BUNDLED, _sections
+from refund_agent.profiles.loading import BUNDLED, read_sections
 from refund_agent.settings import Settings
 from refund_ops.evals.asking import Meter
 from refund_ops.evals.plan import DeciderName, choose_model
@@ -45,12 +45,12 @@ def _prompt(settings: Settings, past: Terms, path: Path) -> str:
     """A file with `## ` blocks stands in for the profile's own; any other is the whole prompt."""
     if not (text := read_text(path).strip()):
         raise BadInput(f"{path} is empty. Start from a copy of the profile's instructions.md.")
-    if not (blocks := _sections(path)):
+    if not (blocks := read_sections(path)):
         return text
     if not (profile := load_profiles(settings.profiles).get(past.profile)):
         raise BadInput(f"There is no profile {past.profile} here. Set REFUND_AGENT_PROFILES.")
     if base := profile.file.based_on:
-        blocks = _sections(BUNDLED / base / "instructions.md") | blocks
+        blocks = read_sections(BUNDLED / base / "instructions.md") | blocks
     # The numbers and tools in the words must be those that the run was held to.
     file = profile.file.model_copy(update={"policy": past.policy})
     frozen = {"tools": [tool.name for tool in past.tools], "budget": past.budget}

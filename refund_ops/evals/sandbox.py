@@ -1,7 +1,6 @@
 """Servers that live for one eval, and settings that reach nothing of the user's but the model."""
 
 import os
-import shutil
 import signal
 import tempfile
 from collections.abc import Callable, Iterator
@@ -32,9 +31,7 @@ def sandbox(real: Settings) -> Iterator[Settings]:
             yield stack.servers()
         finally:
             with _handling(signal.SIG_IGN, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                stack.down()
-                # Under root this can be a link to a folder elsewhere.
-                shutil.rmtree((home / "stack" / "postgres").resolve(), ignore_errors=True)
+                stack.destroy()
 
 
 @contextmanager

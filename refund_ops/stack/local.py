@@ -1,6 +1,7 @@
 """Deciding which of Postgres, Temporal and the worker to run, and running them."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -93,6 +94,11 @@ class LocalStack:
                 for slot in reversed(self._slots.values()):
                     slot.stop()
                 self._no_worker.unlink(missing_ok=True)
+
+    def destroy(self) -> None:
+        """Stop everything, and delete Postgres's data, which under root may be outside the home."""
+        self.down()
+        shutil.rmtree((self._folder / "postgres").resolve(), ignore_errors=True)
 
     def stop(self, name: str) -> None:
         if self._folder.exists():

@@ -80,7 +80,7 @@ async def _read(desk: Desk, run: Run, order_id: str, intent: Intent | None) -> O
         if not intent:
             return await backends.shop(run.shop).records(run.principal, order_id)
         if shop := backends.shop_as_it_was(run.shop, intent.gateway):
-            return await shop.records_behind(READ_SECONDS, intent)
+            return await shop.reread(READ_SECONDS, intent)
         raise BadInput(f"This server has no key for {intent.gateway}. Give it the worker's.")
 
 

@@ -13,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from refund_agent.core.text import clip, printable
-from refund_agent.ledger import cases, gate, overview
+from refund_agent.ledger import cases, money_lock, overview
 from refund_ops.web import wording
 from refund_ops.web.access import SignedIn, TheDesk, address_of, csrf_token, set_cookie
 
@@ -69,7 +69,7 @@ class Visit:
     async def show(self, template: str, /, **values: object) -> Response:
         async with self.desk.ledger.reading() as db:
             frame = {
-                "paused": await gate.is_paused(db),
+                "paused": await money_lock.is_paused(db),
                 "waiting_count": await overview.count_waiting(db),
                 "case_count": await cases.count_open(db),
                 "gateway": self.desk.settings.gateway,

@@ -108,6 +108,7 @@ class FakeGateway(Loopback):
         self.has_ceiling = True
         self.hang_seconds: float | None = None  # a hang ends by itself after this long
         self.pick_fault: Callable[[], str | None] | None = None
+        self.forgets_dropped_keys: Callable[[], bool] = lambda: False
         self.canned: dict[str, Reply] = {}  # by path, in place of the fake's own answer
         self._faults: deque[str] = deque()
         self._stored: dict[str, tuple[Send, Reply]] = {}
@@ -226,6 +227,8 @@ class FakeGateway(Loopback):
         response = await self._once(send, fault)
         if fault == "commit_then_hang":
             await self._hang()
+        if fault == "commit_then_drop" and self.forgets_dropped_keys():
+            self._stored.pop(send.key, None)
         if fault == "commit_then_drop" and request.transport:
             request.transport.abort()
         if fault == "commit_then_garble":

@@ -1,20 +1,15 @@
 """The tools of an agent that handles orders and refunds."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, StringConstraints
-
+from refund_agent.core.arguments import Id, Prose, QuestionArguments, RefundArguments
 from refund_agent.core.draft import Draft
-from refund_agent.core.intents import Reason
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.views import payments_view, refunds_view
 from refund_agent.ledger import intents, passages
 from refund_agent.profiles.tools import Tool, ToolContext, tool
 
 HISTORY_LIMIT = 20
-
-Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
 
 
 @tool
@@ -58,17 +53,6 @@ async def search_policy(context: ToolContext, query: Prose) -> Json:
 async def draft_case_note(context: ToolContext, text: Prose) -> Json:
     """Leave a note in the case file for a support worker. The customer never sees it."""
     return {"saved": True, "note": text}
-
-
-class RefundArguments(Strict):
-    order_id: Id
-    payment_id: Id
-    amount: str = Field(max_length=40, description='In major units, such as "2000.00".')
-    reason: Reason
-
-
-class QuestionArguments(Strict):
-    question: Prose
 
 
 class TicketReading(Strict):

@@ -12,12 +12,13 @@ from workflows.steps import Steps
 
 with workflow.unsafe.imports_passed_through():
     from activities.messages import Incoming
+    from refund_agent.core.record import too_deep
     from refund_agent.core.text import storable
 
 MAX_SIGNAL_CHARACTERS = 250_000
 
 
-class Inbox:
+class SignalQueue:
     def __init__(self, steps: Steps) -> None:
         self.taken = 0  # signals that counted
         self._steps = steps
@@ -28,7 +29,7 @@ class Inbox:
     def put(self, name: str, args: tuple[Any, ...]) -> None:
         self._arrived += 1
         try:
-            fits = len(json.dumps(args)) <= MAX_SIGNAL_CHARACTERS
+            fits = len(json.dumps(args)) <= MAX_SIGNAL_CHARACTERS and not too_deep(list(args))
         except TypeError:  # a binary payload
             fits = False
         plain = storable(list(args)) if fits else []

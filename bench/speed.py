@@ -1,0 +1,91 @@
+"""The cost of a run, against a bare workflow on the same server."""
+
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+from statistics import median
+
+import psutil
+from temporalio.client import Client
+
+from bench import bare
+from bench.rig import many, rig, run_job, seconds, spawn
+
+ROUNDS, ALONE, TOGETHER, AT_ONCE = 5, 20, 100, 20
+
+
+async def against_bare(servers):
+    client = await Client.connect(servers.temporal_address)
+    async with rig(servers) as world:
+        ours = await spawn(world)
+        yardstick = subprocess.Popen([sys.executable, bare.__file__, servers.temporal_address])
+        world.processes.append(yardstick)
+        sides = {
+            "agent": (ours, lambda _: run_job(world)),
+            "bare": (
+                yardstick,
+                lambda _: client.execute_workflow(
+                    "Bare", id=uuid.uuid4().hex, task_queue=bare.QUEUE
+                ),
+            ),
+        }
+        for _, job in sides.values():
+            await many(job, 2 * AT_ONCE, AT_ONCE)  # to warm up
+        rounds = []
+        for number in range(ROUNDS):
+            order = sorted(sides, reverse=bool(number % 2))
+            rounds.append({side: await _round(*sides[side]) for side in order})
+
+    figures = {}
+    for name, unit in (("latency", "ms"), ("throughput", "runs_per_second"), ("cpu", "ms")):
+        ratios = sorted(one["agent"][name] / one["bare"][name] for one in rounds)
+        figures |= {f"{name}_ratio": median(ratios), f"{name}_ratio_range": [ratios[0], ratios[-1]]}
+        figures |= {
+            f"{side}_{name}_{unit}": median(one[side][name] for one in rounds) for side in sides
+        }
+    return figures
+
+
+async def _round(process, job):
+    latency = median([await seconds(job(0)) for _ in range(ALONE)])
+    cpu_before = sum(psutil.Process(process.pid).cpu_times()[:2])
+    took = await seconds(many(job, TOGETHER, AT_ONCE))
+    cpu = sum(psutil.Process(process.pid).cpu_times()[:2]) - cpu_before
+    return {"latency": latency * 1000, "throughput": TOGETHER / took, "cpu": cpu * 1000 / TOGETHER}
+
+
+async def history(servers):
+    async with rig(servers) as world:
+        world.change_profile(steps=40, model_calls=40, tool_calls=40)
+        await world.add_order("long", "1.00", customer="cus_204", note="x" * 2000)
+        await spawn(world)
+        figures = {}
+        for calls, job in ((4, "sequence"), (40, "long")):
+            events = (await (await world.handle(await run_job(world, job))).fetch_history()).events
+            figures[f"history_kb_at_{calls}"] = sum(event.ByteSize() for event in events) / 1000
+            figures[f"history_events_at_{calls}"] = len(events)
+        return figures
+
+
+async def parallel(servers):
+    async with rig(servers, model_seconds=1.2, sandbox_delay_seconds=0.15) as world:
+        await spawn(world)
+        await run_job(world, "parallel")
+        ratios = [
+            await seconds(run_job(world, "parallel")) / await seconds(run_job(world, "sequence"))
+            for _ in range(3)
+        ]
+        return {"parallel_ratio": median(ratios)}
+
+
+async def help_time(_):
+    def took(*command):
+        began = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        return time.perf_counter() - began
+
+    script = Path(sys.executable).with_name("refund-agent")
+    imports = (sys.executable, "-c", "import anthropic, temporalio")
+    return {"help_ratio": median(took(script, "--help") / took(*imports) for _ in range(9))}
