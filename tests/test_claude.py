@@ -250,4 +250,5 @@ def test_recorded_replies_parse():
         reply = read_reply(json.dumps(message).encode())
         uses = [block for block in message["content"] if block["type"] == "tool_use"]
         assert [call.arguments for call in reply.proposals] == [block["input"] for block in uses]
-        assert json.loads(reply.blocks) == message["content"]
+        not_blank = [block for block in message["content"] if block.get("text", "x").strip()]
+        assert json.loads(reply.blocks) == not_blank
