@@ -16,8 +16,10 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from activities.boundary import Boundary
 from activities.decide import DecideActivities
 from activities.events import EventActivities
-from activities.messages import EVENTS_QUEUE, MODEL_QUEUE
+from activities.messages import EVENTS_QUEUE, MODEL_QUEUE, OPEN_QUEUE
 from activities.registry import Activity, run_activities
+from activities.room import Room
+from activities.run import RunActivities
 from activities.services import Services
 from activities.telemetry import Telemetry
 from refund_agent.backends.wiring import Backends
@@ -36,8 +38,10 @@ from workflows.reconciler import Reconcile
 log = logging.getLogger("refund_agent.worker")
 
 WORKFLOWS = [AgentRun, Reconcile, DeliverWebhook, TellApprovers]
+# These hold no state, so no run needs a copy of its own. The replay test does sandbox them.
+_SHARED = ("workflows.steps", "workflows.gate", "workflows.signals", "workflows.display")
 SANDBOX = SandboxedWorkflowRunner(
-    restrictions=SandboxRestrictions.default.with_passthrough_modules("refund_agent", "activities")
+    SandboxRestrictions.default.with_passthrough_modules("refund_agent", "activities", *_SHARED)
 )
 # Past this, a run that waits for a person is dropped from memory, and replayed when it wakes.
 CACHED_RUNS = 200
@@ -60,15 +64,16 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
         async with ledger.transaction() as db:
             await known_profiles.publish(db, {k: list(v.file.rungs) for k, v in profiles.items()})
         deciders, telemetry = open_deciders(settings, exits), Telemetry(settings, ledger, exits)
-        yield Services(settings, ledger, backends, deciders, profiles, telemetry)
+        room = Room(ledger, settings.slots)
+        yield Services(settings, ledger, backends, deciders, profiles, telemetry, room)
 
 
 @asynccontextmanager
 async def build_worker(
     client: Client, services: Services, *interceptors: Interceptor
 ) -> AsyncIterator[None]:
-    """Poll while inside. Throttled model calls and events each have a queue of their own, so that
-    neither can hold up a refund."""
+    """Poll while inside. Runs that wait to be opened, throttled model calls and events each have
+    a queue of their own, so that none can hold up a refund."""
     settings, queue = services.settings, services.settings.task_queue
     poller = partial(
         Worker,
@@ -87,6 +92,11 @@ async def build_worker(
                 max_cached_workflows=CACHED_RUNS,
                 # How soon another worker takes over the runs that a dead one had cached.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+            ),
+            poller(
+                task_queue=queue + OPEN_QUEUE,
+                activities=[RunActivities(services).open_run],
+                max_concurrent_activities=2,  # the rest wait in Temporal, for any worker
             ),
             # Polled even with no limit, for runs that were opened under one.
             poller(

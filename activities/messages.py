@@ -12,7 +12,7 @@ from refund_agent.ledger.outbox import Event
 
 STOPPED = "Stopped"  # the type of the failure by which an activity ends its run
 # Added to the name of the main task queue.
-MODEL_QUEUE, EVENTS_QUEUE = "-model", "-events"
+OPEN_QUEUE, MODEL_QUEUE, EVENTS_QUEUE = "-open", "-model", "-events"
 
 
 class Opening(Record):

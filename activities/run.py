@@ -23,6 +23,7 @@ class RunActivities:
         request, settings = opening.request, self._services.settings
         decider = request.decider or ("claude" if "claude" in self._services.deciders else "rules")
         terms = self._current_terms(request.profile, request.rung, decider)
+        await self._services.room.enter(opening.run_id)
         shop = await self._services.backends.shop_name(request.scratch_shop)
         announced = settings.has_receivers and not (request.dry_run or request.scratch_shop)
         await runs.open_run(self._ledger, opening.run_id, request, terms, shop, announced)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from activities.room import Room
 from activities.telemetry import Telemetry
 from refund_agent.backends.wiring import Backends
 from refund_agent.core.runs import Run
@@ -20,6 +21,7 @@ class Services:
     deciders: dict[str, Decider]
     profiles: dict[str, Profile]
     telemetry: Telemetry
+    room: Room
 
     async def load_run(self, run_id: str) -> tuple[Run, Terms]:
         async with self.ledger.reading() as db:

@@ -15,6 +15,8 @@ else:
 
 CONNECT_SECONDS = 5
 STATEMENT_SECONDS = 30
+# A frozen worker must not hold a lock for ever.
+_NO_FROZEN_LOCKS = "idle_in_transaction_session_timeout = '15s'"
 _OUTAGES = (
     OSError,  # TimeoutError is one
     asyncpg.PostgresConnectionError,
@@ -54,6 +56,7 @@ class Database:
                 command_timeout=STATEMENT_SECONDS,
                 # Behind a pooler, each transaction may get another server connection.
                 statement_cache_size=0 if behind_pooler else 200,
+                init=None if behind_pooler else _set_up_session,
                 reset=_keep_session,
             )
         except ValueError:  # its message may quote the password
@@ -69,12 +72,13 @@ class Database:
     async def transaction(self) -> AsyncIterator[Connection]:
         """Make no network call in here."""
         async with self._connection() as db, db.transaction():
-            # A frozen worker must not hold a lock for ever.
-            await db.execute("set local idle_in_transaction_session_timeout = '15s'")
+            if self._behind_pooler:
+                await db.execute(f"set local {_NO_FROZEN_LOCKS}")
             yield db
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[Connection]:
+        """For reads, or for a write that is one statement."""
         async with self.transaction() if self._behind_pooler else self._connection() as db:
             yield db
 
@@ -103,5 +107,9 @@ async def _is_behind_pooler(url: str) -> bool:
         await db.close()
 
 
+async def _set_up_session(db: "asyncpg.Connection[asyncpg.Record]") -> None:
+    await db.execute(f"set {_NO_FROZEN_LOCKS}")
+
+
 async def _keep_session(db: object) -> None:
-    """We leave no session state behind, so a released connection needs no round trip."""
+    """Nothing else changes a session, so a released connection needs no round trip."""

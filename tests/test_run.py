@@ -5,8 +5,12 @@ import asyncio
 import pytest
 from temporalio.client import WorkflowFailureError
 
+from activities.attempt import attempt, observed
 from refund_agent.core.errors import BadInput
-from tests.world import attempts_of, error_codes, states
+from refund_agent.ledger import runs
+from refund_agent.ledger.attempts import Outcome, Slot
+from tests.fakes.claude import HANG, report
+from tests.world import attempts_of, error_codes, eventually, states
 
 
 async def test_a_refund_that_is_processing_is_reported_and_nothing_is_paid(world):
@@ -128,3 +132,54 @@ async def test_a_workflow_started_with_bad_input_fails_and_does_not_hang(world, 
     with pytest.raises(WorkflowFailureError):
         started = client.execute_workflow("AgentRun", args=args, id=queue, task_queue=queue)
         await asyncio.wait_for(started, 60)
+
+
+async def test_a_full_worker_leaves_new_runs_queued_with_their_deadlines_not_started(world):
+    world.set(slots=3)
+    model = await world.use_model(HANG, HANG, HANG, report())
+    busy = [await world.start() for _ in range(3)]
+    await eventually(lambda: len(model.requests) == 3)
+    queued, dropped = await world.start(), await world.start()
+
+    async def waits_to_be_opened():
+        return (await (await world.handle(queued)).describe()).raw_description.pending_activities
+
+    assert (await eventually(waits_to_be_opened))[0].activity_type.name == "open_run"
+    assert (await world.desk.view(queued))["budget"]["deadline"] is None
+    assert (await world.desk.cancel(dropped))["status"] == "cancelled"
+    assert (await world.desk.cancel(busy[0]))["status"] == "cancelled"
+    model.released.set()
+    assert (await world.finished(queued))["status"] == "completed"
+
+
+async def test_of_two_attempts_that_answer_at_one_moment_both_return_the_first(world):
+    await world.add_order("1", "2000.00")
+    run_id = (await world.run())["run_id"]
+    _, terms = await world.services.load_run(run_id)
+    slot, both_began = Slot(run_id, "call_99", "tool", "get_order"), asyncio.Barrier(3)
+
+    async def dispatch(started):
+        await both_began.wait()
+        await both_began.wait()
+        return Outcome("ok", observed("call_99", "test", {"attempt": started.attempt}))
+
+    ledger = world.services.ledger
+    racing = asyncio.gather(
+        *(attempt(ledger, slot, {}, terms.budget, None, dispatch) for _ in "ab")
+    )
+    await both_began.wait()
+    async with ledger.transaction() as db:  # holds both at the run's row
+        await runs.lock(db, run_id)
+        await both_began.wait()
+
+        async def both_wait():
+            query = """select from pg_stat_activity
+                where wait_event_type = 'Lock' and datname = current_database()"""
+            return len(await world.sql(query)) == 2
+
+        await eventually(both_wait)
+    first, second = await racing
+
+    assert first == second
+    rows = await world.sql("select outcome, final from ledger.attempts where call_id = 'call_99'")
+    assert sorted(map(tuple, rows)) == [("ok", False), ("ok", True)]

@@ -1,17 +1,19 @@
-"""Each activity of a run, with its timeouts, its priority and its line in the Temporal UI."""
+"""Each activity of a run, with its timeouts, its queue and its line in the Temporal UI."""
 
 import asyncio
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio import workflow
-from temporalio.common import Priority, RetryPolicy
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import FailureError
 
 from workflows import display
 
 with workflow.unsafe.imports_passed_through():
     from activities.messages import (
         MODEL_QUEUE,
+        OPEN_QUEUE,
         CloseRequest,
         Decision,
         Incoming,
@@ -37,8 +39,7 @@ RETRIES = RetryPolicy(
 )
 # A backstop. Each dispatch has a shorter timeout, and a dead worker misses its heartbeat.
 LONGEST_ACTIVITY = timedelta(minutes=10)
-# Runs that are under way go first, so that a burst queues before its deadlines start.
-FIRST, LAST = Priority(priority_key=1), Priority(priority_key=5)
+LONGEST_LOCAL_ACTIVITY = timedelta(seconds=5)
 
 
 class Steps:
@@ -50,7 +51,11 @@ class Steps:
     async def open_run(self, request: RunRequest) -> None:
         opening = Opening(run_id=self.run_id, request=request)
         summary = "Freeze the prompt, tools, policy and budget"
-        opened = await self._start("open_run", opening, Opened, summary, LAST)
+        opened = await self._try_here("open_run", opening, Opened, summary)
+        if not opened:
+            self.raise_if_cancelled()
+            queue = workflow.info().task_queue + OPEN_QUEUE
+            opened = await self._start("open_run", opening, Opened, summary, queue)
         self._heartbeat = timedelta(seconds=opened.heartbeat_seconds)
         self._model_queue = workflow.info().task_queue + MODEL_QUEUE if opened.throttled else None
 
@@ -83,33 +88,45 @@ class Steps:
         await self._start("verify_refund", call, ToolResult, "Read back what became of the refund")
 
     async def close_run(self, stop: Stop) -> RunResult:
-        closing = CloseRequest(run_id=self.run_id, stop=stop)
-        handle = self._start("close_run", closing, RunResult, "Write the report")
+        async def close() -> RunResult:
+            closing = CloseRequest(run_id=self.run_id, stop=stop)
+            job = ("close_run", closing, RunResult, "Write the report")
+            return await self._try_here(*job) or await self._start(*job)
+
+        closed = asyncio.create_task(close())
         try:
-            return await asyncio.shield(handle)
+            return await asyncio.shield(closed)
         except asyncio.CancelledError:  # too late to matter
-            return await handle
+            return await closed
 
     def raise_if_cancelled(self) -> None:
         """The SDK swallows a cancel that arrives together with an activity's result."""
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
 
+    async def _try_here(self, name: str, arg: Any, result_type: type[T], summary: str) -> T | None:
+        """Bookkeeping that is safe to repeat gets one try with no trip to the server."""
+        try:
+            result: T = await workflow.execute_local_activity(
+                name,
+                arg,
+                result_type=result_type,
+                summary=summary,
+                retry_policy=RetryPolicy(maximum_attempts=1),
+                start_to_close_timeout=LONGEST_LOCAL_ACTIVITY,
+            )
+        except FailureError:
+            return None
+        return result
+
     def _start(
-        self,
-        name: str,
-        arg: Any,
-        result_type: type[T],
-        summary: str,
-        priority: Priority = FIRST,
-        queue: str | None = None,
+        self, name: str, arg: Any, result_type: type[T], summary: str, queue: str | None = None
     ) -> workflow.ActivityHandle[T]:
         return workflow.start_activity(
             name,
             arg,
             result_type=result_type,
             summary=summary,
-            priority=priority,
             task_queue=queue,
             retry_policy=RETRIES,
             start_to_close_timeout=LONGEST_ACTIVITY,

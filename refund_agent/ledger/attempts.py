@@ -100,21 +100,23 @@ async def begin(
 
 
 async def finish(db: Connection, started: Started, outcome: Outcome) -> str | None:
-    """Record how an attempt ended, however late. Return the slot's result: the first one wins."""
+    """Record how an attempt ended, however late. Return the slot's result: the first one wins.
+
+    Of two that finish at one moment, the second raises `UniqueViolationError` and changes nothing.
+    """
     billed = started.reserved_tokens if outcome.tokens is None else outcome.tokens
-    await db.execute(  # also holds the run's row, so two attempts cannot both be first
-        "update ledger.runs set tokens = tokens + $2 where run_id = $1",
-        *(started.slot.run_id, billed - started.reserved_tokens),
-    )
     result: str | None = await db.fetchval(
-        f"""with first as (select result from ledger.attempts where {_IN_SLOT} and final)
+        f"""with run as (
+            update ledger.runs set tokens = tokens + $11 where run_id = $1 returning true),
+        first as (select result from ledger.attempts where {_IN_SLOT} and final)
         update ledger.attempts
         set outcome = $6, result = $7, final = $8 and not exists (select from first),
             tokens = $9, cost_microusd = $10, finished_at = clock_timestamp()
+        from run  -- so that the run's row is locked first
         where attempt_id = $5
         returning case when final then result else (select result from first) end""",
         *(*started.slot, started.attempt_id, outcome.outcome, outcome.result.model_dump_json()),
-        *(outcome.final, billed, outcome.cost_microusd),
+        *(outcome.final, billed, outcome.cost_microusd, billed - started.reserved_tokens),
     )
     return result
 

@@ -135,6 +135,16 @@ async def newest(db: Connection, limit: int, before: datetime | None = None) -> 
     return [Run.model_validate(dict(row)) for row in await db.fetch(query, limit, before)]
 
 
+async def under_way(db: Connection, run_ids: set[str]) -> set[str]:
+    """Those that have not ended, are not waiting for a person, and have time left."""
+    rows = await db.fetch(
+        """select run_id from ledger.runs where run_id = any($1) and state = 'running'
+            and clock_stopped_at is null and coalesce(deadline, 'infinity') > now()""",
+        list(run_ids),
+    )
+    return {row[0] for row in rows}
+
+
 async def unfinished(db: Connection) -> list[tuple[str, bool]]:
     """Each open run's id, and whether it should have been opened, or have ended, by now."""
     rows = await db.fetch(
