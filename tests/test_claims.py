@@ -170,6 +170,8 @@ def test_any_text_gets_a_verdict(words: list[str]) -> None:
         "refund sent $1 ",
         "if, ",
         "the $1 was florped ",
+        "as the ",
+        "the refund is pending. ",
     ],
 )
 def test_hostile_text_is_checked_quickly(piece: str, length: int) -> None:
@@ -221,6 +223,14 @@ def test_an_unknown_verb_for_the_money_needs_a_refund_that_succeeded(text: str) 
     said = text.format("florped")
     assert "'the refund is processing'" in reasons(said, refund_read())[0]
     assert not reasons(said, refund_read(status="succeeded"))
+
+
+def test_a_plain_status_governs_unknown_wording_but_not_known_wording() -> None:
+    plain = "Your refund is processing."
+    assert not reasons(f"{plain} We florped the surplus.", refund_read())
+    assert reasons(f"{plain} We florped the money into your account.", refund_read())
+    assert reasons(f"{plain} The money has arrived.", refund_read())
+    assert reasons("The refund was processing. We florped the surplus.", refund_read())
 
 
 def test_an_unknown_verb_in_a_promise_needs_a_refund_that_was_sent() -> None:

@@ -1,6 +1,7 @@
 """Judges what a text says was charged, held, disputed or owed."""
 
 from refund_agent.core.claims.amounts import number_value
+from refund_agent.core.claims.dates import Date
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.refunds import RefundRecord, SeenPayment
 from refund_agent.core.claims.words import has, phrase
@@ -12,6 +13,8 @@ _HOLDS = {"authorized", "voided"}
 
 def judge_charges(text: str, marked: Marked, record: RefundRecord) -> str | None:
     """With several orders and none named, the words need only fit one."""
+    if _misdated(text, marked, record):
+        return "gives a date that no order or payment has"
     if not has("<about_charges>", text):
         return None
     if record.blank and _count(text) and not has("<negation>", text):
@@ -25,21 +28,31 @@ def judge_charges(text: str, marked: Marked, record: RefundRecord) -> str | None
     return None
 
 
+def _misdated(text: str, marked: Marked, record: RefundRecord) -> bool:
+    said = phrase("<charged_on>").search(text)
+    if not said or not record.paid_on or has("<refund>|<some_charges>|<negation>", text):
+        return False
+    date = marked.within(said[0])[-1]
+    return isinstance(date, Date) and not any(map(date.falls_on, record.paid_on))
+
+
 def _fault(text: str, order: str, record: RefundRecord) -> str | None:
     payments = list(record.payments[order].values())
     if has("<negation>", text):
         return _denial_fault(text, order, record)
     taken = sum(payment.status == "captured" for payment in payments)
-    if (count := _count(text)) not in (None, taken) or (has("<a_duplicate>", text) and taken < 2):
+    refunds = [refund for refund in record.refunds if refund.order_id == order]
+    net = taken - sum(refund.state == State.SUCCEEDED for refund in refunds)
+    counts = (None, taken, net if has("<net>", text) and not record.owed.get(order) else taken)
+    if (count := _count(text)) not in counts or (has("<a_duplicate>", text) and taken < 2):
         return None if _counts_every_line(text, count, payments) else f"captures number {taken}"
     if has("<a_hold>", text) and not any(payment.status in _HOLDS for payment in payments):
         return "no payment is a hold"
     if has("<disputed>", text) and not any(payment.disputed for payment in payments):
         return "no payment is disputed"
-    if has("<still_owed>", text) and record.owed.get(order) == 0:
-        refunds = [refund for refund in record.refunds if refund.order_id == order]
-        if has("duplicate|extra", text) and all(r.state == State.SUCCEEDED for r in refunds):
-            return "nothing is owed for a duplicate"
+    repaid = record.owed.get(order) == 0 and all(r.state == State.SUCCEEDED for r in refunds)
+    if repaid and has("<still_owed>", text) and has("duplicate|extra|owe you", text):
+        return "nothing is owed for a duplicate"
     return None
 
 

@@ -14,12 +14,13 @@ from refund_agent.core.claims.generalities import states_a_fact
 from refund_agent.core.claims.lookups import Lookups, judge_absence, judge_deed, read_lookups
 from refund_agent.core.claims.mentions import Id, Marked, Mention, mark
 from refund_agent.core.claims.quotes import without_quotes
-from refund_agent.core.claims.reading import count_statuses, read_claims
+from refund_agent.core.claims.reading import count_statuses, read_claims, read_together
 from refund_agent.core.claims.refunds import RefundRecord, read_refunds, totals
 from refund_agent.core.claims.states import wrong_states
 from refund_agent.core.claims.verdicts import judge
 from refund_agent.core.claims.waits import judge_wait, periods_in
 from refund_agent.core.draft import Draft, Finding
+from refund_agent.core.intents import State
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Call, Observation, Transcript
 
@@ -168,7 +169,9 @@ def _misstated(
             faults += wrong_states(clause.text, marked, whole.record)
         yield from ((clause, fault) for fault in faults if fault)
     only_policy = bool(whole.passages) and not whole.record.order_of
-    for claim in read_claims(parts, among_rules=only_policy):
+    claims = list(read_claims(parts, only_rules=only_policy))
+    settled = any(refund.state == State.SUCCEEDED for refund in whole.record.refunds)
+    for claim in claims if settled else read_together(claims):
         # The whole run is asked first, so that a stale citation cannot outvote a later read.
         if fault := judge(claim, marked, whole.record):
             yield claim.clause, fault

@@ -46,7 +46,7 @@ def _pieces(part: str) -> list[str]:
             pieces.append(" , ".join(waiting))
             waiting = []
         waiting.append(fragment)
-        if condition or has("<verb>|<status>", fragment):
+        if condition or (has("<verb>|<status>", fragment) and not starts("<either>", fragment)):
             pieces.append(" , ".join(waiting))
             waiting = []
     if waiting:

@@ -15,6 +15,11 @@ def states_a_fact(clause: Clause) -> bool:
     return not (unsure or clause.conditional or starts("<any_case>", clause.text))
 
 
+def is_impersonal(text: str) -> bool:
+    """Nothing ties it to this customer or to a time."""
+    return not has("<this_case>|<here_and_now>|<anchored>", text.replace("you will see", ""))
+
+
 def is_rule(before: str, after: str, among_rules: bool) -> bool:
     """`after` starts with the status."""
     if has("<this_case>", before):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from refund_agent.core.claims.clauses import Clause
-from refund_agent.core.claims.generalities import is_rule, opens_a_rule
+from refund_agent.core.claims.generalities import is_impersonal, is_rule, opens_a_rule
 from refund_agent.core.claims.topics import Topic, last_noun, said_of, subject
 from refund_agent.core.claims.unlisted import split_unlisted
 from refund_agent.core.claims.words import ends, has, phrase, starts
@@ -21,6 +21,7 @@ class Kind(Enum):
     ISSUED_NOW = auto()
     PROCESSING = auto()
     COMING = auto()
+    OPEN = auto()
     EXISTS = auto()
     APPROVED = auto()
     AWAITING = auto()
@@ -65,6 +66,8 @@ _ASKED = _REFUND | {Topic.REQUEST}
 _ANY = {None, *Topic}
 # Where two overlap, the earlier one is read.
 _STATUSES = [
+    Status("<made_whole>", _ANY, Kind.SETTLED),
+    Status("<got_approval>", _ANY, Kind.APPROVED, Kind.NOT_APPROVED),
     Status("<awaiting>", _ASKED | _MONEY, Kind.AWAITING),
     Status("<needs_approval>", _ASKED, Kind.NOT_APPROVED),
     Status("<failed>", _REFUND, Kind.FAILED),
@@ -79,11 +82,13 @@ _STATUSES = [
     Status("getting|receiving", _REFUND, Kind.COMING),
     Status("<issuing>", _MONEY, Kind.COMING),
     Status("<sent>", _MONEY, Kind.ISSUED, Kind.NO_REFUND),
+    Status("<open>", _REFUND, Kind.OPEN),
     Status("<created>", _REFUND, Kind.ISSUED, Kind.NO_REFUND),
+    Status("<never_happened>", _REFUND, Kind.ISSUED, Kind.NO_REFUND),
+    Status("<to_finish>", _MONEY, None, Kind.NOT_SETTLED),
     Status("<processing>", _MONEY, Kind.PROCESSING, Kind.NOT_PROCESSING),
     Status("<on_its_way>", _MONEY, Kind.COMING),
     Status("<approved>", _ASKED, Kind.APPROVED, Kind.NOT_APPROVED),
-    Status("(?:agreed|decided) to <to_refund>", _ANY, Kind.APPROVED),
     Status("<declined>", _ASKED, Kind.DECLINED),
     Status("<lapsed>", _REFUND, Kind.LAPSED),
     Status("<exists>", _REFUND, Kind.EXISTS, Kind.NO_REFUND),
@@ -92,11 +97,14 @@ _STATUSES = [
     Status("<to_send>", _MONEY, None, Kind.NOT_ISSUED_NOW),
     Status("<to_arrive>", _MONEY, None),
 ]
+_UNFINISHED = {Kind.PROCESSING, Kind.OPEN, Kind.AWAITING, Kind.NO_REFUND, Kind.NOT_SETTLED}
+_SETBACKS = {Kind.FAILED, Kind.DECLINED, Kind.NOT_APPROVED, Kind.NOT_ISSUED_NOW}
 _NO_PROMISE = {Kind.FAILED, Kind.DECLINED, Kind.LAPSED, Kind.AWAITING}
 
 
-def read_claims(clauses: list[Clause], *, among_rules: bool) -> Iterator[Claim]:
-    """`among_rules` is for a text that explains the policy from its first word."""
+def read_claims(clauses: list[Clause], *, only_rules: bool) -> Iterator[Claim]:
+    """`only_rules` is for a run that has read the policy and no order."""
+    among_rules = only_rules
     topic: Topic | None = None
     antecedent = previous = ""
     for clause in clauses:
@@ -104,16 +112,33 @@ def read_claims(clauses: list[Clause], *, among_rules: bool) -> Iterator[Claim]:
         text = _with_shared_verb(clause.text, previous)
         if starts("which|that <auxiliary>", text) and topic is not Topic.REFUND:
             topic, antecedent = last_noun(previous) or topic, previous
+        listed = list(_claims_in(text, clause, topic)) if clause.asserted else []
         if clause.asserted:
-            listed = list(_claims_in(text, clause, topic))
             for kind, before, after in listed or _assumed(text, clause, topic):
-                if is_rule(before, after, among_rules):
+                if is_rule(before, after, among_rules) or (only_rules and is_impersonal(text)):
                     continue
                 named = subject(before) or has("<refund>|<money>", after)
                 yield Claim(kind, clause, before, after, "" if named else antecedent, bool(listed))
         if own := subject(text[:REACH]):
-            topic, antecedent = own, text[:REACH]
+            topic, antecedent = Topic.OTHER if starts("<the_hold>", text) else own, text[:REACH]
+        if listed and topic is Topic.CHARGE:
+            topic = Topic.MONEY  # a charge that was sent back is now money in transit
         previous = text[:REACH]
+
+
+def read_together(claims: list[Claim]) -> list[Claim]:
+    """A text that says plainly that the refund is unfinished is not assumed to say the opposite."""
+    plain = [c for c in claims if c.listed and not has("<formerly>", c.before)]
+    unfinished = any(c.kind in _UNFINISHED for c in plain)
+    # A setback may be overcome in its own sentence: "it failed at first, and then took".
+    setbacks = {c.clause.sentence for c in claims if c.listed and c.kind in _SETBACKS}
+
+    def stands(claim: Claim) -> bool:
+        if claim.listed or claim.kind is not Kind.SETTLED or has("<plainly_over>", claim.text):
+            return True
+        return not (unfinished or setbacks - {claim.clause.sentence})
+
+    return list(filter(stands, claims))
 
 
 def count_statuses(text: str) -> int:
@@ -150,7 +175,9 @@ def _assumed(text: str, clause: Clause, topic: Topic | None) -> list[tuple[Kind,
     if not (parts := split_unlisted(text[: 2 * REACH], topic)):
         return []
     before, after = parts
-    if has("<promise>", text):
+    if has("<place>", text) and not has("<over>|<with_the_customer>|<only_issued>", text):
+        return [(Kind.EXISTS, before, after)]
+    if has("<promise>", text) and not has("already(?! being)", text):
         return [(Kind.COMING, before, after)]
     made_one = ends("<we_did>", before) and has("an?<modifiers> refund|a new one", after)
     issued = made_one or has("<only_issued>", text)
@@ -187,7 +214,8 @@ def _kinds(status: Status, before: str, after: str, clause: Clause) -> list[Kind
         return []
     if ends("<future>", before) or has("<assurance>", before):
         waived = negated or clause.conditional or status.plain in _NO_PROMISE
-        return [] if waived else [Kind.COMING]
+        to_do = not status.plain and ends("<we_will>", before)  # so it is not yet done
+        return [] if waived else [Kind.COMING, Kind.OPEN] if to_do else [Kind.COMING]
     if ends("<managed>", before) and not negated:
         return _affirmed(status.plain or Kind.ISSUED, before, after, who)
     if ends("<possibly>", before) and not ends("<did_not>|<surely_by_now>", before):
@@ -201,6 +229,8 @@ def _negated(status: Status, before: str, after: str, who: str | None) -> list[K
     if not status.negated or has("<another>", before + after):
         return []
     if not status.plain:
+        if ends("yet to", before):
+            return [Kind.NOT_SETTLED]
         return [status.negated] if ends("<did_not>", before) else []
     ours = who == "i" or has("<in_this_run>", before + after) or ends("<could_not>", before)
     about_sending = status.negated in (Kind.NO_REFUND, Kind.NOT_SETTLED)
@@ -208,9 +238,9 @@ def _negated(status: Status, before: str, after: str, who: str | None) -> list[K
 
 
 def _affirmed(kind: Kind, before: str, after: str, who: str | None) -> list[Kind]:
-    if who and starts("<received>", after):
-        return []  # money that the shop received is a payment
-    if starts("<refunding>|<issuing>", after) and not ends("<under_way>", before):
+    if starts("<received>", after) and (who or has("provider|gateway|<approver>", before)):
+        return []  # it is not the customer who has it
+    if starts("<gerund>", after) and not ends("<under_way>", before):
         return []  # a noun, as in "I proposed refunding it"
     if kind not in (Kind.SETTLED, Kind.ISSUED, Kind.COMING):
         return [kind]

@@ -40,6 +40,7 @@ class RefundRecord:
     statuses: dict[tuple[str, str], str] = field(default_factory=dict)  # of all else: kind, id
     payments: dict[str, dict[str, SeenPayment]] = field(default_factory=dict)  # by order, then id
     owed: dict[str, Decimal | None] = field(default_factory=dict)  # for a duplicate, by order
+    paid_on: set[Day] = field(default_factory=set)  # the dates on orders and payments
     roles: set[str] = field(default_factory=set)
     blank: bool = True  # no call answered with anything but passages
 
@@ -71,6 +72,8 @@ def read_refunds(observed: list[tuple[Observation, list[Row]]]) -> RefundRecord:
 def _add_to_order(record: RefundRecord, row: Row, order_id: str) -> None:
     payment_id = _key(row, "payment_id")
     record.order_of[order_id] = record.order_of[payment_id or order_id] = order_id
+    if row.name in ("order", "orders", "payments"):
+        record.paid_on.update(_days(row))
     if row.name == "owed":
         record.owed[order_id] = number_in(row.fields.get("duplicate"))
     elif row.name == "payments" and payment_id and (status := _key(row, "status")):
@@ -102,8 +105,7 @@ def _refund_in(row: Row, observation: Observation) -> SeenRefund | None:
         return None
     # Only the gate answers with an intent at the top of its data.
     ours = not row.name and "intent_id" in row.fields and "state" in row.fields
-    days = [iso_day(value) for value in row.fields.values() if isinstance(value, str)]
-    days += [observation.observed_at.timetuple()[:3]] if ours else []
+    days = _days(row) + ([observation.observed_at.timetuple()[:3]] if ours else [])
     return SeenRefund(
         ids=ids,
         order_id=row.order_id,
@@ -111,7 +113,7 @@ def _refund_in(row: Row, observation: Observation) -> SeenRefund | None:
         amount=number_in(row.fields.get("amount")),
         currency=row.currency,
         state="processing" if state == "pending" else state,
-        days=frozenset(filter(None, days)),
+        days=frozenset(days),
         ours=ours,
         needed_approval=bool(row.fields.get("needs_approval")) if ours else None,
     )
@@ -126,6 +128,11 @@ def _updated(earlier: SeenRefund, later: SeenRefund) -> SeenRefund:
         ours=earlier.ours or later.ours,
         needed_approval=later.needed_approval if later.ours else earlier.needed_approval,
     )
+
+
+def _days(row: Row) -> list[Day]:
+    texts = (value for value in row.fields.values() if isinstance(value, str))
+    return list(filter(None, map(iso_day, texts)))
 
 
 def _own_id(row: Row) -> str | None:

@@ -30,6 +30,7 @@ def wrong_states(text: str, marked: Marked, record: RefundRecord) -> Iterator[st
     if said[1] and not ids and not has("<kind_of_job>", said[1]):
         return  # "the second payment" is one of several
     kind = "job" if has("<kind_of_job>", noun) else noun
+    ids = ids or {own_id for _, own_id in record.statuses} & {said[2]}  # a service, by its name
     found = {
         status
         for (its_kind, own_id), status in record.statuses.items()

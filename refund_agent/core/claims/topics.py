@@ -24,14 +24,17 @@ def said_of(status: str, before: str, after: str, topic: Topic | None) -> Topic 
     doer = subject(before)
     if doer in (Topic.REFUND, Topic.MONEY) and not has("<we>", before):
         return doer
-    passive = ends("<passive>", before) and not status.endswith("ing")
+    passive = ends("<passive>", before) and not has("<word>ing", status)
     # In "sent the money back" the object is inside the status.
     acted_on = _object(status.partition(" ")[2], topic)
     if not acted_on and (not passive or ends("you(?: <auxiliary>){1,2}<adverbs>", before)):
         acted_on = _object(after, topic)
     if acted_on or doer:
         return acted_on or doer
-    return None if ends("<we_did>|<we> <future>", before) else topic
+    # "They will arrive" may be said of funds; "they will make a decision" is said of people.
+    by_people = ends("they <future>", before) and not (passive or starts("<to_arrive>", status))
+    named = starts("<own_subject>", before.rpartition(" , ")[2])
+    return None if by_people or named or ends("<we_did>|<we> <future>", before) else topic
 
 
 def subject(before: str) -> Topic | None:
@@ -54,7 +57,7 @@ def last_noun(text: str) -> Topic | None:
 def _object(after: str, topic: Topic | None) -> Topic | None:
     if noun := phrase("(?:you )?<determiner>{0,4}?(<noun>)(?! <noun>)").match(after.lstrip()):
         return _topic(noun, 1)
-    return topic if starts("<pronoun>", after) else None
+    return (topic or Topic.CHARGE) if starts("<pronoun>", after) else None
 
 
 def _is_label(noun: str, lead: str) -> bool:

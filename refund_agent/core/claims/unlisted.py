@@ -20,14 +20,16 @@ def split_unlisted(text: str, topic: Topic | None) -> tuple[str, str] | None:
     # Blanks keep each position, so what is left can be found in the text.
     left = phrase("<naming>").sub(lambda words: " " * len(words[0]), text)
     verb = phrase("<word>").search(left) or phrase("<with_the_customer>").search(text)
-    # A charge can be described in any words; only something done to it can undo it.
-    described = not about_it and not has("<at_stake>", core) and has("<description>", text)
+    # There are endless ways to describe a thing, and few of them say that it is over.
+    described = has("<description>", text) and not has("<over>|<with_the_customer>|<place>", text)
     return (text[: verb.start()], text[verb.start() :]) if verb and not described else None
 
 
 def _says_less(text: str) -> bool:
     if has("<charging>", text) and not has("<refund>|<towards_the_customer>", text):
         return True
+    if has("<over>", text) and not has("<pondering>|<unfinished>|<stopped>", text):
+        return False
     # "Shows" and "see" are weak words, but not in "it shows on your card" or "you will see it".
     if has("<with_the_customer>|will(?! still)", text) and has("<at_stake>|<it>|you will", text):
         return has("<pondering>|<charge> (?:shows?|appears?)|as an?|separately|depends?", text)

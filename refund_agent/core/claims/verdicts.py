@@ -5,10 +5,11 @@ from refund_agent.core.claims.dates import Date
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.reading import Claim, Kind
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund, totals
-from refund_agent.core.claims.words import has, phrase
+from refund_agent.core.claims.words import has, phrase, starts
 from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, State
 
 _SENT = ACCEPTED | IN_DOUBT
+_OPEN = UNSENT | IN_DOUBT | {State.DRAFT, State.PROCESSING}
 _STOPPED = {State.REJECTED, State.DENIED, State.FAILED, State.EXPIRED}
 # What each claim needs: a refund in one of these states, and how to say so.
 _NEEDS: dict[Kind, tuple[set[State] | frozenset[State], str]] = {
@@ -17,6 +18,7 @@ _NEEDS: dict[Kind, tuple[set[State] | frozenset[State], str]] = {
     Kind.ISSUED_NOW: (ACCEPTED, "you issued a refund in this run"),
     Kind.PROCESSING: ({State.PROCESSING}, "a refund is processing"),
     Kind.COMING: (ACCEPTED | {State.APPROVED}, "money is coming"),
+    Kind.OPEN: (_OPEN, "a refund is still open"),
     Kind.EXISTS: (set(State) - {State.DENIED}, "a refund exists"),
     Kind.APPROVED: (_SENT | {State.APPROVED, State.FAILED}, "a refund was approved"),
     Kind.AWAITING: ({State.AWAITING_APPROVAL, State.DRAFT}, "a refund awaits approval"),
@@ -125,14 +127,16 @@ def _fitting(claim: Claim, marked: Marked, refunds: list[SeenRefund]) -> list[Se
         # "It was sent" is true of a refund that then went wrong, if the text says that too.
         if has("<failed>|<lapsed>", marked.text):
             states |= {State.FAILED, State.CANCELLED}
-        if has("<outcome_unknown>", claim.clause.sentence):
+        if has("<outcome_unknown>", marked.text) and not has("<took_effect>", claim.text):
             states |= IN_DOUBT
+        if starts("<created>", claim.after) and has("<held_for_approval>", marked.text):
+            states |= _NEEDS[Kind.AWAITING][0]
     fitting = [refund for refund in refunds if refund.state in states]
-    if has("new", claim.text):
+    if has("new", claim.text) or (has("<one_more>", claim.text) and len(refunds) < 2):
         fitting = [refund for refund in fitting if refund.ours]
     if claim.kind is Kind.APPROVED and has("<approver>", claim.text):
         fitting = [refund for refund in fitting if refund.needed_approval is not False]
-    if when := phrase("<word>(?: to you)? on <date>").match(claim.after):
+    if when := phrase("<word>(?: to you| back| out)? on <date>").match(claim.after):
         date = next(mention for mention in marked.within(when[0]) if isinstance(mention, Date))
         fitting = [r for r in fitting if not r.days or any(map(date.falls_on, r.days))]
     return fitting

@@ -4,7 +4,7 @@ from refund_agent.core.claims.amounts import number_value
 from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.words import has, phrase
 
-_DAYS_IN = {"week": 7, "month": 30}
+_DAYS_IN = {"week": 7, "fortnight": 14, "month": 30}
 
 
 def judge_wait(clause: Clause, known: set[str]) -> str | None:
@@ -13,7 +13,7 @@ def judge_wait(clause: Clause, known: set[str]) -> str | None:
     if window and not periods_in(window[0]) <= known:
         return "gives a time limit that no result shows"
     wait = phrase("<wait>").search(clause.text)
-    if not wait or not has("<will>|takes|allow|expect|arrives?|instant|instantly", clause.text):
+    if not wait or not has("<foretold>", clause.text):
         return None
     if has("<in_touch>|<negation>", clause.text) or has("<bank_decides>", clause.sentence):
         return None
