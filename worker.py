@@ -90,8 +90,11 @@ async def build_worker(
                 activities=run_activities(client, services),
                 workflow_runner=SANDBOX,
                 max_cached_workflows=CACHED_RUNS,
-                # How soon another worker takes over the runs that a dead one had cached.
-                sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+                # How soon another worker takes over a dead one's runs. If it is too short, a busy
+                # worker's runs go to the back of the queue, behind a whole burst.
+                sticky_queue_schedule_to_start_timeout=timedelta(
+                    seconds=settings.heartbeat_seconds
+                ),
             ),
             poller(
                 task_queue=queue + OPEN_QUEUE,
