@@ -1,6 +1,7 @@
 """Builds the dependencies and runs the Temporal worker."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -147,6 +148,8 @@ async def run_worker(settings: Settings) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         async with build_worker(client, services):
+            gc.freeze()  # the SDKs' modules are large, and never garbage
+            gc.set_threshold(20_000)
             decider = settings.model if "claude" in services.deciders else "rules (no model)"
             log.info("Worker ready. Decider: %s. Gateway: %s.", decider, settings.gateway)
             await stopping.wait()

@@ -11,8 +11,8 @@ from refund_agent.core.claims import check_draft, check_text
 from refund_agent.core.context import shorten
 from refund_agent.core.draft import Draft
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.transcript import Observation, Transcript
-from refund_agent.ledger import attempts, questions
+from refund_agent.core.transcript import Observation
+from refund_agent.ledger import questions
 
 _UNREAD = "The customer has written again. Read their message, then report."
 
@@ -36,7 +36,7 @@ class ConversationActivities:
     async def _ask(self, job: Job) -> Observation:
         assert isinstance(job.arguments, QuestionArguments)
         text, call = job.arguments.question, job.call
-        transcript = await self._transcript(job)
+        transcript = await self._services.transcript(job.call.run_id)
         if faults := check_text(text, transcript):
             raise ToolError(Code.INVALID_ARGUMENT, " ".join(faults))
         if job.run.dry_run:
@@ -48,11 +48,7 @@ class ConversationActivities:
 
     async def _check_report(self, job: Job) -> Observation:
         assert isinstance(job.arguments, Draft)
-        transcript = await self._transcript(job)
+        transcript = await self._services.transcript(job.call.run_id)
         if faults := [_UNREAD] if transcript.unheard else check_draft(job.arguments, transcript):
             raise ToolError(Code.REPORT_REJECTED, " ".join(faults))
         return observed(job.call.call_id, "claim checker", {"accepted": True})
-
-    async def _transcript(self, job: Job) -> Transcript:
-        async with self._services.ledger.reading() as db:
-            return await attempts.transcript_of(db, job.run)

@@ -19,7 +19,7 @@ from refund_agent.database import DatabaseDown
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.prices import cost_microusd
 from refund_agent.deciders.wiring import NO_KEY
-from refund_agent.ledger import attempts, model_spend
+from refund_agent.ledger import model_spend
 from refund_agent.ledger.attempts import Outcome, Slot, Started
 
 MODEL_TIMEOUT_SECONDS = 180
@@ -31,9 +31,8 @@ class DecideActivities:
 
     @activity.defn
     async def decide(self, step: Step) -> Decision:
-        run, terms = await self._services.load_run(step.run_id)
-        async with self._services.ledger.reading() as db:
-            transcript = await attempts.transcript_of(db, run)
+        terms = await self._services.terms(step.run_id)
+        transcript = await self._services.transcript(step.run_id)
         if step.number <= len(transcript.turns):  # a retry, or a reset: this step has its answer
             turn = transcript.turns[step.number - 1]
         else:

@@ -82,7 +82,7 @@ class EventActivities:
                 report = Report.model_validate_json(run.report or "")
                 refunds = await intents.of_run(db, run.run_id)
                 data |= report.model_dump(include={"status", "customer_message", "ready_to_send"})
-                words = statement(await attempts.transcript_of(db, run), refunds)
+                words = statement(await attempts.transcript_of(db, run.run_id), refunds)
                 return data | {"action_taken": action_taken(refunds), "statement": words}
             if event.type == "question.asked":
                 asked = {one.call_id: one for one in await questions.of_run(db, run.run_id)}

@@ -38,8 +38,7 @@ class RefundActivities:
 
     async def request(self, call: ToolCall) -> ToolResult:
         """Judge the refund, and reserve it if it passes. This debit pays for the first send."""
-        async with self._ledger.reading() as db:
-            transcript = await attempts.transcript_of(db, await runs.get(db, call.run_id))
+        transcript = await self._services.transcript(call.run_id)
         if call.call_id not in transcript.observations:
             check_probing(transcript)
         seen = await call_tool(self._services, call, self._judge)

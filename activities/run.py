@@ -36,7 +36,7 @@ class RunActivities:
 
     @activity.defn
     async def take_signal(self, incoming: Incoming) -> Receipt:
-        _, terms = await self._services.load_run(incoming.run_id)
+        terms = await self._services.terms(incoming.run_id)
         verify = terms.verify_approvers or self._services.settings.verify_approvers
         async with self._ledger.transaction() as db:
             return await signals.take(

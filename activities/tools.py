@@ -46,7 +46,7 @@ Work = Callable[[Job], Awaitable[Observation]]
 
 async def call_tool(services: Services, call: ToolCall, work: Work) -> Observation:
     """Debit the call, check that it is allowed and well-formed, do the work, record the result."""
-    _, terms = await services.load_run(call.run_id)
+    terms = await services.terms(call.run_id)
     slot = Slot(call.run_id, call.call_id, "tool", call.name)
     debit = None if is_free(terms, call.name) else Spend(tool_calls=1)
 

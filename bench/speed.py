@@ -12,6 +12,7 @@ from temporalio.client import Client
 
 from bench import bare
 from bench.rig import many, rig, run_job, seconds, spawn
+from bench.timeline import timeline_ms
 
 ROUNDS, ALONE, TOGETHER, AT_ONCE = 5, 20, 100, 20
 
@@ -22,23 +23,25 @@ async def against_bare(servers):
         ours = await spawn(world)
         yardstick = subprocess.Popen([sys.executable, bare.__file__, servers.temporal_address])
         world.processes.append(yardstick)
-        sides = {
-            "agent": (ours, lambda _: run_job(world)),
-            "bare": (
-                yardstick,
-                lambda _: client.execute_workflow(
-                    "Bare", id=uuid.uuid4().hex, task_queue=bare.QUEUE
-                ),
-            ),
-        }
+
+        async def run_bare(_):
+            handle = await client.start_workflow("Bare", id=uuid.uuid4().hex, task_queue=bare.QUEUE)
+            await handle.result()
+            return handle.id
+
+        sides = {"agent": (ours, lambda _: run_job(world)), "bare": (yardstick, run_bare)}
         for _, job in sides.values():
             await many(job, 2 * AT_ONCE, AT_ONCE)  # to warm up
         rounds = []
         for number in range(ROUNDS):
             order = sorted(sides, reverse=bool(number % 2))
             rounds.append({side: await _round(*sides[side]) for side in order})
+        samples = [{side: await job(0) for side, (_, job) in sides.items()} for _ in range(ALONE)]
 
-    figures = {}
+    figures = {
+        f"{side}_timeline_ms": await timeline_ms(client, [one[side] for one in samples])
+        for side in sides
+    }
     for name, unit in (("latency", "ms"), ("throughput", "runs_per_second"), ("cpu", "ms")):
         ratios = sorted(one["agent"][name] / one["bare"][name] for one in rounds)
         figures |= {f"{name}_ratio": median(ratios), f"{name}_ratio_range": [ratios[0], ratios[-1]]}

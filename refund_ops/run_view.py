@@ -25,7 +25,7 @@ async def run_view(ledger: Ledger, run_id: str) -> Json:
         run = await runs.get(db, run_id)
         terms = await runs.terms_of(ledger, db, run)
         tried = await attempts.of_run(db, run_id)
-        transcript = await attempts.transcript_of(db, run)
+        transcript = await attempts.transcript_of(db, run.run_id)
         refunds = await intents.of_run(db, run_id)
         receipts = await signals.of_run(db, run_id)
         asked = await questions.of_run(db, run_id)

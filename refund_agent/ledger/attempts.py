@@ -161,17 +161,18 @@ async def of_run(db: Connection, run_id: str) -> list[Attempt]:
     return [Attempt.model_validate(dict(row)) for row in rows]
 
 
-async def transcript_of(db: Connection, run: Run) -> Transcript:
+async def transcript_of(db: Connection, run_id: str) -> Transcript:
     rows = await db.fetch(
         """select kind, result, attempt_id from ledger.attempts where run_id = $1 and final
         union all select 'message', text, position from ledger.signals
             where run_id = $1 and name = 'customer_message' and counted
+        union all select 'ticket', ticket, 0 from ledger.runs where run_id = $1
         order by 3""",
-        run.run_id,
+        run_id,
     )
     seen = [Observation.model_validate_json(row[1]) for row in rows if row[0] in ("tool", "gate")]
     return Transcript(
-        ticket=run.ticket,
+        ticket=rows[0][1],
         messages=[row[1] for row in rows if row[0] == "message"],
         turns=[Turn.model_validate_json(row[1]) for row in rows if row[0] == "model"],
         # A call that went on through the gate, or waited for an answer, is known by its last word.

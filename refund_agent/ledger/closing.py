@@ -27,7 +27,7 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop) -> Closure:
     async with ledger.transaction() as db:
         run = await runs.lock(db, run_id)
         terms = await runs.terms_of(ledger, db, run)
-        transcript = await attempts.transcript_of(db, run)
+        transcript = await attempts.transcript_of(db, run.run_id)
         refunds = await intents.of_run(db, run_id, lock=True)
         if run.report:
             report = Report.model_validate_json(run.report)

@@ -84,10 +84,10 @@ def doctor(as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def worker() -> None:
     """Run a worker in the foreground."""
-    import asyncio
+    import uvloop
 
     from activities.telemetry.logs import start_logging
     from worker import run_worker
 
     start_logging()
-    asyncio.run(run_worker(running_settings()))
+    uvloop.run(run_worker(running_settings()))
