@@ -14,6 +14,7 @@ x-agent: &agent
     TEMPORAL_UI_URL: http://127.0.0.1:${TEMPORAL_UI_PORT:-8233}
     REFUND_AGENT_HOME: /home/agent/data
     REFUND_AGENT_CACHE: /home/agent/cache
+    REFUND_AGENT_METRICS_ADDRESS: 0.0.0.0:9464
   volumes:
     - agent:/home/agent
   depends_on:
@@ -76,6 +77,15 @@ services:
     command: [worker]
     # The longest send timeout that the settings allow, and time to record the outcome.
     stop_grace_period: 135s
+    healthcheck:
+      # The gauge appears once the worker has connected to Temporal and read the ledger.
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as web; assert b"oldest_unknown" in web.urlopen("http://127.0.0.1:9464/metrics", timeout=5).read()
+      interval: 5s
+      retries: 12
 
   console:
     <<: *agent

@@ -155,7 +155,7 @@ async def test_a_full_worker_leaves_new_runs_queued_with_their_deadlines_not_sta
 async def test_of_two_attempts_that_answer_at_one_moment_both_return_the_first(world):
     await world.add_order("1", "2000.00")
     run_id = (await world.run())["run_id"]
-    _, terms = await world.services.load_run(run_id)
+    terms = await world.services.terms(run_id)
     slot, both_began = Slot(run_id, "call_99", "tool", "get_order"), asyncio.Barrier(3)
 
     async def dispatch(started):
@@ -183,3 +183,10 @@ async def test_of_two_attempts_that_answer_at_one_moment_both_return_the_first(w
     assert first == second
     rows = await world.sql("select outcome, final from ledger.attempts where call_id = 'call_99'")
     assert sorted(map(tuple, rows)) == [("ok", False), ("ok", True)]
+
+
+async def test_a_reply_does_not_quote_an_id_that_import_made_up(world):
+    await world.add_order("1", "500.00", refunds=[("refunded_pay_1_2", "succeeded")])
+    message = (await world.run("Where is my refund for order 1?"))["customer_message"]
+
+    assert "500.00" in message and "refunded_" not in message

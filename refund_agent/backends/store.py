@@ -12,8 +12,6 @@ SAMPLE_SHOP = "sample"
 SERVED_SHOP = "served"  # the sandbox gateway's copy of what the shop's endpoint served
 # Starts the id of a payment that only an orders export vouches for. No gateway knows it.
 STAND_IN = "shopify_"
-# Starts the id of a refund that stands for an export's refunded amount.
-REFUNDED_SUM = "refunded_"
 _BATCH_ROWS = 5_000
 
 

@@ -10,6 +10,9 @@ OrderStatus = Literal["pending", "paid", "shipped", "delivered", "cancelled"]
 PaymentStatus = Literal["authorized", "captured", "failed", "voided"]
 RefundStatus = Literal["processing", "succeeded", "failed", "cancelled"]
 
+# Starts the made-up id of a refund that stands for an export's refunded amount.
+REFUNDED_SUM = "refunded_"
+
 
 class Principal(Record):
     """On whose behalf a run acts. The application supplies it; the model never does."""

@@ -7,10 +7,10 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
-from refund_agent.backends.store import REFUNDED_SUM
 from refund_agent.core.errors import BadInput
 from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, State
 from refund_agent.core.record import Json
+from refund_agent.core.shop import REFUNDED_SUM
 from refund_ops.batch.tickets import Ticket
 from refund_ops.spreadsheets import write_csv
 

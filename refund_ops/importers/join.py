@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from refund_agent.backends.store import REFUNDED_SUM, STAND_IN, ShopRows
+from refund_agent.backends.store import STAND_IN, ShopRows
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
-from refund_agent.core.shop import Order, Payment, Refund
+from refund_agent.core.shop import REFUNDED_SUM, Order, Payment, Refund
 from refund_ops.importers.refunded import Account, refunded_sums
 from refund_ops.importers.sources import Charge, Sources
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from refund_agent.backends import store
-from refund_agent.backends.store import MAIN_SHOP, REFUNDED_SUM, SAMPLE_SHOP
+from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP
 from refund_agent.core.record import Json, Record
-from refund_agent.core.shop import Payment, Refund
+from refund_agent.core.shop import REFUNDED_SUM, Payment, Refund
 from refund_agent.database import Connection, Database
 from refund_ops.importers.formats import ShopFile
 from refund_ops.importers.join import Joined, join

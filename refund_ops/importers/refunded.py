@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from refund_agent.backends.store import REFUNDED_SUM
-from refund_agent.core.shop import Payment, Refund
+from refund_agent.core.shop import REFUNDED_SUM, Payment, Refund
 from refund_ops.importers.sources import Charge, Sale
 
 _ROUNDED_BY = timedelta(days=1)  # a spreadsheet may have cut the time off a date

@@ -97,6 +97,9 @@ class LocalStack:
 
     def destroy(self) -> None:
         """Stop everything, and delete Postgres's data, which under root may be outside the home."""
+        for slot in self._slots.values():
+            if slot is not self._postgres.slot:  # it has children to stop
+                slot.stop(gently=False)
         self.down()
         shutil.rmtree((self._folder / "postgres").resolve(), ignore_errors=True)
 

@@ -102,7 +102,7 @@ class Slot:
             record.ready = ready
             write_privately(self._file, record.model_dump_json())
 
-    def stop(self) -> None:
+    def stop(self, *, gently: bool = True) -> None:
         record = self.last()
         if not record or not record.alive:
             return
@@ -110,7 +110,7 @@ class Slot:
             self.mark(ready=False)
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(record.pid)
-            process.send_signal(self._stop_signal)
+            process.send_signal(self._stop_signal if gently else signal.SIGKILL)
             if not wait_until(lambda: not record.alive, record.stop_seconds):
                 process.kill()
                 wait_until(lambda: not record.alive, KILL_SECONDS)

@@ -5,6 +5,7 @@ from decimal import Decimal
 from refund_agent.core.intents import IN_DOUBT, UNSENT, Reason, State
 from refund_agent.core.money import spoken
 from refund_agent.core.record import Json
+from refund_agent.core.shop import REFUNDED_SUM
 from refund_agent.core.transcript import Observation
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Sign
 from refund_agent.deciders.rules.order_file import (
@@ -143,7 +144,7 @@ def _tell_denial(outcome: Outcome, file: OrderFile, answer: Observation) -> None
     if denial == "outside_window" and not proved:
         outcome.refuse()
     else:
-        outcome.escalate(f"Policy stopped the refund on {order} ({denial}). Should it be made?")
+        outcome.escalate(f"Should the refund that policy stopped on {order} be made?")
 
 
 def _tell_what_is_left(
@@ -209,7 +210,8 @@ def _explain_other_payments(outcome: Outcome, file: OrderFile) -> None:
 
 
 def _refund_sentence(file: OrderFile, row: Json, status: str) -> str:
-    name = f"Refund {row['refund_id']}" if row["refund_id"] else "A refund"
+    has_real_id = row["refund_id"] and not row["refund_id"].startswith(REFUNDED_SUM)
+    name = f"Refund {row['refund_id']}" if has_real_id else "A refund"
     return f"{name} of {_amount(row)} for order {file.order_id} {_REFUND_STATUS[status]}."
 
 
