@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from activities.messages import ToolCall
 from refund_agent.core.context import OBSERVATION_CHARACTERS, shorten
 from refund_agent.core.text import mask_cards, printable
 from refund_agent.core.transcript import Observation
+from workflows.display import summary_of
 
 
 @pytest.mark.parametrize(
@@ -65,3 +67,9 @@ def test_shortening_gives_up_prose_before_ids_and_amounts(count):
         (f"rf_{n}", "9.00") for n in range(min(count, 100))
     ]
     assert ("more cut" in str(short)) == (count > 100)
+
+
+def test_an_activitys_summary_shows_ids_and_amounts_and_no_markup():
+    arguments = {"order_id": "A-31", "amount": "20.50", "a": "[x](y)", "b": "www.example.com"}
+    call = ToolCall(run_id="r", call_id="call_4", name="issue_refund", arguments=arguments)
+    assert summary_of(call) == "call_4: A-31 20.50"

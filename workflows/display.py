@@ -13,14 +13,19 @@ PROFILE = SearchAttributeKey.for_keyword("AgentProfile")
 STATE = SearchAttributeKey.for_keyword("AgentState")
 STOP_REASON = SearchAttributeKey.for_keyword("AgentStopReason")
 SEARCH_ATTRIBUTES = (PROFILE, STATE, STOP_REASON)
+_PLAIN = re.compile(r"(\w|[ ?-]|\.(?=\d)){1,40}", re.ASCII)
 
 
 def summary_of(call: ToolCall) -> str:
-    shown = [
-        value for value in call.arguments.values() if isinstance(value, str) and len(value) < 41
-    ]
-    words = f"{call.call_id}: {'refuse ' * bool(call.refusal)}{call.name} {' '.join(shown)}"
-    return _code(words[:150])
+    """The timeline shows code spans raw, so this keeps only values that can hold no markup."""
+    values = [call.name] * bool(call.refusal) + list(call.arguments.values())
+    shown = [value for value in values if isinstance(value, str) and _PLAIN.fullmatch(value)]
+    return " ".join([f"{call.call_id}:", *shown])[:150].rstrip(":")
+
+
+def summary_of_wait(wait: Wait) -> str:
+    what = "the customer" if wait.state == "waiting_for_reply" else "approval"
+    return f"Waiting for {what}. The signal to send is under User Metadata."
 
 
 def waiting(wait: Wait) -> None:

@@ -23,8 +23,9 @@ async def wait_for_person(
     assert result.wait
     display.waiting(result.wait)
     while result.wait:
+        seconds = max(result.wait.seconds_left, 0.1)
         with suppress(TimeoutError):
-            await signals.news_since(taken, timeout_seconds=max(result.wait.seconds_left, 0.1))
+            await signals.news_since(taken, seconds, display.summary_of_wait(result.wait))
         taken = signals.taken
         result = await steps.check_wait(call)
     display.running()

@@ -43,10 +43,10 @@ class SignalQueue:
     def open(self) -> None:
         self._reader = asyncio.create_task(self._read())
 
-    async def news_since(self, taken: int, timeout_seconds: float) -> None:
+    async def news_since(self, taken: int, timeout_seconds: float, summary: str) -> None:
         self._steps.raise_if_cancelled()
         await workflow.wait_condition(
-            lambda: self.taken > taken, timeout=timeout_seconds, timeout_summary="Until it expires"
+            lambda: self.taken > taken, timeout=timeout_seconds, timeout_summary=summary
         )
 
     async def emptied(self) -> None:
