@@ -59,8 +59,13 @@ class Database:
                 init=None if behind_pooler else _set_up_session,
                 reset=_keep_session,
             )
+        except OSError as error:  # first, as a bad certificate is a ValueError too
+            raise DatabaseDown(error) from None
         except ValueError:  # its message may quote the password
-            raise BadInput("DATABASE_URL must look like postgresql://user:pass@host/db.") from None
+            raise BadInput(
+                "DATABASE_URL must look like postgresql://user:pass@host/db, and with "
+                "sslmode=verify-full it needs sslrootcert=FILE."
+            ) from None
         except (*_OUTAGES, asyncpg.PostgresError) as error:
             raise DatabaseDown(error) from None
         return cls(pool, behind_pooler)
