@@ -4,8 +4,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from asyncpg import UniqueViolationError
-
 from activities.boundary import TryAgain
 from refund_agent.core.budget import Budget, Spend
 from refund_agent.core.errors import Code
@@ -43,20 +41,11 @@ async def attempt(
 
     ended = await dispatch(started)
 
-    result = await _record(ledger, started, outcome_of(ended))
+    result = await attempts.record(ledger, started, outcome_of(ended))
     if result is None:
         assert isinstance(ended, Setback)
         raise ended.then
     return result
-
-
-async def _record(ledger: Ledger, started: Started, outcome: Outcome) -> str | None:
-    try:
-        async with ledger.reading() as db:
-            return await attempts.finish(db, started, outcome)
-    except UniqueViolationError:  # another attempt has just become the first
-        async with ledger.reading() as db:
-            return await attempts.finish(db, started, outcome)
 
 
 def outcome_of(ended: Outcome | Setback) -> Outcome:

@@ -77,6 +77,7 @@ class Incoming(Record):
 class CloseRequest(Record):
     run_id: str
     stop: Stop
+    unopened: RunRequest | None = None
 
 
 class RunResult(Record):

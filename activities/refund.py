@@ -55,11 +55,13 @@ class RefundActivities:
         run, terms, intent = await self._load(call)
         to_send = gate.may_send(run, intent)
         async with self._ledger.transaction() as db:
-            await runs.lock(db, run.run_id)
+            run = await runs.lock(db, run.run_id)
             await attempts.mark_unknown(db, run.run_id)  # a send from before this retry
-            if paused := to_send and await money_lock.is_paused(db):
+            paused = to_send and run.now < intent.expires_at and await money_lock.is_paused(db)
+            # After a reset, the run may be waiting for a person on a later call.
+            if run.state == "running" and paused:
                 await runs.stop_clock(db, run.run_id, "running")
-            else:
+            elif run.state == "running":
                 await runs.restart_clock(db, run.run_id)
         if paused:
             raise TryAgain("Refunds are paused. `refund-agent resume` lets this one go.")

@@ -4,6 +4,8 @@ Task priorities cannot do this: they act only once slots run out, and CPU runs o
 """
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from temporalio import activity
 
@@ -18,14 +20,31 @@ class Room:
         self._ledger = ledger
         self._size = size
         self._inside: set[str] = set()
+        self._queued = 0
 
-    async def enter(self, run_id: str) -> None:
-        """A local activity is turned away when there is no room. One from the queue waits."""
-        while not await self._has_room():
-            if activity.info().is_local or activity.is_worker_shutdown():
-                raise TryAgain("This worker is full, so the run queues.")
-            await asyncio.sleep(LOOK_AGAIN_SECONDS)
+    @asynccontextmanager
+    async def entering(self, run_id: str) -> AsyncIterator[None]:
+        """Take a place, and give it back if the run cannot be opened."""
+        if not activity.info().is_local:
+            await self._wait_for_a_place(run_id)
+        elif self._queued or not await self._has_room():
+            raise TryAgain("This worker is full, so the run queues.")
         self._inside.add(run_id)
+        try:
+            yield
+        except BaseException:
+            self._inside.discard(run_id)
+            raise
+
+    async def _wait_for_a_place(self, run_id: str) -> None:
+        self._queued += 1
+        try:
+            while not (await self._has_room() or await self._has_begun(run_id)):
+                if activity.is_worker_shutdown():
+                    raise TryAgain("This worker is stopping.")
+                await asyncio.sleep(LOOK_AGAIN_SECONDS)
+        finally:
+            self._queued -= 1
 
     async def _has_room(self) -> bool:
         if len(self._inside) >= self._size:
@@ -35,3 +54,9 @@ class Room:
                 left = known - await runs.under_way(db, known)
             self._inside -= left
         return len(self._inside) < self._size
+
+    async def _has_begun(self, run_id: str) -> bool:
+        """After a crash or a reset, its deadline may be running already."""
+        async with self._ledger.reading() as db:
+            run = await runs.find(db, run_id)
+        return bool(run and (run.terms_id or run.status))

@@ -16,17 +16,17 @@ class RunActivities:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._ledger = services.ledger
-        self._terms: dict[tuple[str, int | None, str], Terms] = {}
+        self._built_terms: dict[tuple[str, int | None, str], Terms] = {}
 
     @activity.defn
     async def open_run(self, opening: Opening) -> Opened:
         request, settings = opening.request, self._services.settings
         decider = request.decider or ("claude" if "claude" in self._services.deciders else "rules")
         terms = self._current_terms(request.profile, request.rung, decider)
-        await self._services.room.enter(opening.run_id)
-        shop = await self._services.backends.shop_name(request.scratch_shop)
         announced = settings.has_receivers and not (request.dry_run or request.scratch_shop)
-        await runs.open_run(self._ledger, opening.run_id, request, terms, shop, announced)
+        async with self._services.room.entering(opening.run_id):
+            shop = await self._services.backends.shop_name(request.scratch_shop)
+            await runs.open_run(self._ledger, opening.run_id, request, terms, shop, announced)
         return Opened(
             profile=terms.profile,
             decider=decider,
@@ -45,6 +45,9 @@ class RunActivities:
 
     @activity.defn
     async def close_run(self, request: CloseRequest) -> RunResult:
+        if request.unopened:  # if it was started in Temporal itself, the ledger may not know it
+            async with self._ledger.transaction() as db:
+                await runs.admit(db, request.run_id, request.unopened)
         closure = await closing.close_run(self._ledger, request.run_id, request.stop)
         await self._services.telemetry.run_closed(closure)
         report, transcript, refunds = closure.report, closure.transcript, closure.intents
@@ -64,10 +67,10 @@ class RunActivities:
                 f"This worker has no profile {name}, only {', '.join(profiles)}. "
                 "Set REFUND_AGENT_PROFILES and restart it (`refund-agent up`)."
             )
-        if (name, rung, decider) not in self._terms:
+        if (name, rung, decider) not in self._built_terms:
             terms = profiles[name].terms(
                 rung, decider, settings.model if decider == "claude" else None
             )
             verified = {"verify_approvers": settings.verify_approvers}
-            self._terms[name, rung, decider] = terms.model_copy(update=verified)
-        return self._terms[name, rung, decider]
+            self._built_terms[name, rung, decider] = terms.model_copy(update=verified)
+        return self._built_terms[name, rung, decider]

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from bench import scale, speed
 from bench.chart import TARGETS, chart, meets
+from bench.hostile_text import hostile_text
 from tests.servers import throwaway_stack
 
 ROOT = Path(__file__).parents[1]
 PARTS = [speed.against_bare, speed.history, speed.parallel, speed.help_time, scale.burst]
-PARTS += [scale.waiting, scale.ledger_growth, scale.scale_out, scale.rate_limit]
+PARTS += [scale.waiting, scale.ledger_growth, scale.scale_out, scale.rate_limit, hostile_text]
 
 
 def main(names):

@@ -9,7 +9,7 @@ from refund_agent.ledger import approvers, signals
 from refund_ops.desk import ruling_on
 from tests.fakes.claude import calls, look_ups, refund, report, results_in, use
 from tests.hooks import After
-from tests.world import eventually, states
+from tests.world import eventually, reset, states
 
 
 def payload_of(run, **changes):
@@ -312,6 +312,33 @@ async def test_a_pause_holds_an_approved_refund_with_its_clock_stopped_until_res
         "select event from ledger.audit where run_id is null order by audit_id"
     )
     assert [row["event"] for row in audited] == ["paused", "resumed"]
+
+
+async def test_a_refund_that_expires_during_a_pause_is_released_and_handed_over(world):
+    world.change_profile(approval_hours=2 / 3600)
+    await world.add_order("1", "500.00")
+    await world.sql("update ledger.installation set paused = true")
+    run = await world.finished(await world.start())
+
+    assert (run["status"], states(run), await world.refunded("1")) == ("escalated", ["expired"], [])
+
+
+async def test_a_reset_past_an_earlier_refund_keeps_the_clock_stopped(world):
+    await world.add_order("1", "500.00")
+    await world.add_order("2", "2000.00")
+    both = calls(refund("1", "pay_1_2", "500")), calls(refund("2", "pay_2_2", "2000"))
+    await world.use_model(*both, report())
+    before = await world.run()
+    await reset(world, before["run_id"])
+
+    async def waits_again():
+        history = await (await world.handle(before["run_id"])).fetch_history()
+        return "timerStarted" in history.to_json()
+
+    await eventually(waits_again)
+    after = await world.desk.view(before["run_id"])
+    assert after["state"] == "waiting_for_approval"
+    assert after["budget"]["deadline"] == before["budget"]["deadline"]
 
 
 async def test_a_paused_refund_can_be_cancelled(world):

@@ -1,7 +1,5 @@
 """What the rules do with what the records show."""
 
-import time
-
 import pytest
 
 from refund_agent.core.errors import Code
@@ -227,13 +225,3 @@ async def test_a_rejected_report_is_followed_by_a_minimal_one() -> None:
     reply = await RulesDecider().decide(Context(desk.terms, desk.transcript, Inbox()), 1)
     report = reply.proposals[0].arguments
     assert (report["status"], report["findings"], reply.model) == ("escalated", [], None)
-
-
-@pytest.mark.parametrize(
-    "filler",
-    ["a", "1", "1,", "1-", " ", "refund ", "i want my ", "not ", "order 1 and ", "paid. ", "a@"],
-)
-async def test_a_long_ticket_is_read_quickly(filler: str) -> None:
-    started = time.process_time()
-    await Desk([doubled("501")]).play((f"{TWICE} " + filler * 20_000)[:20_000])
-    assert time.process_time() - started < 1.5  # room for a slow machine and a cold start

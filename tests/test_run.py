@@ -9,7 +9,6 @@ from activities.attempt import attempt, observed
 from refund_agent.core.errors import BadInput
 from refund_agent.ledger import runs
 from refund_agent.ledger.attempts import Outcome, Slot
-from tests.fakes.claude import HANG, report
 from tests.world import attempts_of, error_codes, eventually, states
 
 
@@ -118,6 +117,18 @@ async def test_a_workflow_started_without_the_starter_is_a_run_like_any_other(wo
     assert (await world.desk.view(f"raw-{queue}"))["status"] == "completed"
 
 
+async def test_such_a_workflow_gets_a_report_even_if_it_cannot_be_opened(world):
+    await world.start_worker()
+    ticket = {"text": "Hello", "customer_id": "cus_1", "profile": "nope"}
+    client, queue = await world.desk.client(), world.settings.task_queue
+    with pytest.raises(WorkflowFailureError) as failure:
+        await client.execute_workflow("AgentRun", ticket, id=f"raw-{queue}", task_queue=queue)
+
+    assert "no profile nope" in str(failure.value.cause)
+    run = await world.desk.view(f"raw-{queue}")
+    assert (run["status"], len(run["cases"])) == ("failed", 1)
+
+
 async def test_the_audit_trail_cannot_be_rewritten(world):
     await world.run("Hello")
     for statement in ("update ledger.audit set event = ''", "delete from ledger.audit"):
@@ -132,24 +143,6 @@ async def test_a_workflow_started_with_bad_input_fails_and_does_not_hang(world, 
     with pytest.raises(WorkflowFailureError):
         started = client.execute_workflow("AgentRun", args=args, id=queue, task_queue=queue)
         await asyncio.wait_for(started, 60)
-
-
-async def test_a_full_worker_leaves_new_runs_queued_with_their_deadlines_not_started(world):
-    world.set(slots=3)
-    model = await world.use_model(HANG, HANG, HANG, report())
-    busy = [await world.start() for _ in range(3)]
-    await eventually(lambda: len(model.requests) == 3)
-    queued, dropped = await world.start(), await world.start()
-
-    async def waits_to_be_opened():
-        return (await (await world.handle(queued)).describe()).raw_description.pending_activities
-
-    assert (await eventually(waits_to_be_opened))[0].activity_type.name == "open_run"
-    assert (await world.desk.view(queued))["budget"]["deadline"] is None
-    assert (await world.desk.cancel(dropped))["status"] == "cancelled"
-    assert (await world.desk.cancel(busy[0]))["status"] == "cancelled"
-    model.released.set()
-    assert (await world.finished(queued))["status"] == "completed"
 
 
 async def test_of_two_attempts_that_answer_at_one_moment_both_return_the_first(world):

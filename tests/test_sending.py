@@ -1,13 +1,9 @@
 """One refund through any fault of a real gateway, with its real client."""
 
 import asyncio
-import uuid
 
 import pytest
 from temporalio import activity
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import EventType
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from activities.refund import RefundActivities
 from refund_agent.backends import store
@@ -17,7 +13,7 @@ from tests.fakes.claude import calls, refund, report
 from tests.fakes.localstripe import LocalStripe
 from tests.fakes.razorpay import FakeRazorpay
 from tests.fakes.stripe import FakeStripe
-from tests.world import error_codes, eventually, outcomes, states
+from tests.world import error_codes, eventually, outcomes, reset, states
 
 both = pytest.mark.parametrize("fake", [FakeStripe, FakeRazorpay])
 
@@ -334,19 +330,3 @@ class TestDuringASend:
 
         assert (run["status"], len(world.gateway.sends)) == ("completed", 1)
         assert await world.desk.view(run_id) == run
-
-
-async def reset(world, run_id):
-    """To the first workflow task, as the Temporal UI offers."""
-    client, history = await world.desk.client(), await (await world.handle(run_id)).fetch_history()
-    done = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
-    await client.workflow_service.reset_workflow_execution(
-        ResetWorkflowExecutionRequest(
-            namespace=client.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=run_id),
-            workflow_task_finish_event_id=next(
-                e.event_id for e in history.events if e.event_type == done
-            ),
-            request_id=uuid.uuid4().hex,
-        )
-    )

@@ -13,6 +13,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import asyncpg
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 import starter
 import worker
@@ -58,6 +61,22 @@ def error_codes(run, name=None):
 
 def states(run):
     return [refund["state"] for refund in run["refunds"]]
+
+
+async def reset(world, run_id):
+    """To the first workflow task, as the Temporal UI offers."""
+    client, history = await world.desk.client(), await (await world.handle(run_id)).fetch_history()
+    done = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+    await client.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=client.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=run_id),
+            workflow_task_finish_event_id=next(
+                e.event_id for e in history.events if e.event_type == done
+            ),
+            request_id=uuid.uuid4().hex,
+        )
+    )
 
 
 async def new_database(servers):

@@ -47,8 +47,10 @@ class Steps:
         self.run_id = workflow.info().workflow_id
         self._heartbeat = timedelta(seconds=10)
         self._model_queue: str | None = None
+        self._unopened: RunRequest | None = None
 
     async def open_run(self, request: RunRequest) -> None:
+        self._unopened = request
         opening = Opening(run_id=self.run_id, request=request)
         summary = "Freeze the prompt, tools, policy and budget"
         opened = await self._try_here("open_run", opening, Opened, summary)
@@ -56,6 +58,7 @@ class Steps:
             self.raise_if_cancelled()
             queue = workflow.info().task_queue + OPEN_QUEUE
             opened = await self._start("open_run", opening, Opened, summary, queue)
+        self._unopened = None
         self._heartbeat = timedelta(seconds=opened.heartbeat_seconds)
         self._model_queue = workflow.info().task_queue + MODEL_QUEUE if opened.throttled else None
 
@@ -89,7 +92,7 @@ class Steps:
 
     async def close_run(self, stop: Stop) -> RunResult:
         async def close() -> RunResult:
-            closing = CloseRequest(run_id=self.run_id, stop=stop)
+            closing = CloseRequest(run_id=self.run_id, stop=stop, unopened=self._unopened)
             job = ("close_run", closing, RunResult, "Write the report")
             return await self._try_here(*job) or await self._start(*job)
 

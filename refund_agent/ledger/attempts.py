@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from asyncpg import UniqueViolationError
+
 from refund_agent.core.budget import Budget, Spend, Stopped, check_budget
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import Run
 from refund_agent.core.transcript import Observation, Transcript, Turn
 from refund_agent.database import Connection
-from refund_agent.ledger import runs
+from refund_agent.ledger import Ledger, runs
 
 Kind = Literal["model", "tool", "gate"]
 _IN_SLOT = "run_id = $1 and call_id = $2 and kind = $3 and name = $4"
@@ -119,6 +121,15 @@ async def finish(db: Connection, started: Started, outcome: Outcome) -> str | No
         *(outcome.final, billed, outcome.cost_microusd, billed - started.reserved_tokens),
     )
     return result
+
+
+async def record(ledger: Ledger, started: Started, outcome: Outcome) -> str | None:
+    """`finish`, outside any transaction."""
+    async with ledger.reading() as db:
+        try:
+            return await finish(db, started, outcome)
+        except UniqueViolationError:  # another attempt has just become the first
+            return await finish(db, started, outcome)
 
 
 async def has_result(db: Connection, slot: Slot) -> bool:

@@ -93,8 +93,6 @@ async def clear_to_send(
     intent = await intents.get(db, seen.intent_id, lock=True)
     if not may_send(run, intent):
         return None
-    if await is_paused(db):
-        return NotYet("Refunds are paused.")
     if intent.sends != seen.sends:
         return NotYet("Another attempt has sent it since this one looked.")
     if since := await attempts.silent_since(db, send_slot(intent)):
@@ -105,6 +103,8 @@ async def clear_to_send(
     if now >= intent.expires_at:
         await stop_sending(db, intent, State.EXPIRED, "Its approval expired before it was sent.")
         return None
+    if await is_paused(db):
+        return NotYet("Refunds are paused.")
     books = await _books(db, intent, now)
     if why := _objection(run, intent, records, books, policies, now):
         await stop_sending(db, intent, State.DENIED, why)

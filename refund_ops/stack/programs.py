@@ -15,7 +15,7 @@ from refund_ops.stack.files import make_folder
 
 OLDEST_POSTGRES = 14
 INSTALLED_POSTGRES = 18
-# Runs rely on task priorities, and this is the oldest server that they are tested on.
+# The oldest server that runs are tested on.
 OLDEST_TEMPORAL_SERVER = (1, 31)
 INSTALLED_TEMPORAL = "1.7"
 # A conda program has its own folder written into it, in a space of 255 bytes.

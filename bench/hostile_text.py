@@ -1,0 +1,41 @@
+"""The text readers run on the worker's event loop, so no text may cost much more than prose."""
+
+import time
+from functools import partial
+
+from refund_agent.core.claims import check_draft
+from tests.test_claims_drafts import SITUATIONS, draft_of, transcript_of
+from tests.test_rules_support import Desk, doubled
+
+PROSE = "Thank you for waiting while we looked at order 8472. The refund is still processing. "
+FILLERS = ["a", "1", "1,", "1-", "a-", "a@", " ", "one ", "not ", "if, ", "as the ", "paid. "]
+FILLERS += ["refund ", "refunded ", "the refund of ", "refund sent $1 ", "the $1 was florped "]
+FILLERS += ["the refund is pending. ", "i want my ", "order 1 and "]
+
+
+async def hostile_text(_):
+    readers = {
+        "checker_2000": partial(_check, 2_000),
+        "checker_8000": partial(_check, 8_000),
+        "rules": _decide,
+    }
+    figures = {}
+    for name, read in readers.items():
+        await read(PROSE)  # to compile the patterns
+        prose, *hostile = [await _cpu_ms(read(filler)) for filler in (PROSE, *FILLERS)]
+        figures |= {f"{name}_prose_ms": prose, f"{name}_hostile_ratio": max(hostile) / prose}
+    return figures
+
+
+async def _check(length, filler):
+    check_draft(draft_of((filler * length)[:length]), transcript_of(SITUATIONS["policy"]))
+
+
+async def _decide(filler):
+    await Desk([doubled("501")]).play(("Order 501 was charged twice. " + filler * 20_000)[:20_000])
+
+
+async def _cpu_ms(awaitable):
+    began = time.process_time()
+    await awaitable
+    return (time.process_time() - began) * 1000
