@@ -141,6 +141,7 @@ async def test_an_approved_amount_is_never_trimmed_to_what_is_left(world, waitin
 
     assert (states(run), await world.refunded("1")) == (["denied"], [])
     assert run["status"] == "escalated"
+    assert "did not go through" in run["customer_message"]
 
 
 async def test_an_approval_that_beats_the_request_activity_is_kept(world):

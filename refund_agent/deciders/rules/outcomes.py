@@ -118,7 +118,7 @@ def _tell_answer(outcome: Outcome, file: OrderFile, answer: Observation) -> None
     elif state == State.REJECTED:
         outcome.tell(f"The request for {_amount(intent)} on {order} was not approved.", answer)
         outcome.refuse()
-    elif state in (State.FAILED, State.EXPIRED, State.CANCELLED):
+    elif state in (State.FAILED, State.EXPIRED, State.CANCELLED, State.DENIED):
         outcome.tell(f"The request for {_amount(intent)} on {order} did not go through.", answer)
         outcome.escalate(f"The request on {order} ended as {state}. Should it be made again?")
     else:
