@@ -7,7 +7,7 @@ from refund_agent.core.claims.refunds import RefundRecord, SeenPayment
 from refund_agent.core.claims.words import has, phrase
 from refund_agent.core.intents import ACCEPTED, State
 
-_IN_ONE_WORD = {"once": 1, "single": 1, "twice": 2, "double": 2, "both": 2, "thrice": 3}
+_IN_ONE_WORD = {"only": 1, "once": 1, "single": 1, "twice": 2, "double": 2, "both": 2, "thrice": 3}
 _HOLDS = {"authorized", "voided"}
 
 
@@ -19,11 +19,15 @@ def judge_charges(text: str, marked: Marked, record: RefundRecord) -> str | None
         return None
     if record.blank and _count(text) and not has("<negation>", text):
         return "says what was charged, but no call has listed the payments"
-    names = {mention.text.casefold() for mention in marked.within(text)}
-    named = {record.order_of[name] for name in names if name in record.order_of}
+    named = record.orders_named(marked.within(text))
+    if named and has("only (?:on )?order", text) and (count := _count(text)):
+        for other in sorted(record.payments.keys() - named):
+            if not _fault(text, other, record):
+                return f"disagrees with the record, where captures on {other} also number {count}"
     orders = sorted((named or set(record.payments)) & record.payments.keys())
     faults = [_fault(text, order, record) for order in orders]
-    if faults and (any(faults) if named else all(faults)):
+    of_each = named or has("(?:both|neither)(?: of)?(?: your| the)? orders?", text)
+    if faults and (any(faults) if of_each else all(faults)):
         return f"disagrees with the record, where {next(filter(None, faults))}"
     return None
 
@@ -53,14 +57,24 @@ def _fault(text: str, order: str, record: RefundRecord) -> str | None:
     repaid = record.owed.get(order) == 0 and all(r.state == State.SUCCEEDED for r in refunds)
     if repaid and has("<still_owed>", text) and has("duplicate|extra|owe you", text):
         return "nothing is owed for a duplicate"
+    if has("<overcharged>|<second_taken>", text) and taken < 2 and not record.owed.get(order):
+        return f"captures number {taken}"
     return None
 
 
 def _denial_fault(text: str, order: str, record: RefundRecord) -> str | None:
-    if not record.owed.get(order) or has("<another>", text.replace("twice", "")):
+    statuses = {payment.status for payment in record.payments[order].values()}
+    if statuses == {"captured"} and has("<never_taken>", text):
+        return "every payment was captured"
+    if "captured" in statuses and has("<none_taken>", text):
+        return "a payment was captured"
+    if "authorized" in statuses and has("<no_hold>", text):
+        return "a payment is a hold"
+    if not record.owed.get(order):
         return None
     paid_now = any(r.ours and r.order_id == order and r.state in ACCEPTED for r in record.refunds)
-    if has("<no_duplicate>", text) or (has("<nothing_owed>", text) and not paid_now):
+    denied = has("<no_duplicate>", text) and not has("<another>", text.replace("twice", ""))
+    if denied or (has("<nothing_owed>", text) and not paid_now):
         return "a duplicate is owed"
     return None
 

@@ -1,24 +1,36 @@
 """Runs every check on a draft, and words the reasons to reject it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
 from refund_agent.core.claims.amounts import Amount
+from refund_agent.core.claims.approvals import judge_approval, judge_limit
 from refund_agent.core.claims.charges import judge_charges
 from refund_agent.core.claims.clauses import Clause, clauses
 from refund_agent.core.claims.dates import Date
+from refund_agent.core.claims.details import judge_cause, judge_percentage, unbacked_details
 from refund_agent.core.claims.evidence import Evidence, Row, gather, rows
+from refund_agent.core.claims.figures import wrong_figures
 from refund_agent.core.claims.generalities import states_a_fact
-from refund_agent.core.claims.lookups import Lookups, judge_absence, judge_deed, read_lookups
+from refund_agent.core.claims.lookups import (
+    Lookups,
+    judge_absence,
+    judge_deed,
+    judge_read,
+    read_lookups,
+)
 from refund_agent.core.claims.mentions import Id, Marked, Mention, mark
 from refund_agent.core.claims.quotes import without_quotes
 from refund_agent.core.claims.reading import count_statuses, read_claims, read_together
 from refund_agent.core.claims.refunds import RefundRecord, read_refunds, totals
+from refund_agent.core.claims.requests import judge_requests
+from refund_agent.core.claims.roles import judge_roles
 from refund_agent.core.claims.states import wrong_states
 from refund_agent.core.claims.verdicts import judge
-from refund_agent.core.claims.waits import judge_wait, periods_in
+from refund_agent.core.claims.waits import judge_wait, periods_in, windows_in
 from refund_agent.core.draft import Draft, Finding
 from refund_agent.core.intents import State
 from refund_agent.core.text import clip
@@ -68,6 +80,18 @@ class _Source:
     def periods(self) -> set[str]:
         fields = [period for each in self._seen for period in each.evidence.periods]
         return periods_in(" , ".join(self.passages + fields))
+
+    @cached_property
+    def windows(self) -> set[str]:
+        return windows_in(" , ".join(self.passages))
+
+    @cached_property
+    def field_words(self) -> set[str]:
+        return {word for each in self._seen for word in each.evidence.words}
+
+    @cached_property
+    def passage_words(self) -> set[str]:
+        return set(re.findall("[a-z]+", " ".join(self.passages).lower()))
 
     def shows(self, mention: Mention) -> bool:
         if any(each.evidence.shows(mention) for each in self._seen):
@@ -159,14 +183,7 @@ def _misstated(
 ) -> Iterator[tuple[Clause, str]]:
     lookups = source.lookups if source.lookups.codes else whole.lookups
     for clause in (part for part in parts if part.asserted):
-        faults = [
-            judge_wait(clause, whole.periods),
-            judge_absence(clause.text, lookups),
-            judge_deed(clause.text, whole.lookups),
-        ]
-        if states_a_fact(clause):
-            faults.append(judge_charges(clause.text, marked, whole.record))
-            faults += wrong_states(clause.text, marked, whole.record)
+        faults = _clause_faults(clause, marked, whole, lookups)
         yield from ((clause, fault) for fault in faults if fault)
     only_policy = bool(whole.passages) and not whole.record.order_of
     claims = list(read_claims(parts, only_rules=only_policy))
@@ -177,3 +194,26 @@ def _misstated(
             yield claim.clause, fault
         elif source is not whole and judge(claim, marked, source.record):
             yield claim.clause, "does not follow from the calls that it cites"
+
+
+def _clause_faults(
+    clause: Clause, marked: Marked, whole: _Source, lookups: Lookups
+) -> Iterator[str | None]:
+    """Everything but where a refund stands."""
+    text, record = clause.text, whole.record
+    yield judge_wait(clause, whole.periods, whole.windows, bool(whole.passages))
+    yield judge_absence(text, lookups)
+    yield judge_deed(text, whole.lookups)
+    yield judge_read(text, clause.sentence, whole.lookups, record)
+    yield judge_approval(clause, marked, record, whole.passages)
+    yield judge_limit(clause, marked, record)
+    yield judge_cause(clause, record, whole.field_words)
+    yield judge_percentage(text, whole.passages, whole.field_words)
+    yield judge_roles(text, clause.sentence, whole.passages)
+    yield from unbacked_details(clause, whole.field_words, whole.passage_words)
+    yield from wrong_figures(clause, marked, record)
+    if not clause.conditional:
+        yield judge_requests(clause, marked, record)
+    if states_a_fact(clause):
+        yield judge_charges(text, marked, record)
+        yield from wrong_states(text, marked, record)

@@ -41,6 +41,7 @@ class Evidence:
     money: dict[str | None, set[Decimal]] = field(default_factory=lambda: defaultdict(set))
     numbers: set[Decimal] = field(default_factory=set)
     days: set[Day] = field(default_factory=set)
+    words: set[str] = field(default_factory=set)  # in values and codes, and flags that are set
     passages: list[str] = field(default_factory=list)
     periods: list[str] = field(default_factory=list)  # "30 days", from a field `window_days`
 
@@ -95,6 +96,7 @@ def gather(observation: Observation, its_rows: list[Row]) -> Evidence:
     if observation.error:
         code = code_seen(observation.error).casefold()
         found.ids |= {code, *code.split("_or_")}
+        found.words.update(code.split("_"))
     # By column, so that what a key means is worked out once however many rows have it.
     columns: dict[tuple[str, str | None], set[str]] = defaultdict(set)
     room = MOST_PASSAGE_CHARACTERS
@@ -121,6 +123,9 @@ def _add_column(found: Evidence, key: str, values: set[str], currency: str | Non
     words = " ".join(values - numerals - dates).casefold()
     # People shorten "ord_1234" to "order 1234".
     found.ids.update([key], TOKEN.findall(words), _LAST_PART.findall(words))
+    found.words.update(re.findall("[a-z]+", words))
+    if "True" in values or (values and has("<telling_field>", key.replace("_", " "))):
+        found.words.update(key.split("_"))
     if not numerals:
         return
     numbers = {Decimal(numeral.removeprefix("-")) for numeral in numerals}

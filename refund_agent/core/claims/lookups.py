@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from refund_agent.core.claims.evidence import CONCEALED, code_seen
+from refund_agent.core.claims.refunds import RefundRecord
 from refund_agent.core.claims.words import has, phrase
 from refund_agent.core.errors import Code
 from refund_agent.core.transcript import Call, Observation
@@ -35,6 +36,10 @@ def judge_absence(text: str, lookups: Lookups) -> str | None:
         overreach = has("<nonexistent>", text) and not has("<in_this_account>", text)
         if overreach or (has("<foreign>", text) and not has("or|may|might", text)):
             return f"goes beyond {CONCEALED}; say only that it was not found on this account"
+    elif (
+        Code.PERMISSION_DENIED in codes and has("<foreign>", text) and not has("or|may|might", text)
+    ):
+        return "says whose it is, but the answer was only PERMISSION_DENIED"
     elif has("<nonexistent>|<not_found>", text) and not _words(text) & lookups.answered:
         if Code.PERMISSION_DENIED in codes:
             return "says that something is missing, but the answer was PERMISSION_DENIED"
@@ -45,13 +50,25 @@ def judge_absence(text: str, lookups: Lookups) -> str | None:
 
 def judge_deed(text: str, lookups: Lookups) -> str | None:
     """A deed stands if a tool with that verb in its name answered: `reset_password`, "reset"."""
-    deed = phrase("<our_deed>").search(text)
-    if not deed or has("<refund>|<negation>|<paperwork>", text):
+    deed = phrase("<reached_out>").search(text)
+    if not deed and not has("<refund>|<paperwork>", text):
+        deed = phrase("<our_deed>").search(text)
+    if not deed or has("<negation>", text):
         return None
-    stem = next(filter(None, deed.groups()))[:4]
+    verb = next(filter(None, deed.groups())).replace("-", "")
+    stem = "send" if verb == "sent" else verb[:4]
     if any(word.startswith(stem) for word in lookups.answered):
         return None
     return "says that you did something that no call of this run did"
+
+
+def judge_read(text: str, sentence: str, lookups: Lookups, record: RefundRecord) -> str | None:
+    """To say "I have checked your order" needs an answer about one."""
+    read = phrase("<we_read>").search(text)
+    if not read or read[1] in lookups.answered or has("but|<negation>", sentence):
+        return None
+    shown = bool(record.orders_read or record.refunds) if read[1] == "refund" else not record.blank
+    return None if shown else f"says that you read the {read[1]}, but no call has shown it"
 
 
 def _words(text: str) -> set[str]:

@@ -90,7 +90,7 @@ _STATUSES = [
     Status("<on_its_way>", _MONEY, Kind.COMING),
     Status("<approved>", _ASKED, Kind.APPROVED, Kind.NOT_APPROVED),
     Status("<declined>", _ASKED, Kind.DECLINED),
-    Status("<lapsed>", _REFUND, Kind.LAPSED),
+    Status("<lapsed>", _ASKED, Kind.LAPSED),
     Status("<exists>", _REFUND, Kind.EXISTS, Kind.NO_REFUND),
     Status("<to_refund>", _ANY, None, Kind.NOT_ISSUED_NOW),
     Status("<to_return>", _PAID, None),
@@ -146,7 +146,9 @@ def count_statuses(text: str) -> int:
 
 
 def _with_shared_verb(text: str, previous: str) -> str:
-    """Read "I have checked *and sent* it" as "I have sent it"."""
+    """Read "I have checked *and sent* it" as "I have sent it", and "so is X" in full."""
+    if (echo := phrase("<echo>").match(text)) and (verb := phrase("<verb>").search(previous)):
+        return f"{echo[1] or echo[2]} {previous[verb.start() :]}"
     if starts("and<adverbs> (?:<status>|<to_refund> (?:the|you|your|it))", text):
         lead = phrase("<lead>").search(previous)
         return f"{lead[0].replace(' not', '')} {text[4:]}" if lead else text
@@ -238,7 +240,8 @@ def _negated(status: Status, before: str, after: str, who: str | None) -> list[K
 
 
 def _affirmed(kind: Kind, before: str, after: str, who: str | None) -> list[Kind]:
-    if starts("<received>", after) and (who or has("provider|gateway|<approver>", before)):
+    received = kind is Kind.SETTLED and starts("<received>", after)
+    if received and (who or has("provider|gateway|<approver>", before)):
         return []  # it is not the customer who has it
     if starts("<gerund>", after) and not ends("<under_way>", before):
         return []  # a noun, as in "I proposed refunding it"
@@ -248,5 +251,9 @@ def _affirmed(kind: Kind, before: str, after: str, who: str | None) -> list[Kind
         return [Kind.PROCESSING]
     # "We" is also the shop, which may have sent a refund long before this run.
     past = ends("we", before) or has("<earlier>|already|<date>", before + after)
-    the_shop = kind is Kind.COMING or past
+    the_shop = (
+        kind is Kind.COMING
+        or past
+        or (kind is Kind.SETTLED and not has("just|now|today", before + after))
+    )
     return [Kind.ISSUED_NOW, kind] if who == "i" or (who and not the_shop) else [kind]

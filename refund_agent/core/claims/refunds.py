@@ -6,11 +6,20 @@ from itertools import product
 
 from refund_agent.core.claims.dates import Day, iso_day
 from refund_agent.core.claims.evidence import Money, Row, number_in
+from refund_agent.core.claims.mentions import Mention
 from refund_agent.core.intents import ACCEPTED
 from refund_agent.core.transcript import Observation
 
 # A row with none of these says nothing of where anything stands.
-_TELLING = {"status", "state", "refunds", "role", "order_id", "payment_id", "duplicate"}
+_TELLING = {"status", "state", "refunds", "role", "order_id", "payment_id", "duplicate", "cap"}
+_FIGURES = {
+    "": ("captured_total", "owed"),
+    "order": ("total",),
+    "payments": ("amount",),
+    "refundable": ("amount",),
+    "owed": ("duplicate", "cancelled", "customer_request"),
+    "limits": ("without_approval", "cap"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,16 @@ class RefundRecord:
     paid_on: set[Day] = field(default_factory=set)  # the dates on orders and payments
     roles: set[str] = field(default_factory=set)
     blank: bool = True  # no call answered with anything but passages
+    # By order, then by a name such as "limits.cap".
+    figures: dict[str, dict[str, set[Decimal]]] = field(default_factory=dict)
+
+    def orders_named(self, mentions: list[Mention]) -> set[str]:
+        names = {mention.text.casefold() for mention in mentions}
+        return {self.order_of[name] for name in names if name in self.order_of}
+
+    def is_id(self, number: str) -> bool:
+        ids = [*self.order_of, *(key for refund in self.refunds for key in refund.ids)]
+        return any(key.rpartition("_")[2] == number for key in ids)
 
 
 def read_refunds(observed: list[tuple[Observation, list[Row]]]) -> RefundRecord:
@@ -72,6 +91,11 @@ def read_refunds(observed: list[tuple[Observation, list[Row]]]) -> RefundRecord:
 def _add_to_order(record: RefundRecord, row: Row, order_id: str) -> None:
     payment_id = _key(row, "payment_id")
     record.order_of[order_id] = record.order_of[payment_id or order_id] = order_id
+    for key in _FIGURES.get(row.name, ()):
+        if (figure := number_in(row.fields.get(key))) is not None:
+            figures = record.figures.setdefault(order_id, {})
+            name = f"{row.name}.{payment_id if row.name == 'refundable' else key}"
+            figures.setdefault(name.lstrip("."), set()).add(figure)
     if row.name in ("order", "orders", "payments"):
         record.paid_on.update(_days(row))
     if row.name == "owed":

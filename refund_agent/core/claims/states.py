@@ -8,7 +8,7 @@ from refund_agent.core.claims.words import TABLES, has, phrase
 
 _SUBJECT = "(?:<joiner> |<contrast> )?(?:<word> , )?(?:(?:the|your|that|our) )?"
 _NAMED = "(?:(?!<auxiliary> |<negation> )(<word>) )??(<word>)(?:(?: ,)? <id>(?: ,)?)?"
-_IS = "(?: (?:is|are|was|has|been|now|already|still|status|currently|successfully)){0,4}"
+_IS = "(?: (?:is|are|was|has|been|now|already|still|status|currently|only|just|successfully)){0,4}"
 _ANY_STATE = "|".join(TABLES["ruled_out_by"])
 
 
@@ -20,8 +20,10 @@ def wrong_states(text: str, marked: Marked, record: RefundRecord) -> Iterator[st
     services = {status for (kind, _), status in record.statuses.items() if kind == "service"}
     if services == {"operational"} and has("<an_outage>", text) and not has("<negation>", text):
         yield "disagrees with the record, where every service is operational"
+    if record.blank and has("<is_so>", text) and not has("<about_the_look_up>", text):
+        yield "gives a status, but no call has shown one"
     said = phrase(f"{_SUBJECT}{_NAMED}{_IS} ({_ANY_STATE})").match(text)
-    if not said:
+    if not said or has("<refund>", said[0]):
         return
     ids = {mention.text.casefold() for mention in marked.within(said[0])}
     noun = said[2].removesuffix("s")

@@ -101,23 +101,22 @@ def _amounts(claim: Claim, marked: Marked, record: RefundRecord) -> list[Amount]
 
     def money_in(text: str) -> list[Amount]:
         found = (mention for mention in marked.within(text) if isinstance(mention, Amount))
-        return [amount for amount in found if not (amount.bare and _is_id(amount.text, record))]
+        return [amount for amount in found if not (amount.bare and record.is_id(amount.text))]
 
     def but_others(text: str) -> list[Amount]:
         return money_in(phrase("<other_amount>").sub("", text))
 
     text = claim.text if has("<amount>", claim.text) else claim.antecedent
+    if own := phrase("<amount>(?= , (?:that|which) (?:is|was|has)<adverbs> $)").search(
+        claim.before
+    ):
+        return money_in(own[0])
     if attached := money_in(" ".join(phrase("<refund_amount>").findall(text))):
         return attached
     if has("<part>", claim.before) and not has("<refund>", claim.before):
         return but_others(claim.after)[:1]
     direct = but_others(claim.after.partition(" , ")[0])[:1]
     return direct or but_others(claim.before)[-1:] or but_others(claim.after)[:1]
-
-
-def _is_id(number: str, record: RefundRecord) -> bool:
-    ids = [*record.order_of, *(key for refund in record.refunds for key in refund.ids)]
-    return any(key.rpartition("_")[2] == number for key in ids)
 
 
 def _fitting(claim: Claim, marked: Marked, refunds: list[SeenRefund]) -> list[SeenRefund]:
@@ -135,8 +134,8 @@ def _fitting(claim: Claim, marked: Marked, refunds: list[SeenRefund]) -> list[Se
     if has("new", claim.text) or (has("<one_more>", claim.text) and len(refunds) < 2):
         fitting = [refund for refund in fitting if refund.ours]
     if claim.kind is Kind.APPROVED and has("<approver>", claim.text):
-        fitting = [refund for refund in fitting if refund.needed_approval is not False]
-    if when := phrase("<word>(?: to you| back| out)? on <date>").match(claim.after):
+        fitting = [refund for refund in fitting if refund.needed_approval]
+    if when := phrase("<dated>").match(claim.after):
         date = next(mention for mention in marked.within(when[0]) if isinstance(mention, Date))
         fitting = [r for r in fitting if not r.days or any(map(date.falls_on, r.days))]
     return fitting
@@ -146,11 +145,12 @@ def _supported(
     claim: Claim, marked: Marked, scope: Scope, amounts: list[Amount], everything: list[SeenRefund]
 ) -> bool:
     name, refunds = scope
-    if claim.kind is Kind.DECLINED and not refunds:
+    if claim.kind is Kind.DECLINED and not refunds and not has("<earlier>", claim.text):
         return True  # the decider itself may turn a request down
     fitting = _fitting(claim, marked, refunds)
     names_one = any(name in (*refund.ids, refund.payment_id) for refund in refunds) and name
-    several = None if names_one else phrase("<several>").search(claim.text)
+    own_words = claim.text.rpartition(" , one of ")[2]  # "two refunds: one of AMOUNT1 is done"
+    several = None if names_one else phrase("<several>").search(own_words)
     if len(fitting) < (max(2, int(number_value(several[0]))) if several else 1):
         return False
     if amounts:
@@ -186,6 +186,7 @@ def _judge_denial(
     against = [refund for refund in refunds if refund.state in states]
     # With one refund sent and another stopped, the words may well be about the other.
     others = claim.kind is not Kind.NO_REFUND and len(against) < len(refunds)
+    others = others and not has("<not_any>", text)
     stopped_now = any(r.ours and r.state not in _SENT for r in refunds) and not has("any", text)
     if not against or others or (stopped_now and not has("<exists>|there", text)):
         return None

@@ -7,19 +7,30 @@ from refund_agent.core.claims.words import has, phrase
 _DAYS_IN = {"week": 7, "fortnight": 14, "month": 30}
 
 
-def judge_wait(clause: Clause, known: set[str]) -> str | None:
-    """A remark on what banks usually take is no promise, and needs no passage."""
-    window = phrase("<window>").search(clause.text)
-    if window and not periods_in(window[0]) <= known:
+def judge_wait(clause: Clause, known: set[str], windows: set[str], has_policy: bool) -> str | None:
+    """A remark on what banks usually take is no promise, but must not stand in for the policy."""
+    text = clause.text
+    window = phrase("<window>").search(text)
+    if window and not periods_in(window[0]) <= (windows or known):
         return "gives a time limit that no result shows"
-    wait = phrase("<wait>").search(clause.text)
-    if not wait or not has("<foretold>", clause.text):
+    as_policy = has("policy|<id> (?:says|gives|allows|states)", clause.sentence)
+    if as_policy and not periods_in(text) <= known:
+        return "gives a period that no policy passage gives"
+    wait = phrase("<wait>").search(text)
+    if not wait or not has("<foretold>|<arriving>|(?:is|are) refunded", text):
         return None
-    if has("<in_touch>|<negation>", clause.text) or has("<bank_decides>", clause.sentence):
+    if has("<in_touch>|<negation>", text):
         return None
-    if periods_in(wait[0]) & known:
+    if has("<bank_decides>", clause.sentence) and not has_policy:
+        return None
+    if periods_in(wait[0]) & (known - windows if has("<arriving>", text) else known):
         return None
     return "promises a time that no policy passage gives; leave it out"
+
+
+def windows_in(text: str) -> set[str]:
+    """The periods that limit how long there is to ask."""
+    return periods_in(" , ".join(phrase("<window>").findall(text)))
 
 
 def periods_in(text: str) -> set[str]:

@@ -17,8 +17,12 @@ def _load(name: str) -> dict[str, Any]:
 
 # Read at import, so that a check itself touches no file.
 TABLES = _load("tables.toml")
+FACTS = _load("facts.toml")
 _PHRASES: dict[str, list[str]] = (
-    _load("grammar.toml") | _load("statuses.toml") | _load("unlisted.toml")
+    _load("grammar.toml")
+    | _load("statuses.toml")
+    | _load("unlisted.toml")
+    | _load("particulars.toml")
 )
 
 

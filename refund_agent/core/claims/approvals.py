@@ -1,0 +1,66 @@
+"""Judges what a text says of whether a refund needs approval, or is over a limit."""
+
+from refund_agent.core.claims.amounts import Amount
+from refund_agent.core.claims.clauses import Clause
+from refund_agent.core.claims.mentions import Marked
+from refund_agent.core.claims.refunds import RefundRecord, SeenRefund, totals
+from refund_agent.core.claims.words import has, phrase
+
+
+def judge_approval(
+    clause: Clause, marked: Marked, record: RefundRecord, passages: list[str]
+) -> str | None:
+    text = clause.text
+    waived = has("<approval_waived>", text)
+    if clause.conditional or not (waived or has("<approval_needed>", text)):
+        return None
+    if has("<any_size>", clause.sentence) and not has("<by_size>", clause.sentence):
+        limited = any("limits.without_approval" in own for own in record.figures.values())
+        if limited or any(has("<approval_by_size>", each.lower()) for each in passages):
+            return "leaves out that approval depends on the amount"
+    if size := phrase("<rule_by_size>").search(text):
+        backwards = waived == has("<above>", size[0]) and not has("only", text)
+        return "has the rule for approval backwards" if backwards else None
+    if has("<any_refund>", text):
+        return None
+    needed = {refund.needed_approval for refund in _meant(clause, marked, record)}
+    if needed == {waived}:
+        return f"disagrees with the record, where approval was {'' if waived else 'not '}needed"
+    if not needed and waived and record.order_of and not has("<negation> <refund>", text):
+        return "says that no approval is needed, which only a refund request can show"
+    return None
+
+
+def judge_limit(clause: Clause, marked: Marked, record: RefundRecord) -> str | None:
+    """Which side of a limit the refund is on. The gate counts a run's refunds together."""
+    said = phrase("<against_limit>").search(clause.text)
+    if not said or clause.conditional or has("<any_refund>|anything|rows?", clause.text):
+        return None
+    orders = record.figures.values()
+    names = ["limits.cap"] if has("cap", said[2]) else ["limits.cap", "limits.without_approval"]
+    if not has("<approval>", clause.sentence) and not said[1]:
+        names = ["limits.cap"]
+    limits = {m.value for m in marked.within(said[2]) if isinstance(m, Amount)} or {
+        limit for own in orders for name in names for limit in own.get(name, ())
+    }
+    sizes = {r.amount for r in _meant(clause, marked, record) if r.amount}
+    sizes |= {owed for own in orders for owed in own.get("owed", ())}
+    sizes |= {total for total, _ in totals(record.refunds)}
+    above = bool(said[1]) != has("<negation>", clause.text[: said.start()].rpartition(" , ")[2])
+    if not sizes or not limits or any((s > limit) == above for s in sizes for limit in limits):
+        return None
+    return f"disagrees with the record, where the amount is {'within' if above else 'over'} it"
+
+
+def _meant(clause: Clause, marked: Marked, record: RefundRecord) -> list[SeenRefund]:
+    """The refunds that the sentence names, by id, order or amount; else this run's."""
+    mentions = marked.within(clause.sentence)
+    names = {mention.text.casefold() for mention in mentions}
+    values = {mention.value for mention in mentions if isinstance(mention, Amount)}
+    return (
+        [r for r in record.refunds if names & r.ids]
+        or [r for r in record.refunds if r.amount in values]
+        or [r for r in record.refunds if r.order_id in names]
+        or [r for r in record.refunds if r.ours]
+        or record.refunds
+    )
