@@ -149,7 +149,8 @@ async def run_worker(settings: Settings) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         async with build_worker(client, services):
             gc.freeze()  # the SDKs' modules are large, and never garbage
-            gc.set_threshold(20_000)
+            # Seldom, but in full: a run dropped from the cache is old garbage, in cycles.
+            gc.set_threshold(20_000, 0, 0)
             decider = settings.model if "claude" in services.deciders else "rules (no model)"
             log.info("Worker ready. Decider: %s. Gateway: %s.", decider, settings.gateway)
             await stopping.wait()
