@@ -12,7 +12,9 @@ def judge_approval(
 ) -> str | None:
     text = clause.text
     waived = has("<approval_waived>", text)
-    if clause.conditional or not (waived or has("<approval_needed>", text)):
+    # "It needs approval before it is sent" hangs on nothing.
+    conditional = clause.conditional and has("<condition>", clause.sentence.replace("before", ""))
+    if conditional or not (waived or has("<approval_needed>", text)):
         return None
     if has("<any_size>", clause.sentence) and not has("<by_size>", clause.sentence):
         limited = any("limits.without_approval" in own for own in record.figures.values())

@@ -235,6 +235,8 @@ def _negated(status: Status, before: str, after: str, who: str | None) -> list[K
             return [Kind.NOT_SETTLED]
         return [status.negated] if ends("<did_not>", before) else []
     ours = who == "i" or has("<in_this_run>", before + after) or ends("<could_not>", before)
+    if status.negated == Kind.NOT_SETTLED and has("(?:the|your|this) new", before):
+        return [Kind.NOT_SETTLED]  # "the new refund" exists, so its sending is not denied
     about_sending = status.negated in (Kind.NO_REFUND, Kind.NOT_SETTLED)
     return [Kind.NOT_ISSUED_NOW if ours and about_sending else status.negated]
 

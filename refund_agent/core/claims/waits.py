@@ -19,7 +19,7 @@ def judge_wait(clause: Clause, known: set[str], windows: set[str], has_policy: b
     wait = phrase("<wait>").search(text)
     if not wait or not has("<foretold>|<arriving>|(?:is|are) refunded", text):
         return None
-    if has("<in_touch>|<negation>", text):
+    if has("<in_touch>|<negation>", text.replace(wait[0], "")):
         return None
     if has("<bank_decides>", clause.sentence) and not has_policy:
         return None
