@@ -5,6 +5,7 @@ from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund, totals
 from refund_agent.core.claims.words import has, phrase
+from refund_agent.core.intents import ACCEPTED
 
 
 def judge_approval(
@@ -25,7 +26,10 @@ def judge_approval(
         return "has the rule for approval backwards" if backwards else None
     if has("<any_refund>", text):
         return None
-    needed = {refund.needed_approval for refund in _meant(clause, marked, record)}
+    meant = _meant(clause, marked, record)
+    if meant and all(r.state in ACCEPTED for r in meant) and has("<approval_to_come>", text):
+        return "says that approval is still to come, but the refund has been sent"
+    needed = {refund.needed_approval for refund in meant}
     if needed == {waived}:
         return f"disagrees with the record, where approval was {'' if waived else 'not '}needed"
     if not needed and waived and record.order_of and not has("<negation> <refund>", text):

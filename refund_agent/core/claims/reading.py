@@ -228,7 +228,7 @@ def _kinds(status: Status, before: str, after: str, clause: Clause) -> list[Kind
 
 
 def _negated(status: Status, before: str, after: str, who: str | None) -> list[Kind]:
-    if not status.negated or has("<another>", before + after):
+    if not status.negated or has("<another>", phrase("<the_duplicate>").sub("", before) + after):
         return []
     if not status.plain:
         if ends("yet to", before):

@@ -4,7 +4,7 @@ from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund
 from refund_agent.core.claims.words import has, phrase
-from refund_agent.core.intents import IN_DOUBT, UNSENT, State
+from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, State
 
 _OPEN = UNSENT | IN_DOUBT
 
@@ -15,6 +15,8 @@ def judge_requests(clause: Clause, marked: Marked, record: RefundRecord) -> str 
     refunds = [r for r in record.refunds if not orders or r.order_id in orders]
     if has("<never_requested>|<none_open>", text):
         return _denial_fault(text, refunds, record)
+    if has("<undecided>", text) and {refund.state for refund in refunds} == {State.REJECTED}:
+        return "says that nothing is decided, but the request was rejected"
     if has("<negation>", text):
         return None
     if has("<tried_again>", text) and len(refunds) < 2 and record.order_of:
@@ -33,8 +35,11 @@ def judge_requests(clause: Clause, marked: Marked, record: RefundRecord) -> str 
 
 
 def _denial_fault(text: str, refunds: list[SeenRefund], record: RefundRecord) -> str | None:
-    if has("<another>|<in_this_run>|<earlier>|^i (?:have|did) not", text):
+    if has("<another>|<in_this_run>|<earlier>", text):
         return None
+    if has("^i (?:have|did) not", text):
+        sent = [r for r in refunds if r.ours and r.state in ACCEPTED | IN_DOUBT]
+        return "denies a refund that this run sent" if sent and len(sent) == len(refunds) else None
     if not refunds and not record.orders_read:
         return "says that no refund was requested, but no call has listed the refunds"
     if has("<none_open>", text):

@@ -22,6 +22,7 @@ def wrong_states(text: str, marked: Marked, record: RefundRecord) -> Iterator[st
         yield "disagrees with the record, where every service is operational"
     if record.blank and has("<is_so>", text) and not has("<about_the_look_up>", text):
         yield "gives a status, but no call has shown one"
+    yield from _wrong_label(text, marked, record)
     said = phrase(f"{_SUBJECT}{_NAMED}{_IS} ({_ANY_STATE})").match(text)
     if not said or has("<refund>", said[0]):
         return
@@ -41,3 +42,15 @@ def wrong_states(text: str, marked: Marked, record: RefundRecord) -> Iterator[st
     for words, ruled_out_by in TABLES["ruled_out_by"].items():
         if found and found <= set(ruled_out_by.split()) and phrase(words).fullmatch(said[3]):
             yield f"disagrees with the record, where the status is '{min(found)}'"
+
+
+def _wrong_label(text: str, marked: Marked, record: RefundRecord) -> Iterator[str]:
+    """A status given by its name, as in "X and Y have status captured", must be each one's own."""
+    said = phrase("<labelled>").search(text)
+    if not said or has("<negation>|<formerly>", text):
+        return
+    shown = {own_id: status for (_, own_id), status in record.statuses.items()}
+    shown |= {key: str(refund.state) for refund in record.refunds for key in refund.ids}
+    for mention in marked.within(said[1]):
+        if (status := shown.get(mention.text.casefold(), said[2])) != said[2]:
+            yield f"disagrees with the record, where {mention.text} is '{status}'"
