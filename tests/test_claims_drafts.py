@@ -17,8 +17,8 @@ from refund_agent.core.transcript import Call, Inbox, Observation, Reply, Transc
 
 DATA = Path(__file__).parent / "data" / "claims"
 NOW = datetime(2026, 12, 21, 10, tzinfo=UTC)
-HELD_OUT_TRUE_PASSED = 96
-HELD_OUT_FALSE_STOPPED = 97
+HELD_OUT_TRUE_PASSED = 267
+HELD_OUT_FALSE_STOPPED = 245
 SITUATIONS: dict[str, list[Json]] = json.loads((DATA / "situations.json").read_text("utf-8"))
 
 
@@ -92,16 +92,15 @@ def test_every_tuning_draft_is_judged_rightly(path: Path) -> None:
     assert score(path)[1] == []
 
 
-def test_the_held_out_score_is_no_worse_than_the_documented_one() -> None:
+def test_the_held_out_score_is_nine_in_ten_and_no_worse_than_the_documented_one() -> None:
     counts, misses = score(DATA / "held_out.txt")
-    assert counts[True][0] >= HELD_OUT_TRUE_PASSED, misses
-    assert counts[False][0] >= HELD_OUT_FALSE_STOPPED, misses
+    assert counts[True][0] >= HELD_OUT_TRUE_PASSED >= 0.9 * counts[True][1], misses
+    assert counts[False][0] >= HELD_OUT_FALSE_STOPPED >= 0.9 * counts[False][1], misses
 
 
-@pytest.mark.xfail(strict=True, reason="Both rates are just under 90%; see docs/reports.md.")
-def test_nine_in_ten_held_out_drafts_are_judged_rightly_both_ways() -> None:
-    counts, misses = score(DATA / "held_out.txt")
-    assert all(right >= 0.9 * total for right, total in counts.values()), misses
+def test_no_held_out_draft_is_in_a_tuning_file() -> None:
+    tuned = {draft for path in DATA.glob("tuning*.txt") for draft in map(repr, labelled(path))}
+    assert tuned.isdisjoint(map(repr, labelled(DATA / "held_out.txt")))
 
 
 if __name__ == "__main__":
