@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/refund-agent demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 3 -ra
+	$(BIN)/pytest -n 3 --dist worksteal -ra
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
