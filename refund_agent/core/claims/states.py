@@ -1,4 +1,4 @@
-"""Plain statements about any other record: "job J-42 completed", "your role is admin"."""
+"""Plain statements about any other record: "the job completed", "your role is admin"."""
 
 from collections.abc import Iterator
 
