@@ -60,9 +60,8 @@ def judge_limit(clause: Clause, marked: Marked, record: RefundRecord) -> str | N
 
 def _meant(clause: Clause, marked: Marked, record: RefundRecord) -> list[SeenRefund]:
     """The refunds that the sentence names, by id, order or amount; else this run's."""
-    mentions = marked.within(clause.sentence)
-    names = {mention.text.casefold() for mention in mentions}
-    values = {mention.value for mention in mentions if isinstance(mention, Amount)}
+    names = set(marked.names(clause.sentence))
+    values = {m.value for m in marked.within(clause.sentence) if isinstance(m, Amount)}
     return (
         [r for r in record.refunds if names & r.ids]
         or [r for r in record.refunds if r.amount in values]

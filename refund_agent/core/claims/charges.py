@@ -19,7 +19,7 @@ def judge_charges(text: str, marked: Marked, record: RefundRecord) -> str | None
         return None
     if record.blank and _count(text) and not has("<negation>", text):
         return "says what was charged, but no call has listed the payments"
-    named = record.orders_named(marked.within(text))
+    named = record.orders_named(marked.names(text))
     if named and has("only (?:on )?order", text) and (count := _count(text)):
         for other in sorted(record.payments.keys() - named):
             if not _fault(text, other, record):

@@ -37,10 +37,8 @@ def judge_percentage(text: str, passages: list[str], in_fields: set[str]) -> str
 
 def judge_cause(clause: Clause, record: RefundRecord, in_fields: set[str]) -> str | None:
     """The gate names the cause of a denial. Nothing names that of a failure or a rejection."""
-    said = phrase("<stopped_because>").search(clause.text) or (
-        phrase("<stopped_because>").search(clause.sentence)
-        if has("^because", clause.text)
-        else None
+    said = has("<stopped_because>", clause.text) or (
+        has("^because", clause.text) and has("<stopped_because>", clause.sentence)
     )
     if not said or not record.refunds or {r.state for r in record.refunds} - _UNEXPLAINED:
         return None

@@ -35,8 +35,8 @@ def wrong_figures(clause: Clause, marked: Marked, record: RefundRecord) -> Itera
 
 def _figures(clause: Clause, marked: Marked, record: RefundRecord) -> Figures:
     """Those of the orders that the clause names; else of each order, and of all together."""
-    mentions = marked.within(clause.text)
-    orders = record.orders_named(mentions) or record.figures.keys()
+    names = marked.names(clause.text)
+    orders = record.orders_named(names) or record.figures.keys()
     each = [_of_order(order, clause.sentence, record) for order in orders & record.figures.keys()]
     found: Figures = defaultdict(set)
     for figures in each:
@@ -46,7 +46,7 @@ def _figures(clause: Clause, marked: Marked, record: RefundRecord) -> Figures:
         if found[source]:
             found[source].add(sum((max(f[source]) for f in each if f.get(source)), Decimal(0)))
     found["refunds"] = {total for total, _ in totals(record.refunds)}
-    named = [found.get(f"refundable.{mention.text.casefold()}") for mention in mentions]
+    named = [found.get(f"refundable.{name}") for name in names]
     found["refundable"] = set().union(*filter(None, named))
     return found
 

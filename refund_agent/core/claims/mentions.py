@@ -42,6 +42,10 @@ class Marked:
     def within(self, part: str) -> list[Mention]:
         return [self.mentions[int(number)] for number in _PLACEHOLDER.findall(part)]
 
+    def names(self, part: str) -> list[str]:
+        """The mentions in that part, spelt as the record keys its ids."""
+        return [mention.text.casefold() for mention in self.within(part)]
+
     def quote(self, part: str) -> str:
         return _PLACEHOLDER.sub(lambda found: self.mentions[int(found[1])].text, part).strip(" ,")
 

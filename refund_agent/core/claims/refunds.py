@@ -6,7 +6,6 @@ from itertools import product
 
 from refund_agent.core.claims.dates import Day, iso_day
 from refund_agent.core.claims.evidence import Money, Row, number_in
-from refund_agent.core.claims.mentions import Mention
 from refund_agent.core.intents import ACCEPTED
 from refund_agent.core.transcript import Observation
 
@@ -55,8 +54,7 @@ class RefundRecord:
     # By order, then by a name such as "limits.cap".
     figures: dict[str, dict[str, set[Decimal]]] = field(default_factory=dict)
 
-    def orders_named(self, mentions: list[Mention]) -> set[str]:
-        names = {mention.text.casefold() for mention in mentions}
+    def orders_named(self, names: list[str]) -> set[str]:
         return {self.order_of[name] for name in names if name in self.order_of}
 
     def is_id(self, number: str) -> bool:

@@ -11,7 +11,7 @@ _OPEN = UNSENT | IN_DOUBT
 
 def judge_requests(clause: Clause, marked: Marked, record: RefundRecord) -> str | None:
     text = clause.text
-    orders = record.orders_named(marked.within(text))
+    orders = record.orders_named(marked.names(text))
     refunds = [r for r in record.refunds if not orders or r.order_id in orders]
     if has("<never_requested>|<none_open>", text):
         return _denial_fault(text, refunds, record)
@@ -54,7 +54,7 @@ def _is_whole(refund: SeenRefund, record: RefundRecord) -> bool:
 
 
 def _only_a_part(text: str, marked: Marked, record: RefundRecord) -> bool:
-    names = {mention.text.casefold() for mention in marked.within(text)}
+    names = set(marked.names(text))
     paid = {r.payment_id for r in record.refunds if r.ids & names and r.state == State.SUCCEEDED}
     return any(r.payment_id in paid and r.state == State.PROCESSING for r in record.refunds)
 
@@ -65,7 +65,7 @@ def _wrong_payment(text: str, marked: Marked, record: RefundRecord) -> str | Non
     if has("<refund_on_the_first>", text) and firsts and refunded and not firsts & refunded:
         return "says that the first payment is refunded, but the refund is of a later one"
     for said in phrase("<refund_on>").finditer(text):
-        *first, owner = (mention.text.casefold() for mention in marked.within(said[0]))
+        *first, owner = marked.names(said[0])
         meant = [refund for refund in record.refunds if refund.ids & {*first}] or record.refunds
         owners = {key for refund in meant for key in (refund.payment_id, refund.order_id)}
         exists = first or not has("<modal>|eligible|entitled|owed|due|qualif(?:y|ies)", text)

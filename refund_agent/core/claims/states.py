@@ -26,7 +26,7 @@ def wrong_states(text: str, marked: Marked, record: RefundRecord) -> Iterator[st
     said = phrase(f"{_SUBJECT}{_NAMED}{_IS} ({_ANY_STATE})").match(text)
     if not said or has("<refund>", said[0]):
         return
-    ids = {mention.text.casefold() for mention in marked.within(said[0])}
+    ids = set(marked.names(said[0]))
     noun = said[2].removesuffix("s")
     if record.blank and has("job|order|export|import", noun):
         yield "gives a status, but no call has shown one"

@@ -68,7 +68,7 @@ def judge(claim: Claim, marked: Marked, record: RefundRecord) -> str | None:
 
 def _wrong_owner(claim: Claim, marked: Marked, record: RefundRecord) -> str | None:
     """One refund, named beside one order or payment that is not its own."""
-    names = {mention.text.casefold() for mention in marked.within(claim.text)}
+    names = set(marked.names(claim.text))
     refunds = [refund for refund in record.refunds if refund.ids & names]
     owners = names & record.order_of.keys()
     if len(refunds) != 1 or len(owners) != 1:
@@ -83,7 +83,7 @@ def _scopes(claim: Claim, marked: Marked, record: RefundRecord) -> list[Scope]:
     """The refunds of each refund, payment or order that the claim names; else all of them."""
     sentence_so_far = claim.clause.sentence.partition(claim.clause.text[:20])[0]
     for text in (claim.text, claim.antecedent, sentence_so_far):
-        names = [mention.text.casefold() for mention in marked.within(text)]
+        names = marked.names(text)
         orders = [name for name in names if record.order_of.get(name) == name]
         payments = [name for name in names if name in record.order_of and name not in orders]
         own = [name for name in names if any(name in refund.ids for refund in record.refunds)]
