@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test test-unit lint chaos bench
 
 demo: .venv/.installed
 	$(BIN)/refund-agent demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 3 --dist worksteal -ra
+
+test-unit: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -ra tests/unit
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -4,8 +4,8 @@ import time
 from functools import partial
 
 from refund_agent.core.claims import check_draft
-from tests.test_claims_drafts import SITUATIONS, draft_of, transcript_of
-from tests.test_rules_support import Desk, doubled
+from tests.support.drafts import SITUATIONS, draft_of, transcript_of
+from tests.support.rules import Desk, doubled
 
 PROSE = "Thank you for waiting while we looked at order 8472. The refund is still processing. "
 FILLERS = ["a", "1", "1,", "1-", "a-", "a@", " ", "one ", "not ", "if, ", "as the ", "paid. "]

@@ -6,7 +6,7 @@ import time
 
 from aiohttp import web
 
-from tests.fakes.claude import FakeClaude, calls, look_ups, refund, report, use
+from tests.support.fakes.claude import FakeClaude, calls, look_ups, refund, report, use
 
 TICKET = "Order 8472 was charged twice, and my refund has not arrived. Please investigate."
 ANSWER = report(

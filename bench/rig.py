@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.model import TICKET, BenchModel
 from refund_agent.backends.sample_shop import sample_rows
-from tests.world import open_world
+from tests.support.world import open_world
 
 
 @asynccontextmanager

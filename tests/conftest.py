@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from tests.servers import throwaway_stack
-from tests.world import OUTSIDE, open_world
+from tests.support.servers import throwaway_stack
+from tests.support.world import OUTSIDE, open_world
 
 # No test may find its way to a real service through the developer's own settings.
 for name in [name for name in os.environ if name.startswith(OUTSIDE)]:

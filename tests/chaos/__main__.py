@@ -12,8 +12,8 @@ from pathlib import Path
 from refund_ops.stack import worker as local_worker
 from tests.chaos.checks import owed_refunds_paid, violations
 from tests.chaos.storm import Storm
-from tests.servers import throwaway_stack
-from tests.world import open_world
+from tests.support.servers import throwaway_stack
+from tests.support.world import open_world
 
 # A guard's file, its line, and that line with the guard gone.
 GUARDS = {

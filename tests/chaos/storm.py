@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from temporalio.service import RPCError
 
 from refund_agent.core.errors import SetupError
-from tests.fakes.claude import Fails, calls, diligent, refund, results_in
-from tests.fakes.gateway import FAULTS
-from tests.fakes.stripe import FakeStripe
+from tests.support.fakes.claude import Fails, calls, diligent, refund, results_in
+from tests.support.fakes.gateway import FAULTS
+from tests.support.fakes.stripe import FakeStripe
 
 AT_ONCE = 12  # orders; each has up to three tickets
 THRESHOLD_MINOR = 100_000

@@ -1,0 +1,110 @@
+"""What earlier versions stored, in tests/data/histories, opens in this one."""
+
+import json
+from contextlib import AsyncExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from temporalio.client import WorkflowHistory
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.worker import Replayer
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+import worker
+from refund_agent.core.runs import RunRequest
+from refund_agent.database import Database
+from refund_agent.ledger import Ledger, money_lock, schema
+from refund_ops.desk import open_desk
+from tests.support.world import World, new_database
+from workflows.client import register_search_attributes, start_workflow
+
+SAVED = Path(__file__).parents[1] / "data" / "histories"
+WHOLE_SANDBOX = SandboxedWorkflowRunner(
+    SandboxRestrictions.default.with_passthrough_modules("refund_agent", "activities")
+)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(SAVED.glob("*/*.history.json")), ids=lambda file: str(file.relative_to(SAVED))
+)
+async def test_a_saved_history_replays(file):
+    saved = json.loads(file.read_text())
+    history = WorkflowHistory.from_json(saved.pop("workflow_id"), saved)
+    replayer = Replayer(
+        workflows=worker.WORKFLOWS,
+        workflow_runner=WHOLE_SANDBOX,
+        data_converter=pydantic_data_converter,
+    )
+    assert (await replayer.replay_workflow(history)).replay_failure is None
+
+
+@pytest.fixture(params=sorted(SAVED.glob("*/ledger.json")), ids=lambda file: file.parent.name)
+def saved(request):
+    return json.loads(request.param.read_text())
+
+
+@pytest.fixture
+async def upgraded(saved, world, servers):
+    """The saved rows in the schema of their day, then opened by this version."""
+    world.set(database_url=await new_database(servers))
+    database = await Database.connect(world.settings.database_url.get_secret_value())
+    of_its_day = {key: file for key, file in schema.MIGRATIONS.items() if key <= saved["schema"]}
+    with patch.dict(schema.MIGRATIONS, of_its_day, clear=True):
+        await Ledger.open(database)
+    async with database.transaction() as db:
+        await db.execute("delete from ledger.installation")
+        for table, rows in saved["rows"].items():
+            await db.execute(
+                f"""insert into {table} overriding system value
+                select * from json_populate_recordset(null::{table}, $1)""",
+                json.dumps(rows),
+            )
+        await db.execute(
+            """select setval(oid, 10000) from pg_class
+            where relkind = 'S' and relnamespace = 'ledger'::regnamespace"""
+        )
+    await database.aclose()
+    async with AsyncExitStack() as exits, open_desk(world.settings) as desk:
+        upgraded = World(desk, world.folder, exits)
+        yield upgraded
+        await upgraded.close()
+
+
+def holds(now, then):
+    """Whether `now` has all that `then` had. It may have more fields."""
+    if isinstance(then, dict):
+        return all(holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return all(holds(*pair) for pair in zip(now, then, strict=True))
+    return now == then
+
+
+async def test_every_saved_run_reads_as_it_did(saved, upgraded):
+    for name, view in saved["views"].items():
+        assert holds(await upgraded.desk.view(view["run_id"]), view), name
+
+
+async def test_a_saved_request_is_approved_and_paid_under_its_own_id(saved, upgraded):
+    run = saved["views"]["waiting_for_approval"]
+    since = "(now() - $1::text::timestamptz)"
+    for change in (
+        f"runs set deadline = deadline + {since}, clock_stopped_at = clock_stopped_at + {since}",
+        f"intents set expires_at = expires_at + {since}, created_at = created_at + {since}",
+    ):
+        await upgraded.sql(f"update ledger.{change}", saved["saved_at"])
+    async with upgraded.desk.ledger.transaction() as db:
+        await money_lock.set_paused(db, False, "asha", None)
+
+    # No server takes a saved history, so the workflow starts over, as after a reset.
+    await upgraded.start_worker()
+    request = RunRequest(text=run["ticket"], **{k: run[k] for k in ("customer_id", "request_id")})
+    client, queue = await upgraded.desk.client(), upgraded.settings.task_queue
+    await register_search_attributes(client)
+    await start_workflow(client, queue, run["run_id"], request)
+    assert (await upgraded.approve(run))["status"] == "completed"
+
+    pending = run["pending_approval"]
+    query = "select intent_id from sandbox.refunds where payment_id = $1"
+    keys = await upgraded.sql(query, pending["payment_id"])
+    assert [row[0] for row in keys] == [pending["intent_id"]]

@@ -1,0 +1,1 @@
+"""Whole runs, on a real Temporal and Postgres."""

@@ -1,0 +1,104 @@
+"""python -m tests.support.histories FOLDER: saves what this version stores, for tests/compat."""
+
+import asyncio
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from refund_agent.ledger import money_lock, schema
+from tests.support.fakes.claude import HANG, Fails, diligent
+from tests.support.fakes.receiver import Receiver
+from tests.support.servers import throwaway_stack
+from tests.support.webhooks import webhook
+from tests.support.world import eventually, open_world, states
+
+# Parents first.
+TABLES = [f"ledger.{name}" for name in ("installation", "terms", "runs", "attempts", "intents")]
+TABLES += [f"ledger.{name}" for name in ("signals", "questions", "cases", "audit")]
+TABLES += [f"sandbox.{name}" for name in ("shops", "orders", "payments", "refunds")]
+OF_THE_MACHINE = {"identity", "stackTrace", "stickyTaskQueue", "workerVersion"}
+
+
+async def runs_in_each_state(world):
+    async def start(order_id, **request):
+        await world.add_order(order_id, "2000.00")
+        return await world.start(f"Order {order_id} was charged twice.", **request)
+
+    async def waiting(order_id):
+        return await world.follow(await start(order_id, decider="rules"))
+
+    async def set_paused(paused):
+        async with world.desk.ledger.transaction() as db:
+            await money_lock.set_paused(db, paused, "asha", None)
+
+    model = await world.use_model(Fails(401), HANG, HANG, diligent)
+    runs = {"waiting_for_approval": await waiting("1001")}
+    await world.rule(runs["waiting_for_approval"], amount="1.00")
+    runs["approved"] = await world.approve(await waiting("1002"))
+    runs["rejected"] = await world.reject(await waiting("1003"))
+    runs["cancelled"] = await world.desk.cancel((await waiting("1004"))["run_id"])
+    vague = "One of my orders arrived broken and I want a refund."
+    runs["waiting_for_reply"] = await world.run(vague, decider="rules")
+    runs["answered"] = await world.run(vague, decider="rules")
+    await world.desk.reply(runs["answered"]["run_id"], "Order 1002.")
+    await world.follow(runs["answered"]["run_id"])
+    runs["failed"] = await world.follow(await start("1005"))
+    runs["paused"], runs["sending"] = await waiting("1006"), await waiting("1007")
+    await world.desk.reconcile()
+
+    world.set(sandbox_fault="stall_after_refund", slots=3)
+    await world.restart_worker()
+    await world.rule(runs["sending"])
+    await eventually(lambda: world.refunded("1007"))
+    await set_paused(True)
+    await world.rule(runs["paused"])
+    ids = {name: run["run_id"] for name, run in runs.items()}
+    ids["deciding"] = await start("1008")
+    await eventually(lambda: len(model.requests) == 2)
+    for order_id in ("1009", "1010"):  # these fill the worker
+        await start(order_id)
+        await asyncio.sleep(1)
+    ids["queued"] = await start("1011", decider="rules")
+    await asyncio.sleep(1)
+    assert states(await world.desk.view(ids["sending"])) == ["dispatched"]
+    return ids
+
+
+async def save(servers, scratch, folder):
+    async with open_world(servers, scratch) as world:
+        await webhook(world)
+        world.set(slack_webhook_url=(await world.exits.enter_async_context(Receiver())).url)
+        ids = await runs_in_each_state(world)
+        views = {name: await world.desk.view(run_id) for name, run_id in ids.items()}
+        rows = {
+            table: json.loads((await world.sql(f"select json_agg(t) from {table} t"))[0][0])
+            for table in TABLES
+        }
+        [(now,)] = await world.sql("select now()::text")
+        async for other in (await world.desk.client()).list_workflows("WorkflowType != 'AgentRun'"):
+            ids.setdefault(other.workflow_type, other.id)
+        for name, workflow_id in ids.items():
+            history = await (await world.handle(workflow_id)).fetch_history()
+            events = json.loads(history.to_json(), object_hook=_without_machine)
+            _write(folder / f"{name}.history.json", {"workflow_id": workflow_id} | events)
+        for view in views.values():
+            del view["temporal_url"]
+        stored = {"saved_at": now, "schema": max(schema.MIGRATIONS), "rows": rows, "views": views}
+        _write(folder / "ledger.json", stored)
+
+
+def _without_machine(fields):
+    if "normalName" in fields:  # a sticky queue is named after its host
+        return fields | {"name": "sticky"}
+    return {key: value for key, value in fields.items() if key not in OF_THE_MACHINE}
+
+
+def _write(file, value):
+    file.write_text(json.dumps(value, separators=(",", ":")) + "\n")
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True)
+    with throwaway_stack() as stack, tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(save(stack.servers(), Path(scratch), Path(sys.argv[1])))

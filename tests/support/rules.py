@@ -1,0 +1,241 @@
+"""Plays the rules against a shop in memory, through the real policy and views."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from typing import Any
+
+from refund_agent.core.budget import Budget
+from refund_agent.core.claims import check_draft
+from refund_agent.core.draft import Draft
+from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.intents import Intent, State
+from refund_agent.core.money import to_minor
+from refund_agent.core.policy import Ask, Books, judge
+from refund_agent.core.record import Json
+from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund
+from refund_agent.core.terms import Limits, Passage, Policy, Terms, ToolSpec
+from refund_agent.core.transcript import Call, Failure, Inbox, Observation, Transcript, Turn
+from refund_agent.core.views import intent_observation, payments_view, refunds_view
+from refund_agent.deciders import Context
+from refund_agent.deciders.rules import RulesDecider
+from refund_agent.profiles.loading import load_profiles
+from refund_agent.profiles.triage import tools as triage_tools
+
+NOW = datetime(2026, 3, 20, tzinfo=UTC)
+LOOK_UPS = ["get_order", "get_payments", "get_refund_status"]
+RUNG_3 = [*LOOK_UPS, "search_policy", "fetch_order_history", "ask_customer", "propose_refund"]
+RUNGS = {
+    1: (["read_ticket"], 3, 3),
+    2: ([*LOOK_UPS, "search_policy"], 5, 3),
+    3: (RUNG_3, 6, 6),
+    4: ([*RUNG_3, "issue_refund"], 10, 12),
+}
+POLICY = Policy(
+    version="POL-1",
+    window_days=30,
+    reasons_without_approval=["duplicate", "cancelled"],
+    limits={"INR": Limits(without_approval="1000.00", cap="5000.00", daily_total="100000.00")},
+)
+PASSAGES = load_profiles(None)["refund"].terms(4, "rules", None).passages
+
+
+def order(
+    order_id: str,
+    *payments: str,
+    total: int = 800,
+    status: Any = "paid",
+    days: int = 4,
+    refund: Any = None,
+    customer: str = "me",
+) -> OrderRecords:
+    """An order, with a payment of its total for each status given; by default one capture."""
+    at = NOW - timedelta(days=days)
+    money: Json = {"amount_minor": total * 100, "currency": "INR"}
+    paid = [
+        Payment.model_validate(
+            money
+            | {"payment_id": f"pay_{order_id}{place}", "order_id": order_id, "status": each}
+            | {"captured_at": at + timedelta(seconds=place) if each == "captured" else None}
+        )
+        for place, each in enumerate(payments or ["captured"])
+    ]
+    last = paid[-1].payment_id
+    return OrderRecords(
+        order=Order(
+            order_id=order_id,
+            customer_id=customer,
+            status=status,
+            total_minor=total * 100,
+            currency="INR",
+            placed_at=at,
+        ),
+        payments=paid,
+        refunds=[Refund(refund_id="rf_1", payment_id=last, status=refund, created_at=at, **money)]
+        if refund
+        else [],
+    )
+
+
+def doubled(order_id: str, **details: Any) -> OrderRecords:
+    return order(order_id, "captured", "captured", **details)
+
+
+def terms_of(tools: list[str], steps: int, attempts: int) -> Terms:
+    return Terms(
+        profile="any",
+        decider="rules",
+        instructions="",
+        tools=[
+            ToolSpec(name=t, description="", input_schema={}) for t in [*tools, "submit_report"]
+        ],
+        budget=Budget(
+            steps=steps, model_calls=steps, tool_calls=attempts, tokens=1, deadline_seconds=1
+        ),
+    )
+
+
+def search(passages: list[Passage], query: str) -> Json:
+    stems = {word[:5] for word in re.findall(r"\w{4,}", query.lower())}
+    hits = {p.passage_id: sum(s in f"{p.title} {p.text}".lower() for s in stems) for p in passages}
+    found = [p for p in passages if 2 * hits[p.passage_id] >= max(1, len(stems))]
+    found.sort(key=lambda p: (-hits[p.passage_id], -sum(s in p.title.lower() for s in stems)))
+    return {"passages": [passage.model_dump() for passage in found[:3]]}
+
+
+@dataclass
+class Desk:
+    """One run. `play` fails on a call that is not on offer, over budget, or rejected."""
+
+    orders: list[OrderRecords] = field(default_factory=list)
+    terms: Terms = field(default_factory=lambda: terms_of(*RUNGS[4]))
+    replies: list[str] = field(default_factory=list)
+    interruption: str | None = None
+    approves: bool = True
+    gateway_says: State = State.PROCESSING
+    broken: str = ""
+    intents: list[Intent] = field(default_factory=list)
+    transcript: Transcript = field(default_factory=lambda: Transcript(ticket=""))
+
+    @property
+    def called(self) -> list[str]:
+        return [call.name for call in self.transcript.calls]
+
+    @property
+    def paid(self) -> dict[str, int]:
+        made = [i for i in self.intents if i.refund_id and i.run_id == "run"]
+        return {intent.payment_id: intent.amount_minor // 100 for intent in made}
+
+    async def play(self, ticket: str) -> Draft:
+        self.transcript = transcript = Transcript(ticket=ticket)
+        for _ in range(self.terms.budget.steps):
+            reply = await RulesDecider().decide(Context(self.terms, transcript, Inbox()), 1)
+            assert all(self.terms.tool(proposal.name) for proposal in reply.proposals)
+            first = reply.proposals[0]
+            assert len(reply.proposals) == 1 or first.name.startswith(("get", "read", "search"))
+            if first.name == "submit_report":
+                draft = Draft.model_validate(first.arguments)
+                assert not check_draft(draft, transcript), (check_draft(draft, transcript), draft)
+                return draft
+            asked = [(p.name, p.arguments) for p in reply.proposals]
+            if first.name == "read_ticket":
+                asked = [(name, {"order_id": first.arguments["order_id"]}) for name in LOOK_UPS]
+            calls = [
+                Call(name=name, arguments=arguments, call_id=f"call_{place}")
+                for place, (name, arguments) in enumerate(asked, len(self.called) + 1)
+            ]
+            transcript.turns.append(Turn(inbox=Inbox(), reply=reply, calls=calls))
+            for call in calls:
+                transcript.observations[call.call_id] = await self.observe(call)
+            assert sum(n != "ask_customer" for n in self.called) <= self.terms.budget.tool_calls
+            if self.interruption and len(transcript.turns) == 1:
+                transcript.messages.append(self.interruption)
+        raise AssertionError("no report within the steps")
+
+    async def observe(self, call: Call) -> Observation:
+        if call.name in ("issue_refund", "propose_refund"):
+            return intent_observation(self.gate(call), POLICY, NOW)
+        seen: Json = {"call_id": call.call_id, "source": call.name, "observed_at": NOW}
+        try:
+            if call.name == self.broken:
+                raise ToolError(Code.UNAVAILABLE, "It is down.")
+            return Observation(ok=True, data=await self.answer(call), **seen)
+        except ToolError as error:
+            failure = Failure(code=error.code, message=str(error), concealed=error.concealed)
+            return Observation(ok=False, error=failure, **seen)
+
+    async def answer(self, call: Call) -> Json:
+        if call.name == "ask_customer":
+            draft = Draft(
+                status="escalated", findings=[], customer_message=call.arguments["question"]
+            )
+            assert not check_draft(draft, self.transcript)
+            answered = bool(self.replies)
+            self.transcript.messages.extend(self.replies[:1])
+            self.replies = self.replies[1:]
+            return {"answered": answered}
+        if call.name == "search_policy":
+            return search(PASSAGES, call.arguments["query"])
+        if call.name == "fetch_order_history":
+            return {"orders": [r.order.row() for r in self.orders if r.order.customer_id == "me"]}
+        records = self.records(call)
+        return {
+            "get_order": {"order": records.order.row()},
+            "get_payments": payments_view(records.order, records.payments, True),
+            "get_refund_status": refunds_view(records, self.intents),
+        }[call.name]
+
+    def records(self, call: Call) -> OrderRecords:
+        found = [r for r in self.orders if r.order.order_id == call.arguments["order_id"]]
+        if not found or found[0].order.customer_id != "me":
+            code = Code.PERMISSION_DENIED if found else Code.NOT_FOUND
+            raise ToolError(code, "No such order.", concealed=True)
+        return found[0]
+
+    def gate(self, call: Call) -> Intent:
+        asked = {key: call.arguments[key] for key in ("payment_id", "reason")}
+        asked |= {"amount_minor": to_minor(call.arguments["amount"], "INR"), "currency": "INR"}
+        asked |= {"run_id": "run", "customer_id": "me"}
+        ask = Ask(received_at=NOW, **asked)
+        verdict = judge(POLICY, ask, self.records(call), Books(self.intents))
+        state = self.gateway_says
+        if verdict.denial:
+            state = State.DENIED
+        elif call.name == "propose_refund":
+            state = State.DRAFT
+        elif verdict.needs_approval and not self.approves:
+            state = State.REJECTED
+        accepted = state in (State.PROCESSING, State.SUCCEEDED)
+        intent = Intent(
+            **asked,
+            intent_id=f"ri_{call.call_id}",
+            call_id=call.call_id,
+            shop="shop",
+            gateway="sandbox",
+            order_id=call.arguments["order_id"],
+            state=state,
+            policy_version=POLICY.version,
+            created_at=NOW,
+            expires_at=NOW,
+            denial=verdict.denial,
+            owed_minor=verdict.owed_minor,
+            refund_id=f"rf_9{len(self.intents)}" if accepted else None,
+        )
+        self.intents.append(intent)
+        return intent
+
+
+TRIAGE_TERMS = load_profiles(None)["triage"].terms(None, "rules", None)
+
+
+@dataclass
+class Triage(Desk):
+    terms: Terms = field(default_factory=lambda: TRIAGE_TERMS)
+    workspace: str | None = "ws_demo"
+
+    async def answer(self, call: Call) -> Json:
+        if call.name == "search_docs":
+            return search(TRIAGE_TERMS.passages, call.arguments["query"])
+        context = SimpleNamespace(principal=Principal(customer_id="u1", workspace=self.workspace))
+        return dict(await getattr(triage_tools, call.name).function(context, **call.arguments))

@@ -1,0 +1,1 @@
+"""Tests that need no server: `make test-unit`."""
