@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-unit lint chaos bench
+.PHONY: demo test test-unit lint search chaos bench
 
 demo: .venv/.installed
 	$(BIN)/refund-agent demo
@@ -17,6 +17,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+search: .venv/.installed-dev
+	$(BIN)/python -m tests.support.search
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.chaos

@@ -27,14 +27,17 @@ from refund_agent.backends.wiring import Backends
 from refund_agent.core.errors import BadInput
 from refund_agent.database import Database
 from refund_agent.deciders.wiring import open_deciders
-from refund_agent.ledger import Ledger, known_profiles
+from refund_agent.ledger import kept_settings, known_profiles
+from refund_agent.ledger.kept_settings import KeptSettings
 from refund_agent.profiles import load_profiles
+from refund_agent.profiles.loading import replaced_profiles
 from refund_agent.settings import Settings
 from workflows.agent import AgentRun
 from workflows.background import relay_events, schedule_reconciler
-from workflows.client import connect, register_search_attributes
+from workflows.client import connect, register_search_attributes, worker_identity
 from workflows.events import DeliverWebhook, TellApprovers
 from workflows.reconciler import Reconcile
+from workflows.upgrade import open_ledger
 
 log = logging.getLogger("refund_agent.worker")
 
@@ -60,9 +63,12 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
     async with AsyncExitStack() as exits:
         database = await Database.connect(settings.database_url.get_secret_value())
         exits.push_async_callback(database.aclose)
-        ledger = await Ledger.open(database)
+        ledger = await open_ledger(settings, database, log.warning)
         backends = await Backends.open(settings, database, exits)
         async with ledger.transaction() as db:
+            if not settings.scratch_only:
+                kept = KeptSettings(settings.gateway, replaced_profiles(settings.profiles))
+                await kept_settings.require(db, kept)
             await known_profiles.publish(db, {k: list(v.file.rungs) for k, v in profiles.items()})
         deciders, telemetry = open_deciders(settings, exits), Telemetry(settings, ledger, exits)
         room = Room(ledger, settings.slots)
@@ -79,6 +85,7 @@ async def build_worker(
     poller = partial(
         Worker,
         client,
+        identity=worker_identity(),
         interceptors=[*interceptors, Boundary()],
         max_concurrent_activities=settings.slots,
         graceful_shutdown_timeout=timedelta(seconds=settings.send_timeout_seconds + 5),

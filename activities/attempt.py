@@ -2,16 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from activities.boundary import TryAgain
 from refund_agent.core.budget import Budget, Spend
-from refund_agent.core.errors import Code
 from refund_agent.core.record import Json
-from refund_agent.core.text import storable
-from refund_agent.core.transcript import Failure, Observation
+from refund_agent.core.transcript import failed, observed
 from refund_agent.ledger import Ledger, attempts
 from refund_agent.ledger.attempts import Outcome, Slot, Started
+
+__all__ = ["Setback", "attempt", "failed", "observed", "outcome_of", "try_again"]
 
 
 @dataclass(frozen=True)
@@ -55,18 +54,3 @@ def outcome_of(ended: Outcome | Setback) -> Outcome:
 def try_again(started: Started, why: str, after_seconds: float | None) -> TryAgain:
     """Honour `retry-after`, but wake in time to end the run at its deadline."""
     return TryAgain(why, after_seconds and min(after_seconds, max(started.run.seconds_left, 0.1)))
-
-
-def observed(call_id: str, source: str, data: Json) -> Observation:
-    return Observation(
-        call_id=call_id, ok=True, source=source, observed_at=datetime.now(UTC), data=storable(data)
-    )
-
-
-def failed(
-    call_id: str, source: str, code: Code, message: str, *, concealed: bool = False
-) -> Observation:
-    error = Failure(code=code, message=storable(message), concealed=concealed)
-    return Observation(
-        call_id=call_id, ok=False, source=source, observed_at=datetime.now(UTC), error=error
-    )

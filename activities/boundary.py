@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +17,10 @@ from refund_agent.database import DatabaseDown
 
 log = logging.getLogger("refund_agent.activity")
 
+FIRST_DELAY_SECONDS = 0.5
+LONG_DELAY_SECONDS = 60
+LONGEST_RETRY_AFTER_SECONDS = 600
+
 
 class TryAgain(ApplicationError):
     """Temporal retries this without end. The ledger's budget and deadline are what end it."""
@@ -27,6 +32,16 @@ class TryAgain(ApplicationError):
             next_retry_delay=timedelta(seconds=after_seconds) if after_seconds else None,
             category=ApplicationErrorCategory.BENIGN,
         )
+
+
+def back_off(why: str, at_least_seconds: float | None = None) -> TryAgain:
+    """For a wait that may last days: each retry is a billed action on Temporal Cloud."""
+    seconds = min(
+        FIRST_DELAY_SECONDS * 2 ** min(activity.info().attempt - 1, 10), LONG_DELAY_SECONDS
+    )
+    # Spread out, so that all that waited through an outage does not end it again.
+    seconds *= random.uniform(1, 1.2)
+    return TryAgain(why, max(seconds, min(at_least_seconds or 0, LONGEST_RETRY_AFTER_SECONDS)))
 
 
 class Boundary(Interceptor):

@@ -13,13 +13,16 @@ from temporalio import activity
 from activities.boundary import TryAgain
 from activities.messages import SlackPost
 from activities.services import Services
-from refund_agent.core.intents import State
 from refund_agent.core.money import spoken
 from refund_agent.core.record import Json
 from refund_agent.core.report import Report, action_taken, statement
 from refund_agent.core.text import clip, printable
-from refund_agent.ledger import attempts, intents, questions
+from refund_agent.core.views import approval_view
+from refund_agent.database import Connection
+from refund_agent.ledger import attempts, questions
 from refund_agent.ledger.outbox import Event
+from refund_agent.money import store
+from refund_agent.money.model import Grant, total_minor
 
 TIMEOUT_SECONDS = 15
 _OF_A_REFUND = ("intent_id", "order_id", "payment_id", "amount", "currency", "state", "refund_id")
@@ -52,16 +55,18 @@ class EventActivities:
             raise TryAgain("This worker has no REFUND_AGENT_SLACK_WEBHOOK_URL.")
         run, _ = await self._services.load_run(post.event.run_id)
         async with self._services.ledger.reading() as db:
-            intent = await intents.get(db, post.event.detail["intent_id"])
-        seconds_left = (intent.expires_at - run.now).total_seconds()
-        if intent.state != State.AWAITING_APPROVAL or seconds_left <= 0:
+            grant = await _grant_of(db, post.event)
+        if not grant.waiting or grant.waiting[0].expires_at <= run.now:
             return 0
-        title = f"A refund of {spoken(intent.amount_minor, intent.currency)} needs approval"
+        intent = grant.waiting[0]
+        seconds_left = (intent.expires_at - run.now).total_seconds()
+        title = f"A refund of {spoken(total_minor(grant.waiting), grant.currency)} needs approval"
+        why = clip(" ".join([intent.verdict, *(doubt.detail for doubt in grant.doubts)]), 2_000)
         title = f"Reminder: {title[0].lower()}{title[1:]}" if post.reminder else title
         expiry = f"It expires at {intent.expires_at:%Y-%m-%d %H:%M} UTC."
         blocks = [
             _plain("header", title),
-            _plain("section", f"Order {intent.order_id}. {intent.verdict} {expiry}"),
+            _plain("section", f"Order {intent.order_id}. {why} {expiry}"),
             _plain("section", f"The customer wrote: {clip(run.ticket, 400)}"),
             self._how_to_decide(run.run_id),
         ]
@@ -77,11 +82,13 @@ class EventActivities:
     async def _data(self, event: Event) -> Json:
         run, terms = await self._services.load_run(event.run_id)
         data: Json = run.model_dump(include={"run_id", "request_id", "customer_id", "profile"})
+        data["gateway"] = self._services.backends.shop(run.shop or "").gateway.name
         async with self._services.ledger.reading() as db:
             if event.type == "run.finished":
                 report = Report.model_validate_json(run.report or "")
-                refunds = await intents.of_run(db, run.run_id)
+                refunds = await store.of_run(db, run.run_id)
                 data |= report.model_dump(include={"status", "customer_message", "ready_to_send"})
+                data |= {"gateway": refunds[-1].gateway} if refunds else {}
                 words = statement(await attempts.transcript_of(db, run.run_id), refunds)
                 return data | {"action_taken": action_taken(refunds), "statement": words}
             if event.type == "question.asked":
@@ -90,10 +97,16 @@ class EventActivities:
                 still_open = run.state == "waiting_for_reply" and question == [*asked.values()][-1]
                 data |= question.model_dump(mode="json", include={"text", "expires_at"})
                 return data | {"ready_to_send": terms.send_replies and still_open}
-            if event.type == "approval.needed":
-                intent = await intents.get(db, event.detail["intent_id"])
-                data |= {"why": intent.verdict, "expires_at": intent.expires_at.isoformat()}
-        return data | {key: event.detail[key] for key in _OF_A_REFUND}
+            grant = await _grant_of(db, event)
+        data |= {key: event.detail[key] for key in _OF_A_REFUND} | {
+            "gateway": grant.account.gateway
+        }
+        if event.type == "approval.needed":
+            # As it was asked: by now it may have been decided.
+            ids = event.detail.get("asked") or [event.detail["intent_id"]]
+            request = approval_view(grant, [leg for leg in grant.legs if leg.intent_id in ids])
+            data |= request | {"why": request["verdict"]}
+        return data
 
     async def _post(self, url: str, body: str, headers: dict[str, str]) -> None:
         """No message names the URL, which may be a secret, and the reply's body is never read."""
@@ -107,6 +120,10 @@ class EventActivities:
                     raise TryAgain(f"The receiver answered {reply.status_code}.")
         except (httpx2.HTTPError, TimeoutError) as error:
             raise TryAgain(f"The receiver did not answer ({type(error).__name__}).") from None
+
+
+async def _grant_of(db: Connection, event: Event) -> Grant:
+    return await store.get_grant(db, (await store.get_leg(db, event.detail["intent_id"])).grant_id)
 
 
 def _plain(block: str, text: str) -> Json:

@@ -1,5 +1,6 @@
 """What workflows and activities say to each other. Histories hold these, so only add to them."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
@@ -65,6 +66,13 @@ class ToolResult(Record):
     wait: Wait | None = None
     reserved: bool = False  # the gate holds money for this call, and has to see it through
     stop: Stop | None = None
+
+
+@dataclass(frozen=True)
+class Undecoded:
+    """A payload that the converter refused. Without this, Temporal drops its signal unseen."""
+
+    data: bytes
 
 
 class Incoming(Record):

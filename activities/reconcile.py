@@ -13,12 +13,12 @@ from activities.messages import Reconciled, ReconcilePass
 from activities.services import Services
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.errors import ToolError
-from refund_agent.core.intents import IN_DOUBT, UNSENT, Intent
-from refund_agent.core.money import spoken
-from refund_agent.core.policy import over_refunded
 from refund_agent.core.shop import OrderRecords
 from refund_agent.database import DatabaseDown
-from refund_agent.ledger import cases, closing, intents, runs
+from refund_agent.ledger import cases, closing, runs
+from refund_agent.money import store
+from refund_agent.money.books import balance, over_refunded
+from refund_agent.money.model import UNCONFIRMED, UNSENT, Leg, grants_of
 
 AT_ONCE = 8
 _ENDED_AS = {
@@ -43,11 +43,11 @@ class ReconcileActivities:
         await _side_by_side(self._close(*run, counts) for run in unfinished)
         while True:
             async with self._ledger.transaction() as db:
-                due = await intents.to_watch(db, began, everything=request.everything, limit=200)
+                due = await store.to_watch(db, began, everything=request.everything, limit=200)
                 if not due:
                     return Reconciled(**counts, open_cases=await cases.count_open(db))
-                await intents.mark_checked(db, due)
-            await _side_by_side(self._check(intent, counts) for intent in due)
+                await store.mark_checked(db, due)
+            await _side_by_side(self._check(grant.legs, counts) for grant in grants_of(due))
 
     async def _close(self, run_id: str, overdue: bool, counts: Counter[str]) -> None:
         """Close a run whose workflow ended without doing so."""
@@ -64,46 +64,47 @@ class ReconcileActivities:
             detail = f"Its workflow ended as {status.name.lower()} in Temporal."
             stop = Stop(reason=_ENDED_AS.get(status, StopReason.FAILED), detail=detail)
         async with self._ledger.reading() as db:
-            unsent = [one for one in await intents.of_run(db, run_id) if one.state in UNSENT]
-        for intent in unsent:  # a ledger restored from a backup may not know that it was sent
-            await self._check(intent, Counter())
+            legs = await store.of_run(db, run_id)
+        for leg in legs:  # a ledger restored from a backup may not know that it was sent
+            if leg.state in UNSENT and leg.tender == "card":
+                await self._services.sender.read_back(leg)
         closure = await closing.close_run(self._ledger, run_id, stop)
         await self._services.telemetry.run_closed(closure)
         counts["runs_closed"] += closure.is_new
 
-    async def _check(self, was: Intent, counts: Counter[str]) -> None:
-        shop = self._services.backends.shop_as_it_was(was.shop, was.gateway)
-        timeout_seconds = self._services.settings.tool_timeout_seconds
-        refund = records = None
-        try:
-            if shop:
-                refund = await shop.find_refund(timeout_seconds, was)
-                records = await shop.reread(timeout_seconds, was)
-        except ToolError as error:
-            activity.logger.warning("Cannot check %s: %s", was.intent_id, error)
-
-        async with self._ledger.transaction() as db:
-            if refund:
-                await intents.record_sighting(db, was.intent_id, refund, read=True)
-            intent = await intents.get(db, was.intent_id)
-        counts["refunds_checked"] += 1
-        counts["refunds_settled"] += intent.state != was.state
-        counts["still_unknown"] += intent.state in IN_DOUBT
-        counts["unreadable"] += not records
-        if records and await self._flag_excess(intent, records):
+    async def _check(self, legs: list[Leg], counts: Counter[str]) -> None:
+        """Some legs of one grant, which share one read of their order."""
+        for was in legs:
+            leg = await self._services.sender.read_back(was)
+            counts["refunds_checked"] += 1
+            counts["refunds_settled"] += leg.state != was.state and leg.state not in UNCONFIRMED
+            counts["still_unknown"] += leg.state in UNCONFIRMED
+        if not (records := await self._reread(legs[0])):
+            counts["unreadable"] += len(legs)
+        elif await self._flag_excess(legs[0], records):
             counts["over_refunded"] += 1
 
-    async def _flag_excess(self, intent: Intent, records: OrderRecords) -> bool:
+    async def _reread(self, leg: Leg) -> OrderRecords | None:
+        shop = self._services.backends.shop_as_it_was(*leg.account)
+        timeout_seconds = self._services.settings.tool_timeout_seconds
+        try:
+            return await shop.reread(timeout_seconds, leg) if shop else None
+        except ToolError as error:
+            activity.logger.warning("Cannot check %s: %s", leg.intent_id, error)
+            return None
+
+    async def _flag_excess(self, leg: Leg, records: OrderRecords) -> bool:
         async with self._ledger.transaction() as db:
-            ours = await intents.on_order(db, intent.shop, intent.gateway, intent.order_id)
-            if not (excess := over_refunded(records, ours)):
+            books = balance(records, await store.bearing_on(db, leg.account, records))
+            excess = over_refunded(books)
+            subject = f"order {leg.order_id} of {leg.shop}, by {excess}"
+            if not excess or await cases.was_raised(db, subject):
                 return False
             detail = (
-                f"Order {intent.order_id} has been refunded {spoken(excess, intent.currency)} "
+                f"Order {leg.order_id} has been refunded {books.spoken(excess)} "
                 "more than the agent found it to be owed. Check its other refunds."
             )
-            subject = f"order {intent.order_id} of {intent.shop}, by {excess}"
-            return await cases.raise_case(db, "over_refunded", intent.run_id, subject, detail)
+            return await cases.raise_case(db, "over_refunded", leg.run_id, subject, detail)
 
 
 async def _side_by_side(jobs: Iterator[Awaitable[None]]) -> None:

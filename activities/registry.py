@@ -1,10 +1,11 @@
 """Every activity that a worker registers for runs."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from temporalio import activity
 from temporalio.client import Client
+from temporalio.common import RawValue
 
 from activities.conversation import ConversationActivities
 from activities.decide import DecideActivities
@@ -34,8 +35,8 @@ def run_activities(client: Client, services: Services) -> list[Activity]:
     ]
     by_route = {
         "read": reads.read,
-        "refund": refunds.request,
-        "draft": refunds.request,
+        "refund": refunds.issue_refund,
+        "draft": refunds.issue_refund,
         "question": words.ask,
         "report": words.report,
     }
@@ -43,7 +44,7 @@ def run_activities(client: Client, services: Services) -> list[Activity]:
     if taken := tools.keys() & {"refuse_call", *(one.__name__ for one in fixed)}:
         raise BadInput(f"A tool cannot be called {min(taken)}: the runtime uses that name.")
     named = [_named(name, by_route[tool.route]) for name, tool in tools.items()]
-    return [*fixed, *named, _named("refuse_call", reads.read)]
+    return [*fixed, *named, _named("refuse_call", reads.read), _any_other(reads.read)]
 
 
 def _named(name: str, handle: Callable[[ToolCall], Awaitable[ToolResult]]) -> Activity:
@@ -52,3 +53,13 @@ def _named(name: str, handle: Callable[[ToolCall], Awaitable[ToolResult]]) -> Ac
         return await handle(call)
 
     return tool_activity
+
+
+def _any_other(handle: Callable[[ToolCall], Awaitable[ToolResult]]) -> Activity:
+    """A tool of a profile that this worker lacks. Unregistered, it would fail its run."""
+
+    @activity.defn(dynamic=True)
+    async def other_tool(args: Sequence[RawValue]) -> ToolResult:
+        return await handle(activity.payload_converter().from_payload(args[0].payload, ToolCall))
+
+    return other_tool

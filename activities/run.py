@@ -8,7 +8,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.report import action_taken, statement
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import clip
-from refund_agent.ledger import closing, runs, signals
+from refund_agent.ledger import closing, known_profiles, runs, signals
 from refund_agent.ledger.signals import Receipt
 
 
@@ -22,6 +22,9 @@ class RunActivities:
     async def open_run(self, opening: Opening) -> Opened:
         request, settings = opening.request, self._services.settings
         decider = request.decider or ("claude" if "claude" in self._services.deciders else "rules")
+        if settings.scratch_only and not request.scratch_shop:
+            raise BadInput("This worker serves the demo alone. Unset REFUND_AGENT_SCRATCH_ONLY.")
+        await self._require_profile(opening)
         terms = self._current_terms(request.profile, request.rung, decider)
         announced = settings.has_receivers and not (request.dry_run or request.scratch_shop)
         async with self._services.room.entering(opening.run_id):
@@ -60,13 +63,21 @@ class RunActivities:
             open_questions=report.open_questions,
         )
 
+    async def _require_profile(self, opening: Opening) -> None:
+        """A name that no worker or starter has ever loaded is a mistake, and fails the run."""
+        name, profiles = opening.request.profile, self._services.profiles
+        if name in profiles:
+            return
+        async with self._ledger.reading() as db:
+            if name not in await known_profiles.published(db):
+                raise BadInput(
+                    f"This worker has no profile {name}, only {', '.join(profiles)}. "
+                    "Set REFUND_AGENT_PROFILES and restart it (`refund-agent up`)."
+                )
+        await self._services.profile(opening.run_id, name)
+
     def _current_terms(self, name: str, rung: int | None, decider: str) -> Terms:
         settings, profiles = self._services.settings, self._services.profiles
-        if name not in profiles:
-            raise BadInput(
-                f"This worker has no profile {name}, only {', '.join(profiles)}. "
-                "Set REFUND_AGENT_PROFILES and restart it (`refund-agent up`)."
-            )
         if (name, rung, decider) not in self._built_terms:
             terms = profiles[name].terms(
                 rung, decider, settings.model if decider == "claude" else None

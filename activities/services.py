@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from activities.boundary import back_off
 from activities.room import Room
 from activities.telemetry import Telemetry
 from refund_agent.backends.wiring import Backends
@@ -9,7 +10,8 @@ from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.deciders import Decider
-from refund_agent.ledger import Ledger, attempts, runs
+from refund_agent.ledger import Ledger, attempts, lifecycle, runs
+from refund_agent.money.settle import Sender
 from refund_agent.profiles import Profile
 from refund_agent.settings import Settings
 
@@ -41,6 +43,19 @@ class Services:
         if run_id not in self._terms:
             _, self._terms[run_id] = await self.load_run(run_id)
         return self._terms[run_id]
+
+    async def profile(self, run_id: str, name: str) -> Profile:
+        """A worker that lacks it leaves the work, and the run's time, to one that has it."""
+        if name in self.profiles:
+            return self.profiles[name]
+        async with self.ledger.reading() as db:
+            await lifecycle.wait(db, run_id, "worker")
+        raise back_off(f"This worker has no profile {name}. Check REFUND_AGENT_PROFILES.")
+
+    @property
+    def sender(self) -> Sender:
+        timeouts = self.settings.tool_timeout_seconds, self.settings.send_timeout_seconds
+        return Sender(self.ledger, self.backends, *timeouts)
 
     async def transcript(self, run_id: str) -> Transcript:
         async with self.ledger.reading() as db:

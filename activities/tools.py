@@ -22,7 +22,7 @@ from refund_agent.core.transcript import Observation
 from refund_agent.core.turns import is_free
 from refund_agent.database import DatabaseDown
 from refund_agent.ledger.attempts import Outcome, Slot, Started
-from refund_agent.profiles import ToolContext
+from refund_agent.profiles import Profile, ToolContext
 from refund_agent.profiles.tools import Tool
 
 # After this many the error itself is the observation, while there is budget left to report it.
@@ -47,13 +47,14 @@ Work = Callable[[Job], Awaitable[Observation]]
 async def call_tool(services: Services, call: ToolCall, work: Work) -> Observation:
     """Debit the call, check that it is allowed and well-formed, do the work, record the result."""
     terms = await services.terms(call.run_id)
+    profile = await services.profile(call.run_id, terms.profile)
     slot = Slot(call.run_id, call.call_id, "tool", call.name)
     debit = None if is_free(terms, call.name) else Spend(tool_calls=1)
 
     async def dispatch(started: Started) -> Outcome | Setback:
         timeout_seconds = services.settings.tool_timeout_seconds
         try:
-            tool, arguments = _validated(services, terms, call)
+            tool, arguments = _validated(profile, terms, call)
             async with asyncio.timeout(
                 min(timeout_seconds, started.run.seconds_left) if debit else None
             ):
@@ -68,9 +69,8 @@ async def call_tool(services: Services, call: ToolCall, work: Work) -> Observati
     return Observation.model_validate_json(result)
 
 
-def _validated(services: Services, terms: Terms, call: ToolCall) -> tuple[Tool, BaseModel]:
-    profile = services.profiles.get(terms.profile)
-    tool = profile.tools.get(call.name) if profile and terms.may_run(call.name) else None
+def _validated(profile: Profile, terms: Terms, call: ToolCall) -> tuple[Tool, BaseModel]:
+    tool = profile.tools.get(call.name) if terms.may_run(call.name) else None
     if call.refusal or not tool:
         code = Code.INVALID_ARGUMENT if terms.tool(call.name) and tool else Code.UNKNOWN_TOOL
         raise ToolError(code, call.refusal or "This worker does not have that tool.")

@@ -9,13 +9,14 @@ from activities.messages import ToolCall, ToolResult, Wait
 from activities.services import Services
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.context import shorten
-from refund_agent.core.intents import Intent, State, intent_id_of
-from refund_agent.core.money import to_major
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
+from refund_agent.core.views import approval_view
 from refund_agent.database import Connection
-from refund_agent.ledger import attempts, intents, questions, runs, signals
+from refund_agent.ledger import attempts, questions, runs
 from refund_agent.ledger.attempts import Outcome, Slot
+from refund_agent.money import gate, store
+from refund_agent.money.model import Grant
 
 
 class WaitActivities:
@@ -24,39 +25,36 @@ class WaitActivities:
 
     @activity.defn
     async def check_wait(self, call: ToolCall) -> ToolResult:
-        intent_id = intent_id_of(self._ledger.installation, call.run_id, call.call_id)
         async with self._ledger.transaction() as db:
             run = await runs.lock(db, call.run_id)
-            if intent := await intents.find(db, intent_id, lock=True):
-                return await _approval(db, run, intent)
+            if grant := await store.grant_of_call(db, call.run_id, call.call_id):
+                grant = await gate.expire(db, grant)
+                wait = approval_wait(grant, run.now)
+                return ToolResult(observation=grant.legs[0].row(), wait=wait, reserved=True)
             terms = await runs.terms_of(self._ledger, db, run)
             assert terms
             return await _answer(db, run, terms, call)
 
 
-def approval_wait(intent: Intent, now: datetime) -> Wait | None:
-    if intent.state != State.AWAITING_APPROVAL:
+def approval_wait(grant: Grant, now: datetime) -> Wait | None:
+    if not grant.waiting:
         return None
-    request = intent.row() | {"why": intent.verdict}
-    request["owed"] = to_major(intent.owed_minor, intent.currency)
+    leg = grant.waiting[0]
+    request = approval_view(grant, grant.waiting)
+    # Every history of the run holds this, and a grant may have hundreds of legs.
+    del request["customer_id"]
+    request |= {"why": leg.verdict, "payments": len(request.pop("legs"))}
     return Wait(
         state="waiting_for_approval",
-        seconds_left=(intent.expires_at - now).total_seconds(),
-        expires_at=intent.expires_at,
+        seconds_left=(leg.expires_at - now).total_seconds(),
+        expires_at=leg.expires_at,
         request=request,
     )
 
 
-async def _approval(db: Connection, run: Run, intent: Intent) -> ToolResult:
-    if intent.state == State.AWAITING_APPROVAL and run.now >= intent.expires_at:
-        intent = await intents.move(db, intent, State.EXPIRED, "Nobody decided on it in time.")
-        await runs.restart_clock(db, run.run_id)
-    return ToolResult(observation=intent.row(), wait=approval_wait(intent, run.now), reserved=True)
-
-
 async def _answer(db: Connection, run: Run, terms: Terms, call: ToolCall) -> ToolResult:
     question = next(q for q in await questions.of_run(db, run.run_id) if q.call_id == call.call_id)
-    if await signals.count_messages(db, run.run_id) > question.messages_heard:
+    if await runs.count_messages(db, run.run_id) > question.messages_heard:
         seen = observed(call.call_id, "customer", {"answered": True})
         slot = Slot(call.run_id, call.call_id, "gate", "customer_reply")
         started = await attempts.begin(db, slot, {}, terms.budget, debit=None)

@@ -88,27 +88,31 @@ async def _seed(world, attempts):
         await world.add_order(f"w{number}", "2000.00")
         waits = await world.run(f"Refund w{number}")
     age = f"now() - n * interval '1 day' / {RUNS_PER_DAY}"
-    settled = {"intent_id": "'old' || n", "order_id": "'old' || n", "state": "'succeeded'"}
-    settled |= {"sends": "1", "approver": "'staff'"}
-    settled |= {"created_at": age, "moved_at": age, "checked_at": "now()"}
+    granted = {"grant_id": "'old' || n", "order_id": "'old' || n", "created_at": age}
+    settled = {"intent_id": "'old' || n", "grant_id": "'old' || n", "payment_id": "'old' || n"}
+    settled |= {"state": "'succeeded'", "sends": "1", "approver": "'staff'"}
+    settled |= {"moved_at": age, "checked_at": "now()"}
     copies = {
         "runs": (original, 1, {"request_id": "'old' || n", "received_at": age}),
         "attempts": (original, 1, {}),
         "audit": (original, 1, {}),
-        "intents": (waits["run_id"], 3, settled),
+        "grants": (waits["run_id"], 3, granted),
+        "intents": (waits["refunds"][0]["grant_id"], 3, settled),
     }
     async with world.desk.ledger.reading() as db:
-        for table, (run_id, every, changes) in copies.items():
+        await db.execute("set session_replication_role = replica")  # past the triggers
+        for table, (source, every, changes) in copies.items():
             row = await db.fetchrow(f"select * from ledger.{table} limit 1")
             columns = [name for name in dict(row) if name not in ("attempt_id", "audit_id")]
             values = [({"run_id": "'old' || n"} | changes).get(name, name) for name in columns]
             await db.execute(
                 f"""insert into ledger.{table} ({", ".join(columns)}) select {", ".join(values)}
                 from generate_series(1, {attempts // 8}, {every}) n, ledger.{table}
-                where run_id = $1""",
-                run_id,
+                where {"grant_id" if table == "intents" else "run_id"} = $1""",
+                source,
                 timeout=900,
             )
+        await db.execute("reset session_replication_role")
         await db.execute("vacuum analyze", timeout=900)
         await db.execute("checkpoint", timeout=900)
 

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 import asyncpg
+from pydantic import BaseModel
 
 from refund_agent.core.errors import BadInput, SetupError
 
@@ -28,7 +29,13 @@ _OUTAGES = (
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.InterfaceError,
     asyncpg.InternalClientError,
+    asyncpg.InvalidCachedStatementError,  # a migration has changed a table; the retry prepares anew
 )
+
+
+def columns(model: type[BaseModel], *but: str) -> str:
+    """A model's fields, for a query. With `*`, a migration's new column would fail it."""
+    return ", ".join(name for name in model.model_fields if name not in but)
 
 
 class DatabaseDown(SetupError):
@@ -75,8 +82,9 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
-        """Make no network call in here."""
-        async with self._connection() as db, db.transaction():
+        """Make no network call in here. A read after a lock must see what the lock waited for,
+        so the isolation is never left to the database's default."""
+        async with self._connection() as db, db.transaction(isolation="read_committed"):
             if self._behind_pooler:
                 await db.execute(f"set local {_NO_FROZEN_LOCKS}")
             yield db
@@ -113,7 +121,9 @@ async def _is_behind_pooler(url: str) -> bool:
 
 
 async def _set_up_session(db: "asyncpg.Connection[asyncpg.Record]") -> None:
-    await db.execute(f"set {_NO_FROZEN_LOCKS}")
+    await db.execute(
+        f"set {_NO_FROZEN_LOCKS}; set default_transaction_isolation = 'read committed'"
+    )
 
 
 async def _keep_session(db: object) -> None:

@@ -36,6 +36,7 @@ class Settings(BaseModel):
     temporal_address: str | None = None
     temporal_ui_url: str | None = None
     task_queue: str = "refund-agent"
+    scratch_only: bool = False  # the demo's worker: it opens no run on the shop's own records
 
     anthropic_api_key: SecretStr | None = None
     anthropic_base_url: str | None = None

@@ -29,9 +29,10 @@ _KEPT |= {"anthropic_api_key", "anthropic_base_url", "model"}
 
 async def run_demo(real: Settings) -> None:
     name = f"demo-{secrets.token_hex(4)}"
-    own = {"task_queue": name, "reconcile_seconds": 0, "heartbeat_seconds": 3}
+    own = {"task_queue": name, "reconcile_seconds": 0, "heartbeat_seconds": 3, "scratch_only": True}
     settings = Settings.model_validate({key: getattr(real, key) for key in _KEPT} | own)
-    async with open_desk(settings) as desk:
+    async with open_desk(real) as desk:  # an upgrade has to look for old workers on the real queue
+        desk.settings = settings
         async with desk.ledger.transaction() as db:
             await store.save(db, SCRATCH_PREFIX + name, sample_rows())
         tour = _Tour(desk, name)

@@ -7,11 +7,16 @@ from temporalio.service import RPCError
 
 from refund_agent.backends.wiring import Backends
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.ledger import cases, money_lock
+from refund_agent.ledger import kept_settings
 from refund_agent.profiles import load_profiles
 from refund_agent.settings import Settings, load_settings
 from refund_ops.desk import NO_WORKER, open_desk
 from refund_ops.stack import LocalStack
+
+_OLD_IMPORTS = (
+    "Orders that 0.1.0 imported from exports: {:,}. They have the doubt old_import, so their "
+    "refunds need a person. Import the exports again."
+)
 
 
 class Check(NamedTuple):
@@ -33,8 +38,7 @@ async def examine() -> list[Check]:
             raise SetupError("The local stack is down. Start it with `refund-agent up`.")
         step = "postgres"
         async with open_desk(running) as desk, AsyncExitStack() as exits:
-            async with desk.ledger.reading() as db:
-                paused, open_cases = await money_lock.is_paused(db), await cases.count_open(db)
+            paused, _, open_cases = await desk.workload()
             checks.append(Check(step, True, f"The ledger is up to date. Open cases: {open_cases}."))
             checks.append(
                 Check("refunds", not paused, "Paused: see `resume`." if paused else "Not paused.")
@@ -42,6 +46,10 @@ async def examine() -> list[Check]:
             step = "gateway"
             shop = await (await Backends.open(running, desk.ledger.database, exits)).shop_name()
             checks.append(Check(step, True, f"{settings.gateway}, on the {shop} shop's records."))
+            if lost := await desk.lost_settings():
+                checks.append(Check("kept settings", False, kept_settings.explain_losses(lost)))
+            if old := await desk.count_old_imports():
+                checks.append(Check("imports", False, _OLD_IMPORTS.format(old)))
             step = "temporal"
             polled = await desk.is_polled()
             checks.append(

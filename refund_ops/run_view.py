@@ -3,15 +3,16 @@
 import json
 
 from refund_agent.core.budget import Spend
-from refund_agent.core.intents import Intent, State
-from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
 from refund_agent.core.report import Report, action_taken, statement
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Turn
-from refund_agent.ledger import Ledger, attempts, cases, intents, questions, runs, signals
+from refund_agent.core.views import approval_view as _approval_view
+from refund_agent.ledger import Ledger, attempts, cases, questions, runs, signals
 from refund_agent.ledger.attempts import Attempt
+from refund_agent.money import store
+from refund_agent.money.model import Grant, Leg, grants_of
 
 _NO_REPORT: Json = {
     **dict.fromkeys(["detail", "customer_message", "written_by"]),
@@ -26,7 +27,7 @@ async def run_view(ledger: Ledger, run_id: str) -> Json:
         terms = await runs.terms_of(ledger, db, run)
         tried = await attempts.of_run(db, run_id)
         transcript = await attempts.transcript_of(db, run.run_id)
-        refunds = await intents.of_run(db, run_id)
+        refunds = await store.of_run(db, run_id)
         receipts = await signals.of_run(db, run_id)
         asked = await questions.of_run(db, run_id)
         raised = await cases.of_run(db, run_id)
@@ -34,7 +35,7 @@ async def run_view(ledger: Ledger, run_id: str) -> Json:
     report = (
         Report.model_validate_json(run.report).model_dump(mode="json") if run.report else _NO_REPORT
     )
-    waiting = [intent for intent in refunds if intent.state == State.AWAITING_APPROVAL]
+    waiting = [grant for grant in grants_of(refunds) if grant.waiting]
     question = asked[-1] if run.state == "waiting_for_reply" else None
     costs = [attempt.cost_microusd for attempt in tried if attempt.cost_microusd is not None]
     return {
@@ -46,7 +47,7 @@ async def run_view(ledger: Ledger, run_id: str) -> Json:
         "statement": statement(transcript, refunds),
         "action_taken": action_taken(refunds),
         "messages": transcript.messages,
-        "pending_approval": approval_view(waiting[0]) if waiting else None,
+        "pending_approval": _approval_view(waiting[0], waiting[0].waiting) if waiting else None,
         "pending_question": question
         and question.model_dump(mode="json", include={"text", "expires_at"}),
         "refunds": [refund_view(intent) for intent in refunds],
@@ -60,20 +61,18 @@ async def run_view(ledger: Ledger, run_id: str) -> Json:
 
 def run_summary(run: Run) -> Json:
     facts = {"run_id", "request_id", "profile", "rung", "customer_id", "workspace", "ticket"}
-    facts |= {"dry_run", "state", "status", "received_at", "closed_at"}
+    facts |= {"dry_run", "state", "waiting_for", "status", "received_at", "closed_at"}
     return run.model_dump(mode="json", include=facts)
 
 
-def refund_view(intent: Intent) -> Json:
+def refund_view(intent: Leg) -> Json:
     facts = {"needs_approval", "verdict", "denial", "detail", "approver", "gateway"}
-    return intent.row() | intent.model_dump(include=facts)
+    return intent.row() | intent.model_dump(include=facts | {"grant_id", "items"})
 
 
-def approval_view(intent: Intent) -> Json:
-    facts = {"run_id", "intent_id", "customer_id", "order_id", "payment_id", "currency", "reason"}
-    facts |= {"verdict", "policy_version", "created_at", "expires_at"}
-    owed = to_major(intent.owed_minor, intent.currency)
-    return intent.model_dump(mode="json", include=facts) | {"amount": intent.amount, "owed": owed}
+def approval_view(intent: Leg) -> Json:
+    """For one leg, as 0.1.0 had it."""
+    return _approval_view(Grant.of([intent]), [intent])
 
 
 def _budget(run: Run, terms: Terms | None) -> Json:

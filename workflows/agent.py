@@ -1,11 +1,13 @@
 """The agent loop. It knows no particular agent, and holds no facts: those are the ledger's."""
 
 import asyncio
+from collections.abc import Sequence
 from itertools import count, groupby
 from typing import Any
 
 from pydantic import ValidationError
 from temporalio import workflow
+from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
 
 from workflows import display
@@ -71,7 +73,7 @@ class AgentRun:
         if result.wait:
             result = await wait_for_person(self.steps, self.signals, planned.call, result, taken)
         if result.reserved:
-            await pay(self.steps, planned.call)
+            await pay(self.steps, self.signals, planned.call)
         return result.stop
 
     # The handlers take anything: a typed one would wedge the run on a missing argument, and drop
@@ -87,6 +89,10 @@ class AgentRun:
     @workflow.signal(description='Add a message from the customer: {"text": "..."}.')
     def customer_message(self, *args: Any) -> None:
         self.signals.put("customer_message", args)
+
+    @workflow.signal(dynamic=True)
+    def any_other_signal(self, name: str, args: Sequence[RawValue]) -> None:
+        self.signals.put(name, ())
 
 
 def stop_for(error: BaseException) -> Stop:

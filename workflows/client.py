@@ -1,13 +1,21 @@
 """Connecting to Temporal, and starting a run's workflow."""
 
 import asyncio
+import os
+import socket
+from collections.abc import Sequence
+from importlib.metadata import version
+from time import time
 from typing import Any
 
-from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.common.v1 import Payload
+from temporalio.api.enums.v1 import IndexedValueType, TaskQueueType
 from temporalio.api.operatorservice.v1 import (
     AddSearchAttributesRequest,
     ListSearchAttributesRequest,
 )
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.common import (
     SearchAttributePair,
@@ -15,16 +23,36 @@ from temporalio.common import (
     WorkflowIDConflictPolicy,
     WorkflowIDReusePolicy,
 )
-from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.contrib.pydantic import PydanticPayloadConverter
+from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+from activities.messages import Undecoded
 from refund_agent.core.errors import SetupError
 from refund_agent.core.runs import RunRequest
 from refund_agent.settings import Settings
 from workflows.display import PROFILE, SEARCH_ATTRIBUTES, STATE
 
 CONNECT_SECONDS = 8
+IDENTITY_PREFIX = "refund-agent/"  # a worker of 0.1.0 has none
+# A poll lasts a minute, and Temporal lists a poller for five.
+POLLED_WITHIN_SECONDS = 75
+
+
+class _PayloadConverter(PydanticPayloadConverter):
+    def from_payloads(
+        self, payloads: Sequence[Payload], type_hints: list[type] | None = None
+    ) -> list[Any]:
+        try:
+            return super().from_payloads(payloads, type_hints)
+        except (ValueError, KeyError, RuntimeError):
+            if type_hints:  # only a signal's arguments have none
+                raise
+            return [Undecoded(payload.data) for payload in payloads]
+
+
+DATA_CONVERTER = DataConverter(payload_converter_class=_PayloadConverter)
 
 
 def namespace() -> str:
@@ -37,12 +65,29 @@ async def connect(settings: Settings, **options: Any) -> Client:
         config: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
         config |= {"target_host": settings.temporal_address, **options}
         async with asyncio.timeout(CONNECT_SECONDS):
-            return await Client.connect(**config, data_converter=pydantic_data_converter)
+            return await Client.connect(**config, data_converter=DATA_CONVERTER)
     except (RuntimeError, TimeoutError, OSError, ValueError):
         raise SetupError(
             f"Temporal cannot be reached at {settings.temporal_address}. Check TEMPORAL_ADDRESS "
             "and its TLS settings, or unset it and run `refund-agent up`."
         ) from None
+
+
+def worker_identity() -> str:
+    return f"{IDENTITY_PREFIX}{version('refund-agent')} {os.getpid()}@{socket.gethostname()}"
+
+
+async def pollers(client: Client, task_queue: str) -> set[str]:
+    """The workers that have polled lately. One whose slots are full polls only for workflows."""
+    names = set()
+    for kind in (TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY, TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW):
+        request = DescribeTaskQueueRequest(
+            namespace=client.namespace, task_queue=TaskQueue(name=task_queue), task_queue_type=kind
+        )
+        for poller in (await client.workflow_service.describe_task_queue(request)).pollers:
+            if time() - poller.last_access_time.seconds < POLLED_WITHIN_SECONDS:
+                names.add(poller.identity)
+    return names
 
 
 async def register_search_attributes(client: Client) -> None:

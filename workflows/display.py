@@ -8,6 +8,7 @@ from temporalio.common import SearchAttributeKey
 
 with workflow.unsafe.imports_passed_through():
     from activities.messages import RunResult, ToolCall, Wait
+    from refund_agent.core.approvals import PLACEHOLDER
 
 PROFILE = SearchAttributeKey.for_keyword("AgentProfile")
 STATE = SearchAttributeKey.for_keyword("AgentState")
@@ -39,12 +40,15 @@ def waiting(wait: Wait) -> None:
         return
     ask = wait.request
     payload = {key: ask[key] for key in ("intent_id", "payment_id", "amount")}
-    signal = json.dumps(payload | {"approver": "YOUR NAME"}).replace("`", "\\u0060")
+    signal = json.dumps(payload | {"approver": PLACEHOLDER}).replace("`", "\\u0060")
+    others = ask.get("payments", 1) - 1
+    payments = _code(ask["payment_id"]) + (f" and {others} more" if others else "")
+    doubts = "".join(f"Doubt: {_code(doubt['detail'])}\n\n" for doubt in ask.get("doubts", []))
     workflow.set_current_details(
         f"**Waiting for approval: refund {ask['currency']} {ask['amount']}** of payment "
-        f"{_code(ask['payment_id'])} on order {_code(ask['order_id'])}, as `{ask['reason']}`.\n\n"
-        f"The order is owed {ask['currency']} {ask['owed']}. {ask['why']} {until}\n\n"
-        f"Send the signal `approve_refund` or `reject_refund` with:\n\n`{signal}`\n\n"
+        f"{payments} on order {_code(ask['order_id'])}, as `{ask['reason']}`.\n\n"
+        f"The order is owed {ask['currency']} {ask['owed']}. {ask['why']} {until}\n\n{doubts}"
+        f"Send the signal `approve_refund` or `reject_refund`, with your name:\n\n`{signal}`\n\n"
         "Where approvers are verified, get the payload from `refund-agent approve --print-signal`."
     )
 

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from temporalio import workflow
+from temporalio.exceptions import ActivityError
 
 from workflows import display
 from workflows.signals import SignalQueue
@@ -32,15 +33,30 @@ async def wait_for_person(
     return result
 
 
-async def pay(steps: Steps, call: ToolCall) -> None:
-    """Send the refund if the ledger holds it as approved, and read it back."""
+async def pay(steps: Steps, signals: SignalQueue, call: ToolCall) -> None:
+    """Send what the ledger holds as approved, and read it back. An approval that is voided on the
+    way is waited for again."""
+    while True:
+        if workflow.patched("take-signals-before-a-send"):
+            await signals.emptied()  # one may be a message that holds the refund back
+        taken = signals.taken
+        result = await _send(steps, call)
+        if not result.wait:
+            break
+        await wait_for_person(steps, signals, call, result, taken)
+    await steps.verify_refund(call)
+
+
+async def _send(steps: Steps, call: ToolCall) -> ToolResult:
     sending = steps.start_sending(call)
     try:
-        await asyncio.shield(sending)
+        return await asyncio.shield(sending)
     except asyncio.CancelledError:
         # A send in flight cannot be called back. Start no other, and wait to learn how it ended.
         await steps.mark_stopping(call)
-        await sending
+        if workflow.patched("cancel-ends-the-back-off"):
+            sending.cancel()
+        with suppress(ActivityError):
+            await sending
         await steps.verify_refund(call)
         raise
-    await steps.verify_refund(call)

@@ -11,9 +11,10 @@ from temporalio.exceptions import ActivityError
 from workflows.steps import Steps
 
 with workflow.unsafe.imports_passed_through():
-    from activities.messages import Incoming
+    from activities.messages import Incoming, Undecoded
     from refund_agent.core.record import too_deep
-    from refund_agent.core.text import storable
+    from refund_agent.core.text import printable, storable
+    from refund_agent.ledger.signals import NAMES
 
 MAX_SIGNAL_CHARACTERS = 250_000
 
@@ -27,7 +28,11 @@ class SignalQueue:
         self._reader: asyncio.Task[None] | None = None
 
     def put(self, name: str, args: tuple[Any, ...]) -> None:
+        undecoded = any(isinstance(arg, Undecoded) for arg in args)
+        if (undecoded or name not in NAMES) and not workflow.patched("record-every-signal"):
+            return
         self._arrived += 1
+        name, args = printable(name)[:64], tuple(map(_decoded, args))
         try:
             fits = len(json.dumps(args)) <= MAX_SIGNAL_CHARACTERS and not too_deep(list(args))
         except TypeError:  # a binary payload
@@ -62,3 +67,11 @@ class SignalQueue:
             except ActivityError:
                 workflow.logger.error("A signal could not be recorded, and was dropped.")
             self._queue.popleft()
+
+
+def _decoded(arg: Any) -> Any:
+    """Python reads some JSON that the converter does not, such as half an emoji."""
+    try:
+        return json.loads(arg.data.decode(errors="replace")) if isinstance(arg, Undecoded) else arg
+    except (ValueError, RecursionError):
+        return None

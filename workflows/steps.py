@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import FailureError
+from temporalio.workflow import ActivityCancellationType
 
 from workflows import display
 
@@ -27,7 +28,7 @@ with workflow.unsafe.imports_passed_through():
     )
     from refund_agent.core.budget import Stop
     from refund_agent.core.runs import RunRequest
-    from refund_agent.ledger.signals import Receipt
+    from refund_agent.ledger.signals import NAMES, Receipt
 
 T = TypeVar("T")
 
@@ -77,12 +78,15 @@ class Steps:
         return await self._start("check_wait", call, ToolResult, "Is the wait over?")
 
     async def take_signal(self, incoming: Incoming) -> Receipt:
-        return await self._start("take_signal", incoming, Receipt, f"Does {incoming.name} count?")
+        name = incoming.name if incoming.name in NAMES else "this signal"
+        return await self._start("take_signal", incoming, Receipt, f"Does {name} count?")
 
     def start_sending(self, call: ToolCall) -> workflow.ActivityHandle[ToolResult]:
         self.raise_if_cancelled()
         summary = "If approved: look at the gateway, check policy again, send"
-        return self._start("send_refund", call, ToolResult, summary)
+        # A cancel ends the back-off between attempts at once, and waits for one that is running.
+        on_cancel = ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+        return self._start("send_refund", call, ToolResult, summary, on_cancel=on_cancel)
 
     async def mark_stopping(self, call: ToolCall) -> None:
         await self._start("mark_stopping", call, type(None), "Cancelled: start no new send")
@@ -123,7 +127,13 @@ class Steps:
         return result
 
     def _start(
-        self, name: str, arg: Any, result_type: type[T], summary: str, queue: str | None = None
+        self,
+        name: str,
+        arg: Any,
+        result_type: type[T],
+        summary: str,
+        queue: str | None = None,
+        on_cancel: ActivityCancellationType = ActivityCancellationType.TRY_CANCEL,
     ) -> workflow.ActivityHandle[T]:
         return workflow.start_activity(
             name,
@@ -134,4 +144,5 @@ class Steps:
             retry_policy=RETRIES,
             start_to_close_timeout=LONGEST_ACTIVITY,
             heartbeat_timeout=self._heartbeat,
+            cancellation_type=on_cancel,
         )

@@ -11,8 +11,9 @@ from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
 from activities.telemetry.metrics import APPROVAL_WAIT, WAIT_BUCKETS, Metrics
 from refund_agent.core.errors import SetupError
-from refund_agent.ledger import Ledger, attempts, intents
+from refund_agent.ledger import Ledger, attempts
 from refund_agent.ledger.closing import Closure
+from refund_agent.money import store
 from refund_agent.settings import Settings
 
 log = logging.getLogger("refund_agent.run")
@@ -48,7 +49,7 @@ class Telemetry:
     async def update_gauges(self) -> None:
         if self._metrics:
             async with self._ledger.reading() as db:
-                self._metrics.oldest_unknown.set(await intents.oldest_doubt_seconds(db))
+                self._metrics.oldest_unknown.set(await store.oldest_unconfirmed_seconds(db))
 
 
 def _serve_metrics(address: str) -> Runtime:

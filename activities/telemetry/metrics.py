@@ -2,9 +2,9 @@
 
 from temporalio.common import MetricMeter
 
-from refund_agent.core.intents import State
 from refund_agent.ledger.attempts import Attempt
 from refund_agent.ledger.closing import Closure
+from refund_agent.money.model import State, grants_of
 
 APPROVAL_WAIT = "refund_agent_approval_wait_seconds"
 WAIT_BUCKETS = [minutes * 60.0 for minutes in (1, 5, 15, 60, 240, 720, 1440, 2880, 4320)]
@@ -30,7 +30,7 @@ class Metrics:
             of_model = labels | {"model": terms.model}
             self._tokens.add(closure.run.tokens, of_model)
             self._cost.add(sum(attempt.cost_microusd or 0 for attempt in attempts), of_model)
-        for intent in closure.intents:
+        for intent in (grant.legs[-1] for grant in grants_of(closure.intents)):
             unanswered = intent.state == State.EXPIRED and intent.needs_approval
             if ended := intent.decided_at or (intent.expires_at if unanswered else None):
                 self._wait.record(max(0, (ended - intent.created_at).total_seconds()), labels)

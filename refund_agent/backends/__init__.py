@@ -6,6 +6,7 @@ Every call names the principal that it acts for, and raises `ToolError` when it 
 from dataclasses import dataclass
 from typing import Protocol
 
+from refund_agent.backends.store import ShopRows
 from refund_agent.core.shop import Order, Payment, Principal, Refund, RefundRequest
 
 
@@ -26,7 +27,14 @@ class OrderSource(Protocol):
         """The customer's orders, newest first."""
 
 
+class ShopBooks(Protocol):
+    async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
+        """The shop's own view of one order, to hold against a real gateway's."""
+
+
 class Gateway(Protocol):
+    """One that moves only play money also has `mode = "test"`."""
+
     name: str
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
@@ -38,5 +46,6 @@ class Gateway(Protocol):
     async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         """Make exactly one request.
 
-        Raises `RefundRefused` for a certain no, and `ToolError` for anything less than certain.
+        Raises `RefundRefused` for a certain no, `NotSent` if it was throttled or never connected,
+        and `ToolError` for anything less than certain.
         """

@@ -14,7 +14,7 @@ from refund_agent.backends.store import ShopRows
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, explain
-from refund_agent.core.shop import Order, Payment, Principal, Refund
+from refund_agent.core.shop import INTERNAL, Order, Payment, Principal, Refund, purpose_named
 from refund_agent.core.text import admitted, clip, storable
 from refund_agent.database import Database, DatabaseDown
 
@@ -75,6 +75,9 @@ class HttpOrders:
         refunds = [refund for refund in refunds if refund.payment_id in currencies]
         if any(refund.currency != currencies[refund.payment_id] for refund in refunds):
             raise _unreadable("a refund is not in its payment's currency")
+        shipments = reply.get("shipments")
+        if isinstance(shipments, list) and any(_is_of(order_id, one) for one in shipments):
+            orders = [orders[0].model_copy(update={"goods_left": True})]
         return ShopRows(orders, payments, refunds)
 
     async def _get(self, **query: str) -> Json:
@@ -124,6 +127,10 @@ def _with_ids(rows: ShopRows | None) -> tuple[Order, list[str]] | None:
     return (rows.orders[0], [payment.payment_id for payment in rows.payments]) if rows else None
 
 
+def _is_of(order_id: str, row: object) -> bool:
+    return isinstance(row, dict) and row.get("order_id") == order_id
+
+
 def _listed(reply: Json, name: str, shape: type[R]) -> list[R]:
     rows = reply.get(name)
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
@@ -142,9 +149,13 @@ def _record(row: dict[str, Any], shape: type[R]) -> R:
     amount, currency = "total" if shape is Order else "amount", str(row.get("currency")).upper()
     if not (len(currency) == 3 and currency.isalpha()):
         raise ValueError("a currency is a three-letter code")
-    read = {f"{amount}_minor": to_minor(str(row.get(amount)), currency), "currency": currency}
+    read: Json = {f"{amount}_minor": to_minor(str(row.get(amount)), currency), "currency": currency}
+    for name in ("refunded_amount", "outstanding_balance") if shape is Order else ():
+        read[f"{name}_minor"] = to_minor(str(row.get(name) or 0), currency)
+    read["reason"] = purpose_named(row.get("reason"))
+    given = {key: value for key, value in row.items() if value is not None and key not in INTERNAL}
     note = row.get("note") and clip(admitted(str(row["note"])), MAX_NOTE_CHARACTERS)
-    record = shape.model_validate(row | read | {"note": note or None, "intent_id": None})
+    record = shape.model_validate(given | read | {"note": note or None, "intent_id": None})
     if any(key.endswith("_at") and value and not value.tzinfo for key, value in record):
         raise ValueError("a time needs its zone")
     if isinstance(record, Payment) and record.status == "captured" and not record.captured_at:

@@ -8,6 +8,7 @@ from typing import Any, Generic
 import httpx2
 
 from refund_agent.backends import Payments, remote
+from refund_agent.backends.descriptions import numbers_in
 from refund_agent.backends.remote import Amount, Currency, Entity, Seconds, W, Wire
 from refund_agent.backends.units import RAZORPAY_UNITS
 from refund_agent.core.errors import ToolError
@@ -20,11 +21,14 @@ from refund_agent.core.shop import (
     Refund,
     RefundRequest,
     RefundStatus,
+    purpose_named,
 )
+from refund_agent.money.model import Mode
 
 log = logging.getLogger(__name__)
 
 _RAZORPAY = "Razorpay"
+_NO_EMAIL = "void@razorpay.com"  # on a payment whose checkout asked for none
 _OWN_HOST = "api.razorpay.com"
 # Staff use receipts too, so one counts as ours only when it has the form of an intent id.
 _INTENT_ID = re.compile(r"ri_[0-9a-f]{32}")
@@ -67,6 +71,10 @@ class _Order(Entity):
     receipt: str | None = None
 
 
+class _Transfer(Entity):
+    status: str | None = None
+
+
 class _Dispute(Entity):
     payment_id: str
 
@@ -78,8 +86,12 @@ class _Payment(Entity):
     status: str | None = None
     amount_refunded: Amount | None = None
     order_id: str | None = None
+    email: str | None = None
+    description: str | None = None
+    amount_transferred: Amount | None = None
 
-    def as_payment(self, order_id: str, disputed: bool) -> Payment:
+    def as_payment(self, order_id: str, disputed: bool, passed_on: bool) -> Payment:
+        email = (self.email or "").strip().lower()
         status = _PAYMENT_STATUSES.get(self.status, "authorized")
         return Payment(
             payment_id=self.id,
@@ -90,6 +102,9 @@ class _Payment(Entity):
             # A payment has no time of capture. Its creation is never later, so no window grows.
             captured_at=remote.moment(self.created_at) if status == "captured" else None,
             disputed=disputed,
+            marketplace=passed_on,
+            payer=email if email not in ("", _NO_EMAIL) else None,
+            described_orders=numbers_in(self.description or "")[0],
         )
 
 
@@ -110,6 +125,7 @@ class _Refund(Entity):
         return self.receipt if _INTENT_ID.fullmatch(self.receipt or "") else None
 
     def as_refund(self, payment_id: str) -> Refund:
+        reason = self.notes.get(remote.REASON_KEY) if isinstance(self.notes, dict) else None
         return Refund(
             refund_id=self.id,
             payment_id=payment_id,
@@ -118,6 +134,7 @@ class _Refund(Entity):
             status=_REFUND_STATUSES.get(self.status, "processing"),
             created_at=remote.moment(self.created_at),
             intent_id=self.intent_id,
+            reason=purpose_named(reason),
         )
 
 
@@ -128,8 +145,9 @@ class RazorpayGateway:
         self._http = httpx2.AsyncClient(
             base_url=base_url.rstrip("/").removesuffix("/v1") + "/v1/",
             auth=(key_id, key_secret),
-            timeout=remote.CLIENT_TIMEOUT_SECONDS,
+            timeout=remote.timeouts(),
         )
+        self.mode: Mode = "test" if key_id.startswith("rzp_test_") else "live"
         # A stand-in may have no disputes API. Razorpay has one, so there its absence is a fault.
         self.requires_disputes = self._http.base_url.host == _OWN_HOST
         self._warned = False
@@ -139,14 +157,20 @@ class RazorpayGateway:
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
         found = await asyncio.gather(*(remote.about(id_, self._payment(id_)) for id_ in known_ids))
-        searched = True
         try:
-            found += await self._discover(order.order_id, found)
-        except ToolError:
-            searched = False
-        found = sorted({p.id: p for p in found}.values(), key=lambda p: p.created_at)
+            unrecorded, searched = await self._discover(order.order_id, found)
+        except ToolError as error:
+            if remote.is_throttled(error):
+                raise
+            unrecorded, searched = [], False
+        found = sorted({p.id: p for p in found + unrecorded}.values(), key=lambda p: p.created_at)
         disputed = await self._disputed_since(found[0].created_at) if found else set()
-        return Payments([p.as_payment(order.order_id, p.id in disputed) for p in found], searched)
+        passed_on = await asyncio.gather(*map(self._was_passed_on, found))
+        payments = [
+            payment.as_payment(order.order_id, payment.id in disputed, to_a_seller)
+            for payment, to_a_seller in zip(found, passed_on, strict=True)
+        ]
+        return Payments(payments, searched)
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         return await remote.about(payment_id, self._refunds(payment_id))
@@ -165,12 +189,13 @@ class RazorpayGateway:
     async def _payment(self, payment_id: str) -> _Payment:
         return await self._call(_Payment, "GET", f"payments/{remote.segment(payment_id)}")
 
-    async def _discover(self, order_id: str, known: list[_Payment]) -> list[_Payment]:
-        orders = {payment.order_id for payment in known if payment.order_id}
-        if not orders:
-            # The filter also matches every receipt that merely contains the id.
-            similar = await self._all(_Page[_Order], "orders", {"receipt": order_id})
-            orders = {order.id for order in similar if order.receipt == order_id}
+    async def _discover(self, order_id: str, known: list[_Payment]) -> tuple[list[_Payment], bool]:
+        """A Razorpay order takes one successful payment, so a double charge is two orders with one
+        receipt. Also returns whether that can show: not if the known payments have another."""
+        # The filter also matches every receipt that merely contains the id.
+        similar = await self._all(_Page[_Order], "orders", {"receipt": order_id})
+        by_receipt = {order.id for order in similar if order.receipt == order_id}
+        orders = by_receipt | {payment.order_id for payment in known if payment.order_id}
         known_ids = {payment.id for payment in known}
         new = [
             hit.id
@@ -179,7 +204,21 @@ class RazorpayGateway:
             if hit.id not in known_ids
         ]
         fresh = await asyncio.gather(*map(self._payment, new))
-        return [payment for payment in fresh if payment.order_id in orders]
+        can_show = all(payment.order_id in by_receipt for payment in known)
+        return [payment for payment in fresh if payment.order_id in orders], can_show
+
+    async def _was_passed_on(self, payment: _Payment) -> bool:
+        """Whether Route transferred any of it to a linked account."""
+        if payment.amount_transferred is not None or payment.status != "captured":
+            return bool(payment.amount_transferred)
+        path = f"payments/{remote.segment(payment.id)}/transfers"
+        try:
+            transfers = await self._call(_Page[_Transfer], "GET", path)
+        except remote.Rejected as error:
+            if error.status not in (400, 404):  # as an account without Route answers
+                raise
+            return False
+        return any(transfer.status not in ("failed", "reversed") for transfer in transfers.items)
 
     async def _disputed_since(self, seconds: int) -> set[str]:
         """A payment does not show its disputes, and their list has no filter by payment."""
@@ -224,7 +263,9 @@ class RazorpayGateway:
             reply = await self._http.request(method, path, **options)
         except httpx2.HTTPError as error:
             timed_out = isinstance(error, httpx2.TimeoutException)
-            raise remote.no_reply(_RAZORPAY, "RAZORPAY_API_BASE", timed_out=timed_out) from None
+            raise remote.no_reply(
+                _RAZORPAY, "RAZORPAY_API_BASE", timed_out=timed_out, cause=error
+            ) from None
         try:
             data = reply.json()
         except ValueError:

@@ -6,18 +6,21 @@ from datetime import UTC, datetime
 from typing import Annotated, TypeVar
 from urllib.parse import quote
 
+import httpx2
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
-from refund_agent.core.errors import Code, RefundRefused, ToolError
+from refund_agent.core.errors import Code, NotSent, RefundRefused, ToolError
 
 # Longer than any timeout that the settings allow, so the caller's is always the one that fires.
 CLIENT_TIMEOUT_SECONDS = 125
+CONNECT_TIMEOUT_SECONDS = 5
 PAGE_SIZE = 100
 MAX_PAGES = 50
 # Not plain "intent_id": a shop's own code may well use that name for a PaymentIntent.
 INTENT_KEY = "refund_agent_intent_id"
 REASON_KEY = "refund_agent_reason"
 REFUSING_STATUSES = (400, 401, 402, 403, 404)
+_NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 Amount = Annotated[int, Field(ge=0)]
 Currency = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
@@ -57,12 +60,20 @@ class Rejected(ToolError):
         self.certain = certain
 
 
-def no_reply(gateway: str, setting: str, *, timed_out: bool) -> ToolError:
+def timeouts() -> httpx2.Timeout:
+    """Connecting ends before a send's usual timeout does, so that we know when nothing was sent."""
+    return httpx2.Timeout(CLIENT_TIMEOUT_SECONDS, connect=CONNECT_TIMEOUT_SECONDS)
+
+
+def no_reply(gateway: str, setting: str, *, timed_out: bool, cause: object = None) -> ToolError:
+    kind = NotSent if isinstance(cause, _NEVER_CONNECTED) else ToolError
     if timed_out:
-        return ToolError(Code.TIMEOUT, f"{gateway} did not answer in time.")
-    return ToolError(
-        Code.UNAVAILABLE, f"No reply came from {gateway}. Check the network and {setting}."
-    )
+        return kind(Code.TIMEOUT, f"{gateway} did not answer in time.")
+    return kind(Code.UNAVAILABLE, f"No reply came from {gateway}. Check the network and {setting}.")
+
+
+def is_throttled(error: ToolError) -> bool:
+    return isinstance(error, Rejected) and error.status == 429
 
 
 def unreadable(gateway: str) -> ToolError:
@@ -94,6 +105,9 @@ async def sent(request: Awaitable[T]) -> T:
     except Rejected as error:
         if error.certain:
             raise RefundRefused(str(error)) from None
+        if is_throttled(error):
+            wait_seconds = error.retry_after_seconds
+            raise NotSent(error.code, str(error), retry_after_seconds=wait_seconds) from None
         raise
 
 

@@ -1,4 +1,4 @@
-"""The shop's imported records, and a gateway that moves play money between them.
+"""A gateway that moves play money, on the shop's imported payments.
 
 Like a real gateway it commits on its own, honours idempotency keys, refuses more than is left
 of a payment, and answers `processing` before it settles.
@@ -6,18 +6,18 @@ of a payment, and answers `processing` before it settles.
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
 from refund_agent.backends import Payments
+from refund_agent.backends.imported import payments_of, reading
 from refund_agent.core.errors import Code, RefundRefused, ToolError
-from refund_agent.core.shop import Order, Payment, Principal, Refund, RefundRequest
+from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, purpose_named
 from refund_agent.database import Connection, Database, DatabaseDown
+from refund_agent.money.model import Mode
 
 _REFUNDS = """select refund_id, payment_id, amount_minor, currency, created_at, note, intent_id,
-    case when status = 'processing' and settles_at <= now() then 'succeeded' else status end
+    reason, case when status = 'processing' and settles_at <= now() then 'succeeded' else status end
     as status from sandbox.refunds"""
 
 
@@ -27,44 +27,19 @@ class Sandbox:
     shop: str
     settle_seconds: float = 60
     fault: str | None = None
-    delay_seconds: float = 0
     name: str = "sandbox"
-
-    async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
-        if self.delay_seconds:
-            await asyncio.sleep(self.delay_seconds)
-        async with self._reading() as db:
-            row = await db.fetchrow(
-                """select *, array(select payment_id from sandbox.payments
-                    where shop = $1 and order_id = $2 order by payment_id) as payment_ids
-                from sandbox.orders where shop = $1 and order_id = $2""",
-                *(self.shop, order_id),
-            )
-        return (Order.model_validate(dict(row)), row["payment_ids"]) if row else None
-
-    async def history(self, principal: Principal, limit: int) -> list[Order]:
-        async with self._reading() as db:
-            rows = await db.fetch(
-                """select * from sandbox.orders where shop = $1 and customer_id = $2
-                order by placed_at desc, order_id limit $3""",
-                *(self.shop, principal.customer_id, limit),
-            )
-        return [Order.model_validate(dict(row)) for row in rows]
+    mode: Mode = "test"
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
         await self._stall("stall_lookup")
-        async with self._reading() as db:
-            rows = await db.fetch(
-                """select * from sandbox.payments where shop = $1 and order_id = $2
-                order by captured_at, payment_id""",
-                *(self.shop, order.order_id),
-            )
-        if missing := set(known_ids) - {row["payment_id"] for row in rows}:
+        async with reading(self.database) as db:
+            payments = await payments_of(db, self.shop, order.order_id)
+        if missing := set(known_ids) - {payment.payment_id for payment in payments}:
             raise _unknown(min(missing))
-        return Payments([Payment.model_validate(dict(row)) for row in rows])
+        return Payments(payments)
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
-        async with self._reading() as db:
+        async with reading(self.database) as db:
             found = await self._refunds(db, "payment_id", payment_id)
             exists = "select true from sandbox.payments where shop = $1 and payment_id = $2"
             if not found and not await db.fetchval(exists, self.shop, payment_id):
@@ -83,7 +58,8 @@ class Sandbox:
 
     async def _make_refund(self, db: Connection, request: RefundRequest) -> Refund:
         payment = await db.fetchrow(
-            "select * from sandbox.payments where shop = $1 and payment_id = $2 for update",
+            """select status, disputed, tender, amount_minor, currency from sandbox.payments
+            where shop = $1 and payment_id = $2 for update""",
             *(self.shop, request.payment_id),
         )
         for same_key in await self._refunds(db, "intent_id", request.intent_id):
@@ -91,7 +67,7 @@ class Sandbox:
             if (same_key.payment_id, same_key.amount_minor) != asked:
                 raise ToolError(Code.UNAVAILABLE, "That key was used with other arguments.")
             return same_key
-        if not payment or payment["status"] != "captured" or payment["disputed"]:
+        if not payment or tuple(payment)[:3] != ("captured", False, "card"):
             raise RefundRefused("That payment cannot be refunded.")
         earlier = await self._refunds(db, "payment_id", request.payment_id)
         left = payment["amount_minor"] - sum(one.amount_minor for one in earlier if one.counts)
@@ -99,24 +75,17 @@ class Sandbox:
             raise RefundRefused("The amount is more than is left of the payment.")
         await db.execute(
             """insert into sandbox.refunds (shop, refund_id, payment_id, amount_minor, currency,
-                status, created_at, intent_id, settles_at)
-            values ($1, $2, $3, $4, $5, 'processing', now(), $6, clock_timestamp() + $7)""",
+                status, created_at, intent_id, settles_at, reason)
+            values ($1, $2, $3, $4, $5, 'processing', now(), $6, clock_timestamp() + $7, $8)""",
             *(self.shop, f"rf_{secrets.token_hex(6)}", request.payment_id, request.amount_minor),
             *(request.currency, request.intent_id, timedelta(seconds=self.settle_seconds)),
+            purpose_named(request.reason),
         )
         return (await self._refunds(db, "intent_id", request.intent_id))[0]
 
     async def _refunds(self, db: Connection, column: str, value: str) -> list[Refund]:
         query = f"{_REFUNDS} where shop = $1 and {column} = $2 order by created_at, refund_id"
         return [Refund.model_validate(dict(row)) for row in await db.fetch(query, self.shop, value)]
-
-    @asynccontextmanager
-    async def _reading(self) -> AsyncIterator[Connection]:
-        try:
-            async with self.database.reading() as db:
-                yield db
-        except DatabaseDown:
-            raise ToolError(Code.UNAVAILABLE, "The shop's records cannot be reached.") from None
 
     async def _stall(self, point: str) -> None:
         if self.fault == point:

@@ -3,15 +3,29 @@
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
-from refund_agent.backends import Gateway, OrderSource, Payments
+from refund_agent.backends import Gateway, OrderSource, Payments, ShopBooks
+from refund_agent.backends.store import ShopRows
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.intents import Intent
-from refund_agent.core.shop import Order, OrderRecords, Principal, Refund, made_for
+from refund_agent.core.shop import (
+    REFUNDED_SUM,
+    Order,
+    OrderRecords,
+    Payment,
+    Principal,
+    Refund,
+    made_for,
+    points_elsewhere,
+    rest_of,
+)
+from refund_agent.money.model import Account, Decision, Leg
 
 T = TypeVar("T")
 NO_SUCH_ORDER = "This customer's account has no order with that id."
+TWINS_WITHIN = timedelta(hours=1)
+TWINS_AMONG = 50  # of the customer's latest orders
 
 
 @dataclass(frozen=True)
@@ -19,54 +33,149 @@ class Shop:
     name: str  # the ledger keeps each shop's order ids apart
     orders: OrderSource
     gateway: Gateway
+    # Set beside a real gateway. The sandbox's payments and refunds are the shop's own already.
+    own_books: ShopBooks | None = None
+
+    @property
+    def account(self) -> Account:
+        return Account(self.name, self.gateway.name, getattr(self.gateway, "mode", "live"))
+
+    def is_at(self, account: Account) -> bool:
+        return account.gateway == self.gateway.name and account.mode in (None, self.account.mode)
 
     async def order(self, principal: Principal, order_id: str) -> Order:
-        order, _ = await self._own_order(principal, order_id)
-        return order
+        found = await self.orders.order(principal, order_id)
+        return _own(principal, found and found[0])
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         orders = await self.orders.history(principal, limit)
         return [order for order in orders if order.customer_id == principal.customer_id][:limit]
 
     async def payments(self, principal: Principal, order_id: str) -> tuple[Order, Payments]:
-        order, known_ids = await self._own_order(principal, order_id)
-        return order, await self.gateway.payments(principal, order, known_ids)
+        records = await self._payments(principal, order_id, [])
+        return records.order, Payments(records.payments, records.searched)
+
+    async def charges(self, principal: Principal, order_id: str) -> OrderRecords:
+        """The records, short of asking the gateway for refunds."""
+        return await self._with_twins(principal, await self._payments(principal, order_id, []))
 
     async def records(self, principal: Principal, order_id: str) -> OrderRecords:
-        return await self._with_refunds(principal, *await self._own_order(principal, order_id))
+        return await self._with_refunds(principal, await self.charges(principal, order_id))
 
-    async def reread(self, seconds: float, intent: Intent) -> OrderRecords:
-        """A fresh read of an intent's order, with every payment that it was judged on."""
+    async def reread(self, seconds: float, intent: Decision) -> OrderRecords:
+        """A fresh read of a grant's order, with every payment that a search found for it."""
 
         async def read() -> OrderRecords:
-            order, known_ids = await self._own_order(intent.principal, intent.order_id)
-            ids = list(dict.fromkeys([*intent.order_payments, *known_ids]))
-            return await self._with_refunds(intent.principal, order, ids)
+            records = await self._payments(intent.principal, intent.order_id, intent.order_payments)
+            return await self._with_refunds(intent.principal, records)
 
         return await _within(seconds, read())
 
-    async def find_refund(self, seconds: float, intent: Intent) -> Refund | None:
+    async def find_refund(self, seconds: float, intent: Leg) -> Refund | None:
         """Asks the gateway alone, so it works even when the order is gone."""
         refunds = await _within(seconds, self.gateway.refunds(intent.principal, intent.payment_id))
         return made_for(intent.intent_id, refunds, intent.refund_id)
 
-    async def _with_refunds(
-        self, principal: Principal, order: Order, ids: list[str]
+    async def _payments(
+        self, principal: Principal, order_id: str, found_before: list[str]
     ) -> OrderRecords:
-        payments = (await self.gateway.payments(principal, order, ids)).found
+        if self.own_books:
+            rows = await self.own_books.rows(principal, order_id) or ShopRows()
+            order = _own(principal, next(iter(rows.orders), None))
+            ids = [payment.payment_id for payment in rows.payments if _is_at_gateway(payment)]
+        else:
+            found = await self.orders.order(principal, order_id)
+            rows, order = None, _own(principal, found and found[0])
+            ids = found[1] if found else []
+        read = await self.gateway.payments(
+            principal, order, list(dict.fromkeys(found_before + ids))
+        )
+        payments = [_as_listed(payment, rows) for payment in read.found] if rows else read.found
+        strangers = [payment for payment in payments if points_elsewhere(payment, order, payments)]
+        records = OrderRecords(
+            order=order,
+            payments=[payment for payment in payments if payment not in strangers],
+            refunds=[],
+            not_theirs=strangers,
+            searched=read.searched,
+        )
+        return _with_other_tenders(records, rows) if rows else records
+
+    async def _with_refunds(self, principal: Principal, records: OrderRecords) -> OrderRecords:
+        asked = records.payments
+        if self.own_books:  # a gateway may list the release of a hold as a refund, and it is none
+            asked = [p for p in asked if _is_at_gateway(p) and p.status in ("captured", "pending")]
         lists = await asyncio.gather(
-            *(self.gateway.refunds(principal, payment.payment_id) for payment in payments)
+            *(self.gateway.refunds(principal, payment.payment_id) for payment in asked)
         )
         refunds = [refund for refunds in lists for refund in refunds]
-        return OrderRecords(order=order, payments=payments, refunds=refunds)
+        return records.model_copy(update={"refunds": refunds + records.refunds})
 
-    async def _own_order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]]:
-        found = await self.orders.order(principal, order_id)
-        if not found:
-            raise ToolError(Code.NOT_FOUND, NO_SUCH_ORDER, concealed=True)
-        if found[0].customer_id != principal.customer_id:
-            raise ToolError(Code.PERMISSION_DENIED, NO_SUCH_ORDER, concealed=True)
-        return found
+    async def _with_twins(self, principal: Principal, records: OrderRecords) -> OrderRecords:
+        order = records.order
+        try:
+            others = await self.history(principal, TWINS_AMONG)
+        except ToolError:
+            return records.model_copy(update={"searched": False})
+        twins = [
+            other.order_id
+            for other in others
+            if other.order_id != order.order_id
+            and (other.total_minor, other.currency) == (order.total_minor, order.currency)
+            and abs(other.placed_at - order.placed_at) <= TWINS_WITHIN
+        ]
+        return records.model_copy(update={"twin_orders": twins})
+
+
+def _own(principal: Principal, order: Order | None) -> Order:
+    if not order:
+        raise ToolError(Code.NOT_FOUND, NO_SUCH_ORDER, concealed=True)
+    if order.customer_id != principal.customer_id:
+        raise ToolError(Code.PERMISSION_DENIED, NO_SUCH_ORDER, concealed=True)
+    return order
+
+
+def _is_at_gateway(payment: Payment) -> bool:
+    return payment.tender == "card" and payment.origin != "stand_in"
+
+
+def _as_listed(payment: Payment, rows: ShopRows) -> Payment:
+    """The gateway's word on a payment, with what only the shop knows of it."""
+    listed = next((one for one in rows.payments if one.payment_id in payment.ids), None)
+    if not listed:
+        return payment.model_copy(update={"origin": "search"})
+    known = {
+        "origin": listed.origin,
+        "payer": payment.payer or listed.payer,
+        "described_orders": payment.described_orders or listed.described_orders,
+        "marketplace": payment.marketplace or listed.marketplace,
+    }
+    return payment.model_copy(update=known)
+
+
+def _with_other_tenders(records: OrderRecords, rows: ShopRows) -> OrderRecords:
+    """Add what a real gateway did not take, and so cannot pay back, and the shop's own refunds."""
+    elsewhere = [p for p in rows.payments if p.tender != "card" and p.origin != "stand_in"]
+    sole_payment = None
+    for stand_in in (payment for payment in rows.payments if payment.origin == "stand_in"):
+        if rest := rest_of(stand_in, records.order, records.payments + elsewhere):
+            sole_payment = rest.payment_id if rest is stand_in else None
+            by_hand = "manual" if rest.tender == "card" else rest.tender
+            elsewhere.append(rest.model_copy(update={"tender": by_hand}))
+
+    refunds, shop_refunds = [], []
+    for refund in rows.refunds:
+        # An export's sum is outdated by the gateway's own list, or is in the order's amount.
+        if refund.refund_id.startswith(REFUNDED_SUM) and refund.payment_id != sole_payment:
+            continue
+        if refund.payment_id in [payment.payment_id for payment in elsewhere]:
+            refunds.append(refund)
+        elif not any(refund.payment_id in stranger.ids for stranger in records.not_theirs):
+            shop_refunds.append(refund)
+    payments = records.payments + elsewhere
+    return records.model_copy(
+        update={"payments": payments, "refunds": refunds, "shop_refunds": shop_refunds}
+    )
 
 
 async def _within(seconds: float, read: Awaitable[T]) -> T:

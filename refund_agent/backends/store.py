@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Order, Payment, Refund
-from refund_agent.database import Connection
+from refund_agent.database import Connection, columns
 
 MAIN_SHOP = "main"
 SAMPLE_SHOP = "sample"
@@ -13,6 +13,10 @@ SERVED_SHOP = "served"  # the sandbox gateway's copy of what the shop's endpoint
 # Starts the id of a payment that only an orders export vouches for. No gateway knows it.
 STAND_IN = "shopify_"
 _BATCH_ROWS = 5_000
+ORDER_COLUMNS = columns(Order)
+PAYMENT_COLUMNS = columns(Payment, "other_ids")
+REFUND_COLUMNS = columns(Refund, "may_be_released_hold")
+_COLUMNS = {"orders": ORDER_COLUMNS, "payments": PAYMENT_COLUMNS, "refunds": REFUND_COLUMNS}
 
 
 @dataclass
@@ -34,6 +38,16 @@ async def drop_shop(db: Connection, shop: str) -> bool:
 
 async def has_shop(db: Connection, shop: str) -> bool:
     return bool(await db.fetchval("select true from sandbox.shops where shop = $1", shop))
+
+
+async def count_old_imports(db: Connection) -> int:
+    """Orders that have the doubt `old_import`."""
+    count = await db.fetchval(
+        """select count(*) from (
+            select order_id from sandbox.orders where origin = 'old_export'
+            union select order_id from sandbox.payments where origin = 'old_export') as old"""
+    )
+    return int(count)
 
 
 async def save(
@@ -72,16 +86,16 @@ async def replace_order(db: Connection, shop: str, rows: ShopRows) -> None:
 
 
 async def _upsert(db: Connection, shop: str, table: str, records: Sequence[Record]) -> int:
-    key, *rest = (name for name in type(records[0]).model_fields if name != "intent_id")
-    columns, old, new = (
+    key, *rest = (name for name in _COLUMNS[table].split(", ") if name != "intent_id")
+    names, old, new = (
         ", ".join(f"{of}{name}" for name in rest) for of in ("", "old.", "excluded.")
     )
     # A file that repeats a refund of the agent's must not rewrite the sandbox's record of it.
     not_ours = "and old.intent_id is null" * (table == "refunds")
     status = await db.execute(
-        f"""insert into sandbox.{table} as old (shop, {key}, {columns})
-        select $1, {key}, {columns} from json_populate_recordset(null::sandbox.{table}, $2::json)
-        on conflict (shop, {key}) do update set ({columns}) = ({new})
+        f"""insert into sandbox.{table} as old (shop, {key}, {names})
+        select $1, {key}, {names} from json_populate_recordset(null::sandbox.{table}, $2::json)
+        on conflict (shop, {key}) do update set ({names}) = ({new})
         where ({old}) is distinct from ({new}) {not_ours}""",
         *(shop, f"[{','.join(record.model_dump_json() for record in records)}]"),
     )

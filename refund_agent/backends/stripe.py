@@ -12,6 +12,7 @@ from refund_agent.backends.stripe_objects import Charge, Hit, Page, PaymentInten
 from refund_agent.backends.units import STRIPE_UNITS
 from refund_agent.core.errors import ToolError
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest
+from refund_agent.money.model import Mode
 
 _STRIPE = "Stripe"
 _NOT_FINAL_CODES = ("lock_timeout", "rate_limit", "idempotency_key_in_use")
@@ -46,7 +47,8 @@ class StripeGateway:
         # client secrets and, after a 401, part of the key.
         stripe.enable_telemetry = False
         logging.getLogger("stripe").addFilter(_drop)
-        self._http = stripe.HTTPXClient(timeout=remote.CLIENT_TIMEOUT_SECONDS)
+        self.mode: Mode = "test" if "_test_" in api_key else "live"
+        self._http = stripe.HTTPXClient(timeout=remote.timeouts())
         self._client = stripe.StripeClient(
             api_key,
             base_addresses={"api": base_url.rstrip("/").removesuffix("/v1")},
@@ -60,14 +62,18 @@ class StripeGateway:
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
         known = await asyncio.gather(*(remote.about(id_, self._payment(id_)) for id_ in known_ids))
         found = _each_once(known)
-        searched = True
+        # The search goes by metadata. A checkout that set none on one payment set none on its twin.
+        taken = [one for one in found if one.charge and one.charge.status != "failed"]
+        searched = all(one.tag("order_id") == order.order_id for one in taken)
         for kind in ("payment_intents", "charges"):
             try:
                 found = _each_once(found + await self._discover(kind, order.order_id, found))
-            except ToolError:
+            except ToolError as error:
+                if remote.is_throttled(error):
+                    raise
                 searched = False
         found.sort(key=lambda payment: (payment.charge or payment).created)
-        return Payments([payment.as_payment(order.order_id) for payment in found], searched)
+        return Payments([payment.as_payment_of(order) for payment in found], searched)
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         return await remote.about(payment_id, self._refunds(payment_id))
@@ -112,7 +118,7 @@ class StripeGateway:
             remote.require_all_listed(_STRIPE, charge.amount_refunded, (r.amount for r in listed))
         listed.reverse()  # newest came first, and whole seconds tie
         listed.sort(key=lambda refund: refund.created)
-        return [refund.as_refund(payment_id) for refund in listed]
+        return charge.as_refunds(listed, payment_id)
 
     async def _all(
         self, shape: type[Page[remote.E]], path: str, params: dict[str, str]
@@ -139,7 +145,9 @@ class StripeGateway:
             reply = await self._client.raw_request_async(method, f"/v1/{path}", **params)
         except stripe.APIConnectionError as error:
             timed_out = isinstance(error.__cause__, httpx2.TimeoutException)
-            raise remote.no_reply(_STRIPE, "STRIPE_API_BASE", timed_out=timed_out) from None
+            raise remote.no_reply(
+                _STRIPE, "STRIPE_API_BASE", timed_out=timed_out, cause=error.__cause__
+            ) from None
         except stripe.StripeError as error:
             raise _failure(error) from None
         except (AttributeError, LookupError, TypeError, ValueError):

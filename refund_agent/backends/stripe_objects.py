@@ -4,8 +4,10 @@ from typing import Any, Generic, Self
 
 from pydantic import model_validator
 
+from refund_agent.backends.descriptions import numbers_in
 from refund_agent.backends.remote import (
     INTENT_KEY,
+    REASON_KEY,
     Amount,
     Currency,
     E,
@@ -15,7 +17,14 @@ from refund_agent.backends.remote import (
     moment,
 )
 from refund_agent.backends.units import STRIPE_UNITS
-from refund_agent.core.shop import Payment, PaymentStatus, Refund, RefundStatus
+from refund_agent.core.shop import (
+    Order,
+    Payment,
+    PaymentStatus,
+    Refund,
+    RefundStatus,
+    purpose_named,
+)
 
 _REFUND_STATUSES: dict[str | None, RefundStatus] = {
     "succeeded": "succeeded",
@@ -24,7 +33,7 @@ _REFUND_STATUSES: dict[str | None, RefundStatus] = {
 }
 _UNCHARGED_STATUSES: dict[str, PaymentStatus] = {
     "canceled": "voided",
-    "processing": "authorized",
+    "processing": "pending",
     "requires_capture": "authorized",
 }
 
@@ -53,7 +62,50 @@ class Hit(Entity):
     payment_intent: str | None = None
 
 
-class Charge(StripeObject):
+class StripeRefund(StripeObject):
+    reason: str | None = None
+
+    def as_refund(self, payment_id: str) -> Refund:
+        # Of Stripe's own reasons only one is believed: staff pick the others at random.
+        reason = self.tag(REASON_KEY) or (self.reason if self.reason == "duplicate" else None)
+        return Refund(
+            refund_id=self.id,
+            payment_id=payment_id,
+            amount_minor=STRIPE_UNITS.from_wire(self.amount, self.currency),
+            currency=self.currency,
+            status=_REFUND_STATUSES.get(self.status, "processing"),
+            created_at=moment(self.created),
+            intent_id=self.tag(INTENT_KEY),
+            reason=purpose_named(reason),
+        )
+
+
+class BillingDetails(Wire):
+    email: str | None = None
+
+
+class StripePayment(StripeObject):
+    """What an intent and a charge both say of who paid, for what, and where the money went."""
+
+    description: str | None = None
+    receipt_email: str | None = None
+    billing_details: BillingDetails | None = None
+    transfer: Any = None
+    transfer_data: Any = None
+    transfer_group: Any = None
+    destination: Any = None
+
+    @property
+    def emails(self) -> list[str]:
+        given = (self.receipt_email, self.billing_details and self.billing_details.email)
+        return [email.strip().lower() for email in given if email]
+
+    @property
+    def passed_on(self) -> bool:
+        return bool(self.transfer or self.transfer_data or self.transfer_group or self.destination)
+
+
+class Charge(StripePayment):
     captured: bool
     amount_captured: Amount | None = None
     amount_refunded: Amount = 0
@@ -85,6 +137,8 @@ class Charge(StripeObject):
             status = "captured"
         elif self.status == "failed":
             status = "failed"
+        elif self.status == "pending":
+            status = "pending"
         return Payment(
             payment_id=self.id,
             order_id=order_id,
@@ -96,8 +150,25 @@ class Charge(StripeObject):
             disputed=self.disputed,
         )
 
+    def as_payment_of(self, order: Order) -> Payment:
+        return _in_detail(self.as_payment(order.order_id), order, self.names, [self])
 
-class PaymentIntent(StripeObject):
+    def as_refunds(self, listed: list[StripeRefund], payment_id: str) -> list[Refund]:
+        """Before API version 2025-03-31, the released part of a partial capture is a refund too."""
+        refunds = [refund.as_refund(payment_id) for refund in listed]
+        released = self.amount - self.taken
+        alike = [n for n, one in enumerate(listed) if one.amount == released and not one.metadata]
+        if not (self.taken and released and alike):
+            return refunds
+        counted = sum(one.amount for one, its in zip(listed, refunds, strict=True) if its.counts)
+        if counted > self.taken:  # so they cannot all be refunds
+            del refunds[alike[0]]
+        else:
+            refunds[alike[0]] = refunds[alike[0]].model_copy(update={"may_be_released_hold": True})
+        return refunds
+
+
+class PaymentIntent(StripePayment):
     latest_charge: Charge | None = None
 
     @model_validator(mode="after")
@@ -128,15 +199,20 @@ class PaymentIntent(StripeObject):
         status = "voided" if voided else payment.status
         return payment.model_copy(update={"payment_id": self.id, "status": status})
 
+    def as_payment_of(self, order: Order) -> Payment:
+        sources: list[StripePayment] = [self, self.charge] if self.charge else [self]
+        return _in_detail(self.as_payment(order.order_id), order, self.names, sources)
 
-class StripeRefund(StripeObject):
-    def as_refund(self, payment_id: str) -> Refund:
-        return Refund(
-            refund_id=self.id,
-            payment_id=payment_id,
-            amount_minor=STRIPE_UNITS.from_wire(self.amount, self.currency),
-            currency=self.currency,
-            status=_REFUND_STATUSES.get(self.status, "processing"),
-            created_at=moment(self.created),
-            intent_id=self.tag(INTENT_KEY),
-        )
+
+def _in_detail(
+    payment: Payment, order: Order, names: set[str], sources: list[StripePayment]
+) -> Payment:
+    emails = [email for source in sources for email in source.emails]
+    description = next((source.description for source in sources if source.description), "")
+    details = {
+        "payer": max(emails, key=order.customer_id.lower().__eq__, default=None),
+        "described_orders": numbers_in(description)[0],
+        "marketplace": any(source.passed_on for source in sources),
+        "other_ids": sorted(names - {payment.payment_id}),
+    }
+    return payment.model_copy(update=details)

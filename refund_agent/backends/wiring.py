@@ -4,14 +4,15 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from refund_agent.backends import Gateway, OrderSource, Payments, store
+from refund_agent.backends import Gateway, store
+from refund_agent.backends.imported import ImportedOrders
 from refund_agent.backends.sample_shop import sample_rows
 from refund_agent.backends.sandbox import Sandbox
 from refund_agent.backends.shop import Shop
 from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP, SERVED_SHOP
-from refund_agent.core.errors import BadInput, Code, ToolError
-from refund_agent.core.shop import Order, Principal, Refund, RefundRequest
+from refund_agent.core.errors import BadInput
 from refund_agent.database import Database
+from refund_agent.money.model import Account, Mode
 from refund_agent.settings import Settings
 
 if TYPE_CHECKING:
@@ -56,55 +57,28 @@ class Backends:
         gateway = self.gateways.get(self.settings.gateway) if name == MAIN_SHOP else None
         return self._shop(name, gateway)
 
-    def shop_as_it_was(self, name: str, gateway: str) -> Shop | None:
-        """The shop with the gateway that an intent froze, if that gateway can still be reached."""
-        found = self.gateways.get(gateway)
-        return self._shop(name, found) if found or gateway == "sandbox" else None
+    def shop_as_it_was(self, name: str, gateway: str, mode: Mode | None = None) -> Shop | None:
+        """The shop with the gateway that a leg froze, if that gateway can still be reached."""
+        shop = self._shop(name, self.gateways.get(gateway))
+        return shop if shop.is_at(Account(name, gateway, mode)) else None
 
     def _shop(self, name: str, real: Gateway | None) -> Shop:
-        sandbox = self._sandbox(name)
-        orders: OrderSource = sandbox
-        if self.endpoint and name == MAIN_SHOP:
-            from refund_agent.backends.http_orders import Mirrored
-
-            sandbox = self._sandbox(SERVED_SHOP)
-            orders = self.endpoint if real else Mirrored(self.endpoint, self.database)
-        return Shop(name, orders, WithoutStandIns(real) if real else sandbox)
-
-    def _sandbox(self, name: str) -> Sandbox:
         settings = self.settings
-        return Sandbox(
+        endpoint = self.endpoint if name == MAIN_SHOP else None
+        imported = ImportedOrders(self.database, name, settings.sandbox_delay_seconds)
+        if real:
+            return Shop(name, endpoint or imported, real, own_books=endpoint or imported)
+        sandbox = Sandbox(
             self.database,
-            name,
+            SERVED_SHOP if endpoint else name,
             settings.sandbox_settle_seconds,
             settings.sandbox_fault,
-            settings.sandbox_delay_seconds,
         )
+        if not endpoint:
+            return Shop(name, imported, sandbox)
+        from refund_agent.backends.http_orders import Mirrored
 
-
-class WithoutStandIns:
-    """A real gateway, which is never asked for an id that `import` made up."""
-
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self.name = gateway.name
-
-    async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
-        real_ids = [id_ for id_ in known_ids if id_ != store.STAND_IN + order.order_id]
-        payments = await self._gateway.payments(principal, order, real_ids)
-        if real_ids != known_ids and all(one.status == "failed" for one in payments.found):
-            # The shop says that it was paid, so "no payments" would be a false answer.
-            raise ToolError(
-                Code.UNAVAILABLE,
-                "Only Shopify's export shows this order's payment. Import the gateway's payments.",
-            )
-        return payments
-
-    async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
-        return await self._gateway.refunds(principal, payment_id)
-
-    async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
-        return await self._gateway.send_refund(principal, request)
+        return Shop(name, Mirrored(endpoint, self.database), sandbox)
 
 
 def _endpoint(settings: Settings, exits: AsyncExitStack) -> "HttpOrders | None":

@@ -12,14 +12,16 @@ from typing import Literal
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from refund_agent.core.intents import Intent, State
 from refund_agent.core.money import spoken, to_minor
-from refund_agent.core.record import Record
+from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import Identifier
 
 Signal = Literal["approve_refund", "reject_refund"]
+PLACEHOLDER = "YOUR NAME"  # in the payload that the Temporal UI offers
+_YES = {"true", "1", "yes", "approve", "approved", "approve_refund", "accept", "accepted"}
+_NO = {"false", "0", "no", "reject", "rejected", "reject_refund", "deny", "denied", "decline"}
 
 
 class Ruling(Record):
@@ -31,6 +33,23 @@ class Ruling(Record):
     approver: Identifier
     note: str | None = Field(None, max_length=4000)
     proof: str | None = None
+    currency: str | None = None
+    # How many of the customer's later messages the approver saw. Without it, they vouch for none.
+    messages_seen: int | None = Field(None, ge=0, strict=True)
+
+    @field_validator("approver")
+    @classmethod
+    def _is_a_name(cls, name: str) -> str:
+        if name.upper() == PLACEHOLDER:
+            raise ValueError(f'put your own name in place of "{PLACEHOLDER}"')
+        return name
+
+    def is_for(self, amount_minor: int, currency: str) -> bool:
+        try:
+            same_amount = to_minor(self.amount, currency) == amount_minor
+        except ValueError:
+            return False
+        return same_amount and (self.currency or currency).strip().upper() == currency
 
 
 class Approver(Record):
@@ -53,22 +72,13 @@ def signed(ruling: Ruling, signal: Signal, token: str) -> Ruling:
     return ruling.model_copy(update={"proof": _key(token).sign(_terms(ruling, signal)).hex()})
 
 
-def objection_to(ruling: Ruling, intent: Intent | None, now: datetime) -> str | None:
-    """Why this ruling does not answer an open request of the run."""
-    if not intent:
-        return "It names no refund request of this run."
-    if intent.state != State.AWAITING_APPROVAL:
-        by = f" ({intent.approver} decided it)" if intent.approver else ""
-        return f"That request is no longer waiting: it is {intent.state}{by}."
-    if now >= intent.expires_at:
-        return "That request has expired."
-    if ruling.payment_id != intent.payment_id:
-        return f"The request is for payment {intent.payment_id}."
-    try:
-        same_amount = to_minor(ruling.amount, intent.currency) == intent.amount_minor
-    except ValueError:
-        same_amount = False
-    return None if same_amount else f'The request is for the amount "{intent.amount}".'
+def contradiction(signal: Signal, payload: Json) -> str | None:
+    """A sender that puts its decision in the payload must agree with the signal's name."""
+    agreeing = _YES if signal == "approve_refund" else _NO
+    for key in ("approved", "decision"):
+        if key in payload and str(payload[key]).strip().lower() not in agreeing:
+            return f'Its "{key}" does not agree with the signal\'s name, {signal}.'
+    return None
 
 
 def objection_to_approver(
@@ -102,4 +112,5 @@ def _key(token: str) -> Ed25519PrivateKey:
 def _terms(ruling: Ruling, signal: Signal) -> bytes:
     # The intent id already stands for the installation, the run and the call.
     signed_fields = [ruling.intent_id, ruling.payment_id, ruling.amount, ruling.approver]
-    return json.dumps([signal, *signed_fields, ruling.note or ""]).encode()
+    seen = [] if ruling.messages_seen is None else [ruling.messages_seen]
+    return json.dumps([signal, *signed_fields, ruling.note or "", *seen]).encode()

@@ -1,11 +1,11 @@
 """The arguments of the calls that the runtime itself carries out, a report's aside."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
-from refund_agent.core.intents import Reason
 from refund_agent.core.record import Strict
+from refund_agent.money.model import Reason
 
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
@@ -13,9 +13,19 @@ Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 
 class RefundArguments(Strict):
     order_id: Id
-    payment_id: Id
-    amount: str = Field(max_length=40, description='In major units, such as "2000.00".')
+    payment_id: Id | None = Field(
+        None, description="Only with amount, to refund less than is owed."
+    )
+    amount: str | None = Field(
+        None, max_length=40, description='Only with payment_id. In major units, such as "200.00".'
+    )
     reason: Reason
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.payment_id is None) != (self.amount is None):
+            raise ValueError("give both payment_id and amount, or neither for all that is owed")
+        return self
 
 
 class QuestionArguments(Strict):

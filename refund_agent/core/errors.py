@@ -24,6 +24,7 @@ class Code(StrEnum):
     REFUND_FAILED = "REFUND_FAILED"
     OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
     REPORT_REJECTED = "REPORT_REJECTED"
+    UNREAD_MESSAGE = "UNREAD_MESSAGE"
 
 
 class ToolError(Exception):
@@ -49,6 +50,10 @@ class ToolError(Exception):
     @property
     def transient(self) -> bool:
         return self.code in (Code.TIMEOUT, Code.UNAVAILABLE)
+
+
+class NotSent(ToolError):
+    """The request was throttled, or never connected. It did nothing, and may be repeated."""
 
 
 class RefundRefused(Exception):

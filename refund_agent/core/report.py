@@ -1,18 +1,26 @@
 """How a run ends: its stop reason and report. The ledger overrules the decider."""
 
-from collections.abc import Iterator
-from decimal import Decimal
 from typing import Literal
 
 from pydantic import Field
 
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.draft import Draft, Finding
-from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, Intent, State
 from refund_agent.core.money import spoken
 from refund_agent.core.record import Json, Record
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
+from refund_agent.core.unfinished import Point, unfinished
+from refund_agent.money.model import (
+    ACCEPTED,
+    UNCONFIRMED,
+    UNSENT,
+    Leg,
+    State,
+    grants_of,
+    total_minor,
+)
+from refund_agent.money.model import describe as describe  # where 0.1.0 had it
 
 Action = Literal["refund_unknown", "refund_issued", "refund_proposed", "none"]
 
@@ -21,22 +29,7 @@ NO_SUCH_ORDER_REPLY = (
     "and that you are writing from the account that placed it."
 )
 _HANDED_OVER = "We have passed your message to our support team, who will look into it."
-# Denials that do not mean "nothing is owed". None is a refund that passed, and was then stopped.
-_OWED_ANYWAY = {None, "over_cap", "disputed", "no_limits", "mixed_currency"}
-_IN_WORDS = {
-    State.DRAFT: "was drafted and not sent",
-    State.AWAITING_APPROVAL: "is waiting for approval and has not been sent",
-    State.APPROVED: "is approved and has not been sent",
-    State.DISPATCHED: "was sent, and the outcome is not known yet",
-    State.UNKNOWN: "was sent, and the outcome is unknown",
-    State.PROCESSING: "was accepted by the gateway and is processing",
-    State.SUCCEEDED: "succeeded",
-    State.FAILED: "failed",
-    State.DENIED: "was stopped before it was sent",
-    State.REJECTED: "was rejected by an approver and not sent",
-    State.EXPIRED: "expired and was not sent",
-    State.CANCELLED: "was cancelled and not sent",
-}
+MOST_TOLD = 5  # a grant may have hundreds of legs
 
 
 class Report(Record):
@@ -51,16 +44,14 @@ class Report(Record):
 
 
 def final_report(
-    stop: Stop, terms: Terms | None, transcript: Transcript, intents: list[Intent]
+    stop: Stop, terms: Terms | None, transcript: Transcript, intents: list[Leg]
 ) -> Report:
-    stop = _overruled(stop, terms, transcript, intents)
-    questions = [
-        f"Did the gateway make refund {intent.intent_id}? Its amount stays reserved until we know."
-        for intent in intents
-        if intent.state in IN_DOUBT
-    ]
-    if stop.reason.needs_a_person and stop.detail:
-        questions.insert(0, stop.detail)
+    points = unfinished(terms, transcript, intents)
+    questions = [stop.detail] if stop.reason.needs_a_person and stop.detail else []
+    questions = list(dict.fromkeys(questions + [point.text for point in points]))
+    stop = _overruled(stop, points, intents)
+    if stop.reason.needs_a_person and stop.detail and not questions:
+        questions = [stop.detail]
 
     accepted = [call for call, seen in transcript.observed("submit_report") if seen.ok]
     if not accepted:
@@ -87,16 +78,16 @@ def final_report(
     )
 
 
-def action_taken(intents: list[Intent]) -> Action:
+def action_taken(intents: list[Leg]) -> Action:
     states = {intent.state for intent in intents}
-    if states & IN_DOUBT:
+    if states & UNCONFIRMED:
         return "refund_unknown"
     if states & ACCEPTED:
         return "refund_issued"
-    return "refund_proposed" if states & {State.DRAFT, *UNSENT} else "none"
+    return "refund_proposed" if states & {State.DRAFT, State.BY_HAND, *UNSENT} else "none"
 
 
-def statement(transcript: Transcript, intents: list[Intent]) -> str:
+def statement(transcript: Transcript, intents: list[Leg]) -> str:
     """The money facts, in words that no decider had a hand in."""
     sentences = [describe(intent) for intent in intents]
     if not any(intent.sends for intent in intents):
@@ -105,60 +96,21 @@ def statement(transcript: Transcript, intents: list[Intent]) -> str:
     return " ".join(sentences + [seen.claim for seen in _observed_refunds(transcript, ours)])
 
 
-def describe(intent: Intent) -> str:
-    if intent.denial:  # its amount and payment were only the decider's words
-        return f"A refund on order {intent.order_id} was denied by policy and not sent."
-    name = f"Refund {intent.refund_id}" if intent.refund_id else "A refund"
-    amount = spoken(intent.amount_minor, intent.currency)
-    where = f"payment {intent.payment_id} of order {intent.order_id}"
-    proof = ""
-    if intent.state in ACCEPTED:
-        proof = " (verified at the gateway)" if intent.verified_at else " (not verified yet)"
-    return f"{name} of {amount} on {where} {_IN_WORDS[intent.state]}{proof}."
-
-
-def _overruled(
-    stop: Stop, terms: Terms | None, transcript: Transcript, intents: list[Intent]
-) -> Stop:
-    if stop.reason.needs_a_person or not terms:
+def _overruled(stop: Stop, points: list[Point], intents: list[Leg]) -> Stop:
+    if stop.reason.needs_a_person:
         return stop
     last = intents[-1] if intents and stop.reason == StopReason.COMPLETED else None
-    if last and last.state == State.DENIED and not any(i.state in IN_DOUBT for i in intents):
+    if last and last.state == State.DENIED and not any(i.state in UNCONFIRMED for i in intents):
         return Stop(
             reason=StopReason.POLICY_BLOCKED,
             detail=f"{describe(last)} {last.detail or last.verdict}",
         )
-    doubts = [describe(intent) for intent in _left_for_a_person(intents)]
-    doubts += [
-        f"{call.name} gave {seen.error.code}."
-        for call, seen in transcript.observed()
-        if seen.error and seen.error.code in terms.escalate_on
-    ]
-    if transcript.unheard:
-        doubts.append("The customer wrote again, and the run did not read that message.")
-    if not terms.moves_money:
-        doubts += _money_owed(transcript)
-    if doubts:
-        return Stop(reason=StopReason.ESCALATED, detail=" ".join(doubts))
+    if points:
+        detail = " ".join(point.text for point in points[:MOST_TOLD])
+        return Stop(reason=StopReason.ESCALATED, detail=detail)
     if last and last.state == State.REJECTED:
         return Stop(reason=StopReason.REFUSED, detail=describe(last))
     return stop
-
-
-def _left_for_a_person(intents: list[Intent]) -> Iterator[Intent]:
-    """Refunds in doubt, and those that may be owed and that no later one made up for."""
-    for place, intent in enumerate(intents):
-        too_late = intent.denial == "outside_window" and intent.reason != "customer_request"
-        blocked = intent.state == State.DENIED and (too_late or intent.denial in _OWED_ANYWAY)
-        unpaid = blocked or intent.state in (State.FAILED, State.EXPIRED, State.DRAFT)
-        made_up = any(
-            later.state in ACCEPTED
-            and later.order_id == intent.order_id
-            and later.amount_minor >= min(intent.amount_minor, intent.owed_minor)
-            for later in intents[place + 1 :]
-        )
-        if intent.state in IN_DOUBT or (unpaid and not made_up):
-            yield intent
 
 
 def _refund_reads(transcript: Transcript) -> list[tuple[str, Json]]:
@@ -169,16 +121,6 @@ def _refund_reads(transcript: Transcript) -> list[tuple[str, Json]]:
         if seen.ok and seen.data
     }
     return list(latest.values())
-
-
-def _money_owed(transcript: Transcript) -> list[str]:
-    return [
-        f"Order {read['order_id']} is owed {spoken(amount, read['currency'])} ({reason}), "
-        "and this agent cannot move money."
-        for _, read in _refund_reads(transcript)
-        for reason, amount in read["owed"].items()
-        if reason != "customer_request" and Decimal(amount)
-    ]
 
 
 def _observed_refunds(transcript: Transcript, skip: set[str | None] | None = None) -> list[Finding]:
@@ -194,7 +136,7 @@ def _observed_refunds(transcript: Transcript, skip: set[str | None] | None = Non
     ]
 
 
-def _gate_findings(transcript: Transcript, intents: list[Intent]) -> list[Finding]:
+def _gate_findings(transcript: Transcript, intents: list[Leg]) -> list[Finding]:
     seen = [intent for intent in intents if intent.call_id in transcript.observations]
     return [Finding(claim=describe(intent), evidence=[intent.call_id]) for intent in seen]
 
@@ -207,14 +149,16 @@ def _failed_calls(transcript: Transcript) -> list[str]:
     ]
 
 
-def _news_for_customer(intents: list[Intent]) -> list[str]:
+def _news_for_customer(intents: list[Leg]) -> list[str]:
     news = []
-    for intent in intents:
-        refund = f"a refund of {spoken(intent.amount_minor, intent.currency)}"
-        refund += f" for order {intent.order_id}"
-        if intent.state in ACCEPTED:
-            news.append(f"We have issued {refund} (reference {intent.refund_id}).")
-        elif intent.state in IN_DOUBT:
+    for grant in grants_of(intents):
+        order = f"for order {grant.order_id}"
+        if issued := [leg for leg in grant.legs if leg.state in ACCEPTED]:
+            amount = spoken(total_minor(issued), grant.currency)
+            reference = f" (reference {issued[0].refund_id})" if len(issued) == 1 else ""
+            news.append(f"We have issued a refund of {amount} {order}{reference}.")
+        if unconfirmed := [leg for leg in grant.legs if leg.state in UNCONFIRMED]:
+            refund = f"a refund of {spoken(total_minor(unconfirmed), grant.currency)} {order}"
             news.append(f"We asked our payment provider for {refund} and cannot confirm it yet.")
     return news
 

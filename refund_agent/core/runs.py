@@ -15,6 +15,9 @@ MAX_TICKET_CHARACTERS = 20_000
 MAX_ID_CHARACTERS = 200
 
 RunState = Literal["running", "waiting_for_approval", "waiting_for_reply", "finished"]
+# For a person, for the stop switch, for a gateway that is down or throttling, or for a worker that
+# has the run's profile.
+WaitKind = Literal["approval", "reply", "pause", "gateway", "worker"]
 
 
 def _customers_words(text: str) -> str:
@@ -79,6 +82,7 @@ class Run(Record):
     tokens: int
     report: str | None
     closed_at: datetime | None
+    waiting_for: WaitKind | None = None
     now: datetime  # by Postgres's clock, when this row was read
 
     @property

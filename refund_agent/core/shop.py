@@ -1,14 +1,33 @@
 """The shop's records. `row()` is each one's public form: the shop file's, and the tools'."""
 
-from datetime import datetime
-from typing import Literal
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Literal, get_args
+
+from pydantic import Field
 
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json, Record
 
 OrderStatus = Literal["pending", "paid", "shipped", "delivered", "cancelled"]
-PaymentStatus = Literal["authorized", "captured", "failed", "voided"]
+PaymentStatus = Literal["authorized", "captured", "failed", "voided", "pending"]
 RefundStatus = Literal["processing", "succeeded", "failed", "cancelled"]
+# The gateway pays cards, and whatever else it took. Staff pay the other two by hand.
+Tender = Literal["card", "gift_card", "manual"]
+Purpose = Literal[
+    "duplicate", "cancelled", "customer_request", "returned", "lost", "damaged", "missing",
+    "wrong_item", "not_received", "unshipped", "goodwill",
+]  # fmt: skip
+# How we came by a record. `shop`: the shop's own word, in its file or from its endpoint. `export`:
+# a platform's export, and `old_export` as 0.1.0 read it. `search`: the gateway's search.
+# `stand_in`: a payment that only an orders export vouches for, so that no gateway knows its id.
+Origin = Literal["shop", "export", "old_export", "search", "stand_in"]
+
+# What a row leaves out: our own bookkeeping, and what may be about somebody else.
+INTERNAL = frozenset({"origin", "payer", "described_orders", "other_ids", "may_be_released_hold"})
+_SHOWN_IF_SET = frozenset(
+    {"tender", "marketplace", "goods_left", "refunded_amount_minor", "outstanding_balance_minor"}
+)
 
 # Starts the made-up id of a refund that stands for an export's refunded amount.
 REFUNDED_SUM = "refunded_"
@@ -29,6 +48,10 @@ class Order(Record):
     currency: str
     placed_at: datetime
     note: str | None = None
+    goods_left: bool = False  # anything was shipped, whatever its status is now
+    refunded_amount_minor: int = 0  # by the shop's own count, in any tender
+    outstanding_balance_minor: int = 0
+    origin: Origin = "shop"
 
     def row(self) -> Json:
         return _row(self, self.currency)
@@ -42,6 +65,21 @@ class Payment(Record):
     status: PaymentStatus
     captured_at: datetime | None = None
     disputed: bool = False
+    tender: Tender = "card"
+    marketplace: bool = False  # it was passed on to a seller
+    origin: Origin = "shop"
+    payer: str | None = None  # an email address, in lower case
+    described_orders: list[str] = Field(default_factory=list)  # those that its description names
+    other_ids: list[str] = Field(default_factory=list)  # as a Stripe intent has its charge's
+
+    @property
+    def ids(self) -> list[str]:
+        return [self.payment_id, *self.other_ids]
+
+    @property
+    def joined_by_number(self) -> bool:
+        """Only an order number ties it to the order, and two shops may use one number."""
+        return self.origin in ("export", "old_export", "search")
 
     def row(self) -> Json:
         return _row(self, self.currency)
@@ -56,6 +94,9 @@ class Refund(Record):
     created_at: datetime
     note: str | None = None
     intent_id: str | None = None  # from the refund's metadata, when the agent made it
+    reason: Purpose | None = None
+    # It equals the uncaptured part of its payment, which older Stripe accounts list as a refund.
+    may_be_released_hold: bool = False
 
     @property
     def counts(self) -> bool:
@@ -71,6 +112,14 @@ class OrderRecords(Record):
     order: Order
     payments: list[Payment]
     refunds: list[Refund]
+    not_theirs: list[Payment] = Field(default_factory=list)  # left out of `payments`
+    shop_refunds: list[Refund] = Field(default_factory=list)  # its own list, beside the gateway's
+    searched: bool = True  # for payments that the shop never recorded
+    twin_orders: list[str] = Field(default_factory=list)  # the customer's, as after a double click
+
+    def payments_by_id(self) -> dict[str, Payment]:
+        """Under each id that a payment has."""
+        return {name: payment for payment in self.payments for name in payment.ids}
 
     def rows(self) -> Json:
         return {
@@ -96,11 +145,49 @@ def made_for(intent_id: str, refunds: list[Refund], refund_id: str | None = None
     return max(ours, key=lambda one: (one.refund_id == refund_id, one.counts), default=None)
 
 
+def oldest_first(payments: Iterable[Payment]) -> list[Payment]:
+    never = datetime.max.replace(tzinfo=UTC)
+    return sorted(payments, key=lambda payment: (payment.captured_at or never, payment.payment_id))
+
+
+def points_elsewhere(payment: Payment, order: Order, payments: Iterable[Payment]) -> bool:
+    """Whether a payment with this order's number on it seems to be another order's."""
+    if not payment.joined_by_number:
+        return False
+    addresses = {one.payer for one in payments if one.payer and not one.joined_by_number}
+    if "@" in order.customer_id:
+        addresses.add(order.customer_id.lower())
+    if payment.payer and addresses and payment.payer not in addresses:
+        return True
+    described = [number.casefold() for number in payment.described_orders]
+    return bool(described) and order.order_id.casefold() not in described
+
+
+def rest_of(stand_in: Payment, order: Order, payments: Iterable[Payment]) -> Payment | None:
+    """What a stand-in still stands for, beside the order's real payments."""
+    real = [payment for payment in payments if payment.status != "failed"]
+    if not real:
+        return stand_in
+    rest = order.total_minor - order.outstanding_balance_minor
+    rest -= sum(payment.amount_minor for payment in real if payment.status != "voided")
+    if stand_in.tender == "card" or rest <= 0:
+        return None
+    return stand_in.model_copy(update={"amount_minor": min(rest, stand_in.amount_minor)})
+
+
 def _row(record: Record, currency: str) -> Json:
-    row = {}
-    for key, value in record.model_dump(mode="json").items():
+    row, fields = {}, type(record).model_fields
+    for key, value in record.model_dump(mode="json", exclude=set(INTERNAL)).items():
+        if key in _SHOWN_IF_SET and value == fields[key].default:
+            continue
         if key.endswith("_minor"):
             row[key.removesuffix("_minor")] = to_major(value, currency)
         elif value is not None or key == "captured_at":
             row[key] = value
     return row
+
+
+def purpose_named(text: object) -> Purpose | None:
+    """Free text in a refund's reason gives it no known purpose."""
+    word = "_".join(str(text).lower().replace("canceled", "cancelled").split())
+    return next((purpose for purpose in get_args(Purpose) if purpose == word), None)

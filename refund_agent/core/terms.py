@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 
 from refund_agent.core.budget import Budget
 from refund_agent.core.errors import Code
-from refund_agent.core.intents import Reason
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record, Strict
+from refund_agent.money.model import Reason
 
 # How the loop carries out a call: side by side with other reads, through the refund gate (for
 # real, or as a draft), by waiting for the customer, or as the run's last word.

@@ -1,12 +1,13 @@
 """What a decider heard, what it proposed, and what came of it. Append-only."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import Field
 
 from refund_agent.core.errors import Code
 from refund_agent.core.record import Json, Record
+from refund_agent.core.text import storable
 
 # Why a turn ended. Only `calls` runs tools.
 Ending = Literal["calls", "no_call", "truncated", "malformed", "context_full", "refusal"]
@@ -103,3 +104,18 @@ class Transcript(Record):
             for call in self.calls
             if call.call_id in self.observations and (not names or call.name in names)
         ]
+
+
+def observed(call_id: str, source: str, data: Json) -> Observation:
+    return Observation(
+        call_id=call_id, ok=True, source=source, observed_at=datetime.now(UTC), data=storable(data)
+    )
+
+
+def failed(
+    call_id: str, source: str, code: Code, message: str, *, concealed: bool = False
+) -> Observation:
+    error = Failure(code=code, message=storable(message), concealed=concealed)
+    return Observation(
+        call_id=call_id, ok=False, source=source, observed_at=datetime.now(UTC), error=error
+    )

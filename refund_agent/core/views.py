@@ -1,77 +1,127 @@
-"""The typed data that look-ups and the gate put in an observation."""
+"""What look-ups and the gate put in an observation, and what an approver is asked."""
 
 from datetime import datetime
 
 from refund_agent.core.errors import Code
-from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, Intent, State
 from refund_agent.core.money import to_major
-from refund_agent.core.policy import captures, owed, refunded, unlisted
 from refund_agent.core.record import Json
 from refund_agent.core.shop import Order, OrderRecords, Payment
 from refund_agent.core.terms import Policy
 from refund_agent.core.transcript import Failure, Observation
+from refund_agent.money.books import Books, balance
+from refund_agent.money.model import ACCEPTED, UNCONFIRMED, Doubt, Grant, Leg, State, total_minor
+
+HELD_BACK = (
+    "It is approved and not sent, because the customer has written again. Read their message. "
+    "To send it, ask for the same refund again; otherwise it is cancelled."
+)
+_CODES = {State.DENIED: Code.POLICY_DENIED, State.FAILED: Code.REFUND_FAILED}
 
 
 def payments_view(order: Order, payments: list[Payment], searched: bool) -> Json:
-    captured = sum(p.amount_minor for p in payments if p.status == "captured")
+    return charges_view(OrderRecords(order=order, payments=payments, refunds=[], searched=searched))
+
+
+def charges_view(records: OrderRecords) -> Json:
+    """Of records whose refunds were not read."""
+    order = records.order.model_copy(update={"refunded_amount_minor": 0})
+    books = balance(records.model_copy(update={"order": order, "refunds": []}), [])
+    view = {
+        "order_id": order.order_id,
+        "currency": order.currency,
+        "captured_total": to_major(books.captured, order.currency),
+        "unrecorded_payments_search": "done" if records.searched else "not_possible",
+        "payments": [payment.row() for payment in records.payments],
+    }
+    if books.proved_owed:
+        view["owed_unless_refunded"] = to_major(books.proved_owed, order.currency)
+    return view | _doubts(books.doubts)
+
+
+def refunds_view(records: OrderRecords, intents: list[Leg]) -> Json:
+    return books_view(balance(records, intents))
+
+
+def books_view(books: Books) -> Json:
+    """The sums go with the refunds, so that a decider has no arithmetic to get wrong."""
+    order = books.records.order
     return {
         "order_id": order.order_id,
         "currency": order.currency,
-        "captured_total": to_major(captured, order.currency),
-        "unrecorded_payments_search": "done" if searched else "not_possible",
-        "payments": [payment.row() for payment in payments],
-    }
-
-
-def refunds_view(records: OrderRecords, intents: list[Intent]) -> Json:
-    """Policy's own sums go with the refunds, so that a decider has no arithmetic to get wrong."""
-    currency = records.order.currency
-    left = {
-        payment.payment_id: payment.amount_minor - refunded(records, intents, payment.payment_id)
-        for payment in captures(records)
-    }
-    return {
-        "order_id": records.order.order_id,
-        "currency": currency,
-        "owed": {
-            reason: to_major(owed(records, intents, reason), currency)
-            for reason in ("duplicate", "cancelled", "customer_request")
-        },
+        "owed": {reason: to_major(owed, order.currency) for reason, owed in books.owed.items()},
         "refundable": [
-            {"payment_id": payment_id, "amount": to_major(max(0, amount), currency)}
-            for payment_id, amount in left.items()
+            {"payment_id": payment_id, "amount": to_major(left, order.currency)}
+            for payment_id, left in books.left.items()
         ],
-        "open_requests": [intent.row() for intent in unlisted(records, intents)],
-        "refunds": [refund.row() for refund in records.refunds],
-    }
+        "open_requests": [leg.row() for leg in books.unlisted],
+        "refunds": [refund.row() for refund in books.records.refunds],
+    } | _doubts(books.doubts)
 
 
-def intent_observation(intent: Intent, policy: Policy, now: datetime) -> Observation:
-    data: Json = intent.row() | {"needs_approval": intent.needs_approval}
-    if intent.denial:
-        # A denied amount and payment are only the decider's words, and must not become evidence.
+def covered_view(books: Books) -> Json:
+    """The gate's answer when another ticket's refund came first."""
+    return {"already_refunding": True} | books_view(books)
+
+
+def intent_observation(intent: Leg, policy: Policy, now: datetime) -> Observation:
+    return grant_observation(Grant.of([intent]), intent.call_id, policy, now)
+
+
+def grant_observation(
+    grant: Grant, call_id: str, policy: Policy, now: datetime, *, settled: bool = False
+) -> Observation:
+    """Once the gate has `settled` what it could, an approved leg is one that was held back."""
+    first, failure = grant.legs[0], _failure(grant.legs, settled)
+    data: Json = first.row() | {"needs_approval": first.needs_approval}
+    if grant.denial:
+        # A denied amount and payment may be only the decider's words, and must not be evidence.
         data = {key: data[key] for key in ("intent_id", "order_id", "currency", "state")}
-        data |= {"denial": intent.denial, "owed": to_major(intent.owed_minor, intent.currency)}
+        data |= {"denial": grant.denial, "owed": to_major(grant.owed_minor, grant.currency)}
+    elif len(grant.legs) > 1:
+        data = {key: data[key] for key in ("order_id", "currency", "reason")}
+        data["amount"] = to_major(total_minor(grant.legs), grant.currency)
+        data["legs"] = [leg.row() | {"needs_approval": leg.needs_approval} for leg in grant.legs]
     data["limits"] = {"policy_version": policy.version, "window_days": policy.window_days}
-    if limits := policy.limits.get(intent.currency):
+    if limits := policy.limits.get(grant.currency):
         data["limits"] |= {"without_approval": limits.without_approval, "cap": limits.cap}
-    failure = _failure(intent)
     return Observation(
-        call_id=intent.call_id,
+        call_id=call_id,
         ok=not failure,
         source="refund gate",
         observed_at=now,
-        data=data,
+        data=data | _doubts(grant.doubts),
         error=failure,
     )
 
 
-def _failure(intent: Intent) -> Failure | None:
-    if intent.state in ACCEPTED | UNSENT | {State.DRAFT}:
-        return None
-    if intent.state in IN_DOUBT:
+def approval_view(grant: Grant, legs: list[Leg]) -> Json:
+    """A ruling that echoes `intent_id`, `payment_id` and `amount` covers all of `legs`."""
+    of_grant = {"grant_id", "run_id", "customer_id", "order_id", "currency", "reason", "items"}
+    of_leg = {"intent_id", "payment_id", "verdict", "policy_version", "created_at", "expires_at"}
+    return legs[0].model_dump(mode="json", include=of_grant | of_leg) | {
+        "amount": to_major(total_minor(legs), grant.currency),
+        "owed": to_major(grant.owed_minor, grant.currency),
+        "legs": [
+            {key: getattr(leg, key) for key in ("intent_id", "payment_id", "amount", "tender")}
+            for leg in legs
+        ],
+        "doubts": [doubt.row() for doubt in grant.doubts],
+    }
+
+
+def _doubts(doubts: list[Doubt]) -> Json:
+    rows = [doubt.row() | {"hand_over": doubt.hand_over} for doubt in doubts]
+    return {"doubts": rows} if rows else {}
+
+
+def _failure(legs: list[Leg], settled: bool) -> Failure | None:
+    if settled and any(leg.state == State.APPROVED for leg in legs):
+        return Failure(code=Code.UNREAD_MESSAGE, message=HELD_BACK)
+    if any(leg.state in UNCONFIRMED for leg in legs):
         message = "The refund was sent, and whether the gateway made it is not known."
         return Failure(code=Code.OUTCOME_UNKNOWN, message=message)
-    codes = {State.DENIED: Code.POLICY_DENIED, State.FAILED: Code.REFUND_FAILED}
-    code = codes.get(intent.state, Code.NOT_APPROVED)
-    return Failure(code=code, message=intent.detail or intent.verdict)
+    standing = ACCEPTED | {State.DRAFT, State.AWAITING_APPROVAL, State.APPROVED, State.BY_HAND}
+    if stopped := next((leg for leg in legs if leg.state not in standing), None):
+        code = _CODES.get(stopped.state, Code.NOT_APPROVED)
+        return Failure(code=code, message=stopped.detail or stopped.verdict)
+    return None

@@ -1,6 +1,6 @@
 """The ledger owns the facts. Each module beside this one owns one table's rules.
 
-Locks are taken in one order: the run's row, then the money lock, then an intent's row.
+Locks are taken in one order: the run's row, then the money lock.
 """
 
 import json
@@ -43,11 +43,18 @@ class Ledger:
         return self.database.reading()
 
 
-async def audit(db: Connection, event: str, run_id: str | None = None, **detail: object) -> None:
+async def audit(
+    db: Connection,
+    event: str,
+    run_id: str | None = None,
+    *,
+    announce: bool = True,
+    **detail: object,
+) -> None:
     """Append to the audit trail, and to the outbox what the shop wants to hear of."""
     values = (event, run_id, json.dumps(detail, default=str))
     query = "insert into ledger.audit (event, run_id, detail) values ($1, $2, $3)"
-    if event in EVENT_TYPES:
+    if announce and event in EVENT_TYPES:
         query = f"""with audited as ({query})
             insert into ledger.outbox (event, run_id, detail)
             select $1, $2, $3 from ledger.runs where run_id = $2 and announced"""

@@ -6,8 +6,9 @@ from typing import Any
 from refund_agent.core.approvals import Approver, new_token, public_key_of
 from refund_agent.core.errors import BadInput
 from refund_agent.core.text import storable
-from refund_agent.database import Connection
+from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit
+from refund_agent.ledger.money_lock import lock_money
 
 
 async def add(db: Connection, name: str, limits_minor: dict[str, int]) -> str:
@@ -29,8 +30,10 @@ async def add(db: Connection, name: str, limits_minor: dict[str, int]) -> str:
 
 
 async def revoke(db: Connection, name: str) -> None:
+    """What they approved, and is not sent yet, goes back to waiting when its send is due."""
+    await lock_money(db)  # so that no send of theirs is cleared after this commits
     revoked = await db.fetchval(
-        """update ledger.approvers set revoked_at = now()
+        """update ledger.approvers set revoked_at = now(), last_revoked_at = clock_timestamp()
         where name = $1 and revoked_at is null returning true""",
         storable(name),
     )
@@ -40,12 +43,14 @@ async def revoke(db: Connection, name: str) -> None:
 
 
 async def find(db: Connection, name: str) -> Approver | None:
-    row = await db.fetchrow("select * from ledger.approvers where name = $1", storable(name))
+    row = await db.fetchrow(
+        f"select {columns(Approver)} from ledger.approvers where name = $1", storable(name)
+    )
     return _approver(dict(row)) if row else None
 
 
 async def everyone(db: Connection) -> list[Approver]:
-    rows = await db.fetch("select * from ledger.approvers order by name")
+    rows = await db.fetch(f"select {columns(Approver)} from ledger.approvers order by name")
     return [_approver(dict(row)) for row in rows]
 
 

@@ -8,11 +8,13 @@ from typing import Literal, NamedTuple
 from asyncpg import UniqueViolationError
 
 from refund_agent.core.budget import Budget, Spend, Stopped, check_budget
+from refund_agent.core.errors import Code, NotSent, RefundRefused, ToolError
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import Run
-from refund_agent.core.transcript import Observation, Transcript, Turn
-from refund_agent.database import Connection
-from refund_agent.ledger import Ledger, runs
+from refund_agent.core.shop import Refund
+from refund_agent.core.transcript import Observation, Transcript, Turn, failed, observed
+from refund_agent.database import Connection, columns
+from refund_agent.ledger import Ledger, lifecycle, runs
 
 Kind = Literal["model", "tool", "gate"]
 _IN_SLOT = "run_id = $1 and call_id = $2 and kind = $3 and name = $4"
@@ -63,7 +65,7 @@ class Attempt(Record):
 
 
 async def begin(
-    db: Connection, slot: Slot, arguments: Json, budget: Budget, debit: Spend | None
+    db: Connection, slot: Slot, arguments: Json, budget: Budget | None, debit: Spend | None
 ) -> Started | str:
     """Return the slot's result if it has one. Otherwise record an attempt, with its debit.
 
@@ -80,7 +82,9 @@ async def begin(
         raise Stopped(run.status, "The run is closed.")
     if any(row[0] == "dispatched" for row in earlier):
         await mark_unknown(db, slot.run_id, slot.call_id)
-    if debit:
+    if debit and run.waiting_for in lifecycle.DELAYS:  # work is being done, so time passes
+        await lifecycle.resume(db, slot.run_id, *lifecycle.DELAYS)
+    if debit and budget:
         debit = (
             debit.model_copy(update={"steps": 0}) if earlier else debit
         )  # a retry is no new step
@@ -138,13 +142,26 @@ async def has_result(db: Connection, slot: Slot) -> bool:
     )
 
 
-async def silent_since(db: Connection, slot: Slot) -> datetime | None:
-    """When the latest attempt that never reported back began."""
-    since: datetime | None = await db.fetchval(
-        f"select max(started_at) from ledger.attempts where {_IN_SLOT} and finished_at is null",
-        *slot,
-    )
-    return since
+async def begin_send(db: Connection, slot: Slot, arguments: Json) -> Started:
+    """A send draws on its leg's own allowance, and never on the run's budget."""
+    started = await begin(db, slot, arguments, budget=None, debit=None)
+    assert isinstance(started, Started), "a send never has a final result"
+    return started
+
+
+async def finish_send(
+    db: Connection, started: Started, gateway: str, answer: Refund | RefundRefused | ToolError
+) -> None:
+    """A send is never its call's result: that comes from reading the refund back."""
+    call_id = started.slot.call_id
+    if isinstance(answer, Refund):
+        outcome = Outcome("ok", observed(call_id, gateway, answer.row()), final=False)
+    else:
+        code = answer.code if isinstance(answer, ToolError) else Code.REFUND_FAILED
+        certain = isinstance(answer, RefundRefused | NotSent)
+        seen = failed(call_id, gateway, code, str(answer))
+        outcome = Outcome("error" if certain else "unknown", seen, final=False)
+    await finish(db, started, outcome)
 
 
 async def mark_unknown(db: Connection, run_id: str, call_id: str | None = None) -> None:
@@ -168,7 +185,10 @@ async def last_model_error(db: Connection, run_id: str) -> str | None:
 
 
 async def of_run(db: Connection, run_id: str) -> list[Attempt]:
-    rows = await db.fetch("select * from ledger.attempts where run_id = $1 order by 1", run_id)
+    rows = await db.fetch(
+        f"select {columns(Attempt)} from ledger.attempts where run_id = $1 order by attempt_id",
+        run_id,
+    )
     return [Attempt.model_validate(dict(row)) for row in rows]
 
 

@@ -5,10 +5,15 @@ from typing import Literal
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Record
-from refund_agent.database import Connection
+from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit
 
-Kind = Literal["handed_over", "unknown", "failed", "failed_late", "over_refunded", "contradicted"]
+Kind = Literal[
+    "handed_over", "unpaid", "by_hand", "unknown", "failed", "failed_late", "over_refunded",
+    "contradicted",
+]  # fmt: skip
+# These hold money in reserve, so only `resolve` or the gateway closes them.
+TO_RESOLVE: tuple[Kind, ...] = ("unknown", "by_hand")
 
 
 class Case(Record):
@@ -24,23 +29,37 @@ class Case(Record):
 
 
 async def raise_case(db: Connection, kind: Kind, run_id: str, subject: str, detail: str) -> bool:
-    """Open a case, once for each kind and subject. Return whether it is new."""
+    """Open a case, unless one of its kind and subject is open. Return whether it is new."""
     case_id = await db.fetchval(
         """insert into ledger.cases (kind, run_id, subject, detail) values ($1, $2, $3, $4)
         on conflict do nothing returning case_id""",
-        *(kind, run_id, subject, detail),
+        kind,
+        run_id,
+        subject,
+        detail,
     )
     if case_id:
         await audit(db, "case_raised", run_id, case_id=case_id, kind=kind, subject=subject)
     return bool(case_id)
 
 
-async def close_settled(db: Connection, intent_id: str, note: str) -> None:
-    await db.execute(
-        """update ledger.cases set handled_at = now(), handled_by = 'the ledger', note = $2
-        where kind = 'unknown' and subject = $1 and handled_at is null""",
-        *(intent_id, note),
+async def close_about(db: Connection, intent_id: str, by: str, note: str) -> bool:
+    """Close what said that a leg is unknown or unpaid. Return whether anything did."""
+    closed = await db.fetch(
+        """update ledger.cases set handled_at = now(), handled_by = $2, note = $3
+        where subject = $1 and kind <> 'contradicted' and handled_at is null
+        returning case_id, run_id""",
+        intent_id,
+        by,
+        note,
     )
+    for case in closed:
+        await audit(db, "case_handled", case["run_id"], case_id=case["case_id"], by=by)
+    return bool(closed)
+
+
+async def was_raised(db: Connection, subject: str) -> bool:
+    return bool(await db.fetchval("select true from ledger.cases where subject = $1", subject))
 
 
 async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) -> Case:
@@ -50,10 +69,10 @@ async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) 
     case = found[0]
     if case.handled_at:
         raise BadInput(f"Case {case_id} was already handled by {case.handled_by}.")
-    if case.kind == "unknown":
+    if case.kind in TO_RESOLVE:
         raise BadInput(
-            f"Case {case_id} holds money in reserve. Check the gateway, then settle it with "
-            f"`refund-agent resolve {case.subject}`."
+            f"Case {case_id} holds money in reserve. Once you know whether it was paid, "
+            f"settle it with `refund-agent resolve {case.subject}`."
         )
     await db.execute(
         "update ledger.cases set handled_at = now(), handled_by = $2, note = $3 where case_id = $1",
@@ -72,9 +91,9 @@ async def count_open(db: Connection) -> int:
 
 
 async def of_run(db: Connection, run_id: str) -> list[Case]:
-    return await _where(db, "run_id = $1 order by opened_at", run_id)
+    return await _where(db, "run_id = $1 order by case_id", run_id)
 
 
 async def _where(db: Connection, condition: str, *values: object) -> list[Case]:
-    rows = await db.fetch(f"select * from ledger.cases where {condition}", *values)
+    rows = await db.fetch(f"select {columns(Case)} from ledger.cases where {condition}", *values)
     return [Case.model_validate(dict(row)) for row in rows]

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 
 from refund_agent.core.budget import Stop, StopReason
-from refund_agent.core.intents import UNSENT, Intent, State
-from refund_agent.core.report import Report, describe, final_report
+from refund_agent.core.report import Report, final_report
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
+from refund_agent.core.text import clip
 from refund_agent.core.transcript import Transcript
+from refund_agent.core.unfinished import unfinished
 from refund_agent.database import Connection
-from refund_agent.ledger import Ledger, attempts, audit, cases, intents, runs
+from refund_agent.ledger import Ledger, attempts, audit, cases, lifecycle, runs
+from refund_agent.money import gate, store
+from refund_agent.money.model import Leg
+
+CASE_CHARACTERS = 4_000
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,7 @@ class Closure:
     run: Run  # as it was just before
     terms: Terms | None
     transcript: Transcript
-    intents: list[Intent]
+    intents: list[Leg]
     report: Report
     is_new: bool
 
@@ -28,38 +33,35 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop) -> Closure:
         run = await runs.lock(db, run_id)
         terms = await runs.terms_of(ledger, db, run)
         transcript = await attempts.transcript_of(db, run.run_id)
-        refunds = await intents.of_run(db, run_id, lock=True)
         if run.report:
             report = Report.model_validate_json(run.report)
-            return Closure(run, terms, transcript, refunds, report, is_new=False)
+            legs = await store.of_run(db, run_id)
+            return Closure(run, terms, transcript, legs, report, is_new=False)
 
         await attempts.mark_unknown(db, run_id)
-        refunds = [await _leave(db, intent) for intent in refunds]
+        legs = await gate.end_run(db, run)
         if stop.reason in (StopReason.BUDGET_EXHAUSTED, StopReason.TIMED_OUT):
             cause = await attempts.last_model_error(db, run_id)
             if cause and cause != stop.detail:
                 stop = Stop(reason=stop.reason, detail=f"{stop.detail} {cause}")
-        report = final_report(stop, terms, transcript, refunds)
+        report = final_report(stop, terms, transcript, legs)
         if run.dry_run:
             report = report.model_copy(update={"ready_to_send": False})
-        await db.execute(
-            """update ledger.runs set state = 'finished', status = $2, report = $3, closed_at = $4
-            where run_id = $1""",
-            *(run_id, report.status, report.model_dump_json(), run.now),
-        )
+        await lifecycle.finish(db, run, report.status, report.model_dump_json())
         await audit(db, "run_closed", run_id, status=report.status)
+        closure = Closure(run, terms, transcript, legs, report, is_new=True)
         if report.status.needs_a_person and not run.dry_run:
-            detail = " ".join(report.open_questions[:3]) or f"The run ended as {report.status}."
-            await cases.raise_case(db, "handed_over", run_id, run_id, detail)
-    return Closure(run, terms, transcript, refunds, report, is_new=True)
+            await _hand_over(db, closure)
+    return closure
 
 
-async def _leave(db: Connection, intent: Intent) -> Intent:
-    """Release what was never sent. What was sent, with no answer, stays reserved for a person."""
-    if intent.state in UNSENT:
-        return await intents.move(db, intent, State.CANCELLED, "The run ended first.")
-    if intent.state == State.DISPATCHED:
-        intent = await intents.move(db, intent, State.UNKNOWN, "No reply was recorded.")
-    if intent.state == State.UNKNOWN:
-        await cases.raise_case(db, "unknown", intent.run_id, intent.intent_id, describe(intent))
-    return intent
+async def _hand_over(db: Connection, closure: Closure) -> None:
+    """Open a case for the ticket, unless all that is left of it has a case of its own."""
+    run_id, report = closure.run.run_id, closure.report
+    covered = {case.subject for case in await cases.of_run(db, run_id) if not case.handled_at}
+    points = unfinished(closure.terms, closure.transcript, closure.intents)
+    has_case = {point.text for point in points if point.subjects & covered}
+    left = [text for text in report.open_questions if text not in has_case]
+    if left or not has_case:
+        detail = clip(" ".join(left), CASE_CHARACTERS) or f"The run ended as {report.status}."
+        await cases.raise_case(db, "handed_over", run_id, run_id, detail)

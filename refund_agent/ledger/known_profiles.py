@@ -5,11 +5,14 @@ from refund_agent.database import Connection
 
 async def publish(db: Connection, rungs: dict[str, list[int]]) -> None:
     await db.executemany(
-        """insert into ledger.profiles values ($1, $2)
+        """insert into ledger.profiles (name, rungs) values ($1, $2)
         on conflict (name) do update set rungs = excluded.rungs""",
         sorted(rungs.items()),
     )
 
 
 async def published(db: Connection) -> dict[str, list[int]]:
-    return {row["name"]: row["rungs"] for row in await db.fetch("select * from ledger.profiles")}
+    return {
+        row["name"]: row["rungs"]
+        for row in await db.fetch("select name, rungs from ledger.profiles")
+    }

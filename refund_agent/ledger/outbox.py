@@ -27,7 +27,10 @@ async def oldest(db: Connection, limit: int) -> list[Event]:
             at=row["at"],
             detail=json.loads(row["detail"]),
         )
-        for row in await db.fetch("select * from ledger.outbox order by at limit $1", limit)
+        for row in await db.fetch(
+            "select event_id, event, run_id, at, detail from ledger.outbox order by at limit $1",
+            limit,
+        )
     ]
 
 

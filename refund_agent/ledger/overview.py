@@ -3,11 +3,13 @@
 from datetime import date, datetime
 from typing import NamedTuple
 
-from refund_agent.core.intents import Intent
 from refund_agent.core.runs import Run
 from refund_agent.core.text import storable
-from refund_agent.database import Connection
+from refund_agent.database import Connection, columns
+from refund_agent.ledger import runs
 from refund_agent.ledger.cases import Case
+from refund_agent.money.model import Grant, grants_of
+from refund_agent.money.store import LEG_COLUMNS, LEGS, leg_from
 
 _WAITING = "intents.state = 'awaiting_approval' and expires_at > now()"
 # Spelt as the index `runs_on_trial` spells it. $2 says whether runs on scratch shops count.
@@ -50,9 +52,9 @@ async def outcomes(db: Connection, since: datetime, *, scratch: bool) -> list[Ou
 async def refunded(db: Connection, since: datetime, *, scratch: bool) -> list[Refunded]:
     """What the gateway accepted and has not failed since."""
     rows = await db.fetch(
-        """select (first_sent_at at time zone 'UTC')::date, currency, gateway = 'sandbox',
+        f"""select (first_sent_at at time zone 'UTC')::date, currency, gateway = 'sandbox',
             count(*), sum(amount_minor)
-        from ledger.intents
+        from {LEGS}
         where first_sent_at >= $1 and state in ('processing', 'succeeded')
             and ($2 or shop not like 'scratch:%')
         group by 1, 2, 3""",
@@ -74,23 +76,29 @@ async def model_cost(db: Connection, since: datetime, *, scratch: bool) -> list[
 
 
 async def count_waiting(db: Connection) -> int:
-    return int(await db.fetchval(f"select count(*) from ledger.intents where {_WAITING}"))
+    return int(
+        await db.fetchval(f"select count(distinct grant_id) from ledger.intents where {_WAITING}")
+    )
 
 
-async def waiting(db: Connection, limit: int, skip: int) -> list[tuple[Intent, str]]:
+async def waiting(db: Connection, limit: int, skip: int) -> list[tuple[Grant, str]]:
     """Requests for approval with their tickets, the first to expire first."""
     rows = await db.fetch(
-        f"""select intents.*, ticket from ledger.intents join ledger.runs using (run_id)
-        where {_WAITING} order by expires_at, intent_id limit $1 offset $2""",
+        f"""select {LEG_COLUMNS}, (select ticket from ledger.runs where run_id = grants.run_id)
+        from {LEGS} where {_WAITING} and grant_id in (
+            select grant_id from ledger.intents where {_WAITING}
+            group by 1 order by min(expires_at), 1 limit $1 offset $2)
+        order by expires_at, grant_id, position""",
         *(limit, skip),
     )
-    return [(Intent.model_validate(dict(row)), row["ticket"]) for row in rows]
+    tickets = {row["grant_id"]: row["ticket"] for row in rows}
+    return [(grant, tickets[grant.grant_id]) for grant in grants_of(list(map(leg_from, rows)))]
 
 
 async def open_cases(db: Connection, limit: int, skip: int) -> list[tuple[Case, str]]:
     """Open cases with their tickets: those about money first, then the oldest."""
     rows = await db.fetch(
-        """select cases.*, ticket from ledger.cases join ledger.runs using (run_id)
+        f"""select {columns(Case)}, ticket from ledger.cases join ledger.runs using (run_id)
         where handled_at is null order by kind = 'handed_over', opened_at limit $1 offset $2""",
         *(limit, skip),
     )
@@ -101,7 +109,7 @@ async def latest_runs(db: Connection, limit: int, skip: int, named: str = "") ->
     """Newest first. `named` is the id of a run, a request or a customer."""
     matching = "where $3 in (run_id, request_id, customer_id)" if named else ""
     rows = await db.fetch(
-        f"""select *, now() from ledger.runs {matching}
+        f"""select {runs.COLUMNS}, now() from ledger.runs {matching}
         order by received_at desc limit $1 offset $2""",
         *(limit, skip, *([storable(named)] if named else [])),
     )

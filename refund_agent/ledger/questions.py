@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 
 from refund_agent.core.record import Record
-from refund_agent.database import Connection
-from refund_agent.ledger import audit, runs, signals
+from refund_agent.database import Connection, columns
+from refund_agent.ledger import audit, lifecycle, runs
 
 
 class Question(Record):
@@ -24,13 +24,14 @@ async def ask(
         values ($1, $2, $3, $4, $5) on conflict do nothing returning true""",
         *(run_id, call_id, text, messages_heard, run.now + timedelta(hours=hours)),
     )
-    if is_new and not run.status and await signals.count_messages(db, run_id) <= messages_heard:
-        await runs.stop_clock(db, run_id, "waiting_for_reply")
+    if is_new and not run.status and await runs.count_messages(db, run_id) <= messages_heard:
+        await lifecycle.wait(db, run_id, "reply")
         await audit(db, "question_asked", run_id, call_id=call_id)
 
 
 async def of_run(db: Connection, run_id: str) -> list[Question]:
     rows = await db.fetch(
-        "select * from ledger.questions where run_id = $1 order by asked_at", run_id
+        f"select {columns(Question)} from ledger.questions where run_id = $1 order by asked_at",
+        run_id,
     )
     return [Question.model_validate(dict(row)) for row in rows]

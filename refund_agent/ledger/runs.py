@@ -1,17 +1,19 @@
-"""Runs: admitting one, opening it, and stopping its clock while it waits."""
+"""Runs: admitting one, opening it, and finding it. `lifecycle` owns its state and its clock."""
 
 import hashlib
 import json
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.runs import Run, RunRequest, RunState
+from refund_agent.core.runs import Run, RunRequest
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import storable
-from refund_agent.database import Connection
-from refund_agent.ledger import Ledger, audit
+from refund_agent.database import Connection, columns
+from refund_agent.ledger import Ledger, audit, lifecycle
+from refund_agent.ledger.lifecycle import mark_stopping as mark_stopping  # where 0.1.0 had it
 
-_SELECT = "select *, clock_timestamp() as now from ledger.runs"
+COLUMNS = columns(Run, "now")
+_SELECT = f"select {COLUMNS}, clock_timestamp() as now from ledger.runs"
 
 
 def run_id_of(ledger: Ledger, request_id: str) -> str:
@@ -34,10 +36,14 @@ async def admit(db: Connection, run_id: str, request: RunRequest) -> Run:
             request.as_of if request.dry_run else None,
         ),
     )
-    row = await db.fetchrow(f"{_SELECT} where request_id = $1", request_id)
-    if not row or row["request_hash"] != request_hash:
+    row = await db.fetchrow(
+        f"""select {COLUMNS}, request_hash, clock_timestamp() as now from ledger.runs
+        where request_id = $1""",
+        request_id,
+    )
+    if not row or (row["request_hash"], row["profile"]) != (request_hash, request.profile):
         raise BadInput(
-            f"The request id {request_id} was already used with another customer or text. "
+            f"The request id {request_id} was already used with another customer, profile or text. "
             "Give each ticket an id of its own."
         )
     return Run.model_validate(dict(row))
@@ -65,15 +71,16 @@ async def open_run(
         run = await admit(db, run_id, request)
         if run.run_id != run_id:
             raise BadInput(f"That request id belongs to {run.run_id}.")
-        opened = await db.fetchval(
-            """update ledger.runs
-            set terms_id = $2, shop = $3, rung = $4, announced = $5,
-                deadline = clock_timestamp() + $6
-            where run_id = $1 and terms_id is null and state = 'running' returning true""",
-            *(run_id, terms_id, shop, terms.rung, announced),
-            timedelta(seconds=terms.budget.deadline_seconds),
-        )
-        if opened:
+        if await lifecycle.start_clock(db, run_id, terms.budget.deadline_seconds):
+            await db.execute(
+                """update ledger.runs set terms_id = $2, shop = $3, rung = $4, announced = $5
+                where run_id = $1""",
+                run_id,
+                terms_id,
+                shop,
+                terms.rung,
+                announced,
+            )
             await audit(db, "run_opened", run_id, terms_id=terms_id)
     ledger.known_terms[terms_id] = terms
 
@@ -92,8 +99,9 @@ async def get(db: Connection, run_id: str) -> Run:
 async def lock(db: Connection, run_id: str) -> Run:
     """Hold the run's row until the transaction ends. `now` is read after any wait for it."""
     row = await db.fetchrow(
-        """with held as materialized (select * from ledger.runs where run_id = $1 for no key update)
-        select *, clock_timestamp() as now from held""",
+        f"""with held as materialized (
+            select {COLUMNS} from ledger.runs where run_id = $1 for no key update)
+        select {COLUMNS}, clock_timestamp() as now from held""",
         run_id,
     )
     return Run.model_validate(dict(row)) if row else await get(db, run_id)
@@ -106,27 +114,14 @@ async def terms_of(ledger: Ledger, db: Connection, run: Run) -> Terms | None:
     return ledger.known_terms.get(run.terms_id or "")
 
 
-async def stop_clock(db: Connection, run_id: str, state: RunState) -> None:
-    await db.execute(
-        """update ledger.runs
-        set state = $2, clock_stopped_at = coalesce(clock_stopped_at, clock_timestamp())
-        where run_id = $1 and state <> 'finished'""",
-        *(run_id, state),
-    )
-
-
-async def restart_clock(db: Connection, run_id: str) -> None:
-    """Give back the time spent waiting for a person, and no more."""
-    await db.execute(
-        """update ledger.runs set state = 'running', clock_stopped_at = null,
-            deadline = deadline + (clock_timestamp() - clock_stopped_at)
-        where run_id = $1 and clock_stopped_at is not null and state <> 'finished'""",
+async def count_messages(db: Connection, run_id: str) -> int:
+    """The customer's later messages that the run has taken."""
+    count = await db.fetchval(
+        """select count(*) from ledger.signals
+        where run_id = $1 and name = 'customer_message' and counted""",
         run_id,
     )
-
-
-async def mark_stopping(db: Connection, run_id: str) -> None:
-    await db.execute("update ledger.runs set stopping = true where run_id = $1", run_id)
+    return int(count)
 
 
 async def newest(db: Connection, limit: int, before: datetime | None = None) -> list[Run]:

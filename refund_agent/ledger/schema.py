@@ -11,6 +11,7 @@ _FOLDER = Path(__file__).parent / "migrations"
 MIGRATIONS = {int(file.name[:3]): file for file in sorted(_FOLDER.glob("*.sql"))}
 _LOCK = 0x5245_4641_0001
 _TIMEOUT_SECONDS = 3600
+_LAST_OF_FIRST_RELEASE = 5
 
 
 async def migrate(db: Connection) -> None:
@@ -31,6 +32,12 @@ async def migrate(db: Connection) -> None:
             f"The ledger cannot be set up ({error}). Point DATABASE_URL at a database of its "
             "own, as a user who may create schemas."
         ) from None
+
+
+async def is_of_first_release(db: Connection) -> bool:
+    """Whether 0.1.0 was the last to use this ledger. Its workers do not survive a migration."""
+    pending = await _pending(db)
+    return bool(pending) and 1 < pending[0] <= _LAST_OF_FIRST_RELEASE + 1
 
 
 async def _pending(db: Connection) -> list[int]:

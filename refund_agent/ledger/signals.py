@@ -3,21 +3,25 @@
 A signal handler only queues. Whether a signal counts is decided here, and recorded either way.
 """
 
-from datetime import datetime, timedelta
+import hashlib
+import json
+from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
 
-from refund_agent.core.approvals import Ruling, Signal, objection_to, objection_to_approver
-from refund_agent.core.intents import HOLDS_MONEY, Intent, State
-from refund_agent.core.record import Record, explain
+from refund_agent.core.approvals import Ruling, Signal, contradiction
+from refund_agent.core.record import Json, Record, explain
 from refund_agent.core.runs import Run, Words
 from refund_agent.core.text import admitted
-from refund_agent.database import Connection
-from refund_agent.ledger import approvers, audit, intents, runs
-from refund_agent.ledger.money_lock import lock_money
+from refund_agent.database import Connection, columns
+from refund_agent.ledger import audit, lifecycle, runs
+from refund_agent.ledger.runs import count_messages as count_messages  # where 0.1.0 had it
+from refund_agent.money import gate
 
 MAX_MESSAGES = 20
+_RULINGS: dict[str, Signal] = {"approve_refund": "approve_refund", "reject_refund": "reject_refund"}
+NAMES = (*_RULINGS, "customer_message")
 
 
 class Message(Record):
@@ -38,50 +42,62 @@ class Receipt(Record):
 async def take(
     db: Connection, run_id: str, signal_id: str, name: str, args: list[Any], *, verify: bool
 ) -> Receipt:
+    """A signal that comes again, with the same id and content, gets its first receipt."""
     run = await runs.lock(db, run_id)
-    if earlier := await receipt_of(db, run_id, signal_id):
-        return earlier
-    try:
-        if len(args) != 1 or not isinstance(args[0], dict):
-            receipt = Receipt(name=name, counted=False, reason="It must be one JSON object.")
-        elif name == "customer_message":
-            receipt = await _take_message(db, run, Message.model_validate(args[0]))
-        else:
-            signal: Signal = "approve_refund" if name == "approve_refund" else "reject_refund"
-            receipt = await _take_ruling(db, run, signal, Ruling.model_validate(args[0]), verify)
-    except ValidationError as error:
-        receipt = Receipt(name=name, counted=False, reason=f"It is malformed ({explain(error)}).")
-    await record(db, run_id, signal_id, receipt)
+    digest = _digest(name, args)
+    earlier = await db.fetchrow(
+        f"""select {columns(Receipt)}, digest from ledger.signals
+        where run_id = $1 and signal_id = $2""",
+        run_id,
+        signal_id,
+    )
+    if not earlier:
+        receipt = await _judge(db, run, name, args, verify)
+    elif earlier["name"] == name and earlier["digest"] in (digest, None):  # 0.1.0 kept no digest
+        return Receipt.model_validate(dict(earlier))
+    else:
+        receipt = _refused(name, "Another signal has used that signal_id. Give each its own.")
+        signal_id = f"{signal_id}/{digest[:16]}"
+    await record(db, run_id, signal_id, receipt, digest)
     return receipt
 
 
-async def record(db: Connection, run_id: str, signal_id: str, receipt: Receipt) -> None:
+async def record(
+    db: Connection, run_id: str, signal_id: str, receipt: Receipt, digest: str | None = None
+) -> None:
     await db.execute(
-        """insert into ledger.signals (run_id, signal_id, name, sender, text, counted, reason)
-        values ($1, $2, $3, $4, $5, $6, $7) on conflict do nothing""",
+        """insert into ledger.signals
+            (run_id, signal_id, name, sender, text, counted, reason, digest)
+        values ($1, $2, $3, $4, $5, $6, $7, $8) on conflict do nothing""",
         *(run_id, signal_id, receipt.name, receipt.sender, receipt.text),
-        *(receipt.counted, receipt.reason),
+        *(receipt.counted, receipt.reason, digest),
     )
     event = "signal_counted" if receipt.counted else "signal_ignored"
     await audit(db, event, run_id, name=receipt.name, sender=receipt.sender, why=receipt.reason)
 
 
 async def receipt_of(db: Connection, run_id: str, signal_id: str) -> Receipt | None:
-    row = await db.fetchrow(
-        "select * from ledger.signals where run_id = $1 and signal_id = $2", run_id, signal_id
-    )
+    query = f"select {columns(Receipt)} from ledger.signals where run_id = $1 and signal_id = $2"
+    row = await db.fetchrow(query, run_id, signal_id)
     return Receipt.model_validate(dict(row)) if row else None
 
 
 async def of_run(db: Connection, run_id: str) -> list[Receipt]:
-    rows = await db.fetch(
-        "select * from ledger.signals where run_id = $1 order by position", run_id
-    )
-    return [Receipt.model_validate(dict(row)) for row in rows]
+    query = f"select {columns(Receipt)} from ledger.signals where run_id = $1 order by position"
+    return [Receipt.model_validate(dict(row)) for row in await db.fetch(query, run_id)]
 
 
-async def count_messages(db: Connection, run_id: str) -> int:
-    return sum(one.name == "customer_message" and one.counted for one in await of_run(db, run_id))
+async def _judge(db: Connection, run: Run, name: str, args: list[Any], verify: bool) -> Receipt:
+    if name not in NAMES:
+        return _refused(name, f"There is no such signal. A run takes {', '.join(NAMES)}.")
+    if len(args) != 1 or not isinstance(args[0], dict):
+        return _refused(name, "It must be one JSON object.")
+    try:
+        if name == "customer_message":
+            return await _take_message(db, run, Message.model_validate(args[0]))
+        return await _take_ruling(db, run, _RULINGS[name], args[0], verify)
+    except ValidationError as error:
+        return _refused(name, f"It is malformed ({explain(error)}).")
 
 
 async def _take_message(db: Connection, run: Run, message: Message) -> Receipt:
@@ -91,8 +107,7 @@ async def _take_message(db: Connection, run: Run, message: Message) -> Receipt:
         objection = f"A run takes at most {MAX_MESSAGES} messages."
     else:
         objection = None
-        if run.state == "waiting_for_reply":
-            await runs.restart_clock(db, run.run_id)
+        await lifecycle.resume(db, run.run_id, "reply")
     reason = objection or "Added to the run."
     return Receipt(
         name="customer_message",
@@ -103,28 +118,10 @@ async def _take_message(db: Connection, run: Run, message: Message) -> Receipt:
 
 
 async def _take_ruling(
-    db: Connection, run: Run, signal: Signal, ruling: Ruling, verify: bool
+    db: Connection, run: Run, signal: Signal, payload: Json, verify: bool
 ) -> Receipt:
-    await lock_money(db)  # an approver's limit spans the order's other runs
-    ours = await intents.of_run(db, run.run_id, lock=True)
-    intent = next((one for one in ours if one.intent_id == ruling.intent_id), None)
-    objection = objection_to(ruling, intent, run.now)
-    if intent and not objection and (verify or ruling.proof):
-        approver = await approvers.find(db, ruling.approver)
-        total = intent.amount_minor + await _approved_before(db, intent, ruling.approver)
-        objection = objection_to_approver(ruling, signal, approver, intent.currency, total)
-
-    if intent and not objection:
-        to = State.APPROVED if signal == "approve_refund" else State.REJECTED
-        # An approval given in the request's last second must still have time to be used.
-        good_for: timedelta = intent.expires_at - intent.created_at
-        await intents.move(
-            *(db, intent, to, f"An approver {to} it."),
-            approver=ruling.approver,
-            decided_at=run.now,
-            expires_at=run.now + good_for,
-        )
-        await runs.restart_clock(db, run.run_id)
+    ruling = Ruling.model_validate(payload)
+    objection = contradiction(signal, payload) or await gate.rule(db, run, signal, ruling, verify)
     return Receipt(
         name=signal,
         counted=not objection,
@@ -134,6 +131,15 @@ async def _take_ruling(
     )
 
 
-async def _approved_before(db: Connection, intent: Intent, approver: str) -> int:
-    others = await intents.on_order(db, intent.shop, intent.gateway, intent.order_id)
-    return sum(i.amount_minor for i in others if i.approver == approver and i.state in HOLDS_MONEY)
+def _refused(name: str, reason: str) -> Receipt:
+    return Receipt(name=name, counted=False, reason=reason)
+
+
+def _digest(name: str, args: list[Any]) -> str:
+    content = [
+        {key: value for key, value in arg.items() if key != "signal_id"}
+        if isinstance(arg, dict)
+        else arg
+        for arg in args
+    ]
+    return hashlib.sha256(json.dumps([name, content], sort_keys=True).encode()).hexdigest()

@@ -46,7 +46,9 @@ async def begin(db: Connection, name: str, token: str) -> str | None:
 
 async def find(db: Connection, key: str) -> SignIn | None:
     row = await db.fetchrow(
-        "select * from ledger.signins where key_hash = $1 and expires_at > now()", _hash(key)
+        """select name, public_key, sealed_token from ledger.signins
+        where key_hash = $1 and expires_at > now()""",
+        _hash(key),
     )
     if not row:
         return None

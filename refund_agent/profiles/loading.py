@@ -42,6 +42,12 @@ def profile_folders(own: Path | None) -> dict[str, Path]:
     return {file.parent.name: file.parent for file in files}
 
 
+def replaced_profiles(own: Path | None) -> list[str]:
+    """The bundled profiles that `own` has a version of."""
+    folders = profile_folders(own)
+    return [name for name, bundled in profile_folders(None).items() if folders[name] != bundled]
+
+
 def load_profile(folder: Path) -> Profile:
     source = folder / "profile.toml"
     try:

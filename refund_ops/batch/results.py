@@ -8,9 +8,9 @@ from decimal import Decimal
 from pathlib import Path
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, State
 from refund_agent.core.record import Json
 from refund_agent.core.shop import REFUNDED_SUM
+from refund_agent.money.model import ACCEPTED, HOLDS_MONEY, State
 from refund_ops.batch.tickets import Ticket
 from refund_ops.spreadsheets import write_csv
 
@@ -41,7 +41,7 @@ def result_of(ticket: Ticket, run: Json) -> Json:
         "policy": " ".join(dict.fromkeys(refund["verdict"] for refund in refunds)),
     }
     if not run["dry_run"]:
-        pending = _sum(refunds, UNSENT | IN_DOUBT, currencies)
+        pending = _sum(refunds, HOLDS_MONEY - ACCEPTED, currencies)
         return result | {"refunded": _sum(refunds, ACCEPTED, currencies), "pending": pending}
     drafts = [refund for refund in refunds if refund["state"] == State.DRAFT]
     result["would_refund"] = _sum(drafts, {State.DRAFT}, currencies)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from refund_agent.core.errors import BadInput
+from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.money import spoken, to_major, to_minor
 from refund_ops.commands.common import AsJson, Note, RunId, answer, at_desk, report_receipt
 
 if TYPE_CHECKING:
     from refund_agent.core.approvals import Signal
     from refund_agent.core.record import Json
+    from refund_agent.money.books import Books
     from refund_ops.desk import Desk
 
 app = typer.Typer()
@@ -21,6 +22,7 @@ people = typer.Typer(help="Register the people who may approve.", no_args_is_hel
 PANEL = "Approvals"
 app.add_typer(people, name="approvers", rich_help_panel=PANEL)
 
+READ_SECONDS = 10
 TOKEN_VARIABLE = "REFUND_AGENT_APPROVER_TOKEN"
 Approver = Annotated[str, typer.Option(help=f"Your name. Your token comes from {TOKEN_VARIABLE}.")]
 PrintSignal = Annotated[
@@ -31,15 +33,9 @@ PrintSignal = Annotated[
 @app.command(rich_help_panel=PANEL)
 def approvals(as_json: AsJson = False) -> None:
     """List the refunds that wait for a person."""
-    from refund_agent.ledger import intents
-    from refund_ops.run_view import approval_view
     from refund_ops.screens import moment, out, print_json, say, table
 
-    async def work(desk: "Desk") -> "list[Json]":
-        async with desk.ledger.reading() as db:
-            return [approval_view(intent) for intent in await intents.awaiting_approval(db)]
-
-    rows = at_desk(work)
+    rows = at_desk(lambda desk: desk.approvals())
     if as_json or not rows:
         return print_json(rows) if as_json else say("No refund is waiting for approval.")
     lines = (
@@ -99,20 +95,32 @@ def _rule(
         why = f"{run_id} has no refund waiting for approval: it is {run['status'] or run['state']}."
         return report_receipt(as_json, run_id, Receipt(name=signal, counted=False, reason=why), "")
     amount = spoken(pending["amount"], pending["currency"])
-    if not (as_json or print_signal):
-        show_request(run)
+    shown = not (as_json or print_signal)
+    if shown:
+        show_request(run, at_desk(lambda desk: _books_now(desk, pending)))
     if ask_first and not print_signal:
         _confirm(f"Refund {amount}?")
 
     token = os.environ.get(TOKEN_VARIABLE)
     if not token and load_settings().verify_approvers and sys.stdin.isatty():
         token = typer.prompt("Your approver token", hide_input=True, err=True)
-    ruling = ruling_on(pending, signal, approver, note, token)
+    # An approver vouches only for the messages that they were shown.
+    messages_seen = len(run["messages"]) if shown or not run["messages"] else None
+    ruling = ruling_on(pending, signal, approver, note, token, messages_seen)
     if print_signal:
         return print(ruling.model_dump_json(exclude_none=True))
     receipt = at_desk(lambda desk: desk.rule(run_id, signal, ruling), needs_worker=True)
     done = "Approved" if signal == "approve_refund" else "Rejected"
     return report_receipt(as_json, run_id, receipt, f"{done} {amount}, and it counted.")
+
+
+async def _books_now(desk: "Desk", pending: "Json") -> "Books | str":
+    """The books behind a request, or why they cannot be read."""
+    grants = {grant.grant_id: grant for grant in await desk.grants(pending["run_id"])}
+    try:
+        return await desk.books_behind(grants[pending["grant_id"]], READ_SECONDS)
+    except (BadInput, SetupError) as error:
+        return str(error)
 
 
 def _confirm(question: str) -> None:
@@ -135,16 +143,10 @@ def add_approver(
 ) -> None:
     """Register an approver, and print their token once."""
     from refund_agent.core.runs import Person
-    from refund_agent.ledger import approvers
     from refund_ops.desk import checked
 
     name, limits = checked(Person, name=name).name, dict(map(_limit, limit))
-
-    async def work(desk: "Desk") -> str:
-        async with desk.ledger.transaction() as db:
-            return await approvers.add(db, name, limits)
-
-    token = at_desk(work)
+    token = at_desk(lambda desk: desk.add_approver(name, limits))
     words = f"Added {name}. Give them this token, which is not stored and not shown again:\n{token}"
     answer(as_json, {"name": name, "token": token}, words)
 
@@ -162,22 +164,13 @@ def _limit(text: str) -> tuple[str, int]:
 @people.command("list")
 def list_approvers(as_json: AsJson = False) -> None:
     """List the approvers and their limits."""
-    from refund_agent.ledger import approvers
     from refund_ops.screens import moment, out, print_json, say, table
 
-    async def work(desk: "Desk") -> "list[Json]":
-        async with desk.ledger.reading() as db:
-            return [
-                one.model_dump(mode="json", include={"name", "added_at", "revoked_at"})
-                | {
-                    "limits": {
-                        code: to_major(minor, code) for code, minor in one.limits_minor.items()
-                    }
-                }
-                for one in await approvers.everyone(db)
-            ]
-
-    rows = at_desk(work)
+    rows: list[Json] = [
+        one.model_dump(mode="json", include={"name", "added_at", "revoked_at"})
+        | {"limits": {code: to_major(minor, code) for code, minor in one.limits_minor.items()}}
+        for one in at_desk(lambda desk: desk.approvers())
+    ]
     if as_json or not rows:
         return print_json(rows) if as_json else say("None yet. See `refund-agent approvers add`.")
     lines = (
@@ -194,12 +187,6 @@ def list_approvers(as_json: AsJson = False) -> None:
 
 @people.command("revoke")
 def revoke_approver(name: str, as_json: AsJson = False) -> None:
-    """Make an approver's token worthless from now on."""
-    from refund_agent.ledger import approvers
-
-    async def work(desk: "Desk") -> None:
-        async with desk.ledger.transaction() as db:
-            await approvers.revoke(db, name)
-
-    at_desk(work)
+    """Make an approver's token worthless, and void what they approved that is not sent yet."""
+    at_desk(lambda desk: desk.revoke_approver(name))
     answer(as_json, {"name": name, "revoked": True}, f"Revoked {name}.")

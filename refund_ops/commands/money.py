@@ -1,15 +1,11 @@
 """Looking after money that has been sent, or is about to be."""
 
 import getpass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from refund_ops.commands.common import AsJson, Note, answer, at_desk
-
-if TYPE_CHECKING:
-    from refund_agent.core.intents import Intent
-    from refund_ops.desk import Desk
 
 app = typer.Typer()
 PANEL = "Money"
@@ -38,23 +34,11 @@ def resolve(
     note: Annotated[str, typer.Option(help="How you know.")],
     as_json: AsJson = False,
 ) -> None:
-    """Settle a refund whose outcome is unknown, after checking the gateway yourself."""
-    from refund_agent.core.intents import State
-    from refund_agent.core.report import describe
-    from refund_agent.core.runs import Person
-    from refund_agent.ledger import intents
-    from refund_ops.desk import checked
+    """Record whether a refund was made: one with an unknown outcome, or one to pay by hand."""
+    from refund_agent.money.model import describe
     from refund_ops.run_view import refund_view
 
-    person = checked(Person, name=by, note=note)
-
-    async def work(desk: "Desk") -> "Intent":
-        async with desk.ledger.transaction() as db:
-            return await intents.resolve(
-                db, intent_id, State(outcome), person.name, person.note or ""
-            )
-
-    intent = at_desk(work)
+    intent = at_desk(lambda desk: desk.resolve(intent_id, outcome == "succeeded", by, note))
     answer(as_json, refund_view(intent), f"Recorded. {describe(intent)}")
 
 
@@ -66,43 +50,35 @@ def handled(
     as_json: AsJson = False,
 ) -> None:
     """Mark a case as handled."""
-    from refund_agent.core.runs import Person
-    from refund_agent.ledger import cases
-    from refund_ops.desk import checked
-
-    person = checked(Person, name=by, note=note or None)
-
-    async def work(desk: "Desk") -> cases.Case:
-        async with desk.ledger.transaction() as db:
-            return await cases.mark_handled(db, case_id, person.name, person.note)
-
-    answer(as_json, at_desk(work).model_dump(mode="json"), f"Case {case_id} is handled.")
+    case = at_desk(lambda desk: desk.mark_handled(case_id, by, note))
+    answer(as_json, case.model_dump(mode="json"), f"Case {case_id} is handled.")
 
 
 @app.command(rich_help_panel=PANEL)
 def pause(by: MaybeBy = None, note: Note = None, as_json: AsJson = False) -> None:
     """Let no refund be sent, by any worker, until `resume`."""
-    _set_paused(True, by, note)
+    at_desk(lambda desk: desk.set_paused(True, _name(by), note))
     answer(as_json, {"paused": True}, "Paused. No refund is sent until `refund-agent resume`.")
 
 
 @app.command(rich_help_panel=PANEL)
 def resume(by: MaybeBy = None, note: Note = None, as_json: AsJson = False) -> None:
     """Let approved refunds be sent again."""
-    _set_paused(False, by, note)
-    answer(as_json, {"paused": False}, "Resumed. Approved refunds go out within seconds.")
+    at_desk(lambda desk: desk.set_paused(False, _name(by), note))
+    answer(as_json, {"paused": False}, "Resumed. Approved refunds go out within about a minute.")
 
 
-def _set_paused(paused: bool, by: str | None, note: str | None) -> None:
-    from refund_agent.ledger import money_lock
+@app.command("accept-settings", rich_help_panel=PANEL)
+def accept_settings(by: MaybeBy = None, as_json: AsJson = False) -> None:
+    """Let workers go back to the sandbox, or to a bundled profile that the shop had replaced."""
+    kept = at_desk(lambda desk: desk.accept_settings(_name(by)))
+    own = ", ".join(kept.replaced_profiles) or "none"
+    words = f"Accepted. Gateway: {kept.gateway}. Bundled profiles that the shop replaces: {own}."
+    answer(as_json, kept._asdict(), words)
 
+
+def _name(by: str | None) -> str:
     try:
-        name = by or getpass.getuser()
+        return by or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name, and a pause must not fail
-        name = "unknown"
-
-    async def work(desk: "Desk") -> None:
-        async with desk.ledger.transaction() as db:
-            await money_lock.set_paused(db, paused, name, note)
-
-    at_desk(work)
+        return "unknown"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from refund_agent.core.money import to_major
 from refund_ops.commands.common import AsJson, at_desk
 
 if TYPE_CHECKING:
@@ -82,15 +83,13 @@ def import_files(
 
 @app.command(rich_help_panel=PANEL)
 def order(order_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
-    """Print an order, its payments and its refunds, as the backends hold them now."""
-    from refund_ops.orders import read_order
-    from refund_ops.screens import out, print_json
-    from refund_ops.screens.run import records_table
+    """Print an order's records as the backends hold them now, what it is owed, and any doubts."""
+    from refund_ops.screens import print_json
+    from refund_ops.screens.books import show_books
 
-    async def work(desk: "Desk") -> "Json":
-        return (await read_order(desk, order_id)).rows()
-
-    rows = at_desk(work)
-    if as_json:
-        return print_json(rows)
-    return out.print(records_table([rows["order"]], rows["payments"], rows["refunds"]))
+    books = at_desk(lambda desk: desk.books(order_id))
+    if not as_json:
+        return show_books(books)
+    owed = {reason: to_major(n, books.records.order.currency) for reason, n in books.owed.items()}
+    doubts = [doubt.row() for doubt in books.doubts]
+    return print_json(books.records.rows() | {"owed": owed, "doubts": doubts})

@@ -98,15 +98,13 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List the latest runs, or the cases that need a person."""
-    from refund_agent.ledger import cases, runs
     from refund_ops.run_view import run_summary
     from refund_ops.screens import coloured, one_line, out, print_json, say, table
 
     async def work(desk: "Desk") -> "list[Json]":
-        async with desk.ledger.reading() as db:
-            if needs_attention:
-                return [case.model_dump(mode="json") for case in await cases.still_open(db)]
-            return [run_summary(run) for run in await runs.newest(db, limit)]
+        if needs_attention:
+            return [case.model_dump(mode="json") for case in await desk.open_cases()]
+        return [run_summary(run) for run in await desk.latest_runs(limit)]
 
     rows = at_desk(work)
     if as_json:

@@ -5,10 +5,10 @@ from decimal import Decimal
 from pathlib import Path
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.intents import ACCEPTED, State
 from refund_agent.core.record import Json
 from refund_agent.core.report import action_taken
 from refund_agent.core.text import mask_cards
+from refund_agent.money.model import ACCEPTED, State
 from refund_agent.profiles import Profile
 from refund_ops.evals.case_shop import undated
 from refund_ops.evals.cases import read_entries

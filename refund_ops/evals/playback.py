@@ -9,11 +9,10 @@ from activities.attempt import failed, observed
 from refund_agent.core.claims import check_draft, check_text
 from refund_agent.core.draft import Draft
 from refund_agent.core.errors import Code
-from refund_agent.core.intents import Intent
 from refund_agent.core.record import explain
-from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Observation, Transcript
 from refund_agent.core.turns import refusal_of
+from refund_agent.money.model import Leg
 from refund_ops.evals.recording import Recording
 
 _WORDING = {"ask_customer", "draft_case_note"}
@@ -21,7 +20,11 @@ _WORDING = {"ask_customer", "draft_case_note"}
 
 def decision(call: Call) -> str:
     """What a call decides, apart from how it is worded."""
-    given = {k: v.strip() if isinstance(v, str) else v for k, v in call.arguments.items()}
+    given = {
+        k: v.strip() if isinstance(v, str) else v
+        for k, v in call.arguments.items()
+        if v is not None
+    }
     if call.name == "submit_report":
         given = {"status": given.get("status")}
     if isinstance(amount := given.get("amount"), str) and re.fullmatch(r"\d+\.\d+", amount):
@@ -34,9 +37,21 @@ class Playback:
         self._past = past
         self._replies = iter(past.replies)
         self._recorded: dict[tuple[str, int], Observation] = {}
-        self.intents: list[Intent] = []  # the past run's, as far as the replay asked for them too
+        self.intents: list[Leg] = []  # the past run's, as far as the replay asked for them too
         for call, seen in past.transcript.observed():
-            self._recorded.setdefault(_key(past.terms, past.transcript, call), seen)
+            self._recorded.setdefault(self._key(past.transcript, call), seen)
+
+    def decision(self, call: Call) -> str:
+        """Naming the one payment and the amount that code would work out decides no more."""
+        for leg in self._past.intents:
+            whole = {"order_id": leg.order_id, "reason": leg.reason}
+            named = whole | {"payment_id": leg.payment_id, "amount": leg.amount}
+            is_whole = leg.amount_minor == leg.owed_minor
+            if is_whole and decision(call) == decision(
+                call.model_copy(update={"arguments": named})
+            ):
+                return decision(call.model_copy(update={"arguments": whole}))
+        return decision(call)
 
     def answer(self, transcript: Transcript, call: Call) -> Observation | None:
         """None if the past run never saw this call's answer."""
@@ -52,7 +67,7 @@ class Playback:
             return observed(
                 call.call_id, call.name, {"saved": True, "note": call.arguments.get("text")}
             )
-        if not (seen := self._recorded.get(_key(terms, transcript, call))):
+        if not (seen := self._recorded.get(self._key(transcript, call))):
             return None
         renumbered = {"call_id": call.call_id}
         made = [intent for intent in self._past.intents if intent.call_id == seen.call_id]
@@ -69,15 +84,16 @@ class Playback:
         transcript.messages.append(reply)
         return observed(call.call_id, "customer", {"answered": True})
 
-
-def _key(terms: Terms, transcript: Transcript, call: Call) -> tuple[str, int]:
-    """A refund changes its order's refunds, so what was seen before it cannot answer after it."""
-    paying = {tool.name for tool in terms.tools if tool.route in ("refund", "draft")}
-    if call.name not in {*paying, "get_refund_status"}:
-        return decision(call), 0
-    earlier = transcript.calls[: transcript.calls.index(call)]
-    on_order = [c for c in earlier if c.arguments.get("order_id") == call.arguments.get("order_id")]
-    return decision(call), sum(one.name in paying for one in on_order)
+    def _key(self, transcript: Transcript, call: Call) -> tuple[str, int]:
+        """What was seen of an order's refunds before a refund cannot answer after it."""
+        paying = {tool.name for tool in self._past.terms.tools if tool.route in ("refund", "draft")}
+        if call.name not in {*paying, "get_refund_status"}:
+            return self.decision(call), 0
+        earlier = transcript.calls[: transcript.calls.index(call)]
+        on_order = [
+            c for c in earlier if c.arguments.get("order_id") == call.arguments.get("order_id")
+        ]
+        return self.decision(call), sum(one.name in paying for one in on_order)
 
 
 def _checked_report(transcript: Transcript, call: Call) -> Observation:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.intents import Intent
 from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
-from refund_agent.ledger import Ledger, attempts, intents, privacy, runs
+from refund_agent.ledger import Ledger, attempts, privacy, runs
+from refund_agent.money import store
+from refund_agent.money.model import Leg
 from refund_ops.evals.cases import LaterMessage
 
 
@@ -17,7 +18,7 @@ class Recording:
     run: Run
     terms: Terms
     transcript: Transcript
-    intents: list[Intent]
+    intents: list[Leg]
     report: Report
 
     @property
@@ -56,5 +57,5 @@ async def read_recording(ledger: Ledger, run_id: str) -> Recording:
         transcript = await attempts.transcript_of(db, run.run_id)
         if run.ticket == privacy.ERASED and not transcript.turns:
             raise BadInput(f"The text and steps of {run_id} were erased. Choose another run.")
-        refunds = await intents.of_run(db, run_id)
+        refunds = await store.of_run(db, run_id)
     return Recording(run, terms, transcript, refunds, Report.model_validate_json(run.report))

@@ -21,7 +21,7 @@ from refund_agent.profiles.loading import BUNDLED, read_sections
 from refund_agent.settings import Settings
 from refund_ops.evals.asking import Meter
 from refund_ops.evals.plan import DeciderName, choose_model
-from refund_ops.evals.playback import Playback, decision
+from refund_ops.evals.playback import Playback
 from refund_ops.evals.recording import Recording
 
 
@@ -78,7 +78,7 @@ async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
     steps = [
         {
             "step": number,
-            "same": bool(then and now and _decisions(then) == _decisions(now)),
+            "same": bool(then and now and _decisions(playback, then) == _decisions(playback, now)),
             "original": _step(then, past.transcript),
             "replay": _step(now, again),
         }
@@ -128,8 +128,8 @@ async def _loop(
     raise AssertionError("count() does not end")
 
 
-def _decisions(turn: Turn) -> list[str]:
-    return sorted(map(decision, turn.calls))
+def _decisions(playback: Playback, turn: Turn) -> list[str]:
+    return sorted(map(playback.decision, turn.calls))
 
 
 def _step(turn: Turn | None, transcript: Transcript) -> Json | None:

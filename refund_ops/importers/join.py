@@ -3,20 +3,24 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import TypeVar
 
 from refund_agent.backends.store import STAND_IN, ShopRows
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
-from refund_agent.core.shop import REFUNDED_SUM, Order, Payment, Refund
+from refund_agent.core.shop import REFUNDED_SUM, Order, Payment, Refund, points_elsewhere, rest_of
 from refund_ops.importers.refunded import Account, refunded_sums
 from refund_ops.importers.sources import Charge, Sources
 
 _PAID_WITHIN = timedelta(days=2)
+R = TypeVar("R", Order, Payment)
 
 
 @dataclass
 class Joined:
     rows: ShopRows = field(default_factory=ShopRows)
+    # Saved too, so that the order's books can say that they were left out.
+    strangers: list[Payment] = field(default_factory=list)
     not_joined: list[Json] = field(default_factory=list)
     outranked: list[str] = field(default_factory=list)  # plain rows that an export contradicts
 
@@ -27,8 +31,10 @@ class Joined:
 def join(sources: Sources, held: list[tuple[Payment, Refund]]) -> Joined:
     """`held` is the sandbox's refunds that no file lists: the agent's own, and the last sums."""
     joined = Joined()
-    orders = sources.orders | {key: sale.order for key, sale in sources.sales.items()}
-    joined.outranked += [key for key, order in sources.orders.items() if order != orders[key]]
+    orders = sources.orders | {key: _exported(sale.order) for key, sale in sources.sales.items()}
+    joined.outranked += [
+        key for key, order in sources.orders.items() if order.row() != orders[key].row()
+    ]
     accounts = {key: Account(sources.sales.get(key)) for key in orders}
     owners = _place_payments(sources, orders, accounts, joined)
     for account in accounts.values():
@@ -38,9 +44,17 @@ def join(sources: Sources, held: list[tuple[Payment, Refund]]) -> Joined:
         account = accounts[order_id]
         joined.rows.orders.append(orders[order_id])
         joined.rows.payments += account.payments.values()
+        joined.strangers += [p for p in account.strangers if p.payment_id not in account.payments]
         joined.rows.refunds += account.listed + refunded_sums(account)
     joined.not_joined.sort(key=lambda row: (row["kind"], row["id"]))
     return joined
+
+
+def _exported(record: R) -> R:
+    """A row that 0.1.0 kept from an export does not say that it is from one."""
+    return (
+        record if record.origin == "export" else record.model_copy(update={"origin": "old_export"})
+    )
 
 
 def _place_payments(
@@ -57,7 +71,16 @@ def _place_payments(
             joined.leave("payment", charge.payment.payment_id, why)
             continue
         disputed = any(payment.disputed for payment in (charge.payment, *twins))
-        payment = charge.payment.model_copy(update={"order_id": order_id, "disputed": disputed})
+        payment = _exported(charge.payment)
+        payment = payment.model_copy(update={"order_id": order_id, "disputed": disputed})
+        elsewhere = points_elsewhere(payment, orders[order_id], [])
+        if elsewhere and twins:  # the shop's own row settles whose it is
+            payment = payment.model_copy(update={"origin": "shop"})
+        elif elsewhere:
+            why = f"it has the number of order {order_id}, but another payer or order is on it"
+            joined.leave("payment", payment.payment_id, why)
+            accounts[order_id].strangers.append(payment)
+            continue
         joined.outranked += [twin.payment_id for twin in twins if _differ(twin, payment)]
         accounts[order_id].payments[payment.payment_id] = payment
         accounts[order_id].charges.append(charge)
@@ -69,10 +92,12 @@ def _place_payments(
     for key, payment in [*sorted(plain.items()), *stand_ins.items()]:
         if not (account := accounts.get(payment.order_id)):
             joined.leave("payment", key, f"order {payment.order_id} is not loaded")
-        elif key in stand_ins and (real := account.gateway_payment()):
-            owners[key] = real
-        else:
+        elif key not in stand_ins:
             owners[key] = account.payments[key] = payment
+        elif rest := rest_of(payment, orders[payment.order_id], account.payments.values()):
+            owners[key] = account.payments[key] = rest.model_copy(update={"origin": "stand_in"})
+        elif real := account.gateway_payment():
+            owners[key] = real
     return owners
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from refund_agent.backends import store
-from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP
+from refund_agent.backends.store import MAIN_SHOP, REFUND_COLUMNS, SAMPLE_SHOP, ShopRows
 from refund_agent.core.record import Json, Record
 from refund_agent.core.shop import REFUNDED_SUM, Payment, Refund
 from refund_agent.database import Connection, Database
@@ -50,6 +50,7 @@ async def load(
         joined = join(sources, await _held_refunds(db))
         advance = step("Loading", sum(map(len, vars(joined.rows).values())))
         changed = await store.save(db, MAIN_SHOP, joined.rows, advance)
+        changed += await store.save(db, MAIN_SHOP, ShopRows(payments=joined.strangers))
         changed += await _remove_replaced(db, sources, joined)
     return _report(files, sources, joined) | {"changed": changed, "sample_removed": sample_removed}
 
@@ -84,8 +85,9 @@ async def _remember(
 
 async def _held_refunds(db: Connection) -> list[tuple[Payment, Refund]]:
     rows = await db.fetch(
-        """select r.*, to_json(p)::text as payment
-        from sandbox.refunds r join sandbox.payments p using (shop, payment_id)
+        f"""select {REFUND_COLUMNS}, payment from sandbox.refunds join (
+            select shop, payment_id, to_json(p)::text as payment from sandbox.payments p
+        ) as payments using (shop, payment_id)
         where shop = $1 and (intent_id is not null or refund_id = $2 || payment_id)
         order by created_at, refund_id""",
         *(MAIN_SHOP, REFUNDED_SUM),
@@ -102,7 +104,7 @@ async def _remove_replaced(db: Connection, sources: Sources, joined: Joined) -> 
     payments = {*sources.payments, *sources.charges}
     payments |= {store.STAND_IN + order_id for order_id in sources.sales}
     refunds = {*sources.refunds, *(REFUNDED_SUM + key for key in payments)}
-    payments -= {payment.payment_id for payment in joined.rows.payments}
+    payments -= {payment.payment_id for payment in joined.rows.payments + joined.strangers}
     refunds -= {refund.refund_id for refund in joined.rows.refunds}
     removed = 0
     for table, key, gone in (

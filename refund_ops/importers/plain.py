@@ -3,7 +3,16 @@
 from typing import Any, get_args
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus, Refund, RefundStatus
+from refund_agent.core.shop import (
+    Order,
+    OrderStatus,
+    Payment,
+    PaymentStatus,
+    Refund,
+    RefundStatus,
+    Tender,
+    purpose_named,
+)
 from refund_agent.core.text import admitted, clip
 from refund_ops.importers.documents import row_of, values_in
 from refund_ops.importers.rows import Row, Sheet, key_of
@@ -11,27 +20,29 @@ from refund_ops.importers.sources import Kind
 from refund_ops.importers.tables import Layout
 
 MAX_NOTE_CHARACTERS = 2_000
-AMOUNTS = ("total", "amount")
+AMOUNTS = ("total", "amount", "refunded_amount", "outstanding_balance")
 DATES = ("placed_at", "captured_at", "created_at")
 LAYOUTS: dict[Kind, Layout] = {
     "orders": Layout(
-        "orders", ["order_id", "customer_id", "status", "total", "currency", "placed_at"], ["note"]
+        "orders",
+        ["order_id", "customer_id", "status", "total", "currency", "placed_at"],
+        ["note", "goods_left", *AMOUNTS[2:]],
     ),
     "payments": Layout(
         "payments",
         ["payment_id", "order_id", "amount", "currency", "status", "captured_at"],
-        ["disputed"],
+        ["disputed", "tender", "marketplace"],
     ),
     "refunds": Layout(
         "refunds",
         ["refund_id", "payment_id", "amount", "currency", "status", "created_at"],
-        ["note", "intent_id"],
+        ["note", "intent_id", "reason"],
     ),
 }
 _LISTS: dict[str, Kind] = {"order": "orders", **{kind: kind for kind in LAYOUTS}}
-_ORDER_STATUSES, _PAYMENT_STATUSES, _REFUND_STATUSES = (
+_ORDER_STATUSES, _PAYMENT_STATUSES, _REFUND_STATUSES, _TENDERS = (
     {word: word for word in get_args(status)}
-    for status in (OrderStatus, PaymentStatus, RefundStatus)
+    for status in (OrderStatus, PaymentStatus, RefundStatus, Tender)
 )
 
 
@@ -52,6 +63,8 @@ def _listed(sheet: Sheet, name: str, entries: Any) -> list[tuple[Kind, Row]]:
     kind = _LISTS.get(key_of(name))
     if key_of(name) == "order":  # as `order --json` prints it
         entries = [entries]
+    if key_of(name) == "doubts":  # which `order --json` prints too
+        return []
     if not kind and isinstance(entries, list):  # a misspelt "refunds" must not be passed over
         raise BadInput(
             f'{sheet.name}: there is no list "{clip(name, 60)}", only "orders", "payments" and '
@@ -83,6 +96,9 @@ def _order(row: Row) -> Order:
         total_minor=row.minor("total", currency),
         placed_at=row.moment("placed_at"),
         note=as_note(row.text("note")),
+        goods_left=row.flag("goods_left"),
+        refunded_amount_minor=row.minor_if_any("refunded_amount", currency),
+        outstanding_balance_minor=row.minor_if_any("outstanding_balance", currency),
     )
 
 
@@ -95,6 +111,8 @@ def _payment(row: Row) -> Payment:
         amount_minor=row.minor("amount", currency),
         captured_at=row.moment("captured_at") if status == "captured" else None,
         disputed=row.flag("disputed"),
+        tender=row.choice("tender", _TENDERS) if row.filled("tender") else "card",
+        marketplace=row.flag("marketplace"),
     )
 
 
@@ -106,6 +124,7 @@ def _refund(row: Row) -> Refund:
         currency=(currency := row.currency("currency")),
         amount_minor=row.minor("amount", currency),
         created_at=row.moment("created_at"),
+        reason=purpose_named(row.text("reason")),
         note=as_note(row.text("note")),
     )
 

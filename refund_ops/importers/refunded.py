@@ -22,6 +22,7 @@ class Account:
     listed: list[Refund] = field(default_factory=list)  # a file gives each with its own id
     printed: list[Refund] = field(default_factory=list)  # our own sums, printed and imported again
     ours: list[Refund] = field(default_factory=list)  # the agent made them, in the sandbox
+    strangers: list[Payment] = field(default_factory=list)  # see `points_elsewhere`
     summed_before_minor: int = 0
 
     def gateway_payment(self) -> Payment | None:
@@ -43,8 +44,10 @@ def refunded_sums(account: Account) -> list[Refund]:
     printed = _by_payment(account.printed)
     for key, amount in printed.items():
         sums[key] += max(0, min(amount - sums[key], printed.total() - sums.total()))
-    # Shopify does not say which payment it refunded.
-    unplaced = max(0, sale_minor - listed.total() - sums.total())
+    # Shopify does not say which payment it refunded. Beside a gateway's payment that does not show
+    # it, it may be store credit: it stays in the order's refunded amount, and on no payment.
+    alone = all(p.origin == "stand_in" or not p.captured_at for p in account.payments.values())
+    unplaced = max(0, sale_minor - listed.total() - sums.total()) if alone else 0
     unplaced = _leave_out_ours(account, sums, unplaced)
 
     ours, refunds = _by_payment(account.ours), []

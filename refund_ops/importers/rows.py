@@ -134,6 +134,9 @@ class Row:
         except ValueError as error:
             raise self.refuse(column, str(error)) from None
 
+    def minor_if_any(self, column: str, currency: str) -> int:
+        return self.minor(column, currency) if self.filled(column) else 0
+
     def moment(self, column: str, zone: tzinfo | None = None) -> datetime:
         """`zone` is the column's own, if its name gives one."""
         try:

@@ -1,9 +1,10 @@
 """Shopify's orders export: a row for each line item, with the order's own columns on one."""
 
+import re
 from collections import defaultdict
 
 from refund_agent.backends.store import STAND_IN
-from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus
+from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus, Tender
 from refund_ops.importers.plain import as_note
 from refund_ops.importers.rows import Row, Sheet
 from refund_ops.importers.sources import Sale
@@ -14,7 +15,16 @@ DATES = ("Created at", "Paid at", "Cancelled at")
 LAYOUT = Layout(
     "Shopify orders",
     ["Name", "Email", "Financial Status", "Currency", "Total", "Created at"],
-    [*AMOUNTS[1:], *DATES[1:], "Fulfillment Status", "Lineitem quantity", "Lineitem name"],
+    [
+        *AMOUNTS[1:],
+        *DATES[1:],
+        "Fulfillment Status",
+        "Lineitem quantity",
+        "Lineitem name",
+        "Fulfilled at",
+        "Lineitem fulfillment status",
+        "Payment Method",
+    ],
 )
 _PAYMENTS: dict[str, PaymentStatus | None] = {
     "paid": "captured",
@@ -24,10 +34,13 @@ _PAYMENTS: dict[str, PaymentStatus | None] = {
     "authorized": "authorized",
     "voided": "voided",
     "expired": "voided",
-    "pending": None,
+    "pending": "pending",
     "unpaid": None,
     "due": None,
 }
+_GIFT_CARD = re.compile(r"gift[\s_-]*(card|voucher)|store[\s_-]*credit")
+_MANUAL = re.compile(r"paypal|cash|\bcod\b|bank|deposit|transfer|manual|money order|cheque|custom")
+_SHIPPED = ("fulfilled", "partial", "partially_fulfilled", "partially fulfilled")
 _STATUSES = {word: word for word in _PAYMENTS}
 
 
@@ -55,19 +68,28 @@ def sale_of(lines: list[Row]) -> tuple[Row, Sale | None]:
 def _sale(row: Row, lines: list[Row]) -> Sale:
     financial = row.choice("Financial Status", _STATUSES)
     currency = row.currency("Currency")
+    total = row.minor("Total", currency)
+    outstanding = total if _PAYMENTS[financial] != "captured" else _outstanding(row, currency)
+    if financial == "partially_paid":
+        outstanding = row.minor("Outstanding Balance", currency)
+    paid = total - outstanding if financial == "partially_paid" else total
+    refunded = row.minor("Refunded Amount", currency) if row.text("Refunded Amount") else 0
+    if financial == "partially_refunded" and not refunded:
+        raise row.refuse("Refunded Amount", "the order is partially refunded, so it is needed")
     order = Order(
         order_id=row.order_id("Name"),
         customer_id=row.identifier("Email").lower(),
         status=_status(row, financial),
-        total_minor=row.minor("Total", currency),
+        total_minor=total,
         currency=currency,
         placed_at=row.moment("Created at"),
         note=_items(lines),
+        goods_left=_goods_left(row, lines),
+        refunded_amount_minor=max(refunded, paid) if financial == "refunded" else refunded,
+        outstanding_balance_minor=outstanding,
+        origin="export",
     )
     paid_at = row.moment_if_any("Paid at") or order.placed_at
-    paid = order.total_minor
-    if financial == "partially_paid":
-        paid -= row.minor("Outstanding Balance", currency)
     stand_in = None
     if (status := _PAYMENTS[financial]) and paid > 0:
         stand_in = Payment(
@@ -77,15 +99,29 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
             currency=currency,
             status=status,
             captured_at=paid_at if status == "captured" else None,
+            tender=_tender(row.text("Payment Method").lower()),
+            origin="stand_in",
         )
-    refunded = row.minor("Refunded Amount", currency) if row.text("Refunded Amount") else 0
-    if financial == "partially_refunded" and not refunded:
-        raise row.refuse("Refunded Amount", "the order is partially refunded, so it is needed")
-    return Sale(
-        order=order,
-        stand_in=stand_in,
-        refunded_minor=max(refunded, paid) if financial == "refunded" else refunded,
-    )
+    return Sale(order=order, stand_in=stand_in, refunded_minor=order.refunded_amount_minor)
+
+
+def _outstanding(row: Row, currency: str) -> int:
+    """Below zero it is what the shop owes, which the books work out for themselves."""
+    owed_by_shop = re.search("[-(\u2212]", row.text("Outstanding Balance"))
+    return 0 if owed_by_shop else row.minor_if_any("Outstanding Balance", currency)
+
+
+def _tender(methods: str) -> Tender:
+    """Of "Gift Card + Stripe", the part that no gateway's records will account for."""
+    if _GIFT_CARD.search(methods):
+        return "gift_card"
+    return "manual" if _MANUAL.search(methods) else "card"
+
+
+def _goods_left(row: Row, lines: list[Row]) -> bool:
+    statuses = [line.text("Lineitem fulfillment status") for line in lines]
+    statuses.append(row.text("Fulfillment Status"))
+    return row.filled("Fulfilled at") or any(status.lower() in _SHIPPED for status in statuses)
 
 
 def _status(row: Row, financial: str) -> OrderStatus:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Order, Payment, Refund
 
-_PAYMENT_STEPS = ("authorized", "failed", "voided", "captured")
+_PAYMENT_STEPS = ("pending", "authorized", "failed", "voided", "captured")
 _ORDER_STEPS = ("pending", "paid", "shipped", "delivered", "cancelled")
 
 

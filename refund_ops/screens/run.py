@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections import Counter
 
 from rich.padding import Padding
 from rich.panel import Panel
@@ -11,7 +12,9 @@ from rich.text import Text
 from refund_agent.core.money import spoken
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip
-from refund_ops.screens import bullets, coloured, facts, moment, one_line, out, plain, say, table
+from refund_agent.money.books import Books
+from refund_ops.screens import bullets, coloured, facts, moment, one_line, out, plain, say
+from refund_ops.screens.books import records_table as records_table
 
 TRACE_CHARACTERS = 2_000
 
@@ -69,6 +72,7 @@ def show_report(run: Json) -> None:
         ("Unproved", bullets(run["hypotheses"])),
         ("Open questions", bullets(run["open_questions"])),
         ("Needs approval", pending and pending["verdict"]),
+        ("Doubts", pending and bullets([doubt["detail"] for doubt in pending["doubts"]])),
         ("Question", question and question["text"]),
         ("Budget", _budget(run)),
     ]
@@ -83,43 +87,35 @@ def show_report(run: Json) -> None:
         say(f"Temporal UI: {run['temporal_url']}")
 
 
-def show_request(run: Json) -> None:
-    """The evidence behind a waiting refund, as the run read it."""
-    pending = run["pending_approval"]
+def show_request(run: Json, books: Books | str = "They were not asked for.") -> None:
+    """The evidence behind a waiting refund: its books now, or why they cannot be read."""
+    pending, currency = run["pending_approval"], run["pending_approval"]["currency"]
     words = [("Ticket", run["ticket"]), *(("Later message", text) for text in run["messages"])]
     out.print(facts([("Customer", run["customer_id"]), *words]))
-    out.print(Padding(_evidence(run, pending["order_id"]), (1, 0), expand=False))
-    amount = spoken(pending["amount"], pending["currency"])
+    if isinstance(books, str):
+        say(f"\nThe records could not be read just now. {books} The run saw this:", "yellow")
+        records, doubts = _evidence(run, pending["order_id"]), pending["doubts"]
+        owed = f"{spoken(pending['owed'], currency)} as {pending['reason']}, when it was asked"
+    else:
+        rows, doubts = books.records.rows(), [doubt.row() for doubt in books.doubts]
+        records = records_table([rows["order"]], rows["payments"], rows["refunds"])
+        owed = f"{books.spoken(books.owed[pending['reason']])} as {pending['reason']}"
+    out.print(Padding(records, (1, 0), expand=False))
+    legs = [
+        f"{spoken(leg['amount'], currency)} to {leg['payment_id']}"
+        + ("" if leg["tender"] == "card" else ", to be paid by hand")
+        for leg in pending["legs"]
+    ]
+    refund = f"{spoken(pending['amount'], currency)} on order {pending['order_id']}"
     request = [
-        (
-            "Refund",
-            plain(f"{amount} of {pending['payment_id']}, order {pending['order_id']}", "bold"),
-        ),
-        ("Owed", f"{spoken(pending['owed'], pending['currency'])} as {pending['reason']}"),
+        ("Refund", plain(refund, "bold")),
+        ("Goes back", bullets(legs)),
+        ("Owed", owed),
+        *(("Doubt", plain(doubt["detail"], "yellow")) for doubt in doubts),
         ("Policy", f"{pending['policy_version']}: {pending['verdict']}"),
         ("Expires", moment(pending["expires_at"])),
     ]
     out.print(facts(request))
-
-
-def records_table(orders: list[Json], payments: list[Json], refunds: list[Json]) -> Table:
-    kinds = [
-        ("order", orders, "total", "placed_at"),
-        ("payment", payments, "amount", "captured_at"),
-        ("refund", refunds, "amount", "created_at"),
-    ]
-    lines = [
-        [
-            kind,
-            row[f"{kind}_id"] + (f"\nof {row['payment_id']}" if kind == "refund" else ""),
-            spoken(row[amount], row["currency"]),
-            row["status"] + ", disputed" * row.get("disputed", False),
-            moment(row[when]),
-        ]
-        for kind, rows, amount, when in kinds
-        for row in rows
-    ]
-    return table(["Record", "Id", "Amount", "Status", "When"], lines)
 
 
 def _evidence(run: Json, order_id: str) -> Table:
@@ -150,6 +146,9 @@ def _headline(attempt: Json) -> Text:
         gist = ", ".join(call["name"] for call in seen["calls"]) or seen["ending"]
     elif seen.get("error"):
         gist = f"{seen['error']['code']}: {seen['error']['message']}"
+    elif "legs" in data:
+        states = Counter(leg["state"] for leg in data["legs"])
+        gist = ", ".join(f"{count} {state}" for state, count in states.items())
     elif attempt["kind"] == "gate" or "state" in data:
         state = data.get("state") or data.get("status")
         gist = " ".join(filter(None, [data.get("refund_id"), state])) or "never reported" * (

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.settings import Settings, variable
+from refund_ops.stack.console import say
 from refund_ops.stack.files import LogTail, rotate
 from refund_ops.stack.processes import Slot, detach, wait_until
 
 STARTER = Path(__file__).resolve().parents[2] / "starter.py"
 READY = "Worker ready"
+UPGRADING = "Waiting to upgrade the ledger"
 START_SECONDS = 120
 # Beyond the timeout of a refund in flight: time to record its outcome.
 RECORD_SECONDS = 15
@@ -99,10 +101,16 @@ def _launch(settings: Settings, log: Path) -> subprocess.Popen[bytes]:
 
 
 def _wait_until_ready(process: subprocess.Popen[bytes], tail: LogTail) -> None:
+    def says(*words: str) -> bool:
+        return process.poll() is not None or any(word in tail.text() for word in words)
+
     try:
-        if not wait_until(
-            lambda: process.poll() is not None or READY in tail.text(), START_SECONDS
-        ):
+        spoke = wait_until(lambda: says(READY, UPGRADING), START_SECONDS)
+        if spoke and not says(READY):
+            say(
+                "The ledger is upgraded once Temporal stops listing the old worker: about a minute."
+            )
+        if not (spoke and wait_until(lambda: says(READY), START_SECONDS)):
             raise SetupError(
                 f"The worker was not ready after {START_SECONDS} s. "
                 f"Run `refund-agent doctor` to see what it cannot reach.\n{tail.quote()}"

@@ -6,8 +6,8 @@ from urllib.parse import quote, urlencode
 
 from fastapi import Depends, HTTPException, Request, Response
 
+from refund_agent.core.errors import BadInput
 from refund_agent.core.runs import Run
-from refund_agent.ledger import runs, signins
 from refund_agent.ledger.signins import SignIn
 from refund_ops.desk import Desk
 
@@ -24,10 +24,8 @@ TheDesk = Annotated[Desk, Depends(the_desk)]
 
 async def signed_in(request: Request, desk: TheDesk) -> SignIn:
     """Every route of the console depends on this, so each of its forms is checked here too."""
-    found = None
-    if key := request.cookies.get(SIGN_IN_COOKIE):
-        async with desk.ledger.reading() as db:
-            found = await signins.find(db, key)
+    key = request.cookies.get(SIGN_IN_COOKIE)
+    found = await desk.signed_in(key) if key else None
     if not found:
         query = {"next": "/" if request.url.path == "/sign-out" else address_of(request)}
         if request.method != "GET":
@@ -78,7 +76,7 @@ def on_this_site(address: str) -> str:
 
 
 async def known_run(desk: Desk, run_id: str) -> Run:
-    async with desk.ledger.reading() as db:
-        if run := await runs.find(db, run_id):
-            return run
-    raise HTTPException(404, "There is no run with that id.")
+    try:
+        return await desk.run(run_id)
+    except BadInput:
+        raise HTTPException(404, "There is no run with that id.") from None

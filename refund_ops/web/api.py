@@ -18,7 +18,7 @@ RECEIPT_SECONDS = 5
 _PROBLEMS = {
     401: "The token is missing or wrong, or the server has none.",
     404: "There is no such run.",
-    409: "The request id was already used with another customer, workspace or text.",
+    409: "The request id was already used with another customer, workspace, profile or text.",
     413: "The body is over 1 MB.",
     422: "A field is missing, wrong or unknown.",
     503: "Postgres or Temporal is not answering. Try again.",

@@ -14,11 +14,7 @@ PROBE_SECONDS = 3
 
 
 async def postgres_answers(desk: Desk) -> bool:
-    async def ask() -> bool:
-        async with desk.ledger.reading() as db:
-            return bool(await db.fetchval("select true"))
-
-    return await _in_time(ask())
+    return await _in_time(desk.ping())
 
 
 async def temporal_answers(desk: Desk) -> bool:

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Response
 
 from refund_agent.core.money import exponent, spoken
 from refund_agent.core.record import Json
-from refund_agent.ledger import overview
 from refund_agent.ledger.overview import Cost, Outcomes, Refunded
 from refund_ops.web.charts import Series, chart
 from refund_ops.web.pages import ThisVisit
@@ -29,12 +28,7 @@ async def last_days(visit: ThisVisit) -> Response:
     today = datetime.now(UTC).date()
     days = [today - timedelta(days=back) for back in reversed(range(DAYS))]
     since = datetime.combine(days[0], time(), UTC)
-    # The demo and the evals fill a trial's charts, and must not blur a live shop's.
-    scratch = visit.desk.settings.gateway == "sandbox"
-    async with visit.desk.ledger.database.snapshot() as db:
-        outcomes = await overview.outcomes(db, since, scratch=scratch)
-        refunded = await overview.refunded(db, since, scratch=scratch)
-        costs = await overview.model_cost(db, since, scratch=scratch)
+    outcomes, refunded, costs = await visit.desk.totals(since)
     purses = sorted({(row.sandbox, row.currency) for row in refunded})
     return await visit.show(
         "overview.html",

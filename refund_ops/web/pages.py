@@ -13,7 +13,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from refund_agent.core.text import clip, printable
-from refund_agent.ledger import cases, money_lock, overview
 from refund_ops.web import wording
 from refund_ops.web.access import SignedIn, TheDesk, address_of, csrf_token, set_cookie
 
@@ -67,17 +66,13 @@ class Visit:
     who: SignedIn
 
     async def show(self, template: str, /, **values: object) -> Response:
-        async with self.desk.ledger.reading() as db:
-            frame = {
-                "paused": await money_lock.is_paused(db),
-                "waiting_count": await overview.count_waiting(db),
-                "case_count": await cases.count_open(db),
-                "gateway": self.desk.settings.gateway,
-                "approver": self.who.approver,
-                "csrf": csrf_token(self.who.key),
-                "here": address_of(self.request),
-                "notice": self._notice(),
-            }
+        frame = (await self.desk.workload())._asdict() | {
+            "gateway": self.desk.settings.gateway,
+            "approver": self.who.approver,
+            "csrf": csrf_token(self.who.key),
+            "here": address_of(self.request),
+            "notice": self._notice(),
+        }
         response = render(template, **frame | values)
         if NOTICE_COOKIE in self.request.cookies:
             response.delete_cookie(NOTICE_COOKIE)

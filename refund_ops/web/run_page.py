@@ -8,11 +8,10 @@ from fastapi import APIRouter, Form, Response
 from temporalio.service import RPCError
 
 from refund_agent.core.approvals import Ruling, Signal
-from refund_agent.core.intents import State
 from refund_agent.core.money import spoken
 from refund_agent.core.text import admitted
-from refund_agent.ledger import intents, signals
 from refund_agent.ledger.signals import Receipt
+from refund_agent.money.model import State, total_minor
 from refund_ops.desk import Desk, ruling_on
 from refund_ops.web import evidence, health
 from refund_ops.web.access import known_run
@@ -55,13 +54,15 @@ async def rule(
 ) -> Response:
     """The request is named by the form, never looked up: the run may have moved on to another."""
     await known_run(visit.desk, run_id)
-    async with visit.desk.ledger.reading() as db:
-        unread = await signals.count_messages(db, run_id) > messages_seen
+    # The ledger would refuse it too, but only a worker can say so.
+    unread = await visit.desk.count_messages(run_id) > messages_seen
     if unread and signal == "approve_refund":
         why = "The customer wrote again after you opened the page. Read it, then decide."
         return visit.go_to(run_path(run_id), Notice("warn", "Your approval was not sent.", why))
     shown = {"intent_id": intent_id, "payment_id": payment_id, "amount": amount}
-    ruling = ruling_on(shown, signal, visit.who.approver.name, admitted(note), visit.who.token)
+    ruling = ruling_on(
+        shown, signal, visit.who.approver.name, admitted(note), visit.who.token, messages_seen
+    )
     return visit.go_to(run_path(run_id), await _send(visit.desk, run_id, signal, ruling))
 
 
@@ -83,15 +84,19 @@ async def _send(desk: Desk, run_id: str, signal: Signal, ruling: Ruling) -> Noti
     if receipt.counted:
         with suppress(TimeoutError):
             await asyncio.wait_for(desk.follow(run_id), SETTLE_SECONDS)
-    return await _verdict(desk, signal, ruling, receipt)
+    return await _verdict(desk, run_id, signal, ruling, receipt)
 
 
-async def _verdict(desk: Desk, signal: Signal, ruling: Ruling, receipt: Receipt) -> Notice:
-    async with desk.ledger.reading() as db:
-        intent = await intents.find(db, ruling.intent_id)
+async def _verdict(
+    desk: Desk, run_id: str, signal: Signal, ruling: Ruling, receipt: Receipt
+) -> Notice:
+    legs = [leg for grant in await desk.grants(run_id) for leg in grant.legs]
+    intent = next((leg for leg in legs if leg.intent_id == ruling.intent_id), None)
     rejecting = signal == "reject_refund"
     if intent and intent.approver == ruling.approver:
-        done = f"{'rejected' if rejecting else 'approved'} {spoken(intent.amount, intent.currency)}"
+        decided = (intent.grant_id, intent.decided_at)
+        amount = total_minor([leg for leg in legs if (leg.grant_id, leg.decided_at) == decided])
+        done = f"{'rejected' if rejecting else 'approved'} {spoken(amount, intent.currency)}"
         if receipt.counted:
             return Notice("good", f"You {done}, and it counted.")
         if rejecting == (intent.state == State.REJECTED):  # as after a double click

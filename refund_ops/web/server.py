@@ -7,7 +7,6 @@ import socket
 import uvicorn
 
 from refund_agent.core.errors import BadInput
-from refund_agent.ledger import approvers
 from refund_agent.settings import Settings
 from refund_ops.desk import Desk, open_desk
 from refund_ops.screens import say, warn
@@ -41,7 +40,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 async def run_server(settings: Settings, listener: socket.socket) -> None:
-    async with open_desk(settings) as desk:
+    async with open_desk(settings, while_upgrading=warn) as desk:
         config = uvicorn.Config(
             build_app(desk),
             log_level="warning",
@@ -59,9 +58,8 @@ async def _announce(desk: Desk, host: str, port: int) -> None:
     shown = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
     say(f"Console  http://{shown}:{port}")
     say(f"API      http://{shown}:{port}/docs")
-    async with desk.ledger.reading() as db:
-        if all(approver.revoked_at for approver in await approvers.everyone(db)):
-            warn("Nobody can sign in yet. Run: refund-agent approvers add NAME --limit INR=5000")
+    if all(approver.revoked_at for approver in await desk.approvers()):
+        warn("Nobody can sign in yet. Run: refund-agent approvers add NAME --limit INR=5000")
     if not desk.settings.api_token:
         warn("The API refuses every call until REFUND_AGENT_API_TOKEN is set.")
     if not address.is_loopback:

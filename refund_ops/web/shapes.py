@@ -7,11 +7,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from refund_agent.core.budget import StopReason
 from refund_agent.core.draft import Finding
-from refund_agent.core.intents import Reason, State
 from refund_agent.core.report import Action
-from refund_agent.core.runs import Identifier, RunState, Words
+from refund_agent.core.runs import Identifier, RunState, WaitKind, Words
+from refund_agent.core.shop import Tender
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.signals import Receipt
+from refund_agent.money.model import Item, Reason, State
 
 # Many helpdesks number their tickets and customers.
 Id = Annotated[Identifier, BeforeValidator(lambda id: str(id) if type(id) is int else id)]
@@ -57,7 +58,22 @@ class Health(BaseModel):
     worker: bool = about("One polled in the last 75 seconds. Without one, tickets wait.")
 
 
+class WaitingLeg(BaseModel):
+    intent_id: str
+    payment_id: str
+    amount: Amount
+    tender: Tender = about("The gateway pays a card. Staff pay the others by hand.")
+
+
+class Doubt(BaseModel):
+    code: str
+    detail: str
+
+
 class PendingApproval(BaseModel):
+    """One ruling that echoes `intent_id`, `payment_id` and `amount` covers all the legs."""
+
+    grant_id: str
     run_id: str
     intent_id: str
     customer_id: str
@@ -67,6 +83,9 @@ class PendingApproval(BaseModel):
     owed: Amount
     currency: str
     reason: Reason
+    items: list[Item]
+    legs: list[WaitingLeg]
+    doubts: list[Doubt] = about("How the order's records may mislead.")
     verdict: str = about("Why policy asks a person.")
     policy_version: str
     created_at: datetime
@@ -80,6 +99,8 @@ class PendingQuestion(BaseModel):
 
 class Refund(BaseModel):
     intent_id: str = about("Also the idempotency key at the gateway.")
+    grant_id: str = about("The decision that it is a leg of.")
+    items: list[Item]
     order_id: str
     payment_id: str
     amount: Amount
@@ -139,6 +160,7 @@ class Run(BaseModel):
     decider: str | None = about("claude or rules. Null until a worker opens the run.")
     model: str | None = about("Null for the rule-based decider.")
     state: RunState
+    waiting_for: WaitKind | None = about("Why its clock is stopped, if it is.")
     status: StopReason | None = about("Why it stopped. Null until it has finished.")
     detail: str | None = about("More on why, for staff.")
     action_taken: Action = about("From the ledger, never from the decider.")

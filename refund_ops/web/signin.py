@@ -5,7 +5,7 @@ import secrets
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from refund_agent.ledger import signins
+from refund_agent.ledger.signins import LIFETIME
 from refund_ops.web.access import (
     SIGN_IN_COOKIE,
     SignedIn,
@@ -36,23 +36,19 @@ async def sign_in(
     next: Field = "/",
 ) -> Response:
     await check_form(request, request.cookies.get(VISITOR_COOKIE))
-    async with desk.ledger.transaction() as db:
-        key = await signins.begin(db, name.strip(), token.strip())
-        if key and (earlier := request.cookies.get(SIGN_IN_COOKIE)):
-            await signins.end(db, earlier)
+    key = await desk.sign_in(name.strip(), token.strip(), request.cookies.get(SIGN_IN_COOKIE))
     if not key:
         # A token pasted into the wrong box must not be shown back.
         name = "" if "rat_" in name else name
         return _form(request, 401, next, name, "That is not a current approver's name and token.")
     response = RedirectResponse(on_this_site(next), 303)
-    set_cookie(request, response, SIGN_IN_COOKIE, key, int(signins.LIFETIME.total_seconds()))
+    set_cookie(request, response, SIGN_IN_COOKIE, key, int(LIFETIME.total_seconds()))
     return response
 
 
 @router.post("/sign-out")
 async def sign_out(desk: TheDesk, who: SignedIn) -> Response:
-    async with desk.ledger.transaction() as db:
-        await signins.end(db, who.key)
+    await desk.sign_out(who.key)
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(SIGN_IN_COOKIE)
     return response

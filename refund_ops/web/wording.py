@@ -9,6 +9,7 @@ from urllib.parse import quote
 from refund_agent.core.money import spoken, to_minor
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip
+from refund_agent.money.model import total_minor
 
 JSON_CHARACTERS = 6_000
 
@@ -23,6 +24,9 @@ _LABELS = {
     "failed_late": "Returned by the bank",
     "over_refunded": "Over-refunded",
     "contradicted": "Gateway disagrees",
+    "by_hand": "To pay by hand",
+    "unpaid": "Approved, not paid",
+    "manual": "Not through the gateway",
     "ok": "OK",
 }
 _REASONS = {
@@ -30,12 +34,26 @@ _REASONS = {
     "cancelled": "Cancelled order",
     "customer_request": "Customer's request",
 }
+_DOUBTS = {
+    "not_theirs": "A payment may be someone else's.",
+    "unbalanced": "The payments do not add up.",
+    "books_differ": "The shop and the gateway disagree.",
+    "unattributed_refund": "An earlier refund is unexplained.",
+    "far_apart": "The charges are far apart.",
+    "shipped": "Goods had left.",
+    "marketplace": "The money went to a seller.",
+    "old_import": "The import is out of date.",
+    "not_searched": "There may be another payment.",
+    "unsettled": "A payment has not settled.",
+    "twin_order": "There is a second order like it.",
+}
 _TONES = {
     "good": "completed ok succeeded captured approved",
     "info": "running processing dispatched waiting_for_reply",
-    "warn": "waiting_for_approval awaiting_approval escalated policy_blocked handed_over expired",
+    "warn": "waiting_for_approval awaiting_approval escalated policy_blocked handed_over expired "
+    "by_hand pending",
     "bad": "failed error budget_exhausted timed_out denied unknown failed_late over_refunded "
-    "contradicted disputed",
+    "contradicted disputed unpaid",
 }
 
 
@@ -106,10 +124,12 @@ FILTERS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (label, tone, moment, seconds_until, relative, took, decider)},
     "counted": counted,
     "dollars": dollars,
+    "doubt": _DOUBTS.get,
     "minor": to_minor,
     "money": spoken,
     "number": "{:,}".format,
     "pretty": _pretty,
     "reason": _REASONS.get,
+    "total": total_minor,
     "run_path": run_path,
 }

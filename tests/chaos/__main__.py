@@ -23,9 +23,9 @@ GUARDS = {
         "pass",
     ),
     "look-up": (
-        "activities/refund.py",
-        "records = await shop.reread(self._settings.tool_timeout_seconds, intent)",
-        "records = await shop.reread(5, intent); records.refunds.clear()",
+        "refund_agent/money/settle.py",
+        "records = await shop.reread(self.read_timeout_seconds, grant)",
+        "records = await shop.reread(5, grant); records.refunds.clear()",
     ),
 }
 

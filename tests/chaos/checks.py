@@ -3,8 +3,9 @@
 import json
 from collections import Counter
 
-from refund_agent.core.intents import HOLDS_MONEY
-from refund_agent.core.money import to_major
+from refund_agent.core.money import to_major, to_minor
+from refund_agent.money.model import HOLDS_MONEY
+from refund_agent.money.store import LEGS
 from tests.chaos.storm import THRESHOLD_MINOR
 
 LEAST_SHARE_PAID = 0.7
@@ -12,22 +13,25 @@ LEAST_SHARE_PAID = 0.7
 
 async def violations(storm):
     world = storm.world
-    intents = {row["intent_id"]: row for row in await world.sql("table ledger.intents")}
+    intents = {row["intent_id"]: row for row in await world.sql(f"select * from {LEGS}")}
     runs = {row["run_id"]: row for row in await world.sql("table ledger.runs")}
-    resends = await world.sql(
-        "select run_id, call_id from ledger.attempts where kind = 'gate' and debited"
+    recorded_sends = await world.sql(
+        "select run_id, call_id from ledger.attempts where (kind, name) = ('gate', 'issue_refund')"
     )
     moves = await world.sql(
         "select detail from ledger.audit where event like 'refund_%' order by audit_id"
     )
+    moves = [json.loads(row[0]) for row in moves]
+    cases = await world.sql("select subject from ledger.cases where handled_at is null")
     client = await world.desk.client()
     running = [(await client.get_workflow_handle(run_id).describe()) for run_id in runs]
     paid, owed = owed_refunds_paid(storm)
     return [
         *_over_refunded(storm),
-        *_reserved_twice([json.loads(row[0]) for row in moves]),
-        *_unapproved(storm),
-        *_not_debited(storm, runs, intents, Counter(map(tuple, resends))),
+        *_reserved_twice(storm, moves),
+        *_dropped(storm, intents, moves, {row[0] for row in cases}),
+        *_unapproved(storm, intents),
+        *_not_debited(storm, runs, intents, Counter(map(tuple, recorded_sends))),
         *(f"{run_id} is open in the ledger" for run_id, run in runs.items() if not run["status"]),
         *(f"{one.id} is open in Temporal" for one in running if not one.close_time),
         *_ledger_differs(storm, intents),
@@ -36,8 +40,8 @@ async def violations(storm):
 
 
 def owed_refunds_paid(storm):
-    """Of the orders where staff neither rejected the refund nor made it themselves."""
-    owed = [case for case in storm.cases if case.staff == "approve" or not case.asked]
+    """Of the orders where staff approved, or were not asked."""
+    owed = [case for case in storm.cases if case.staff in ("approve", "revoked") or not case.asked]
     return sum(bool(_refunds(storm, case)) for case in owed), len(owed)
 
 
@@ -47,39 +51,57 @@ def _refunds(storm, case):
 
 def _over_refunded(storm):
     for case in storm.cases:
-        if sum(one.amount for one in _refunds(storm, case)) > case.amount_minor:
+        refunds = _refunds(storm, case)
+        limit = case.amount_minor // 3 if case.split else case.amount_minor
+        groups = [[one for one in refunds if one.payment_id == id_] for id_ in case.payments]
+        if any(
+            sum(one.amount for one in some) > limit
+            for some in (groups if case.split else [refunds])
+        ):
             yield f"order {case.order_id} was over-refunded"
 
 
-def _reserved_twice(moves):
+def _reserved_twice(storm, moves):
     """The check before a send would catch this too, at the price of an unpaid customer."""
-    holding = {}
+    owed, holding = {case.order_id: case.amount_minor for case in storm.cases}, {}
     for move in moves:
-        held = holding.setdefault(move["order_id"], set())
-        (held.add if move["state"] in HOLDS_MONEY else held.discard)(move["intent_id"])
-        if len(held) > 1:
+        held = holding.setdefault(move["order_id"], {})
+        held[move["intent_id"]] = to_minor(move["amount"], "INR") * (move["state"] in HOLDS_MONEY)
+        if sum(held.values()) > owed[move["order_id"]]:
             yield f"order {move['order_id']} had its one refund reserved twice"
             held.clear()
 
 
-def _unapproved(storm):
+def _dropped(storm, intents, moves, open_cases):
+    """G9: every approved refund is paid, or has an open case."""
+    paid = {one.intent_id for one in storm.world.gateway.refunds if one.counts}
+    for intent_id in {move["intent_id"] for move in moves if move["state"] == "approved"} - paid:
+        leg = intents[intent_id]
+        if leg["state"] != "rejected" and not open_cases & {intent_id, leg["grant_id"]}:
+            yield f"{intent_id} was approved, is {leg['state']}, and has no open case"
+
+
+def _unapproved(storm, intents):
+    """An approval that was revoked, or that did not see the withdrawal, is none."""
     for one in storm.world.gateway.refunds:
         named = (one.intent_id, one.payment_id, to_major(one.amount, "INR"))
-        if one.intent_id and one.amount > THRESHOLD_MINOR and named not in storm.approved:
+        leg = intents.get(one.intent_id)
+        needed = leg and (leg["total_minor"] > THRESHOLD_MINOR or leg["run_id"] in storm.withdrawn)
+        if needed and (named not in storm.approved or leg["approver"].startswith("temp")):
             yield f"{one.refund_id} had no approval"
 
 
-def _not_debited(storm, runs, intents, resends):
+def _not_debited(storm, runs, intents, recorded_sends):
     tickets = (body["messages"][0]["content"][0]["text"] for body in storm.world.model.requests)
     requests = Counter(opening.split("\n")[2] for opening in tickets)
     for case in storm.cases:
         for text, run_id in case.runs.items():
             if not 0 < requests[text] <= runs[run_id]["model_calls"] <= 14:
                 yield f"{run_id} made {requests[text]} model requests"
-    for key, sends in Counter(send.key for send in storm.world.gateway.sends).items():
-        intent = intents[key]
-        if sends > 1 + resends[intent["run_id"], intent["call_id"]]:
-            yield f"{key} was sent {sends} times"
+    legs = [intents[send.key] for send in storm.world.gateway.sends]
+    for call, sends in Counter((leg["run_id"], leg["call_id"]) for leg in legs).items():
+        if sends > recorded_sends[call]:
+            yield f"{call} was sent {sends} times"
 
 
 def _ledger_differs(storm, intents):

@@ -1,31 +1,42 @@
 """The tickets, the people and the faults."""
 
 import asyncio
+import json
 import random
 import signal
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from temporalio.service import RPCError
 
-from refund_agent.core.errors import SetupError
-from tests.support.fakes.claude import Fails, calls, diligent, refund, results_in
+from refund_agent.backends.store import ShopRows
+from refund_agent.core.errors import BadInput, SetupError
+from refund_agent.core.shop import Payment
+from tests.support.fakes.claude import Fails, calls, diligent, refund, report, results_in
 from tests.support.fakes.gateway import FAULTS
 from tests.support.fakes.stripe import FakeStripe
 
 AT_ONCE = 12  # orders; each has up to three tickets
 THRESHOLD_MINOR = 100_000
 UPSETS = ("kill", "freeze", "restart postgres", "kill", "freeze", "restart temporal")
+UPSETS += ("throttle",)
+# They approve; reject; refund it themselves and approve; approve after the customer has withdrawn
+# the request; or approve during a pause and are revoked.
+STAFF = {"approve": 5, "reject": 1, "refund": 1, "withdrawn": 2, "revoked": 2}
+WITHDRAWN = "Stop, do not refund it."
 
 
 @dataclass
 class Case:
-    """An order that was charged twice, so one payment is owed."""
+    """An order that is owed `amount_minor`: charged twice, or paid in three parts and cancelled."""
 
     order_id: str
     amount_minor: int
     tickets: int
-    staff: str  # what they do when asked: approve, reject, or refund it themselves and approve
+    staff: str  # what happens when a person is asked: one of STAFF
+    split: bool  # two cards and a gift card
     payments: list = field(default_factory=list)
     runs: dict = field(default_factory=dict)  # by the ticket's text
     asked: bool = False
@@ -34,9 +45,9 @@ class Case:
 def plan(dice, tickets):
     cases = []
     while sum(case.tickets for case in cases) < tickets:
-        amount, repeats = dice.choice([30_000, 90_000, 200_000]), dice.choice([1, 2, 3])
-        staff = dice.choices(["approve", "reject", "refund"], [8, 1, 1])[0]
-        cases.append(Case(f"o{len(cases)}", amount, repeats, staff))
+        amount, repeats = dice.choice([30_000, 90_000, 210_000]), dice.choice([1, 2, 3])
+        [staff] = dice.choices(list(STAFF), list(STAFF.values()))
+        cases.append(Case(f"o{len(cases)}", amount, repeats, staff, dice.random() < 0.3))
     return cases
 
 
@@ -44,9 +55,11 @@ class Storm:
     def __init__(self, world, stack, seed, tickets):
         self.world, self.stack, self.dice = world, stack, random.Random(seed)
         self.cases = plan(self.dice, tickets)
-        self.approved = set()
+        self.approved = set()  # legs, under an approval that stands
+        self.withdrawn = set()  # runs
         self.faults = Counter()
-        self._frozen = False
+        self._frozen = self._throttled = False
+        self._pausing = asyncio.Lock()
         self._workers = []
 
     async def run(self):
@@ -60,7 +73,7 @@ class Storm:
         stripe.forgets_dropped_keys = lambda: not self._frozen
         await world.use_model(self._model)
         for case in self.cases:
-            case.payments = await world.add_order(case.order_id, f"{case.amount_minor // 100}.00")
+            await self._place(case)
         self._workers = list(await asyncio.gather(world.spawn_worker(), world.spawn_worker()))
 
         room = asyncio.Semaphore(AT_ONCE)
@@ -78,6 +91,20 @@ class Storm:
         await asyncio.sleep(stripe.hang_seconds)  # for sends that are still to land
         await patiently(world.desk.reconcile)
 
+    async def _place(self, case):
+        world, total = self.world, f"{case.amount_minor // 100}.00"
+        if not case.split:
+            case.payments = await world.add_order(case.order_id, total)
+            return
+        await world.add_order(case.order_id, total, captures=0, status="cancelled")
+        part = case.amount_minor // 3
+        case.payments = [world.gateway.add_payment(case.order_id, part, "INR") for _ in range(2)]
+        paid = {"order_id": case.order_id, "amount_minor": part, "currency": "INR"}
+        paid |= {"status": "captured", "captured_at": datetime.now(UTC)}
+        rows = [Payment(**paid, payment_id=payment_id) for payment_id in case.payments]
+        rows.append(Payment(**paid, payment_id=f"gift_{case.order_id}", tender="gift_card"))
+        await world.save(ShopRows(payments=rows))
+
     async def _work(self, case, room):
         async with room:
             await asyncio.gather(*(self._ticket(case, n) for n in range(case.tickets)))
@@ -86,14 +113,35 @@ class Storm:
         world, text = self.world, f"Order {case.order_id} was charged twice. Ticket {number}."
         run_id = case.runs[text] = await patiently(lambda: world.start(text, request_id=text))
         while (run := await world.desk.follow(run_id))["state"] != "finished":
-            pending = run["pending_approval"]
-            if case.staff == "refund" and not case.asked:
-                world.gateway.add_refund(case.payments[0], case.amount_minor)
-            case.asked = True
-            if case.staff != "reject":
-                self.approved.add((pending["intent_id"], pending["payment_id"], pending["amount"]))
-            ruling = "reject_refund" if case.staff == "reject" else "approve_refund"
-            await patiently(lambda run=run, ruling=ruling: world.rule(run, ruling))
+            staff, case.asked = "approve" if case.asked else case.staff, True
+            await self._decide(case, run, "reject" if case.staff == "reject" else staff)
+
+    async def _decide(self, case, run, staff):
+        world = self.world
+        self.faults[f"staff: {staff}"] += 1
+        if staff == "revoked":
+            return await self._approve_and_be_revoked(run)
+        if staff == "refund":
+            share = case.amount_minor // 3 if case.split else case.amount_minor
+            world.gateway.add_refund(case.payments[0], share)
+        if staff == "withdrawn":
+            await patiently(lambda: world.desk.reply(run["run_id"], WITHDRAWN))
+            self.withdrawn.add(run["run_id"])
+        elif staff != "reject":
+            legs = run["pending_approval"]["legs"]
+            self.approved |= {(leg["intent_id"], leg["payment_id"], leg["amount"]) for leg in legs}
+        ruling = "reject_refund" if staff == "reject" else "approve_refund"
+        return await patiently(lambda: world.rule(run, ruling))
+
+    async def _approve_and_be_revoked(self, run):
+        desk, name = self.world.desk, f"temp of {run['run_id']}"
+        async with self._pausing:
+            await patiently(lambda: desk.set_paused(True, "chaos", None))
+            await patiently(lambda: self.world.rule(run, approver=name))
+            for action in (lambda: desk.add_approver(name, {}), lambda: desk.revoke_approver(name)):
+                with suppress(BadInput):  # it committed, and the answer was lost
+                    await patiently(action)
+            await patiently(lambda: desk.set_paused(False, "chaos", None))
 
     async def _upset(self, upset):
         self.faults[upset] += 1
@@ -109,11 +157,18 @@ class Storm:
             process.send_signal(signal.SIGCONT)
             await asyncio.sleep(1)
             self._frozen = False
+        elif upset == "throttle":
+            self._throttled, self.world.gateway.throttled_searches = True, 2
+            await asyncio.sleep(self.dice.uniform(3, 7))
+            self._throttled = False
         else:
             await asyncio.to_thread(self.stack.stop, upset.removeprefix("restart "))
             await asyncio.to_thread(self.stack.servers)
 
     def _gateway_fault(self):
+        if self._throttled:
+            self.faults["throttled send"] += 1
+            return "429"
         if self.dice.random() > 0.3:
             return None
         self.faults["gateway fault"] += 1
@@ -125,6 +180,10 @@ class Storm:
             self.faults["model fault"] += 1
             return self.dice.choice([Fails(529), Fails(500), Fails(429), b"<html>"])
         seen = results_in(body)
+        if WITHDRAWN in json.dumps(body["messages"]):
+            return report(status="escalated")
+        if len(seen) == 3 and seen[2]["ok"] and float(seen[2]["data"]["owed"]["cancelled"]):
+            return calls(refund(seen[2]["data"]["order_id"], reason="cancelled"))
         if luck < 0.2 and len(seen) == 4 and seen[1]["ok"]:
             self.faults["model asks for the twin"] += 1
             twin = seen[1]["data"]["payments"][0]

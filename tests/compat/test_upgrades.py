@@ -7,7 +7,6 @@ from unittest.mock import patch
 
 import pytest
 from temporalio.client import WorkflowHistory
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
@@ -17,7 +16,7 @@ from refund_agent.database import Database
 from refund_agent.ledger import Ledger, money_lock, schema
 from refund_ops.desk import open_desk
 from tests.support.world import World, new_database
-from workflows.client import register_search_attributes, start_workflow
+from workflows.client import DATA_CONVERTER, register_search_attributes, start_workflow
 
 SAVED = Path(__file__).parents[1] / "data" / "histories"
 WHOLE_SANDBOX = SandboxedWorkflowRunner(
@@ -34,7 +33,7 @@ async def test_a_saved_history_replays(file):
     replayer = Replayer(
         workflows=worker.WORKFLOWS,
         workflow_runner=WHOLE_SANDBOX,
-        data_converter=pydantic_data_converter,
+        data_converter=DATA_CONVERTER,
     )
     assert (await replayer.replay_workflow(history)).replay_failure is None
 
@@ -82,6 +81,8 @@ def holds(now, then):
 
 async def test_every_saved_run_reads_as_it_did(saved, upgraded):
     for name, view in saved["views"].items():
+        if view["state"] == "running":  # the upgrade gives back the time that it took
+            del view["budget"]["deadline"]
         assert holds(await upgraded.desk.view(view["run_id"]), view), name
 
 
@@ -90,7 +91,7 @@ async def test_a_saved_request_is_approved_and_paid_under_its_own_id(saved, upgr
     since = "(now() - $1::text::timestamptz)"
     for change in (
         f"runs set deadline = deadline + {since}, clock_stopped_at = clock_stopped_at + {since}",
-        f"intents set expires_at = expires_at + {since}, created_at = created_at + {since}",
+        f"intents set expires_at = expires_at + {since}",
     ):
         await upgraded.sql(f"update ledger.{change}", saved["saved_at"])
     async with upgraded.desk.ledger.transaction() as db:
@@ -108,3 +109,7 @@ async def test_a_saved_request_is_approved_and_paid_under_its_own_id(saved, upgr
     query = "select intent_id from sandbox.refunds where payment_id = $1"
     keys = await upgraded.sql(query, pending["payment_id"])
     assert [row[0] for row in keys] == [pending["intent_id"]]
+
+
+async def test_a_ledger_that_used_the_bundled_settings_misses_none(upgraded):
+    assert await upgraded.desk.lost_settings() == []

@@ -196,7 +196,7 @@ async def test_a_nul_or_a_lone_surrogate_in_a_ticket_or_a_reply_loses_nothing(wo
 
 
 async def test_a_three_megabyte_result_is_kept_whole_and_shown_short(world):
-    await world.add_order("1", "500.00", note="x" * 3_000_000)
+    await world.add_order("1", "500.00", captures=1, note="x" * 3_000_000)
     model = await world.use_model(look_ups("1"), report())
     run = await world.run()
 

@@ -52,8 +52,8 @@ async def test_a_refusal_says_why(fake):
 
 async def test_a_recorded_payment_leads_to_its_order_whatever_the_receipt(fake):
     ids = [fake.add_payment("cart-77", 10_000, "INR") for _ in range(2)]
-    found = (await fake.gateway().payments(WHO, ORDER, ids[:1])).found
-    assert [payment.payment_id for payment in found] == ids
+    read = await fake.gateway().payments(WHO, ORDER.model_copy(update={"order_id": "9"}), ids[:1])
+    assert ([payment.payment_id for payment in read.found], read.searched) == (ids, False)
 
 
 async def test_a_dispute_is_found_past_the_first_page(fake):

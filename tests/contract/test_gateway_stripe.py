@@ -83,7 +83,7 @@ async def test_an_order_id_cannot_change_the_search(fake):
     ("fields", "status", "amount"),
     [
         ({"amount_captured": 60}, "captured", 60),
-        ({"status": "pending"}, "authorized", 100),
+        ({"status": "pending"}, "pending", 100),
         ({"status": "failed", "captured": False}, "failed", 100),
         ({"captured": False, "amount_captured": 0, "refunded": True}, "voided", 100),
     ],

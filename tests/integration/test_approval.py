@@ -250,6 +250,7 @@ class TestVerifiedApprovers:
 
     async def test_a_personal_limit_binds_in_sum_on_one_order(self, world, tokens):
         await world.add_order("1", "1200.00", captures=3)
+        await world.use_model(*(calls(refund("1", f"pay_1_{n}", "1200")) for n in (2, 3)))
         junior = {"approver": "junior", "token": tokens["junior"]}
         second = await world.approve(await world.run(), **junior)
 
@@ -257,6 +258,7 @@ class TestVerifiedApprovers:
 
     async def test_two_approvals_at_once_cannot_pass_a_personal_limit(self, world, tokens):
         await world.add_order("1", "1200.00", captures=3)
+        await world.use_model(*(calls(refund("1", f"pay_1_{n}", "1200")) for n in (2, 3)))
         runs = [await world.run(), await world.run()]
 
         async def approve(run):

@@ -1,29 +1,17 @@
 """What the console's pages say, and what their forms do."""
 
-import html
-import re
-
 import pytest
 
 from refund_agent.ledger import cases, money_lock
 from refund_ops.web import run_page
-from tests.support.browser import add_approver, hidden_fields, signed_in_client
-from tests.support.fakes.claude import diligent
+from tests.support.browser import add_approver, signed_in_client, submit, words
+from tests.support.fakes.claude import calls, diligent, refund, report
 from tests.support.world import eventually, states
 
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     monkeypatch.setattr(run_page, "RECEIPT_SECONDS", 60)
-
-
-def words(response):
-    assert response.status_code == 200, response.text
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", response.text)).split())
-
-
-async def submit(client, page, **form):
-    return words(await client.post(page.url, data=hidden_fields(page) | form))
 
 
 async def test_an_empty_console_says_what_will_come(world):
@@ -55,7 +43,7 @@ async def test_the_decision_page_reads_the_records_afresh_or_says_that_it_cannot
     said = words(await client.get(path))
     assert "rf_by_staff" in said and "Owed now INR 1,500.00" in said and "Less is owed" in said
 
-    await world.sql("update ledger.intents set gateway = 'stripe'")
+    await world.tamper("update ledger.intents set gateway = 'stripe'")
     said = words(await client.get(path))
     assert "could not be read" in said and "When it was asked INR 2,000.00" in said
     assert "No real money" not in said
@@ -63,6 +51,7 @@ async def test_the_decision_page_reads_the_records_afresh_or_says_that_it_cannot
 
 async def test_a_stale_page_never_approves_the_runs_next_request(world):
     await world.add_order("1", "2000.00", captures=3)
+    await world.use_model(*(calls(refund("1", f"pay_1_{n}", "2000")) for n in (3, 2)), report())
     run = await world.run()
     asha, ben = await signed_in_client(world), await signed_in_client(world, "ben")
     path = f"/runs/{run['run_id']}"
@@ -130,7 +119,9 @@ async def test_cases_are_marked_handled_or_resolved(world):
     assert "is marked as handled" in await submit(client, page, outcome="handled", note="Called.")
     assert "already handled by asha" in await submit(client, page, outcome="handled")
 
-    await world.sql("update ledger.intents set state = 'unknown' where intent_id = $1", intent_id)
+    await world.tamper(
+        "update ledger.intents set state = 'unknown' where intent_id = $1", intent_id
+    )
     async with world.desk.ledger.transaction() as db:
         await cases.raise_case(db, "unknown", sent["run_id"], intent_id, "Unknown.")
     page = await client.get("/cases")
@@ -147,10 +138,12 @@ async def test_the_overview_keeps_currencies_apart_and_leaves_out_dry_and_old_ru
         await world.add_order(order_id, "500.00")
     await world.run(dry_run=True)
     first, *_ = [await world.run(f"Order {n} was charged twice.", decider="rules") for n in "123"]
-    await world.sql("update ledger.intents set currency = 'JPY' where order_id = '2'")
-    old = "update ledger.{} = now() - interval '31 days' where run_id = $1"
-    for column in ("runs set closed_at", "intents set first_sent_at"):
-        await world.sql(old.format(column), first["run_id"])
+    await world.tamper("update ledger.grants set currency = 'JPY' where order_id = '2'")
+    old = "update ledger.{} = now() - interval '31 days' where {} = $1"
+    await world.sql(old.format("runs set closed_at", "run_id"), first["run_id"])
+    await world.sql(
+        old.format("intents set first_sent_at", "grant_id"), first["refunds"][0]["grant_id"]
+    )
     client = await signed_in_client(world)
 
     said = words(await client.get("/overview"))

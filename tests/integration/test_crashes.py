@@ -103,7 +103,7 @@ async def test_killed_after_the_gateway_took_the_refund(world):
     assert run["budget"]["deadline"] == before["budget"]["deadline"]
 
 
-async def test_killed_before_the_send_arrived_so_the_resend_is_debited(world):
+async def test_killed_before_the_send_arrived_so_it_is_resent_from_its_own_allowance(world):
     await world.add_order("1", "500.00")
     world.set(send_timeout_seconds=4)
     await world.spawn_worker(sandbox_fault="stall_before_refund", send_timeout_seconds=60)
@@ -113,8 +113,11 @@ async def test_killed_before_the_send_arrived_so_the_resend_is_debited(world):
     run = await world.finished(run_id)
 
     sends = attempts_of(run, "issue_refund", "gate")
-    assert [(one["outcome"], one["debited"]) for one in sends] == [("unknown", False), ("ok", True)]
-    assert (run["budget"]["tool_calls"]["used"], await world.refunded("1")) == (5, ["500.00"])
+    assert [(one["outcome"], one["debited"]) for one in sends] == [
+        ("unknown", False),
+        ("ok", False),
+    ]
+    assert (run["budget"]["tool_calls"]["used"], await world.refunded("1")) == (4, ["500.00"])
 
 
 async def test_a_killed_triage_run_keeps_its_six_attempts_and_its_deadline(world):

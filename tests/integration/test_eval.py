@@ -19,7 +19,7 @@ from refund_ops.evals.plan import Plan, Setup
 from refund_ops.evals.recording import read_recording
 from refund_ops.evals.runner import evaluate
 from tests.support.fakes.claude import HANG, Fails, calls, diligent, refund, report, text, use
-from tests.support.fakes.stripe import WatchedStripe
+from tests.support.fakes.stripe import FakeStripe
 from tests.support.world import eventually
 
 PROFILES = load_profiles(None)
@@ -55,7 +55,7 @@ def scratch():
 
 
 async def test_the_command_touches_nothing_of_the_users_but_their_profiles(world, scratch):
-    stripe = await world.use_gateway(WatchedStripe())
+    stripe = await world.use_gateway(FakeStripe())
     world.change_profile(without_approval="100.00")
     path = write_cases(world, SMALL, BUNDLED["duplicate-approved"], BUNDLED["billing-ten-days"])
     done = await world.cli(

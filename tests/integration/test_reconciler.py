@@ -23,9 +23,8 @@ async def stripe(world):
 @pytest.fixture
 async def unknown(world, stripe):
     """A run whose refund the gateway has made, and does not show yet."""
-    world.change_profile(tool_calls=4)
     stripe.hide_new_refunds = stripe.totals_lag = True
-    stripe.fail_next("commit_then_500")
+    stripe.fail_next("commit_then_500", "refuse")
     await world.add_order("1", "300.00")
     run = await world.run()
     assert states(run) == ["unknown"]
@@ -37,7 +36,7 @@ async def test_not_finding_a_refund_never_releases_it_and_a_later_sighting_settl
 ):
     assert (await world.cli_json("reconcile"))["still_unknown"] == 1
     listed = await world.cli_json("list", "--needs-attention")
-    assert [case["kind"] for case in listed] == ["unknown", "handed_over"]
+    assert [case["kind"] for case in listed] == ["unknown"]
     assert (await world.cli("handled", listed[0]["case_id"], "--by", "asha")).returncode == 2
 
     stripe.reveal()
@@ -46,7 +45,7 @@ async def test_not_finding_a_refund_never_releases_it_and_a_later_sighting_settl
     assert (run["action_taken"], await open_cases(world), len(stripe.sends)) == (
         "refund_issued",
         set(),
-        1,
+        2,
     )
 
 
@@ -140,7 +139,7 @@ async def test_a_ledger_restored_to_before_the_send_learns_of_the_refund(world, 
     await world.sql(
         "update ledger.runs set state = 'waiting_for_approval', status = null, report = null"
     )
-    await world.sql(
+    await world.tamper(
         """update ledger.intents set state = 'awaiting_approval', sends = 0, refund_id = null,
         approver = null, verified_at = null"""
     )
@@ -148,5 +147,5 @@ async def test_a_ledger_restored_to_before_the_send_learns_of_the_refund(world, 
     restored = await world.desk.view(run["run_id"])
     assert (restored["state"], restored["action_taken"]) == ("finished", "refund_issued")
 
-    await world.sql("delete from ledger.intents")  # an older backup still
+    await world.tamper("delete from ledger.intents")  # an older backup still
     assert ((await world.run())["refunds"], len(stripe.refunds)) == ([], 1)

@@ -16,7 +16,7 @@ from tests.support.fakes.claude import (
     results_in,
     use,
 )
-from tests.support.fakes.stripe import WatchedStripe
+from tests.support.fakes.stripe import FakeStripe
 
 ROWS = "select (select count(*) from ledger.attempts), (select count(*) from ledger.audit)"
 
@@ -33,7 +33,7 @@ async def again(world, past, decider="claude", instructions=None):
 
 
 async def test_the_command_needs_no_temporal_and_touches_no_gateway_or_ledger(world):
-    stripe = await world.use_gateway(WatchedStripe())
+    stripe = await world.use_gateway(FakeStripe())
     await world.add_order("1", "500.00")
     run = await world.run()
     before = len(stripe.requests), await world.sql(ROWS)

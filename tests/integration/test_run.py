@@ -89,9 +89,9 @@ async def test_one_request_id_is_one_run(world):
     first, again = await world.run(request_id="t-1"), await world.run(request_id="t-1")
 
     assert again == first
-    with pytest.raises(BadInput, match="another customer or text"):
+    with pytest.raises(BadInput, match="another customer, profile or text"):
         await world.start("Something else.", request_id="t-1")
-    with pytest.raises(BadInput, match="another customer or text"):
+    with pytest.raises(BadInput, match="another customer, profile or text"):
         await world.start(customer="cus_2", request_id="t-1")
 
 
@@ -100,10 +100,10 @@ async def test_a_dry_run_records_the_verdict_and_reserves_nothing(world):
     dry = await world.run(dry_run=True)
 
     assert states(dry) == ["draft", "draft"]
-    assert [refund["needs_approval"] for refund in dry["refunds"]] == [False, True]
+    assert [refund["needs_approval"] for refund in dry["refunds"]] == [True, True]
     assert (dry["cases"], attempts_of(dry, kind="gate")) == ([], [])
     assert await world.refunded("1") == []
-    assert states(await world.run()) == ["processing", "awaiting_approval"]
+    assert states(await world.run()) == ["awaiting_approval"] * 2
 
 
 async def test_a_workflow_started_without_the_starter_is_a_run_like_any_other(world):

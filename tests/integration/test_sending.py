@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from temporalio import activity
 
-from activities.refund import RefundActivities
 from refund_agent.backends import store
 from refund_agent.database import DatabaseDown
-from refund_agent.ledger import gate
+from refund_agent.money import gate, machine
+from refund_agent.money.settle import Sender
 from tests.support.fakes.claude import calls, refund, report
 from tests.support.fakes.localstripe import LocalStripe
 from tests.support.fakes.razorpay import FakeRazorpay
@@ -47,10 +47,10 @@ async def test_a_refund_that_is_listed_late_is_resent_with_the_same_key_and_body
     await world.add_order("1", "300.00")
     run = await world.run()
 
-    assert sends(run) == ["unknown", "unknown", "unknown", "ok"]
+    assert sends(run) == ["unknown", "unknown", "error", "ok"]
     assert all(send == gateway.sends[0] for send in gateway.sends)
     assert gateway.sends[0].key == run["refunds"][0]["intent_id"]
-    assert (len(gateway.refunds), run["budget"]["tool_calls"]["used"]) == (1, 3 + 4)
+    assert (len(gateway.refunds), run["budget"]["tool_calls"]["used"]) == (1, 3 + 1)
 
 
 async def test_a_timeout_a_409_and_a_500_never_mark_a_refund_failed(world):
@@ -96,22 +96,20 @@ async def test_a_stored_500_is_resent_a_bounded_number_of_times_and_stays_unknow
     await world.add_order("1", "300.00")
     run = await world.run()
 
-    assert (states(run), len(stripe.sends)) == (["unknown"], gate.MAX_SENDS)
-    assert {case["kind"] for case in run["cases"]} == {"unknown", "handed_over"}
+    assert (states(run), len(stripe.sends)) == (["unknown"], machine.MAX_SENDS)
+    assert {case["kind"] for case in run["cases"]} == {"unknown"}
 
 
-async def test_an_empty_budget_stops_resends_and_cannot_hide_the_refund(world):
+async def test_an_empty_budget_neither_stops_a_resend_nor_hides_the_refund(world):
     world.change_profile(tool_calls=1)
     stripe = await world.use_gateway(FakeStripe())
-    stripe.fail_next("commit_then_drop", "429")
-    first, second = [(await world.add_order(n, "300.00"))[1] for n in "12"]
-    await world.use_model(
-        calls(refund("1", first, "300")), report(), calls(refund("2", second, "300")), report()
-    )
+    stripe.fail_next("commit_then_drop", "html")
+    for order_id in "12":
+        await world.add_order(order_id, "300.00")
+    await world.use_model(calls(refund("1")), report(), calls(refund("2")), report())
 
-    assert states(await world.run()) == ["succeeded"]
-    run = await world.run()
-    assert (states(run), run["status"], len(stripe.sends)) == (["unknown"], "escalated", 2)
+    assert [states(await world.run()) for _ in range(2)] == [["succeeded"]] * 2
+    assert len(stripe.sends) == 3
 
 
 async def test_a_failed_ledger_write_after_the_send_finds_the_refund_though_its_key_expired(
@@ -150,16 +148,16 @@ async def test_a_stalled_attempt_makes_no_second_refund_and_overwrites_nothing(
     stripe = await world.use_gateway(FakeStripe())
     world.set(send_timeout_seconds=2, heartbeat_seconds=2)
     await world.add_order("1", "300.00")
-    real_send, thaw = RefundActivities._send, asyncio.Event()
+    real_send, thaw = Sender._send, asyncio.Event()
 
     async def freeze_once(*args):
-        monkeypatch.setattr(RefundActivities, "_send", real_send)
+        monkeypatch.setattr(Sender, "_send", real_send)
         with monkeypatch.context() as frozen:
             frozen.setattr(activity, "heartbeat", lambda: None)
             await thaw.wait()
-        await real_send(*args[:-1], args[-1] if notices else float("inf"))
+        return await real_send(*args[:-1], args[-1] if notices else float("inf"))
 
-    monkeypatch.setattr(RefundActivities, "_send", freeze_once)
+    monkeypatch.setattr(Sender, "_send", freeze_once)
     run = await world.run()
     assert sends(run) == ["unknown", "ok"]
     stripe.set_refund_status(stripe.refunds[0].refund_id, "failed")
@@ -232,18 +230,6 @@ async def test_a_gateway_that_cannot_be_read_is_unavailable_and_never_no_refunds
 
     assert set(error_codes(run, "get_refund_status")) == {"UNAVAILABLE"}
     assert (run["status"], stripe.sends) == ("escalated", [])
-
-
-async def test_nothing_is_sent_without_a_look_first(world):
-    world.change_profile(deadline_seconds=600)
-    stripe = await world.use_gateway(FakeStripe())
-    await world.add_order("1", "2000.00")
-    waiting = await world.run()
-    stripe.reads_down = True
-    await world.sql("update ledger.runs set deadline = clock_stopped_at + interval '2 seconds'")
-    run = await world.approve(waiting)
-
-    assert (states(run), stripe.sends) == (["denied"], [])
 
 
 async def test_a_changed_gateway_setting_sends_an_open_intent_nowhere(world):

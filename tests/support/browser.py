@@ -1,6 +1,7 @@
 """A world's API and console: served in this process or by a real `serve`, and seen in Chromium."""
 
 import asyncio
+import html
 import os
 import re
 import shutil
@@ -44,6 +45,15 @@ async def in_process(world, **options):
 
 def hidden_fields(response):
     return dict(re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)"', response.text))
+
+
+def words(response):
+    assert response.status_code == 200, response.text
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", response.text)).split())
+
+
+async def submit(client, page, **form):
+    return words(await client.post(page.url, data=hidden_fields(page) | form))
 
 
 async def signed_in_client(world, name="asha", token=None):

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from refund_agent.core.intents import intent_id_of
 from refund_agent.core.shop import Order, Principal, RefundRequest
+from refund_agent.money.model import intent_id_of
 
 WHO = Principal(customer_id="cus_1")
 ORDER = Order(

@@ -10,16 +10,15 @@ from refund_agent.core.budget import Budget
 from refund_agent.core.claims import check_draft
 from refund_agent.core.draft import Draft
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.intents import Intent, State
-from refund_agent.core.money import to_minor
-from refund_agent.core.policy import Ask, Books, judge
 from refund_agent.core.record import Json
 from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund
 from refund_agent.core.terms import Limits, Passage, Policy, Terms, ToolSpec
 from refund_agent.core.transcript import Call, Failure, Inbox, Observation, Transcript, Turn
-from refund_agent.core.views import intent_observation, payments_view, refunds_view
+from refund_agent.core.views import grant_observation, payments_view, refunds_view
 from refund_agent.deciders import Context
 from refund_agent.deciders.rules import RulesDecider
+from refund_agent.money.model import Account, Grant, Leg, State
+from refund_agent.money.policy import Request, Standing, decide
 from refund_agent.profiles.loading import load_profiles
 from refund_agent.profiles.triage import tools as triage_tools
 
@@ -115,7 +114,7 @@ class Desk:
     approves: bool = True
     gateway_says: State = State.PROCESSING
     broken: str = ""
-    intents: list[Intent] = field(default_factory=list)
+    intents: list[Leg] = field(default_factory=list)
     transcript: Transcript = field(default_factory=lambda: Transcript(ticket=""))
 
     @property
@@ -155,7 +154,7 @@ class Desk:
 
     async def observe(self, call: Call) -> Observation:
         if call.name in ("issue_refund", "propose_refund"):
-            return intent_observation(self.gate(call), POLICY, NOW)
+            return grant_observation(self.gate(call), call.call_id, POLICY, NOW)
         seen: Json = {"call_id": call.call_id, "source": call.name, "observed_at": NOW}
         try:
             if call.name == self.broken:
@@ -193,37 +192,22 @@ class Desk:
             raise ToolError(code, "No such order.", concealed=True)
         return found[0]
 
-    def gate(self, call: Call) -> Intent:
-        asked = {key: call.arguments[key] for key in ("payment_id", "reason")}
-        asked |= {"amount_minor": to_minor(call.arguments["amount"], "INR"), "currency": "INR"}
-        asked |= {"run_id": "run", "customer_id": "me"}
-        ask = Ask(received_at=NOW, **asked)
-        verdict = judge(POLICY, ask, self.records(call), Books(self.intents))
-        state = self.gateway_says
-        if verdict.denial:
-            state = State.DENIED
-        elif call.name == "propose_refund":
-            state = State.DRAFT
-        elif verdict.needs_approval and not self.approves:
-            state = State.REJECTED
-        accepted = state in (State.PROCESSING, State.SUCCEEDED)
-        intent = Intent(
-            **asked,
-            intent_id=f"ri_{call.call_id}",
-            call_id=call.call_id,
-            shop="shop",
-            gateway="sandbox",
-            order_id=call.arguments["order_id"],
-            state=state,
-            policy_version=POLICY.version,
-            created_at=NOW,
-            expires_at=NOW,
-            denial=verdict.denial,
-            owed_minor=verdict.owed_minor,
-            refund_id=f"rf_9{len(self.intents)}" if accepted else None,
-        )
-        self.intents.append(intent)
-        return intent
+    def gate(self, call: Call) -> Grant:
+        draft, account = call.name == "propose_refund", Account("shop", "sandbox", "test")
+        wanted = Request("here", call.call_id, account, call.arguments["reason"], draft=draft)
+        of_run = [leg for leg in self.intents if leg.run_id == "run"]
+        standing = Standing("run", NOW, self.records(call), self.intents, of_run)
+        legs = []
+        for leg in decide(wanted, POLICY, standing, NOW).legs:
+            if leg.state == State.AWAITING_APPROVAL and not self.approves:
+                leg = leg.model_copy(update={"state": State.REJECTED})
+            elif leg.state in (State.AWAITING_APPROVAL, State.APPROVED):
+                accepted = self.gateway_says in (State.PROCESSING, State.SUCCEEDED)
+                refund_id = f"rf_9{len(self.intents)}" if accepted else None
+                leg = leg.model_copy(update={"state": self.gateway_says, "refund_id": refund_id})
+            self.intents.append(leg)
+            legs.append(leg)
+        return Grant.of(legs)
 
 
 TRIAGE_TERMS = load_profiles(None)["triage"].terms(None, "rules", None)

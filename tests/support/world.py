@@ -63,6 +63,14 @@ def states(run):
     return [refund["state"] for refund in run["refunds"]]
 
 
+def open_cases(run):
+    return {case["kind"]: case["detail"] for case in run["cases"] if not case["handled_at"]}
+
+
+def doubts(pending):
+    return [doubt["code"] for doubt in pending["doubts"]]
+
+
 async def reset(world, run_id):
     """To the first workflow task, as the Temporal UI offers."""
     client, history = await world.desk.client(), await (await world.handle(run_id)).fetch_history()
@@ -188,6 +196,12 @@ class World:
         async with self.desk.ledger.transaction() as db:
             return await db.fetch(query, *values)
 
+    async def tamper(self, query, *values):
+        """Past the ledger's triggers, as a restore from a backup goes."""
+        async with self.desk.ledger.transaction() as db:
+            await db.execute("set local session_replication_role = replica")
+            await db.execute(query, *values)
+
     async def start_worker(self):
         self._worker = AsyncExitStack()
         self.services = await self._worker.enter_async_context(worker.open_services(self.settings))
@@ -229,6 +243,13 @@ class World:
             return (await self.desk.run(run_id)).status
 
         await eventually(done)
+        return await self.desk.view(run_id)
+
+    async def waits_for(self, run_id, kind):
+        async def waits():
+            return (await self.desk.run(run_id)).waiting_for == kind
+
+        await eventually(waits)
         return await self.desk.view(run_id)
 
     async def rule(self, run, signal="approve_refund", approver="asha", token=None, **changes):

@@ -11,10 +11,10 @@ from refund_agent.core.claims import check_draft, check_text
 from refund_agent.core.claims.amounts import Amount
 from refund_agent.core.claims.mentions import mark
 from refund_agent.core.draft import Draft, Finding
-from refund_agent.core.intents import ACCEPTED, Intent, State
 from refund_agent.core.record import Json
 from refund_agent.core.terms import Policy
 from refund_agent.core.views import intent_observation
+from refund_agent.money.model import ACCEPTED, Leg, State
 from tests.support.drafts import DATA, NOW, SITUATIONS, draft_of, labelled, transcript_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -88,7 +88,7 @@ def test_no_verdict_betrays_a_concealed_code() -> None:
 @pytest.mark.parametrize("state", State)
 def test_only_a_refund_that_the_gate_saw_accepted_was_issued(state: State) -> None:
     ids = dict.fromkeys(("run_id", "shop", "gateway", "customer_id", "policy_version"), "x")
-    intent = Intent.model_validate(
+    intent = Leg.model_validate(
         ids
         | {"intent_id": "ri_1", "call_id": "call_1", "order_id": "ord_1", "payment_id": "pay_1"}
         | {"amount_minor": 49900, "currency": "INR", "reason": "duplicate", "state": state}

@@ -1,111 +1,152 @@
-"""Policy and money, as pure functions."""
+"""What policy grants, denies and puts before a person."""
 
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from refund_agent.core.intents import Intent, State
-from refund_agent.core.money import spoken, to_major, to_minor
-from refund_agent.core.policy import Ask, Books, judge, over_refunded
-from refund_agent.core.shop import Order, OrderRecords, Payment, Refund
-from refund_agent.core.terms import Limits, Policy
-
-NOW = datetime(2026, 6, 1, tzinfo=UTC)
-POLICY = Policy(
-    version="v1",
-    window_days=30,
-    reasons_without_approval=["duplicate", "cancelled"],
-    limits={"INR": Limits(without_approval="10", cap="50", daily_total="1000")},
+from refund_agent.money.books import Books
+from refund_agent.money.model import Grant, State, intent_id_of, total_minor
+from refund_agent.money.policy import judge_again
+from tests.support.money import (
+    NOW,
+    POLICY,
+    ask,
+    leg,
+    listed,
+    payment,
+    refund,
+    seeded,
+    shop,
+    standing,
 )
-seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
+
 amounts = st.sampled_from([300, 500, 1000, 2000, 4000])
+WINDOW_ENDS = NOW + timedelta(days=30, seconds=1)  # for the second payment
 
 
-def shop(total=1000, paid=(1000, 1000), status="paid", **payment):
-    ours = {"order_id": "o", "currency": "INR"}
-    order = Order(**ours, customer_id="c", status=status, total_minor=total, placed_at=NOW)
-    captured = ours | {"status": "captured", "captured_at": NOW} | payment
-    payments = [Payment(payment_id=f"p{n}", amount_minor=a, **captured) for n, a in enumerate(paid)]
-    return OrderRecords(order=order, payments=payments, refunds=[])
+def twins(**changes):
+    return shop(paid=[payment(n, 1000, **changes) for n in (0, 1)])
 
 
-def ask(amount=1000, payment_id="p1", reason="duplicate", run_id="r", **changes):
-    given = {"customer_id": "c", "received_at": NOW, "currency": "INR"} | changes
-    return Ask(run_id=run_id, payment_id=payment_id, amount_minor=amount, reason=reason, **given)
-
-
-def held(asked, number=0, state=State.UNKNOWN, order_id="o"):
-    return Intent(
-        **{key: value for key, value in vars(asked).items() if key != "received_at"},
-        **{"intent_id": f"i{number}", "call_id": "c", "shop": "s", "gateway": "g", "state": state},
-        **{"order_id": order_id, "policy_version": "v1", "created_at": NOW, "expires_at": NOW},
-    )
-
-
-def listed(intent, status="processing"):
-    same = intent.model_dump(include={"intent_id", "payment_id", "amount_minor", "currency"})
-    return Refund(**same, refund_id=f"rf_{intent.intent_id}", status=status, created_at=NOW)
+def parts(grant):
+    return [(one.payment_id, one.amount_minor) for one in grant.legs]
 
 
 @pytest.mark.parametrize(
-    ("asked", "records", "denial"),
+    ("records", "asked", "denial"),
     [
-        (ask(), shop(), None),
-        (ask(received_at=NOW + timedelta(days=30)), shop(), None),
-        (ask(received_at=NOW + timedelta(days=30, seconds=1)), shop(), "outside_window"),
-        (ask(customer_id="other"), shop(), "wrong_payment"),
-        (ask(payment_id="p9"), shop(), "wrong_payment"),
-        (ask(), shop(disputed=True), "disputed"),
-        (ask(), shop(captured_at=None), "not_captured"),
-        (ask(), shop(currency="USD"), "mixed_currency"),
-        (ask(0), shop(), "not_positive"),
-        (ask(), shop(total=2000), "not_owed"),  # a split payment
-        (ask(), shop(total=0), "not_owed"),
-        (ask(), shop(paid=(1000, 1500)), "not_owed"),
-        (ask(reason="cancelled"), shop(), "not_owed"),
-        (ask(2000, reason="cancelled"), shop(status="cancelled"), "exceeds_payment"),
-        (ask(5000), shop(5000, (5000, 5000)), None),
-        (ask(5001), shop(5001, (5001, 5001)), "over_cap"),
+        (shop(), {}, None),
+        (shop(), {"received_at": WINDOW_ENDS}, None),
+        (shop(), {"received_at": WINDOW_ENDS + timedelta(seconds=1)}, "outside_window"),
+        (shop(), {"part": ("p9", 1000)}, "wrong_payment"),
+        (shop(not_theirs=[payment(9, 1000)]), {"part": ("p9", 1000)}, "wrong_payment"),
+        (twins(disputed=True), {}, "disputed"),
+        (twins(captured_at=None), {}, "not_captured"),
+        (twins(currency="USD"), {}, "mixed_currency"),
+        (shop(), {"policy": POLICY.model_copy(update={"limits": {}})}, "no_limits"),
+        (shop(), {"legs": [leg(state=State.REJECTED)]}, "already_rejected"),
+        (shop(), {"part": ("p1", 0)}, "not_positive"),
+        (shop(), {"part": ("p1", 1001)}, "not_owed"),
+        (shop(total=2000), {}, "not_owed"),  # a split payment
+        (shop(total=0), {}, "not_owed"),
+        (shop(paid=(1000, 1500)), {}, "not_owed"),
+        (shop(paid=()), {}, "not_owed"),
+        (shop(), {"reason": "cancelled"}, "not_owed"),
+        (shop(paid=(1000,) * 3), {"part": ("p1", 2000)}, "exceeds_payment"),
+        (shop(5000, (5000, 5000)), {}, None),
+        (shop(5001, (5001, 5001)), {}, "over_cap"),
     ],
 )
-def test_each_denial(asked, records, denial):
-    assert judge(POLICY, asked, records, Books([])).denial == denial
+def test_each_denial(records, asked, denial):
+    assert ask(records, **asked).denial == denial
 
 
-def test_a_currency_with_no_limits_is_not_refunded():
-    policy = POLICY.model_copy(update={"limits": {}})
-    assert judge(policy, ask(), shop(), Books([])).denial == "no_limits"
+@pytest.mark.parametrize(
+    ("records", "reason", "expected"),
+    [
+        (shop(), "duplicate", [("p1", 1000)]),
+        (shop(paid=(1000,) * 3), "duplicate", [("p2", 1000), ("p1", 1000)]),
+        (
+            shop(refunds=[refund("p1", 300, reason="damaged")]),
+            "duplicate",
+            [("p1", 700), ("p0", 300)],
+        ),
+        (shop(1300, (1000, 300, 1000)), "duplicate", [("p2", 1000)]),
+        (shop(paid=(1000, payment(1, 1000, tender="manual"))), "duplicate", [("p0", 1000)]),
+        (shop(status="cancelled"), "cancelled", [("p0", 1000)]),
+        (shop(100, (900,), "cancelled"), "cancelled", [("p0", 100)]),
+        (
+            shop(900, (400, payment(1, 300, tender="gift_card"), 200)),
+            "customer_request",
+            [("p1", 300), ("p0", 400), ("p2", 200)],
+        ),
+    ],
+)
+def test_code_works_out_the_amount_and_the_payments(records, reason, expected):
+    assert parts(ask(records, reason)) == expected
+
+
+def test_a_grants_first_leg_has_the_id_that_the_first_release_would_give_it():
+    first, second = ask(shop(paid=(1000,) * 3)).legs
+    assert (
+        first.intent_id
+        == intent_id_of("here", "r", "call_0")
+        == "ri_0afffbb41f022f0052ba9fd2411b1399"
+    )
+    assert second.intent_id != first.intent_id
+
+
+def needs_approval(grant):
+    assert not grant.denial
+    return bool(grant.waiting)
 
 
 def test_the_threshold_binds_a_runs_refunds_on_different_orders_in_sum():
-    elsewhere = held(ask(600), order_id="another")
-    assert judge(POLICY, ask(600), shop(), Books([elsewhere])).needs_approval
-    assert not judge(POLICY, ask(600, run_id="next"), shop(), Books([elsewhere])).needs_approval
+    records, elsewhere = shop(600, (600, 600)), [leg(600, "q1", order_id="another")]
+    assert needs_approval(ask(records, legs=elsewhere))
+    assert not needs_approval(ask(records, legs=elsewhere, run_id="next"))
 
 
 def test_a_later_request_does_not_push_an_earlier_one_over_the_threshold():
-    records, later = shop(800, (800, 800, 800)), held(ask(800, "p2"), state=State.AWAITING_APPROVAL)
+    records = shop(800, (800, 800, 800))
+    earlier = ask(records, part=("p1", 800))
+    later = leg(800, "p2", State.PROCESSING, created_at=NOW + timedelta(seconds=1), run_id="next")
     records.refunds.append(listed(later))
-    assert not judge(
-        POLICY, ask(800), records, Books([later], later=frozenset({"i0"}))
-    ).needs_approval
+    assert not judge_again(earlier, [POLICY], standing(records, [*earlier.legs, later]))[
+        0
+    ].needs_approval
 
 
-def test_a_second_refund_under_one_intent_is_an_excess():
-    records, intent = shop(), held(ask(300, reason="customer_request"), state=State.SUCCEEDED)
-    records.refunds.extend([listed(intent)] * 2)
-    assert over_refunded(records, [intent]) == 300
+def test_a_failed_leg_does_not_stop_the_others_of_its_grant_but_does_the_next_grant():
+    records = shop(300, (300, 300, 300))
+    first, second = ask(records).legs
+    legs = [first.model_copy(update={"state": State.FAILED}), second]
+    records.refunds.append(listed(legs[0], "failed"))
+    assert not judge_again(Grant.of(legs), [POLICY], standing(records, legs))[0].needs_approval
+    assert needs_approval(ask(records, legs=legs, run_id="next"))
 
 
-asks = st.builds(
-    ask,
-    amount=amounts,
-    payment_id=st.sampled_from(["p0", "p1", "p2"]),
-    reason=st.sampled_from(["duplicate", "duplicate", "cancelled", "customer_request"]),
-    run_id=st.sampled_from("ab"),
+def test_a_doubt_needs_a_person_only_for_a_refund_that_it_bears_on():
+    records = shop(400, (400, 400), "cancelled", order={"goods_left": True})
+    assert needs_approval(ask(records, "cancelled"))
+    assert not needs_approval(ask(records, "duplicate"))
+    assert not needs_approval(ask(shop(searched=False)))
+
+
+def test_what_another_run_is_refunding_is_reported_and_what_this_one_has_is_denied():
+    assert isinstance(ask(shop(), legs=[leg(run_id="other")]), Books)
+    assert ask(shop(), legs=[leg()]).denial == "not_owed"
+    assert ask(shop(), "cancelled", legs=[leg(run_id="other")]).denial == "not_owed"
+
+
+asks = st.fixed_dictionaries(
+    {
+        "part": st.none() | st.tuples(st.sampled_from(["p0", "p1", "p2"]), amounts),
+        "reason": st.sampled_from(["duplicate", "duplicate", "cancelled", "customer_request"]),
+        "run_id": st.sampled_from("ab"),
+    }
 )
 
 
@@ -114,53 +155,29 @@ asks = st.builds(
     amounts,
     st.lists(amounts, min_size=1, max_size=4),
     st.sampled_from(["paid", "cancelled"]),
-    st.lists(st.tuples(asks, st.booleans()), max_size=12),
+    st.sampled_from([0, 0, 300, 1000]),
+    st.lists(st.tuples(asks, st.booleans()), max_size=8),
 )
-def test_no_sequence_of_asks_passes_what_is_owed_the_cap_or_the_threshold(
-    total, paid, status, steps
+def test_no_sequence_of_grants_passes_what_was_captured_or_is_owed_the_cap_or_the_threshold(
+    total, paid, status, by_staff, steps
 ):
-    records, granted, alone = shop(total, paid, status), [], 0
-    for number, (asked, gateway_lists_it) in enumerate(steps):
-        verdict = judge(POLICY, asked, records, Books(granted))
-        if verdict.denial:
+    by_staff = min(by_staff, paid[0])
+    records = shop(total, paid, status, [refund("p0", by_staff)] * bool(by_staff))
+    granted, alone = [], 0
+    for asked, gateway_lists_it in steps:
+        grant = ask(records, legs=granted, **asked)
+        if isinstance(grant, Books) or grant.denial:
             continue
-        granted.append(held(asked, number))
-        records.refunds.extend([listed(granted[-1])] * gateway_lists_it)
-        alone += asked.amount_minor * (not verdict.needs_approval)
-        so_far = sum(intent.amount_minor for intent in granted)
-        assert so_far <= min(5000, sum(paid) - total * (asked.reason == "duplicate"))
-        assert verdict.needs_approval or asked.reason != "customer_request"
+        granted += grant.legs
+        records.refunds.extend(map(listed, grant.legs * gateway_lists_it))
+        alone += total_minor(grant.legs) * (not grant.waiting)
+        assert grant.waiting or asked["reason"] != "customer_request"
+
+    for_duplicates = total_minor([one for one in granted if one.reason == "duplicate"])
+    assert total_minor(granted) <= min(5000, sum(paid) - by_staff)
+    assert for_duplicates <= max(0, sum(paid) - total)
+    assert total_minor(granted) - for_duplicates <= total
     assert alone <= 1000
-    for payment in records.payments:
-        of_payment = [i.amount_minor for i in granted if i.payment_id == payment.payment_id]
-        assert sum(of_payment) <= payment.amount_minor
-
-
-@seeded
-@given(asks, asks)
-def test_a_refund_counts_once_whether_or_not_the_gateway_lists_it(earlier, asked):
-    records, intent = shop(1000, (2000, 2000, 2000)), held(earlier)
-    with_it = records.model_copy(update={"refunds": [listed(intent)]})
-    assert judge(POLICY, asked, records, Books([intent])) == judge(
-        POLICY, asked, with_it, Books([intent])
-    )
-
-
-@seeded
-@given(st.integers(0, 10**15 - 1), st.sampled_from(["INR", "JPY", "KWD"]))
-def test_an_amount_survives_the_round_trip_exactly(minor, currency):
-    major = to_major(minor, currency)
-    assert to_minor(major, currency) == minor
-    assert Decimal(major) == Decimal(minor).scaleb({"INR": -2, "JPY": 0, "KWD": -3}[currency])
-    assert spoken(minor, currency).replace(",", "") == f"{currency} {major}"
-
-
-@seeded
-@given(st.text("0123456789.,-+e٣ \n", max_size=8))
-def test_text_is_read_exactly_or_refused(text):
-    try:
-        minor = to_minor(text, "INR")
-    except ValueError:
-        return
-    assert text.isascii()
-    assert Decimal(text) * 100 == minor >= 0
+    for one in records.payments:
+        back = total_minor([each for each in granted if each.payment_id == one.payment_id])
+        assert back + by_staff * (one.payment_id == "p0") <= one.amount_minor

@@ -20,6 +20,7 @@ CONCEALED = "NOT_FOUND_OR_PERMISSION_DENIED"
 LONGEST_FIELD = 200
 # Prose is slow to read, and a search answers with a few paragraphs.
 MOST_PASSAGE_CHARACTERS = 20_000
+_PROSE = ("note", "doubts")
 _DECIMAL = re.compile(r"-?(\d{1,30}(?:\.\d{1,18})?)")
 _LAST_PART = re.compile(r"[_-]([a-z0-9]++)(?![_-])")
 
@@ -64,15 +65,14 @@ def code_seen(failure: Failure) -> str:
 
 
 def rows(data: Json | None) -> Iterator[Row]:
-    """Every object outside a `note`. Iterative, since a tool's data may nest without limit."""
+    """Every object outside notes and doubts. Iterative, as a tool's data may nest without limit."""
     stack: list[tuple[str, Any, str | None, str | None]] = [("", data, None, None)]
     while stack:
         name, value, currency, order_id = stack.pop()
         if isinstance(value, list):
             stack += [(name, item, currency, order_id) for item in reversed(value)]
         elif isinstance(value, dict):
-            if "note" in value:
-                value = {key: item for key, item in value.items() if key != "note"}
+            value = {key: item for key, item in value.items() if key not in _PROSE}
             if value.get("currency"):
                 currency = str(value["currency"]).upper()
             if value.get("order_id"):

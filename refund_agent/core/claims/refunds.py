@@ -6,8 +6,8 @@ from itertools import product
 
 from refund_agent.core.claims.dates import Day, iso_day
 from refund_agent.core.claims.evidence import Money, Row, number_in
-from refund_agent.core.intents import ACCEPTED
 from refund_agent.core.transcript import Observation
+from refund_agent.money.model import ACCEPTED
 
 # A row with none of these says nothing of where anything stands.
 _TELLING = {"status", "state", "refunds", "role", "order_id", "payment_id", "duplicate", "cap"}
@@ -125,8 +125,8 @@ def _refund_in(row: Row, observation: Observation) -> SeenRefund | None:
     state = _key(row, "state") or _key(row, "status")
     if not ids or not state:
         return None
-    # Only the gate answers with an intent at the top of its data.
-    ours = not row.name and "intent_id" in row.fields and "state" in row.fields
+    # Only the gate answers with an intent at the top of its data, or with legs.
+    ours = row.name in ("", "legs") and "intent_id" in row.fields and "state" in row.fields
     days = _days(row) + ([observation.observed_at.timetuple()[:3]] if ours else [])
     return SeenRefund(
         ids=ids,

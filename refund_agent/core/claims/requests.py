@@ -4,9 +4,9 @@ from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund
 from refund_agent.core.claims.words import has, phrase
-from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, State
+from refund_agent.money.model import ACCEPTED, UNCONFIRMED, UNSENT, State
 
-_OPEN = UNSENT | IN_DOUBT
+_OPEN = UNSENT | UNCONFIRMED
 
 
 def judge_requests(clause: Clause, marked: Marked, record: RefundRecord) -> str | None:
@@ -38,7 +38,7 @@ def _denial_fault(text: str, refunds: list[SeenRefund], record: RefundRecord) ->
     if has("<another>|<in_this_run>|<earlier>", text):
         return None
     if has("^i (?:have|did) not", text):
-        sent = [r for r in refunds if r.ours and r.state in ACCEPTED | IN_DOUBT]
+        sent = [r for r in refunds if r.ours and r.state in ACCEPTED | UNCONFIRMED]
         return "denies a refund that this run sent" if sent and len(sent) == len(refunds) else None
     if not refunds and not record.orders_read:
         return "says that no refund was requested, but no call has listed the refunds"

@@ -6,10 +6,10 @@ from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.reading import Claim, Kind
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund, totals
 from refund_agent.core.claims.words import has, phrase, starts
-from refund_agent.core.intents import ACCEPTED, IN_DOUBT, UNSENT, State
+from refund_agent.money.model import ACCEPTED, UNCONFIRMED, UNSENT, State
 
-_SENT = ACCEPTED | IN_DOUBT
-_OPEN = UNSENT | IN_DOUBT | {State.DRAFT, State.PROCESSING}
+_SENT = ACCEPTED | UNCONFIRMED
+_OPEN = UNSENT | UNCONFIRMED | {State.DRAFT, State.PROCESSING}
 _STOPPED = {State.REJECTED, State.DENIED, State.FAILED, State.EXPIRED}
 # What each claim needs: a refund in one of these states, and how to say so.
 _NEEDS: dict[Kind, tuple[set[State] | frozenset[State], str]] = {
@@ -29,7 +29,7 @@ _NEEDS: dict[Kind, tuple[set[State] | frozenset[State], str]] = {
 # What rules each denial out.
 _EXCLUDES: dict[Kind, tuple[set[State] | frozenset[State], str]] = {
     Kind.NO_REFUND: (_SENT, "there is no refund"),
-    Kind.NOT_SETTLED: (IN_DOUBT | {State.SUCCEEDED}, "the money was not refunded"),
+    Kind.NOT_SETTLED: (UNCONFIRMED | {State.SUCCEEDED}, "the money was not refunded"),
     Kind.NOT_ISSUED_NOW: (_SENT, "you issued no refund"),
     Kind.NOT_PROCESSING: ({State.PROCESSING}, "a refund is not processing"),
     Kind.NOT_APPROVED: (_SENT | {State.APPROVED}, "a refund was not approved"),
@@ -127,7 +127,7 @@ def _fitting(claim: Claim, marked: Marked, refunds: list[SeenRefund]) -> list[Se
         if has("<failed>|<lapsed>", marked.text):
             states |= {State.FAILED, State.CANCELLED}
         if has("<outcome_unknown>", marked.text) and not has("<took_effect>", claim.text):
-            states |= IN_DOUBT
+            states |= UNCONFIRMED
         if starts("<created>", claim.after) and has("<held_for_approval>", marked.text):
             states |= _NEEDS[Kind.AWAITING][0]
     fitting = [refund for refund in refunds if refund.state in states]
@@ -180,7 +180,7 @@ def _judge_denial(
         if has("<earlier>|<looked>", text):
             refunds = [refund for refund in refunds if not refund.ours]
         if claim.kind is Kind.NO_REFUND and has("<processing>|open", text):
-            states = IN_DOUBT | {State.PROCESSING}
+            states = UNCONFIRMED | {State.PROCESSING}
     if amounts:
         refunds = [r for amount in amounts for r in _with_amount(amount, refunds)]
     against = [refund for refund in refunds if refund.state in states]

@@ -1,19 +1,23 @@
 """What the look-ups showed about one order, and the refunds that follow from it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 
-from refund_agent.core.intents import Reason
-from refund_agent.core.money import spoken, to_major, to_minor
+from refund_agent.core.errors import Code
+from refund_agent.core.money import spoken, to_minor
 from refund_agent.core.record import Json
 from refund_agent.core.transcript import Observation, Proposal
+from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.progress import Progress, call, data_of
 from refund_agent.deciders.rules.reading import Concern
+from refund_agent.money.model import PROVED_REASONS, Reason
 
 LOOK_UPS = ("get_order", "get_payments", "get_refund_status")
 REFUND_TOOLS = ("issue_refund", "propose_refund")
 # People round: "refund my $80" is a request for all of 79.99.
 ROUNDING = Decimal(1)
+_GAPS = ("not_searched", "twin_order")
 
 
 @dataclass(frozen=True)
@@ -58,28 +62,36 @@ class OrderFile:
     def spoken(self, amount: int | str) -> str:
         return spoken(amount, self.currency)
 
-    def reason_to_refund(self, concern: Concern) -> Reason | None:
+    def doubts_about(self, concern: Concern) -> bool:
+        """Whether "nothing more is owed" may be the wrong answer to it."""
+        doubts = data_of(self.refunds_read).get("doubts", [])
+        unproved = Sign.DUPLICATE in concern.signs and len(self.captures) < 2
+        return any(d["hand_over"] != "no" or (unproved and d["code"] in _GAPS) for d in doubts)
+
+    def reasons_to_refund(self, concern: Concern) -> list[Reason]:
         """What the records prove comes first. The customer's word alone needs a plain request."""
-        proved: tuple[Reason, ...] = ("cancelled", "duplicate")
-        if reason := next((reason for reason in proved if self.owed_minor(reason)), None):
-            return reason
+        if proved := [reason for reason in PROVED_REASONS if self.owed_minor(reason)]:
+            return proved
         kept = Decimal(data_of(self.refunds_read)["owed"]["customer_request"])
         whole = all(amount > kept - ROUNDING for amount in concern.amounts_asked)
-        return "customer_request" if kept and whole and concern.wants_it_all_back else None
+        return ["customer_request"] if kept and whole and concern.wants_it_all_back else []
 
-    def refunds_due(self, reason: Reason, tool: str) -> list[Proposal]:
-        """All that is owed, from the latest capture back; for a duplicate, from the twins."""
-        amounts = [payment["amount"] for payment in self.captures]
-        refundable = data_of(self.refunds_read)["refundable"]
-        left = {row["payment_id"]: to_minor(row["amount"], self.currency) for row in refundable}
-        in_turn = sorted(self.captures, key=lambda p: (amounts.count(p["amount"]) > 1, _when(p)))
-        due, owed = [], self.owed_minor(reason)
-        for payment_id in (payment["payment_id"] for payment in reversed(in_turn)):
-            if part := min(owed, left.get(payment_id, 0)):
-                owed -= part
-                asked = {"payment_id": payment_id, "amount": to_major(part, self.currency)}
-                due.append(call(tool, order_id=self.order_id, reason=reason, **asked))
-        return due
+
+def gate_answers(run: Progress, order_id: str) -> list[Observation]:
+    """Without those that only said to read a new message first."""
+    return [
+        answer
+        for answer in run.all_seen(*REFUND_TOOLS, order_id=order_id)
+        if not (answer.error and answer.error.code == Code.UNREAD_MESSAGE)
+    ]
+
+
+def still_to_ask(run: Progress, file: OrderFile, concern: Concern) -> list[Reason]:
+    granted: Counter[str] = Counter()
+    for answer in map(data_of, gate_answers(run, file.order_id)):
+        if "amount" in answer:
+            granted[answer["reason"]] += to_minor(answer["amount"], file.currency)
+    return [r for r in file.reasons_to_refund(concern) if granted[r] < file.owed_minor(r)]
 
 
 def history(run: Progress) -> list[Json]:
@@ -100,6 +112,9 @@ def is_concealed(run: Progress, order_id: str) -> bool:
 def order_file(run: Progress, order_id: str) -> OrderFile | None:
     """None unless every look-up answered: a failed read is not an empty one."""
     order_read, payments, refunds = (run.seen(name, order_id=order_id) for name in LOOK_UPS)
+    # When another ticket's refund came first, the gate answers with the books as they are now.
+    covered = [one for one in gate_answers(run, order_id) if "already_refunding" in data_of(one)]
+    refunds = covered[-1] if covered else refunds
     order = data_of(order_read).get("order")
     if not order:
         order = next((row for row in history(run) if row["order_id"] == order_id), None)
@@ -107,8 +122,3 @@ def order_file(run: Progress, order_id: str) -> OrderFile | None:
     if order and order_read and payments and payments.ok and refunds and refunds.ok:
         return OrderFile(order, order_read, payments, refunds)
     return None
-
-
-def _when(payment: Json) -> str:
-    # Without the zone, a time with no fraction of a second sorts before one that has it.
-    return str(payment["captured_at"] or "").removesuffix("Z")

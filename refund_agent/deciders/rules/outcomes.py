@@ -2,7 +2,6 @@
 
 from decimal import Decimal
 
-from refund_agent.core.intents import IN_DOUBT, UNSENT, Reason, State
 from refund_agent.core.money import spoken
 from refund_agent.core.record import Json
 from refund_agent.core.shop import REFUNDED_SUM
@@ -12,12 +11,15 @@ from refund_agent.deciders.rules.order_file import (
     LOOK_UPS,
     REFUND_TOOLS,
     OrderFile,
+    gate_answers,
     is_concealed,
     order_file,
+    still_to_ask,
 )
 from refund_agent.deciders.rules.progress import Progress, data_of
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.deciders.rules.report import Outcome, hand_over
+from refund_agent.money.model import ACCEPTED, UNCONFIRMED, UNSENT, Reason, State
 
 # An order can have any number of refunds, and a reply has to stay readable.
 REFUNDS_TOLD = 5
@@ -34,14 +36,16 @@ def outcome_of(run: Progress, order_id: str, concern: Concern) -> Outcome:
     if not file:
         return _unread(run, order_id)
     outcome = Outcome()
-    reason = file.reason_to_refund(concern)
-    answers = run.all_seen(*REFUND_TOOLS, order_id=file.order_id)
+    answers = [one for one in gate_answers(run, file.order_id) if one is not file.refunds_read]
     _tell_charges(outcome, file, concern)
     _tell_earlier_refunds(outcome, file)
     for answer in answers:
         _tell_answer(outcome, file, answer)
-    if reason:
-        _tell_what_is_left(outcome, file, concern, reason, answers)
+    if file.reasons_to_refund(concern):
+        _tell_what_is_left(outcome, file, concern, still_to_ask(run, file, concern), answers)
+    elif run.all_seen(*REFUND_TOOLS, order_id=file.order_id) and not file.money_is_going_back:
+        if not answers:
+            outcome.escalate(f"The customer took back a request on order {order_id}. Is it due?")
     elif not answers:
         _explain_no_refund(outcome, file, concern)
     if any(payment["disputed"] for payment in file.payments):
@@ -94,36 +98,64 @@ def _tell_earlier_refunds(outcome: Outcome, file: OrderFile) -> None:
         if request["state"] in UNSENT:
             stage = "approval" if request["state"] == State.AWAITING_APPROVAL else "its turn"
             outcome.tell(f"{subject} is waiting for {stage}.", file.refunds_read)
-        elif request["state"] in IN_DOUBT:
+        elif request["state"] in UNCONFIRMED:
             outcome.tell(f"{subject} has an outcome that is not known yet.", file.refunds_read)
-            outcome.escalate(f"What became of the earlier request on order {file.order_id}?")
+            if request["state"] == State.UNKNOWN:
+                outcome.escalate(f"What became of the earlier request on order {file.order_id}?")
+        elif request["state"] == State.BY_HAND:
+            outcome.tell(f"{subject} is with a colleague.", file.refunds_read)
+            outcome.escalate(f"When will the refund on order {file.order_id} be paid by hand?")
         else:
             outcome.tell(_refund_sentence(file, request, request["state"]), file.refunds_read)
 
 
 def _tell_answer(outcome: Outcome, file: OrderFile, answer: Observation) -> None:
     """Word the gate's answer to one request of this run."""
-    intent, order = answer.data or {}, f"order {file.order_id}"
-    state = intent.get("state")
-    if intent.get("denial"):
-        _tell_denial(outcome, file, answer)
-    elif state in (State.PROCESSING, State.SUCCEEDED):
-        issued = f"We have issued refund {intent['refund_id']} of {_amount(intent)} for {order}"
+    data = answer.data or {}
+    if data.get("denial"):
+        return _tell_denial(outcome, file, answer)
+    if not data:
+        outcome.say(
+            f"I asked for a refund on order {file.order_id}, and cannot confirm the outcome yet."
+        )
+        return outcome.escalate(f"What became of the refund request on order {file.order_id}?")
+    by_state: dict[str, list[Json]] = {}
+    for leg in data.get("legs", [data]):
+        by_state.setdefault(leg["state"], []).append(leg)
+    for state, legs in by_state.items():
+        total = {"amount": str(sum(Decimal(leg["amount"]) for leg in legs)), "refund_id": None}
+        for leg in legs if len(legs) <= REFUNDS_TOLD and state in ACCEPTED else [legs[0] | total]:
+            _tell_leg(outcome, f"order {file.order_id}", leg, answer)
+    return None
+
+
+def _tell_leg(outcome: Outcome, order: str, leg: Json, answer: Observation) -> None:
+    """What has a case of its own, or is named when the run closes, needs no question here."""
+    state, amount = leg["state"], _amount(leg)
+    if state in ACCEPTED and not leg["refund_id"]:
+        outcome.tell(f"We have issued refunds of {amount} in total for {order}.", answer)
+    elif state in ACCEPTED:
         stage = "is now processing" if state == State.PROCESSING else "has been completed"
+        issued = f"We have issued refund {leg['refund_id']} of {amount} for {order}"
         outcome.tell(f"{issued}, and it {stage}.", answer)
     elif state == State.DRAFT:
-        drafted = f"I have drafted a request for a refund of {_amount(intent)} on {order}"
+        drafted = f"I have drafted a request for a refund of {amount} on {order}"
         outcome.tell(f"{drafted}, for a colleague to review.", answer)
         outcome.escalate(f"Should the drafted refund on {order} be made?")
     elif state == State.REJECTED:
-        outcome.tell(f"The request for {_amount(intent)} on {order} was not approved.", answer)
+        outcome.tell(f"The request for {amount} on {order} was not approved.", answer)
         outcome.refuse()
-    elif state in (State.FAILED, State.EXPIRED, State.CANCELLED, State.DENIED):
-        outcome.tell(f"The request for {_amount(intent)} on {order} did not go through.", answer)
-        outcome.escalate(f"The request on {order} ended as {state}. Should it be made again?")
-    else:
+    elif state == State.BY_HAND:
+        outcome.tell(
+            f"The request for {amount} on {order} has to be handled by a colleague.", answer
+        )
+        outcome.escalate()
+    elif state in UNCONFIRMED:
         outcome.say(f"I asked for a refund on {order}, and cannot confirm the outcome yet.")
-        outcome.escalate(f"What became of the refund request on {order}?")
+        outcome.escalate()
+    else:
+        outcome.tell(f"The request for {amount} on {order} did not go through.", answer)
+        outcome.escalate()
 
 
 def _tell_denial(outcome: Outcome, file: OrderFile, answer: Observation) -> None:
@@ -148,24 +180,30 @@ def _tell_denial(outcome: Outcome, file: OrderFile, answer: Observation) -> None
 
 
 def _tell_what_is_left(
-    outcome: Outcome, file: OrderFile, concern: Concern, reason: Reason, answers: list[Observation]
+    outcome: Outcome,
+    file: OrderFile,
+    concern: Concern,
+    left: list[Reason],
+    answers: list[Observation],
 ) -> None:
     order = f"order {file.order_id}"
-    due = file.refunds_due(reason, "issue_refund")
-    if all(answer.ok for answer in answers) and len(answers) < max(1, len(due)):
-        if not answers and reason != "customer_request":
-            owed = file.spoken(file.owed_minor(reason))
-            outcome.tell(f"Our records show that {owed} is owed on {order}.", file.refunds_read)
-        else:
+    if left and all(answer.ok for answer in answers):
+        if answers or left == ["customer_request"]:
             outcome.say(f"I cannot settle all of your request on {order} myself.")
-        outcome.escalate(f"This run could not settle {order} ({reason}). Should it be refunded?")
-    elif reason == "duplicate" and concern.asks_about_the_purchase:
+        else:
+            owed = file.spoken(file.owed_minor(left[0]))
+            outcome.tell(f"Our records show that {owed} is owed on {order}.", file.refunds_read)
+        outcome.escalate(f"This run could not settle {order} ({left[0]}). Should it be refunded?")
+    elif file.reasons_to_refund(concern) == ["duplicate"] and concern.asks_about_the_purchase:
         outcome.escalate(f"Does the customer also want money back for {order} itself?")
 
 
 def _explain_no_refund(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
     order = f"order {file.order_id}"
-    if concern.signs & ABOUT_A_CHARGE:
+    if file.doubts_about(concern):
+        outcome.say(f"I cannot tell from our records alone whether all is right with {order}.")
+        outcome.escalate()
+    elif concern.signs & ABOUT_A_CHARGE:
         _explain_charges(outcome, file, concern)
     elif not file.captures:
         outcome.say("So there is no payment to return.")
@@ -185,8 +223,7 @@ def _explain_no_refund(outcome: Outcome, file: OrderFile, concern: Concern) -> N
 
 def _explain_charges(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
     order = f"order {file.order_id}"
-    kept = Decimal(data_of(file.refunds_read)["owed"]["customer_request"])
-    if kept > Decimal(file.order["total"]) or Sign.DUPLICATE not in concern.signs:
+    if Sign.DUPLICATE not in concern.signs:
         outcome.escalate(f"The records prove nothing owed on {order}. Is the charge right?")
     elif Decimal(data_of(file.payments_read)["captured_total"]) <= Decimal(file.order["total"]):
         _explain_no_duplicate(outcome, file)

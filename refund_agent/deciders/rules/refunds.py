@@ -4,7 +4,14 @@ from refund_agent.core.text import clip
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules import policy_questions, which_order
 from refund_agent.deciders.rules.clauses import Sign
-from refund_agent.deciders.rules.order_file import LOOK_UPS, REFUND_TOOLS, look_ups, order_file
+from refund_agent.deciders.rules.order_file import (
+    LOOK_UPS,
+    REFUND_TOOLS,
+    gate_answers,
+    look_ups,
+    order_file,
+    still_to_ask,
+)
 from refund_agent.deciders.rules.outcomes import outcome_of
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern, Reading, read
@@ -73,11 +80,9 @@ def _refund(run: Progress, orders: dict[str, Concern]) -> list[Proposal]:
     tool = next(filter(run.offers, REFUND_TOOLS), None)
     for order_id, concern in orders.items():
         file = order_file(run, order_id)
-        if tool and file and (reason := file.reason_to_refund(concern)):
-            answers = run.all_seen(*REFUND_TOOLS, order_id=file.order_id)
-            due = run.untried(*file.refunds_due(reason, tool))
-            if due and all(answer.ok for answer in answers):
-                return due[:1]
+        if tool and file and all(answer.ok for answer in gate_answers(run, order_id)):
+            for reason in still_to_ask(run, file, concern):
+                return [call(tool, order_id=file.order_id, reason=reason)]
     return []
 
 

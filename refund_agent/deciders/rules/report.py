@@ -44,9 +44,9 @@ class Outcome:
         self.say("I am sorry about that.")
         self.status = min(self.status, "refused", key=WORST_FIRST.index)
 
-    def escalate(self, question: str) -> None:
+    def escalate(self, *questions: str) -> None:
         self.status = "escalated"
-        self.open_questions.append(question)
+        self.open_questions += questions
 
 
 def hand_over(question: str, *sentences: str) -> Outcome:

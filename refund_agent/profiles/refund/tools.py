@@ -5,8 +5,9 @@ from typing import Literal
 from refund_agent.core.arguments import Id, Prose, QuestionArguments, RefundArguments
 from refund_agent.core.draft import Draft
 from refund_agent.core.record import Json, Strict
-from refund_agent.core.views import payments_view, refunds_view
-from refund_agent.ledger import intents, passages
+from refund_agent.core.views import charges_view, refunds_view
+from refund_agent.ledger import passages
+from refund_agent.money import store
 from refund_agent.profiles.tools import Tool, ToolContext, tool
 
 HISTORY_LIMIT = 20
@@ -21,8 +22,7 @@ async def get_order(context: ToolContext, order_id: Id) -> Json:
 @tool
 async def get_payments(context: ToolContext, order_id: Id) -> Json:
     """List an order's payments. Only a `captured` payment took money."""
-    order, payments = await context.shop.payments(context.principal, order_id)
-    return payments_view(order, payments.found, payments.searched)
+    return charges_view(await context.shop.charges(context.principal, order_id))
 
 
 @tool
@@ -31,7 +31,7 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> Json:
     shop = context.shop
     records = await shop.records(context.principal, order_id)
     async with context.ledger.reading() as db:
-        ours = await intents.on_order(db, shop.name, shop.gateway.name, records.order.order_id)
+        ours = await store.bearing_on(db, shop.account, records)
     return refunds_view(records, ours)
 
 
@@ -62,7 +62,8 @@ class TicketReading(Strict):
 
 issue_refund = Tool(
     "issue_refund",
-    "Refund a captured payment. Policy is checked, and a person may have to approve it first.",
+    "Refund what an order is owed for a reason. Code works out the amount and the payments, "
+    "checks policy, and may wait for a person's approval.",
     RefundArguments,
     route="refund",
 )

@@ -47,8 +47,9 @@ def look_ups(order_id):
     return calls(*(use(name, order_id=order_id) for name in names))
 
 
-def refund(order_id, payment_id, amount, reason="duplicate", id=None):
-    arguments = {"order_id": order_id, "payment_id": payment_id, "amount": amount}
+def refund(order_id, payment_id=None, amount=None, reason="duplicate", id=None):
+    arguments = {"order_id": order_id}
+    arguments |= {"payment_id": payment_id, "amount": amount} if payment_id else {}
     return use("issue_refund", id, **arguments, reason=reason)
 
 

@@ -34,6 +34,7 @@ class FakePayment:
     captured: int
     disputed: bool
     created: int
+    fields: Json = field(default_factory=dict)  # more, as they go on the wire
 
 
 @dataclass
@@ -104,6 +105,8 @@ class FakeGateway(Loopback):
         self.totals_lag = False  # hidden refunds are missing from the payment's total too
         self.reads_down = False
         self.search_down = False
+        self.throttled_searches = 0
+        self.requests: list[str] = []
         self.honours_keys = True
         self.has_ceiling = True
         self.hang_seconds: float | None = None  # a hang ends by itself after this long
@@ -131,6 +134,7 @@ class FakeGateway(Loopback):
         captured_minor: int | None = None,
         disputed: bool = False,
         created_at: datetime | None = None,
+        **fields: Any,
     ) -> str:
         """With no `order_id`, nothing at the gateway ties the payment to an order."""
         payment_id = payment_id or self._new_id(self._payment_prefix)
@@ -144,6 +148,7 @@ class FakeGateway(Loopback):
             captured=self._wire(captured, currency),
             disputed=disputed,
             created=int(created_at.timestamp() if created_at else time.time()),
+            fields=fields,
         )
         return payment_id
 
@@ -197,6 +202,10 @@ class FakeGateway(Loopback):
     def _app(self) -> web.Application:
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            self.requests.append(request.path)
+            if self.throttled_searches and request.path.endswith(("/search", "/orders")):
+                self.throttled_searches -= 1
+                return respond(self._error("429"))
             if reply := self._unauthorised(request) or self.canned.get(request.path):
                 return respond(reply)
             if request.method == "GET" and self.reads_down:

@@ -48,6 +48,7 @@ class FakeRazorpay(FakeGateway):
         super().__init__()
         # Off, because users report it but Razorpay does not promise it.
         self.refuses_repeated_receipts = False
+        self.transfers: dict[str, str] = {}  # a Route transfer's status, by its payment
 
     @property
     def settings(self) -> dict[str, str]:
@@ -74,6 +75,7 @@ class FakeRazorpay(FakeGateway):
         return [
             web.get("/v1/payments/{id}", self._get_payment),
             web.get("/v1/payments/{id}/refunds", self._list_refunds),
+            web.get("/v1/payments/{id}/transfers", self._list_transfers),
             web.post("/v1/payments/{id}/refund", self._create_refund),
             web.get("/v1/orders", self._list_orders),
             web.get("/v1/orders/{id}/payments", self._list_payments),
@@ -88,13 +90,19 @@ class FakeRazorpay(FakeGateway):
         refunds = self._listed(self._find(request.match_info["id"]))
         return _collection(request, [self._refund(refund) for refund in refunds])
 
+    async def _list_transfers(self, request: web.Request) -> web.Response:
+        if not self.transfers:
+            return respond(_ERRORS["no_route"])
+        status = self.transfers.get(request.match_info["id"])
+        return _collection(request, [{"id": "trf_1", "status": status}] if status else [])
+
     async def _list_orders(self, request: web.Request) -> web.Response:
         if self.search_down:
             return respond(_ERRORS["500"])
-        receipts = {payment.order_id for payment in self.payments.values() if payment.order_id}
+        receipts = {_order_of(one): one.order_id for one in self.payments.values() if one.order_id}
         orders = [
-            {"id": _order_id(receipt), "entity": "order", "receipt": receipt}
-            for receipt in sorted(receipts)
+            {"id": id_, "entity": "order", "receipt": receipt}
+            for id_, receipt in sorted(receipts.items())
             if request.query.get("receipt", "") in receipt
         ]
         return _collection(request, orders, "receipt")
@@ -103,7 +111,7 @@ class FakeRazorpay(FakeGateway):
         if self.search_down:
             return respond(_ERRORS["500"])
         id_ = request.match_info["id"]
-        own = [p for p in reversed(self.payments.values()) if _order_id(p.order_id) == id_]
+        own = [p for p in reversed(self.payments.values()) if _order_of(p) == id_]
         return _collection(request, [self._payment(payment) for payment in own])
 
     async def _list_disputes(self, request: web.Request) -> web.Response:
@@ -172,10 +180,10 @@ class FakeRazorpay(FakeGateway):
             "captured": payment.status == "captured",
             "amount_refunded": refunded,
             "refund_status": "full" if in_full else "partial" if refunded else None,
-            "order_id": _order_id(payment.order_id),
+            "order_id": _order_of(payment),
             "notes": [],
             "created_at": payment.created,
-        }
+        } | payment.fields
 
     def _refund(self, refund: FakeRefund) -> Json:
         return {
@@ -191,7 +199,10 @@ class FakeRazorpay(FakeGateway):
         }
 
 
-def _order_id(receipt: str | None) -> str | None:
+def _order_of(payment: FakePayment) -> str | None:
+    if "razorpay_order" in payment.fields:  # a second one, with the same receipt
+        return str(payment.fields["razorpay_order"])
+    receipt = payment.order_id
     return receipt and f"order_{hashlib.sha256(receipt.encode()).hexdigest()[:14]}"
 
 

@@ -51,14 +51,15 @@ class FakeStripe(FakeGateway):
     _refund_prefix = "re_"
     _stores_errors = True
 
-    def __init__(self) -> None:
+    def __init__(self, api_key: str = API_KEY) -> None:
         super().__init__()
+        self.api_key = api_key
         # Payment id to the order id that search still has for it; None when not indexed yet.
         self.stale_index: dict[str, str | None] = {}
 
     @property
     def settings(self) -> dict[str, str]:
-        return {"gateway": "stripe", "stripe_api_key": API_KEY, "stripe_api_base": self.url}
+        return {"gateway": "stripe", "stripe_api_key": self.api_key, "stripe_api_base": self.url}
 
     def _client(self, **overrides: str) -> StripeGateway:
         return StripeGateway(**{"api_key": API_KEY, "base_url": self.url} | overrides)
@@ -71,7 +72,7 @@ class FakeStripe(FakeGateway):
 
     def _unauthorised(self, request: web.Request) -> Reply | None:
         given = request.headers.get("Authorization", "")
-        if given == f"Bearer {API_KEY}":
+        if given == f"Bearer {self.api_key}":
             return None
         return error(401, f"Invalid API Key provided: {given[7:15]}****{given[-4:]}")
 
@@ -211,7 +212,7 @@ def _common(payment: FakePayment) -> Json:
         "currency": payment.currency.lower(),
         "created": payment.created,
         "metadata": {"order_id": payment.order_id} if payment.order_id else {},
-    }
+    } | payment.fields
 
 
 def _only(params: Json, *allowed: str) -> Json:
@@ -224,13 +225,3 @@ def _limit(query: Json) -> int:
     if not 1 <= (limit := int(query.get("limit", 10))) <= 100:
         raise Refusal(error(400, "The limit must be from 1 to 100."))
     return limit
-
-
-class WatchedStripe(FakeStripe):
-    def _app(self):
-        async def note(request, _):
-            self.requests.append(request.path)
-
-        self.requests, app = [], super()._app()
-        app.on_response_prepare.append(note)
-        return app

@@ -1,17 +1,13 @@
-"""What people do with runs. The command line, the console, batches and evals go through here."""
+"""What staff do with runs, through Temporal: start, follow, signal and cancel them."""
 
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from time import monotonic, time
-from typing import Any, TypeVar
+from time import monotonic
+from typing import TypeVar
 from urllib.parse import quote
 
-from pydantic import ValidationError
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -19,60 +15,74 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.messages import Reconciled, ReconcilePass
 from refund_agent.core.approvals import Ruling, Signal, signed
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.core.record import Json, explain
-from refund_agent.core.runs import Run, RunRequest
+from refund_agent.core.record import Json
+from refund_agent.core.runs import Run, RunRequest, WaitKind
 from refund_agent.core.text import admitted
 from refund_agent.database import Database, DatabaseDown
-from refund_agent.ledger import Ledger, known_profiles, runs, signals
+from refund_agent.ledger import Ledger, known_profiles, lifecycle, runs, signals
 from refund_agent.ledger.signals import Message, Receipt
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
 from refund_agent.profiles.profile import check_rung
 from refund_agent.settings import Settings
+from refund_ops.desk.ledger import checked
+from refund_ops.desk.orders import OrderDesk
 from refund_ops.run_view import run_view
 from workflows import client as temporal
+from workflows.upgrade import open_ledger
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.1
 PATIENCE_SECONDS = 3  # of no progress, before we look for the reason
 NO_WORKER = "No worker is polling, so the run waits. Start one with `refund-agent up` or `worker`."
-
-
-def checked(model: Callable[..., T], **fields: Any) -> T:
-    """Build a record from a person's input."""
-    try:
-        return model(**fields)
-    except ValidationError as error:
-        raise BadInput(f"That cannot be used. {explain(error)}.") from None
+_DELAYS: dict[WaitKind | None, str] = {
+    "pause": "Refunds are paused, so the run waits. `refund-agent resume` lets it go on.",
+    "gateway": "The gateway or the shop's records are not answering. The run keeps trying.",
+    "worker": "The run waits for a worker that has its profile. Set REFUND_AGENT_PROFILES for one.",
+}
 
 
 def ruling_on(
-    pending: Json, signal: Signal, approver: str, note: str | None, token: str | None
+    pending: Json,
+    signal: Signal,
+    approver: str,
+    note: str | None,
+    token: str | None,
+    messages_seen: int | None = None,
 ) -> Ruling:
-    """A ruling on exactly the request that the approver was shown."""
+    """A ruling on exactly the request that the approver was shown, with so many messages."""
     named = {key: pending[key] for key in ("intent_id", "payment_id", "amount")}
-    ruling = checked(Ruling, **named, approver=approver, note=admitted(note) if note else None)
+    ruling = checked(
+        Ruling,
+        **named,
+        messages_seen=messages_seen,
+        approver=approver,
+        note=admitted(note) if note else None,
+    )
     return signed(ruling, signal, token) if token else ruling
 
 
 @asynccontextmanager
 async def open_desk(
-    settings: Settings, notify: Callable[[str], None] = lambda _: None
+    settings: Settings,
+    notify: Callable[[str], None] = lambda _: None,
+    *,
+    while_upgrading: Callable[[str], None] | None = None,
 ) -> AsyncIterator["Desk"]:
-    """`settings` must name both servers."""
+    """`settings` must name both servers. With `while_upgrading`, it waits for old workers."""
     assert settings.database_url
     database = await Database.connect(settings.database_url.get_secret_value())
     try:
-        yield Desk(settings, await Ledger.open(database), notify)
+        ledger = await open_ledger(settings, database, while_upgrading)
+        yield Desk(settings, ledger, notify)
     finally:
         await database.aclose()
 
 
-class Desk:
+class Desk(OrderDesk):
     def __init__(self, settings: Settings, ledger: Ledger, notify: Callable[[str], None]) -> None:
-        self.settings = settings
-        self.ledger = ledger
+        super().__init__(settings, ledger)
         self._notify = notify
         self._client: Client | None = None
         self._can_start = False
@@ -114,14 +124,12 @@ class Desk:
             folders = profile_folders(self.settings.profiles)
             if name in folders:
                 self._rungs[name] = list(load_profile(folders[name]).file.rungs)
+                async with self.ledger.reading() as db:  # so that its runs wait for a worker
+                    await known_profiles.publish(db, {name: self._rungs[name]})
             elif name not in self._rungs:
                 known = ", ".join(sorted({*folders, *self._rungs}))
                 raise BadInput(f"There is no profile {name}. Choose from {known}.")
         check_rung(name, self._rungs[name], rung)
-
-    async def run(self, run_id: str) -> Run:
-        async with self.ledger.reading() as db:
-            return await runs.get(db, run_id)
 
     async def view(self, run_id: str) -> Json:
         return await run_view(self.ledger, run_id) | {"temporal_url": self.temporal_url(run_id)}
@@ -158,7 +166,7 @@ class Desk:
         try:
             await (await self.client()).get_workflow_handle(run_id).cancel()
             async with self.ledger.transaction() as db:  # ahead of any send that is due a retry
-                await runs.mark_stopping(db, run_id)
+                await lifecycle.mark_stopping(db, run_id)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
@@ -182,16 +190,7 @@ class Desk:
         return summary
 
     async def is_polled(self) -> bool:
-        client = await self.client()
-        queue = await client.workflow_service.describe_task_queue(
-            DescribeTaskQueueRequest(
-                namespace=client.namespace,
-                task_queue=TaskQueue(name=self.settings.task_queue),
-                task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-            )
-        )
-        # A poll lasts a minute, and Temporal lists a poller for five.
-        return any(time() - poller.last_access_time.seconds < 75 for poller in queue.pollers)
+        return bool(await temporal.pollers(await self.client(), self.settings.task_queue))
 
     async def _signal(self, run_id: str, name: str, payload: Json) -> Receipt:
         """Send a signal, and wait for the ledger's word on whether it counted."""
@@ -234,8 +233,8 @@ class Desk:
         run = await self.run(run_id)
         if not run.status and not await self._is_running(run):
             await self.reconcile(everything=False)
-        if run.state == "running" and run.clock_stopped_at:
-            return "Refunds are paused, so the run waits. `refund-agent resume` lets it go on."
+        if run.waiting_for in _DELAYS:
+            return _DELAYS[run.waiting_for]
         if not await self.is_polled():
             return NO_WORKER
         # A worker that has only just stopped is still listed.

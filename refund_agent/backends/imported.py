@@ -1,0 +1,77 @@
+"""The orders that `import` loaded, and what the shop's files say of their money."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from refund_agent.backends.store import ORDER_COLUMNS, PAYMENT_COLUMNS, REFUND_COLUMNS, ShopRows
+from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.shop import Order, Payment, Principal, Refund
+from refund_agent.database import Connection, Database, DatabaseDown
+
+
+@dataclass
+class ImportedOrders:
+    database: Database
+    shop: str
+    delay_seconds: float = 0
+    name: str = "sandbox"
+
+    async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
+        if self.delay_seconds:
+            await asyncio.sleep(self.delay_seconds)
+        async with reading(self.database) as db:
+            row = await db.fetchrow(
+                f"""select {ORDER_COLUMNS}, array(select payment_id from sandbox.payments
+                    where shop = $1 and order_id = $2 order by payment_id) as payment_ids
+                from sandbox.orders where shop = $1 and order_id = $2""",
+                self.shop,
+                order_id,
+            )
+        return (Order.model_validate(dict(row)), row["payment_ids"]) if row else None
+
+    async def history(self, principal: Principal, limit: int) -> list[Order]:
+        async with reading(self.database) as db:
+            rows = await db.fetch(
+                f"""select {ORDER_COLUMNS} from sandbox.orders where shop = $1 and customer_id = $2
+                order by placed_at desc, order_id limit $3""",
+                self.shop,
+                principal.customer_id,
+                limit,
+            )
+        return [Order.model_validate(dict(row)) for row in rows]
+
+    async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
+        """Without the play money that the agent refunded in the sandbox."""
+        if not (found := await self.order(principal, order_id)):
+            return None
+        order, payment_ids = found
+        async with reading(self.database) as db:
+            payments = await payments_of(db, self.shop, order_id)
+            refunds = await db.fetch(
+                f"""select {REFUND_COLUMNS} from sandbox.refunds
+                where shop = $1 and payment_id = any($2) and intent_id is null""",
+                self.shop,
+                payment_ids,
+            )
+        return ShopRows([order], payments, [Refund.model_validate(dict(row)) for row in refunds])
+
+
+async def payments_of(db: Connection, shop: str, order_id: str) -> list[Payment]:
+    rows = await db.fetch(
+        f"""select {PAYMENT_COLUMNS} from sandbox.payments where shop = $1 and order_id = $2
+        order by captured_at, payment_id""",
+        shop,
+        order_id,
+    )
+    return [Payment.model_validate(dict(row)) for row in rows]
+
+
+@asynccontextmanager
+async def reading(database: Database) -> AsyncIterator[Connection]:
+    try:
+        async with database.reading() as db:
+            yield db
+    except DatabaseDown:
+        raise ToolError(Code.UNAVAILABLE, "The shop's records cannot be reached.") from None

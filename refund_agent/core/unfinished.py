@@ -1,0 +1,120 @@
+"""What a run leaves for a person, whatever its decider reports. This is where G9 is judged."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from refund_agent.core.money import spoken, to_minor
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Transcript
+from refund_agent.money.model import (
+    ACCEPTED,
+    PROVED_REASONS,
+    UNCONFIRMED,
+    Doubt,
+    Grant,
+    Leg,
+    State,
+    describe,
+    grants_of,
+    total_minor,
+)
+
+# Denials that do not mean "nothing is owed". None is a refund that passed, and was then stopped.
+_OWED_ANYWAY = {None, "over_cap", "disputed", "no_limits", "mixed_currency"}
+_UNPAID = {State.FAILED, State.EXPIRED, State.CANCELLED, State.DRAFT}
+_READS = ("get_payments", "get_refund_status", "issue_refund", "propose_refund")
+
+
+class Point(NamedTuple):
+    text: str
+    subjects: frozenset[str] = frozenset()  # a case about one of these covers it
+
+
+class _Reading(NamedTuple):
+    """What the run last saw of an order's books."""
+
+    owed: str | None  # in words, if anything is
+    doubts: list[Doubt]
+
+
+def unfinished(terms: Terms | None, transcript: Transcript, legs: list[Leg]) -> list[Point]:
+    if not terms:
+        return []
+    points = [*_unpaid(legs), *_books_left_open(transcript, legs)]
+    points += [
+        Point(f"{call.name} gave {seen.error.code}.")
+        for call, seen in transcript.observed()
+        if seen.error and seen.error.code in terms.escalate_on
+    ]
+    if transcript.unheard:
+        points.append(Point("The customer wrote again, and the run did not read that message."))
+    return points
+
+
+def _unpaid(legs: list[Leg]) -> Iterator[Point]:
+    """Legs that are not settled, and those that were stopped and that no later one made up for."""
+    for place, leg in enumerate(legs):
+        too_late = leg.denial == "outside_window" and leg.reason in PROVED_REASONS
+        blocked = leg.state == State.DENIED and (too_late or leg.denial in _OWED_ANYWAY)
+        later = [
+            one
+            for one in legs[place + 1 :]
+            if one.state in ACCEPTED
+            and one.order_id == leg.order_id
+            and one.grant_id != leg.grant_id
+        ]
+        made_up = later and total_minor(later) >= min(leg.amount_minor, leg.owed_minor)
+        subjects = frozenset({leg.intent_id, leg.grant_id})
+        if leg.state in UNCONFIRMED:
+            asked = f"Did the gateway make refund {leg.intent_id}?"
+            yield Point(f"{describe(leg)} {asked} It stays reserved until we know.", subjects)
+        elif leg.state == State.BY_HAND:
+            yield Point(describe(leg), subjects)
+        elif (blocked or leg.state in _UNPAID) and not made_up:
+            why = leg.verdict if leg.denial else leg.detail
+            yield Point(f"{describe(leg)} {why}".strip(), subjects)
+
+
+def _books_left_open(transcript: Transcript, legs: list[Leg]) -> Iterator[Point]:
+    for order_id, reading in _latest_readings(transcript, grants_of(legs)).items():
+        ours = [leg for leg in legs if leg.order_id == order_id]
+        if any(leg.state == State.REJECTED for leg in ours):
+            continue  # a person has decided
+        if reading.owed:
+            yield Point(f"Order {order_id} {reading.owed}.")
+        # A grant that passed, and was not paid after all, is a point of its own.
+        decided = any(not leg.denial for leg in ours)
+        for doubt in reading.doubts:
+            if doubt.hand_over == "always" or (doubt.hand_over != "no" and not decided):
+                yield Point(f"Order {order_id}: {doubt.detail}")
+
+
+def _latest_readings(transcript: Transcript, grants: list[Grant]) -> dict[str, _Reading]:
+    """Each look-up of an order's refunds reads its books, and so does the gate."""
+    by_call = {grant.call_id: grant for grant in grants}
+    readings: dict[str, _Reading] = {}
+    payments_only: dict[str, _Reading] = {}
+    for call in transcript.calls:
+        seen = transcript.observations.get(call.call_id)
+        data = seen.data or {} if seen and seen.ok else {}
+        if grant := by_call.get(call.call_id):
+            amount = grant.still_owed_minor
+            readings[grant.order_id] = _reading(
+                "is still owed {}", amount, grant.currency, grant.doubts
+            )
+        elif call.name in _READS and data:
+            doubts = [Doubt.model_validate(row) for row in data.get("doubts", [])]
+            if "owed" in data:
+                amount = sum(to_minor(data["owed"][r], data["currency"]) for r in PROVED_REASONS)
+                readings[data["order_id"]] = _reading(
+                    "is owed {}", amount, data["currency"], doubts
+                )
+            elif "captured_total" in data:
+                amount = to_minor(data.get("owed_unless_refunded", "0"), data["currency"])
+                words = "is owed {} unless that was refunded, which the run did not check"
+                payments_only[data["order_id"]] = _reading(words, amount, data["currency"], doubts)
+    return payments_only | readings
+
+
+def _reading(words: str, owed_minor: int, currency: str, doubts: list[Doubt]) -> _Reading:
+    return _Reading(words.format(spoken(owed_minor, currency)) if owed_minor else None, doubts)

@@ -1,0 +1,72 @@
+"""A run's states, its clock and its kinds of wait. Nothing else writes those columns.
+
+    admitted -> running <-> waiting -> finished
+
+The clock starts when a worker opens the run, and stands still during every kind of wait.
+"""
+
+from datetime import timedelta
+from typing import get_args
+
+from refund_agent.core.budget import StopReason
+from refund_agent.core.runs import Run, RunState, WaitKind
+from refund_agent.database import Connection
+
+# A run that waits for a person shows it in its state. Through any other wait it is `running`.
+_STATES: dict[WaitKind, RunState] = {
+    "approval": "waiting_for_approval",
+    "reply": "waiting_for_reply",
+}
+DELAYS: tuple[WaitKind, ...] = tuple(kind for kind in get_args(WaitKind) if kind not in _STATES)
+
+
+async def start_clock(db: Connection, run_id: str, seconds: float) -> bool:
+    """Return whether this was the first time."""
+    started = await db.fetchval(
+        """update ledger.runs
+        set deadline = clock_timestamp() + $2, waiting_for = null, clock_stopped_at = null
+        where run_id = $1 and deadline is null and state = 'running' returning true""",
+        run_id,
+        timedelta(seconds=seconds),
+    )
+    return bool(started)
+
+
+async def wait(db: Connection, run_id: str, kind: WaitKind) -> None:
+    """A delay never displaces a wait for a person: after a reset, an earlier call runs again."""
+    await db.execute(
+        """update ledger.runs set state = $3, waiting_for = $2,
+            clock_stopped_at = coalesce(clock_stopped_at, clock_timestamp())
+        where run_id = $1 and state = 'running' and waiting_for is distinct from $2""",
+        run_id,
+        kind,
+        _STATES.get(kind, "running"),
+    )
+
+
+async def resume(db: Connection, run_id: str, *kinds: WaitKind) -> None:
+    """End a wait of one of these kinds, and give back the time that it took, and no more."""
+    await db.execute(
+        """update ledger.runs set state = 'running', waiting_for = null, clock_stopped_at = null,
+            deadline = deadline + (clock_timestamp() - clock_stopped_at)
+        where run_id = $1 and waiting_for = any($2)""",
+        run_id,
+        kinds,
+    )
+
+
+async def mark_stopping(db: Connection, run_id: str) -> None:
+    """No new send begins after this."""
+    await db.execute("update ledger.runs set stopping = true where run_id = $1", run_id)
+
+
+async def finish(db: Connection, run: Run, status: StopReason, report: str) -> None:
+    await db.execute(
+        """update ledger.runs
+        set state = 'finished', waiting_for = null, status = $2, report = $3, closed_at = $4
+        where run_id = $1""",
+        run.run_id,
+        status,
+        report,
+        run.now,
+    )

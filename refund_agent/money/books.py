@@ -1,0 +1,367 @@
+"""An order's books: what it is owed for each reason, and why the records may mislead.
+
+`balance` is pure, and the order of rows does not matter to it. The gate, the tools, the reconciler
+and every screen for staff call it.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import get_args
+
+from refund_agent.core.money import spoken
+from refund_agent.core.shop import Order, OrderRecords, Payment, Refund, oldest_first
+from refund_agent.money.model import (
+    ACCEPTED,
+    HOLDS_MONEY,
+    PROVED_REASONS,
+    Doubt,
+    Leg,
+    Reason,
+)
+
+FAR_APART = timedelta(hours=24)
+# A shop's copy of our refund may be dated a little before it, if the two clocks differ.
+CLOCK_SKEW = timedelta(minutes=5)
+ANY_REASON: list[Reason] = list(get_args(Reason))
+
+
+@dataclass(frozen=True)
+class Books:
+    """Amounts are in minor units."""
+
+    records: OrderRecords
+    legs: list[Leg]  # ours on this order's payments, in any state
+    unlisted: list[Leg]  # those that hold money and that no list of refunds shows yet
+    captures: list[Payment]  # oldest first
+    surplus: list[Payment]  # the twins that the order's total does not need
+    refunded: int  # or reserved
+    shop_only: int  # of that, what the shop shows and the gateway does not
+    owed: dict[Reason, int]
+    left: dict[str, int]  # of each capture, by its id
+    doubts: list[Doubt]
+
+    @property
+    def captured(self) -> int:
+        return _sum(self.captures)
+
+    @property
+    def proved_owed(self) -> int:
+        return sum(self.owed[reason] for reason in PROVED_REASONS)
+
+    def spoken(self, amount_minor: int) -> str:
+        return spoken(amount_minor, self.records.order.currency)
+
+
+def balance(records: OrderRecords, legs: list[Leg]) -> Books:
+    """`legs` may be of any order: those that do not bear on this one are passed over."""
+    order, payments = records.order, records.payments_by_id()
+    legs = [leg for leg in legs if leg.payment_id in payments or _is_by_hand_on(order, leg)]
+    captures = oldest_first(p for p in records.payments if p.status == "captured")
+    surplus = _surplus(captures, order.total_minor)
+    listed, shop_only = _listed_refunds(records, legs)
+    unlisted = _unlisted(listed, legs)
+
+    by_purpose = Counter({"unknown": shop_only})
+    left = {payment.payment_id: payment.amount_minor for payment in captures}
+    paid_back: list[Refund | Leg] = [*listed, *unlisted]
+    for back in paid_back:
+        by_purpose[_purpose(back, surplus)] += back.amount_minor
+        if (payment := payments.get(back.payment_id)) and payment.payment_id in left:
+            left[payment.payment_id] = max(0, left[payment.payment_id] - back.amount_minor)
+    _take_from_other_tenders(left, captures, shop_only)
+
+    # A refund of unknown purpose counts against the duplicate first. What the duplicate cannot
+    # take counts against the purchase, so that every refund counts exactly once.
+    kept = max(0, _sum(captures) - by_purpose.total())
+    duplicate = _sum(surplus) - by_purpose["duplicate"] - by_purpose["unknown"]
+    price_paid = min(order.total_minor, _sum(captures) - _sum(surplus))
+    purchase = max(0, price_paid - by_purpose["other"] + min(0, duplicate))
+    owed: dict[Reason, int] = {
+        "duplicate": min(kept, max(0, duplicate)),
+        "cancelled": purchase if order.status == "cancelled" else 0,
+        "customer_request": purchase,
+    }
+    refunded = by_purpose.total()
+    books = Books(records, legs, unlisted, captures, surplus, refunded, shop_only, owed, left, [])
+    doubts = [
+        *_doubts_about_payments(books),
+        *_doubts_about_refunds(books, by_purpose["duplicate"], by_purpose["unknown"] - shop_only),
+        *_doubts_about_paying(books),
+        *_gaps_in_the_picture(books),
+    ]
+    return replace(books, doubts=doubts)
+
+
+def over_refunded(books: Books) -> int:
+    """How far the gateway's refunds pass what our reasons for refunding could justify."""
+    order, refunds = books.records.order, [one for one in books.records.refunds if one.counts]
+    ours = [refund for refund in refunds if refund.intent_id]
+    repeated = _sum(ours) - _sum(list({refund.intent_id: refund for refund in ours}.values()))
+    reasons = {leg.reason for leg in books.legs if leg.state in ACCEPTED}
+    if not reasons:
+        return repeated
+    justified = _sum(books.surplus)
+    price_paid = min(order.total_minor, books.captured - justified)
+    if reasons != {"duplicate"} or order.status == "cancelled":
+        justified += price_paid
+    else:  # only what was refunded for a stated reason of its own
+        stated = [refund for refund in refunds if refund.reason not in (None, "duplicate")]
+        justified += min(price_paid, _sum(stated))
+    return max(repeated, _sum(refunds) - justified)
+
+
+def _is_by_hand_on(order: Order, leg: Leg) -> bool:
+    """A reservation follows its payment. But no gateway will ever list what staff pay by hand, so
+    that stays with its order, even when an import replaces the payment."""
+    return leg.tender != "card" and leg.order_id == order.order_id
+
+
+def _surplus(captures: list[Payment], total: int) -> list[Payment]:
+    """Whole twins within what was captured above the total. Equal captures prove nothing by
+    themselves, as the halves of a split payment are equal too."""
+    room = _sum(captures) - total if total > 0 else 0
+    spare = Counter(payment.amount_minor for payment in captures)
+    surplus = []
+    # The largest first. Of equal ones the latest card, which the gateway can pay.
+    latest_first = captures[::-1]
+    for payment in sorted(latest_first, key=lambda p: (-p.amount_minor, p.tender != "card")):
+        if spare[payment.amount_minor] > 1 and 0 < payment.amount_minor <= room:
+            spare[payment.amount_minor] -= 1
+            room -= payment.amount_minor
+            surplus.append(payment)
+    return surplus
+
+
+def _listed_refunds(records: OrderRecords, legs: list[Leg]) -> tuple[list[Refund], int]:
+    """The refunds that hold money, each with its reason if anyone recorded one, and the amount
+    that only the shop shows."""
+    reasons = {leg.intent_id: leg.reason for leg in legs}
+    ids = {refund.refund_id for refund in records.refunds}
+    by_id = {copy.refund_id: copy for copy in records.shop_refunds}
+    copies = _in_order([c for c in records.shop_refunds if c.counts and c.refund_id not in ids])
+    listed = []
+    not_copied = known_to_shop = 0
+    for refund in _in_order([refund for refund in records.refunds if refund.counts]):
+        copy = by_id.get(refund.refund_id) or _take_copy(copies, refund)
+        reason = refund.reason or reasons.get(refund.intent_id or "") or (copy and copy.reason)
+        listed.append(refund if refund.reason else refund.model_copy(update={"reason": reason}))
+        # Staff refund through the shop, so its sum has theirs. Ours it has only if it lists them.
+        if copy or not refund.intent_id:
+            known_to_shop += refund.amount_minor
+        if not copy and not refund.intent_id:
+            not_copied += refund.amount_minor
+    in_its_sum = records.order.refunded_amount_minor - known_to_shop
+    return listed, max(0, in_its_sum, _sum(copies) - not_copied)
+
+
+def _take_copy(copies: list[Refund], refund: Refund) -> Refund | None:
+    """The shop's record of this refund, under an id of its own."""
+    for copy in copies:
+        same = (copy.payment_id, copy.amount_minor) == (refund.payment_id, refund.amount_minor)
+        if same and not (refund.intent_id and copy.created_at < refund.created_at - CLOCK_SKEW):
+            copies.remove(copy)
+            return copy
+    return None
+
+
+def _unlisted(listed: list[Refund], legs: list[Leg]) -> list[Leg]:
+    ids = {key for refund in listed for key in (refund.refund_id, refund.intent_id) if key}
+    by_staff = [refund for refund in listed if not refund.intent_id]
+    unlisted = []
+    for leg in sorted(legs, key=lambda leg: (leg.created_at, leg.intent_id)):
+        if leg.state not in HOLDS_MONEY or {leg.intent_id, leg.refund_id} & ids:
+            continue
+        paid_by_hand = leg.state in ACCEPTED and not leg.sends
+        recorded = [
+            refund
+            for refund in by_staff
+            if paid_by_hand
+            and (refund.payment_id, refund.amount_minor) == (leg.payment_id, leg.amount_minor)
+            and refund.created_at >= leg.created_at
+        ]
+        if recorded:
+            by_staff.remove(recorded[0])
+        else:
+            unlisted.append(leg)
+    return unlisted
+
+
+def _purpose(back: Refund | Leg, surplus: list[Payment]) -> str:
+    if back.reason:
+        return "duplicate" if back.reason == "duplicate" else "other"
+    is_a_whole_twin = any(twin.amount_minor == back.amount_minor for twin in surplus)
+    return "duplicate" if is_a_whole_twin else "unknown"
+
+
+def _take_from_other_tenders(left: dict[str, int], captures: list[Payment], amount: int) -> None:
+    """What the gateway did not pay back is never booked to one of its payments."""
+    for payment in captures:
+        if payment.tender != "card":
+            taken = min(amount, left[payment.payment_id])
+            left[payment.payment_id] -= taken
+            amount -= taken
+
+
+def _sum(rows: list[Payment] | list[Refund] | list[Leg]) -> int:
+    return sum(row.amount_minor for row in rows)
+
+
+def _in_order(refunds: list[Refund]) -> list[Refund]:
+    return sorted(refunds, key=lambda refund: (refund.created_at, refund.refund_id))
+
+
+def _doubts_about_payments(books: Books) -> Iterator[Doubt]:
+    records, order = books.records, books.records.order
+    if strangers := oldest_first(p for p in records.not_theirs if p.status != "failed"):
+        yield _needs_person(
+            "not_theirs",
+            f"Left out: {_named(strangers)}. The order's number is on it, but its payer or its "
+            "description points elsewhere.",
+        )
+    elif len({p.payer for p in books.captures if p.payer and p.joined_by_number}) > 1:
+        yield _needs_person(
+            "not_theirs",
+            f"More than one address paid {_named(books.captures)}, and nothing shows which is "
+            "this customer's.",
+        )
+    if why := _why_unbalanced(books):
+        yield _needs_person("unbalanced", why)
+    if "old_export" in {order.origin, *(payment.origin for payment in records.payments)}:
+        yield _needs_person(
+            "old_import",
+            "Version 0.1.0 imported this order, and kept no payer, tender or fulfilment. "
+            "Import the exports again.",
+        )
+
+
+def _why_unbalanced(books: Books) -> str | None:
+    order, payments = books.records.order, books.records.payments
+    total = books.spoken(order.total_minor)
+    if not books.captures:
+        attempts = {payment.status for payment in payments}
+        never_paid = (
+            order.status == "pending"
+            or order.outstanding_balance_minor >= order.total_minor
+            or attempts & {"authorized", "pending"}
+            or (attempts and order.status == "cancelled")
+        )
+        return None if never_paid else f"The order comes to {total}, and no payment is recorded."
+    if other := {payment.currency for payment in books.captures} - {order.currency}:
+        return f"The order is in {order.currency}, and a payment in {min(other)}."
+    if difference := books.captured - _sum(books.surplus) - order.total_minor:
+        taken = f"{books.spoken(books.captured)} was captured"
+        if books.surplus:
+            taken += f", {books.spoken(_sum(books.surplus))} of it twice"
+        gap = f"{books.spoken(abs(difference))} too {'much' if difference > 0 else 'little'}"
+        return f"The order comes to {total}, and {taken}: that leaves {gap}."
+    if order.outstanding_balance_minor:
+        unpaid = books.spoken(order.outstanding_balance_minor)
+        return f"The payments come to {total}, but the shop shows {unpaid} as outstanding."
+    inferred = [payment for payment in books.captures if payment.origin == "stand_in"]
+    if inferred and len(books.captures) > 1:
+        rest = books.spoken(_sum(inferred))
+        return f"The gateway did not take {rest} of {total}; another tender is taken to have."
+    return None
+
+
+def _doubts_about_refunds(books: Books, for_duplicate: int, unknown: int) -> Iterator[Doubt]:
+    if books.shop_only and books.refunded - books.shop_only < books.captured:
+        shown = f"The shop shows {books.spoken(books.shop_only)} as refunded"
+        if any(leg.state in ACCEPTED for leg in books.legs):
+            yield _may_be_short(
+                "books_differ",
+                f"{shown}, and not how. It counts on top of the agent's refunds; if it is the "
+                "shop's record of one of them, so much more is owed.",
+            )
+        else:
+            yield _needs_person(
+                "books_differ",
+                f"{shown} that the gateway does not, as with store credit. It counts as paid back.",
+            )
+    # A cancelled order is owed all that is left, whatever an earlier refund was for.
+    otherwise = _sum(books.surplus) - for_duplicate
+    if unknown and otherwise > 0 and books.records.order.status != "cancelled":
+        yield _needs_person(
+            "unattributed_refund",
+            f"{books.spoken(unknown)} was refunded for no recorded reason. Counting it, the "
+            f"duplicate is owed {books.spoken(books.owed['duplicate'])}; if it was for something "
+            f"else, {books.spoken(otherwise)}.",
+        )
+    if released := [r for r in books.records.refunds if r.counts and r.may_be_released_hold]:
+        yield _may_be_short(
+            "unattributed_refund",
+            f"A refund of {books.spoken(_sum(released))} equals the part of a payment that was "
+            "never captured. It counts; if it only released that hold, so much more is owed.",
+        )
+
+
+def _doubts_about_paying(books: Books) -> Iterator[Doubt]:
+    """These change no figure, so they matter only to a refund."""
+    order, owed = books.records.order, books.owed
+
+    def doubt(code: str, detail: str, *reasons: Reason) -> Doubt:
+        return Doubt(code=code, detail=detail, needs_person_for=list(reasons), hand_over="no")
+
+    for amount in sorted({twin.amount_minor for twin in books.surplus if owed["duplicate"]}):
+        times = [p.captured_at for p in books.captures if p.amount_minor == amount]
+        if times[0] and times[-1] and times[-1] - times[0] > FAR_APART:
+            yield doubt(
+                "far_apart",
+                f"The {len(times)} charges of {books.spoken(amount)} run from {times[0]:%d %b %Y} "
+                f"to {times[-1]:%d %b %Y}, so they may be renewals or instalments.",
+                "duplicate",
+            )
+    if order.goods_left and owed["cancelled"]:
+        yield doubt(
+            "shipped",
+            "The order was cancelled after goods left, so the customer may have both them and "
+            f"{books.spoken(owed['cancelled'])}.",
+            "cancelled",
+            "customer_request",
+        )
+    if (passed_on := [p for p in books.captures if p.marketplace]) and any(owed.values()):
+        yield doubt(
+            "marketplace",
+            f"A seller was passed {_named(passed_on)}, so a refund would come out of the "
+            "platform's own money.",
+            *ANY_REASON,
+        )
+
+
+def _gaps_in_the_picture(books: Books) -> Iterator[Doubt]:
+    """None of these makes a proved refund wrong. Each makes "nothing is owed" unsafe to say."""
+    records = books.records
+    if pending := oldest_first(p for p in records.payments if p.status == "pending"):
+        detail = f"Still settling: {_named(pending)}. That money may yet arrive."
+        yield Doubt(code="unsettled", detail=detail, hand_over="always")
+
+    gaps = {}
+    if any(p.origin == "stand_in" and p.status != "voided" for p in records.payments):
+        gaps["not_searched"] = "Only the shop's export shows how this order was paid"
+    elif not records.searched:
+        gaps["not_searched"] = "The search for payments that the shop did not record cannot be made"
+    if records.twin_orders and not books.surplus:
+        gaps["twin_order"] = (
+            f"Order {min(records.twin_orders)} was placed within an hour of this one, also for "
+            f"{books.spoken(records.order.total_minor)}"
+        )
+    explained = bool(books.surplus) or 0 < books.captured <= books.refunded
+    for code, gap in gaps.items():
+        detail = f"{gap}, so the customer may have paid twice without this order showing it."
+        yield Doubt(code=code, detail=detail, hand_over="no" if explained else "unless_decided")
+
+
+def _needs_person(code: str, detail: str) -> Doubt:
+    return Doubt(code=code, detail=detail, needs_person_for=ANY_REASON)
+
+
+def _may_be_short(code: str, detail: str) -> Doubt:
+    return Doubt(code=code, detail=detail, needs_person_for=ANY_REASON, hand_over="always")
+
+
+def _named(payments: list[Payment]) -> str:
+    names = [f"{p.payment_id} ({spoken(p.amount_minor, p.currency)})" for p in payments[:3]]
+    more = f" and {len(payments) - 3} more" if len(payments) > 3 else ""
+    return ("payment " if len(payments) == 1 else "payments ") + ", ".join(names) + more

@@ -1,0 +1,296 @@
+"""The only writer of grants and legs: request, rule, clear, record and resolve.
+
+Each function is one step of a transaction that its caller holds. It locks the run's row, and the
+money lock too if it reserves or clears money. Then it reads the ledger afresh, lets `policy` and
+`machine` decide, and hands the moves to `_write`. The shop's records are read just before: what
+another run has sent since then is in the ledger, so it counts.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from refund_agent.core.approvals import Ruling, Signal, objection_to_approver
+from refund_agent.core.errors import BadInput, Code, ToolError
+from refund_agent.core.runs import Run
+from refund_agent.core.shop import OrderRecords, Refund
+from refund_agent.core.terms import Policy
+from refund_agent.database import Connection
+from refund_agent.ledger import approvers, attempts, audit, cases, lifecycle, runs
+from refund_agent.ledger.attempts import Slot, Started
+from refund_agent.ledger.money_lock import is_paused, lock_money
+from refund_agent.money import machine, store
+from refund_agent.money.books import Books
+from refund_agent.money.machine import Answer, Conditions, Hold, Move
+from refund_agent.money.model import (
+    HOLDS_MONEY,
+    UNCONFIRMED,
+    Account,
+    Event,
+    Grant,
+    Leg,
+    State,
+    describe,
+    grants_of,
+    total_minor,
+)
+from refund_agent.money.policy import (
+    Request,
+    Standing,
+    decide,
+    judge_again,
+    objection_to_ruling,
+    repeats,
+)
+
+UNREAD = "The customer has written again. Read their message before you ask for a refund."
+
+
+@dataclass(frozen=True)
+class Look:
+    """A read of the shop's records, to send on."""
+
+    grant: Grant  # as it stood before the read
+    began_at: datetime
+    account: Account
+    records: OrderRecords
+
+
+@dataclass(frozen=True)
+class Send:
+    """One request to the gateway, recorded before it is made."""
+
+    leg: Leg
+    attempt: Started
+
+
+async def request(
+    db: Connection, slot: Slot, wanted: Request, records: OrderRecords, policy: Policy
+) -> Grant | Books:
+    """Judge a refund, and reserve it if it passes. If another run has beaten this one to it,
+    nothing is granted, and the books say why."""
+    run = await runs.lock(db, slot.run_id)
+    if granted := await store.grant_of_call(db, slot.run_id, slot.call_id):
+        return granted
+    if run.status or await attempts.has_result(db, slot):
+        raise ToolError(Code.TOOL_FAILED, "The run went on without this attempt.")
+    if await runs.count_messages(db, run.run_id) > wanted.messages_seen:
+        raise ToolError(Code.UNREAD_MESSAGE, UNREAD)
+
+    now = await lock_money(db)
+    standing = await _standing(db, run, wanted.account, records, now)
+    if held := standing.held_back():
+        if repeats(wanted, held, standing):
+            await store.note_messages_seen(db, held.grant_id, wanted.messages_seen, slot.call_id)
+            return await store.get_grant(db, held.grant_id)
+        why = "The customer wrote again, and the run then asked for another refund."
+        await _write(db, machine.halt(held.to_pay, Event.CANCELLED, why))
+        standing = await _standing(db, run, wanted.account, records, now)
+
+    grant = decide(wanted, policy, standing, now)
+    if isinstance(grant, Books):
+        return grant
+    await store.insert(db, grant)
+    for leg in grant.legs:
+        await _audit(db, f"refund_{leg.state}", leg, grant.waiting, denial=leg.denial)
+    if grant.waiting:
+        await lifecycle.wait(db, run.run_id, "approval")
+    return grant
+
+
+async def rule(
+    db: Connection, run: Run, signal: Signal, ruling: Ruling, verify: bool
+) -> str | None:
+    """Take a person's ruling on a locked run, or say why it does not count."""
+    now = await lock_money(db)  # an approver's limit spans the order's other runs
+    grants = grants_of(await store.of_run(db, run.run_id))
+    grant = next((g for g in grants if ruling.intent_id in [one.intent_id for one in g.legs]), None)
+    if not grant:
+        return "It names no refund request of this run."
+    messages = await runs.count_messages(db, run.run_id)
+    if objection := objection_to_ruling(signal, ruling, grant, messages, now):
+        return objection
+
+    approver = await approvers.find(db, ruling.approver)
+    if verify or ruling.proof:
+        on_order = await store.on_order(db, grant.account, grant.order_id)
+        theirs = [x for x in on_order if x.approver == ruling.approver and x.state in HOLDS_MONEY]
+        total = total_minor(theirs + grant.waiting)
+        if objection := objection_to_approver(ruling, signal, approver, grant.currency, total):
+            return objection
+    elif approver and approver.revoked_at:
+        return f"{approver.name} has been revoked as an approver."
+
+    await _write(db, machine.on_ruling(grant, signal == "approve_refund", ruling.approver, now))
+    if ruling.messages_seen:
+        await store.note_messages_seen(db, grant.grant_id, ruling.messages_seen)
+    return None
+
+
+async def expire(db: Connection, seen: Grant) -> Grant:
+    """End the wait for an approval whose time is up."""
+    run, grant = await _lock(db, seen)
+    return await _moved(db, grant, machine.on_timer(grant, run.now))
+
+
+async def review(db: Connection, seen: Grant) -> tuple[Grant, datetime, Hold | None]:
+    """Whether there is anything to send, as far as the ledger alone can tell."""
+    run, grant = await _lock(db, seen)
+    grant, hold = await _review(db, run, grant, run.now)
+    return grant, run.now, hold
+
+
+async def clear(
+    db: Connection, look: Look, policies: list[Policy], send_timeout: timedelta
+) -> Send | Hold | None:
+    """Record one send of the grant's next leg, or say why not now. None means that the grant has
+    changed, or has nothing left to send."""
+    run, grant = await _lock(db, look.grant)
+    now = await lock_money(db)
+    grant, hold = await _review(db, run, grant, now)
+    if hold or not grant.to_pay:
+        return hold
+    leg = grant.to_pay[0]
+    if hold := machine.hold_for_earlier_send(leg, look.grant, look.began_at - send_timeout):
+        return hold
+
+    standing = await _standing(db, run, look.account, look.records, now)
+    verdicts = judge_again(grant, policies, standing)
+    moves = machine.on_verdicts(grant.to_pay, verdicts, now) or [machine.on_clearance(leg, now)]
+    await _write(db, moves)
+    if any(one.event == Event.APPROVAL_VOIDED for one in moves):
+        doubts = next(verdict.doubts for verdict in verdicts if verdict.needs_approval)
+        await store.note_doubts(db, grant.grant_id, doubts)
+    if moves[0].event != Event.SENT:
+        return None
+    slot = Slot(leg.run_id, leg.call_id, "gate", "issue_refund")
+    return Send(moves[0].after, await attempts.begin_send(db, slot, leg.row()))
+
+
+async def record_answer(db: Connection, send: Send, answer: Answer) -> None:
+    """Record what the gateway said to one send, however late."""
+    run, leg = await _lock_leg(db, send.leg)
+    await attempts.finish_send(db, send.attempt, leg.gateway, answer)
+    moves = machine.on_answer(leg, answer, send.leg.last_sent_at)
+    await _write(db, moves)
+    if run.status and moves and moves[-1].after.state == State.APPROVED:
+        await _write(db, machine.on_run_ended([moves[-1].after], "The run ended first."))
+
+
+async def record_read(db: Connection, seen: Leg, refund: Refund | None) -> Leg:
+    """Bring a leg in line with a read of the gateway, which showed this refund for it, or none."""
+    run, leg = await _lock_leg(db, seen)
+    if refund:
+        moves = machine.on_sighting(leg, refund, run.now)
+    else:  # a read says nothing of what was resolved after it began
+        moves = machine.on_not_listed(leg) if leg == seen else []
+    await _write(db, moves)
+    return moves[-1].after if moves else leg
+
+
+async def deny(db: Connection, seen: Grant, why: str) -> None:
+    """Stop a grant that can never be sent."""
+    _, grant = await _lock(db, seen)
+    await _write(db, machine.halt(grant.to_pay, Event.DENIED, why))
+
+
+async def resolve(db: Connection, intent_id: str, made: bool, by: str, note: str) -> Leg:
+    """A person settles what the gateway's records could not. Their note closes the leg's case."""
+    run, leg = await _lock_leg(db, await store.get_leg(db, intent_id))
+    resolved = machine.on_resolve(leg, made, by)
+    if leg.state in UNCONFIRMED and not run.status:
+        raise BadInput(
+            f"{run.run_id} is still open and may yet send this refund. "
+            "Wait for it to end, or cancel it first."
+        )
+    if not await cases.close_about(db, intent_id, by, note):  # a correction, of a closed case
+        await cases.raise_case(db, "unknown", run.run_id, intent_id, describe(leg))
+        await cases.close_about(db, intent_id, by, note)
+    await _write(db, [resolved])
+    return resolved.after
+
+
+async def end_run(db: Connection, run: Run) -> list[Leg]:
+    """Leave no leg of a locked run dangling. Returns them all."""
+    legs = await store.of_run(db, run.run_id)
+    messages = await runs.count_messages(db, run.run_id) if legs else 0
+    for grant in grants_of(legs):
+        why = "The run ended first."
+        if messages > grant.messages_seen:
+            why = "The customer wrote again, and the run did not ask for it after that."
+        await _write(db, machine.on_run_ended(grant.legs, why))
+    return await store.of_run(db, run.run_id) if legs else []
+
+
+async def _write(db: Connection, moves: list[Move]) -> None:
+    """The one place where a leg changes. Its audit row, cases and the run's wait go with it."""
+    asked = [one.after for one in moves if one.event == Event.APPROVAL_VOIDED]
+    for one in moves:
+        before, after = one.before, one.after
+        await store.update(db, before, after)
+        await _audit(db, one.audited_as, after, asked, was=before.state)
+        if one.settles_its_case:
+            await cases.close_about(db, after.intent_id, "the ledger", describe(after))
+    for case in machine.cases_for(moves):
+        await cases.raise_case(db, case.kind, moves[0].after.run_id, case.subject, case.detail)
+    if asked:
+        await lifecycle.wait(db, asked[0].run_id, "approval")
+    elif any(one.before.state == State.AWAITING_APPROVAL for one in moves):
+        await lifecycle.resume(db, moves[0].after.run_id, "approval")
+
+
+async def _audit(db: Connection, event: str, leg: Leg, asked: list[Leg], **more: object) -> None:
+    """The legs that are `asked` for together go out as one event."""
+    facts = leg.row() | {"grant_id": leg.grant_id, "gateway": leg.gateway, "why": leg.detail}
+    is_first = not asked or leg is asked[0]
+    if asked and is_first:
+        facts["asked"] = [one.intent_id for one in asked]
+    announce = is_first or leg.state != State.AWAITING_APPROVAL
+    await audit(db, event, leg.run_id, announce=announce, **facts, **more)
+
+
+async def _review(
+    db: Connection, run: Run, grant: Grant, now: datetime
+) -> tuple[Grant, Hold | None]:
+    if not grant.to_pay:
+        return grant, None
+    approved_by_someone = any(leg.approver for leg in grant.to_pay)
+    conditions = Conditions(
+        now=now,
+        run_is_ending=bool(run.status or run.stopping),
+        paused=await is_paused(db),
+        unread_message=await runs.count_messages(db, run.run_id) > grant.messages_seen,
+        revoked=await store.with_revoked_approver(db, grant.grant_id)
+        if approved_by_someone
+        else frozenset(),
+    )
+    grant = await _moved(db, grant, machine.lapsed(grant, conditions))
+    return grant, machine.hold_on(grant, conditions)
+
+
+async def _standing(
+    db: Connection, run: Run, account: Account, records: OrderRecords, now: datetime
+) -> Standing:
+    return Standing(
+        run_id=run.run_id,
+        received_at=run.as_of or run.received_at,
+        records=records,
+        order_legs=await store.bearing_on(db, account, records),
+        run_legs=await store.of_run(db, run.run_id),
+        unattended_today_minor=await store.unattended_today(
+            db, account, records.order.currency, now
+        ),
+    )
+
+
+async def _lock(db: Connection, seen: Grant) -> tuple[Run, Grant]:
+    """Every write to a leg holds its run's row, so what is read after this stays true."""
+    return await runs.lock(db, seen.run_id), await store.get_grant(db, seen.grant_id)
+
+
+async def _lock_leg(db: Connection, seen: Leg) -> tuple[Run, Leg]:
+    return await runs.lock(db, seen.run_id), await store.get_leg(db, seen.intent_id)
+
+
+async def _moved(db: Connection, grant: Grant, moves: list[Move]) -> Grant:
+    await _write(db, moves)
+    return await store.get_grant(db, grant.grant_id) if moves else grant

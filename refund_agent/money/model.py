@@ -1,0 +1,249 @@
+"""A grant is one decision to refund. Its legs pay it, one for each payment."""
+
+import hashlib
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field
+
+from refund_agent.core.money import spoken, to_major
+from refund_agent.core.record import Json, Record
+from refund_agent.core.shop import Principal, RefundRequest, Tender
+
+Reason = Literal["duplicate", "cancelled", "customer_request"]
+# The records alone prove these. The other rests on the customer's word.
+PROVED_REASONS: tuple[Reason, ...] = ("duplicate", "cancelled")
+Mode = Literal["test", "live"]
+
+
+class State(StrEnum):
+    DRAFT = "draft"
+    AWAITING_APPROVAL = "awaiting_approval"
+    APPROVED = "approved"
+    BY_HAND = "by_hand"  # the gateway cannot pay it, so a person has to
+    DISPATCHED = "dispatched"  # its latest send has not reported back
+    UNKNOWN = "unknown"
+    PROCESSING = "processing"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    DENIED = "denied"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+
+
+UNSENT = frozenset({State.AWAITING_APPROVAL, State.APPROVED})
+UNCONFIRMED = frozenset({State.DISPATCHED, State.UNKNOWN})
+ACCEPTED = frozenset({State.PROCESSING, State.SUCCEEDED})
+HOLDS_MONEY = UNSENT | UNCONFIRMED | ACCEPTED | {State.BY_HAND}
+
+
+class Event(StrEnum):
+    """What can happen to a leg. `machine.MOVES` says where each one leads."""
+
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    APPROVAL_VOIDED = "approval_voided"
+    EXPIRED = "expired"
+    DENIED = "denied"
+    CANCELLED = "cancelled"
+    HANDED_TO_STAFF = "handed_to_staff"
+    SENT = "sent"
+    SEND_UNCLEAR = "send_unclear"
+    ONLY_SEND_REFUSED = "only_send_refused"
+    ONLY_SEND_NOT_MADE = "only_send_not_made"
+    ONE_SEND_NOT_MADE = "one_send_not_made"
+    GAVE_UP = "gave_up"
+    SHOWN_PROCESSING = "shown_processing"
+    SHOWN_SUCCEEDED = "shown_succeeded"
+    SHOWN_FAILED = "shown_failed"
+    RESOLVED_MADE = "resolved_made"
+    RESOLVED_NOT_MADE = "resolved_not_made"
+    NOT_LISTED = "not_listed"
+
+
+class Account(NamedTuple):
+    """Whose orders, and whose money."""
+
+    shop: str
+    gateway: str
+    mode: Mode | None  # None where 0.1.0 did not record it
+
+
+class Doubt(Record):
+    """A way in which an order's records may mislead."""
+
+    code: str
+    detail: str  # one plain sentence, with its figures
+    needs_person_for: list[Reason] = Field(default_factory=list)
+    # Whether a run that saw it ends with a person. A refund that was paid or rejected on the order
+    # is a decision.
+    hand_over: Literal["no", "unless_decided", "always"] = "unless_decided"
+
+    def row(self) -> Json:
+        return {"code": self.code, "detail": self.detail}
+
+
+class Item(Record):
+    line_id: str
+    quantity: int
+
+
+class Decision(Record):
+    """What a grant decided. Each of its legs is read with it."""
+
+    grant_id: str = ""
+    run_id: str
+    call_id: str
+    shop: str
+    customer_id: str
+    order_id: str
+    currency: str
+    reason: Reason
+    items: list[Item] = Field(default_factory=list)
+    policy_version: str
+    # Payments that only a search found. Later reads name them, as it may not find them again.
+    order_payments: list[str] = Field(default_factory=list)
+    denial: str | None = None  # policy's reason, as a code
+    owed_minor: int = 0  # for its reason, before it
+    still_owed_minor: int = 0  # for any proved reason, after it
+    doubts: list[Doubt] = Field(default_factory=list)
+    messages_seen: int = 0  # how many later messages its decider or approver had read
+    approval_lasts: timedelta = timedelta(hours=72)
+    created_at: datetime
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(customer_id=self.customer_id)
+
+
+class Leg(Decision):
+    """The refund of one payment. Its id is the gateway's idempotency key."""
+
+    intent_id: str
+    payment_id: str
+    amount_minor: int
+    tender: Tender = "card"
+    gateway: str
+    mode: Mode | None = None
+    state: State
+    detail: str = ""  # what last happened to it
+
+    needs_approval: bool = False
+    verdict: str = ""  # policy's reasons, in words
+    approver: str | None = None
+    decided_at: datetime | None = None
+    expires_at: datetime
+
+    sends: int = 0  # those that may have reached the gateway
+    first_sent_at: datetime | None = None
+    last_sent_at: datetime | None = None
+    gave_up: bool = False  # it is not sent again
+    refund_id: str | None = None
+    verified_at: datetime | None = None
+    resolved_by: str | None = None
+    times_resolved: int = 0
+
+    @property
+    def amount(self) -> str:
+        return to_major(self.amount_minor, self.currency)
+
+    @property
+    def account(self) -> Account:
+        return Account(self.shop, self.gateway, self.mode)
+
+    @property
+    def request(self) -> RefundRequest:
+        return RefundRequest.model_validate(self, from_attributes=True)
+
+    def row(self) -> Json:
+        return {
+            "intent_id": self.intent_id,
+            "order_id": self.order_id,
+            "payment_id": self.payment_id,
+            "amount": self.amount,
+            "currency": self.currency,
+            "reason": self.reason,
+            "state": self.state.value,
+            "refund_id": self.refund_id,
+            "verified": self.verified_at is not None,
+        }
+
+
+class Grant(Decision):
+    legs: list[Leg]  # never empty: a denied request keeps one, which holds nothing
+
+    @classmethod
+    def of(cls, legs: list[Leg]) -> Self:
+        return cls(legs=legs, **{name: getattr(legs[0], name) for name in Decision.model_fields})
+
+    @property
+    def account(self) -> Account:
+        return self.legs[0].account
+
+    @property
+    def waiting(self) -> list[Leg]:
+        """What an approval would be of. The first one's ids stand for them all."""
+        return [leg for leg in self.legs if leg.state == State.AWAITING_APPROVAL]
+
+    @property
+    def to_pay(self) -> list[Leg]:
+        return [
+            leg
+            for leg in self.legs
+            if leg.state == State.APPROVED or (leg.state in UNCONFIRMED and not leg.gave_up)
+        ]
+
+
+def grants_of(legs: list[Leg]) -> list[Grant]:
+    by_grant: dict[str, list[Leg]] = {}
+    for leg in legs:
+        by_grant.setdefault(leg.grant_id, []).append(leg)
+    return [Grant.of(its_legs) for its_legs in by_grant.values()]
+
+
+def total_minor(legs: list[Leg]) -> int:
+    return sum(leg.amount_minor for leg in legs)
+
+
+def intent_id_of(installation: str, run_id: str, call_id: str, position: int = 0) -> str:
+    """The same on every retry, and short and plain enough to be any gateway's key."""
+    name = f"{installation}\n{run_id}\n{call_id}" + (f"\n{position}" if position else "")
+    return "ri_" + hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def grant_id_of(installation: str, run_id: str, call_id: str) -> str:
+    return "rg_" + intent_id_of(installation, run_id, call_id).removeprefix("ri_")
+
+
+_IN_WORDS = {
+    State.DRAFT: "was drafted and not sent",
+    State.AWAITING_APPROVAL: "is waiting for approval and has not been sent",
+    State.APPROVED: "is approved and has not been sent",
+    State.BY_HAND: "has to be paid by hand, as the gateway did not take that payment",
+    State.DISPATCHED: "was sent, and the outcome is not known yet",
+    State.UNKNOWN: "was sent, and the outcome is unknown",
+    State.PROCESSING: "was accepted by the gateway and is processing",
+    State.SUCCEEDED: "succeeded",
+    State.FAILED: "failed",
+    State.DENIED: "was stopped before it was sent",
+    State.REJECTED: "was rejected by an approver and not sent",
+    State.EXPIRED: "expired and was not sent",
+    State.CANCELLED: "was cancelled and not sent",
+}
+
+
+def describe(intent: Leg) -> str:
+    """One leg, in a sentence for staff."""
+    if intent.denial:  # its amount and payment may be only the decider's words
+        return f"A refund on order {intent.order_id} was denied by policy and not sent."
+    name = f"Refund {intent.refund_id}" if intent.refund_id else "A refund"
+    amount = spoken(intent.amount_minor, intent.currency)
+    where = f"payment {intent.payment_id} of order {intent.order_id}"
+    words = _IN_WORDS[intent.state]
+    if intent.state in ACCEPTED and not intent.sends:
+        words = f"was paid by hand (recorded by {intent.resolved_by})"
+    elif intent.state in ACCEPTED:
+        words += " (verified at the gateway)" if intent.verified_at else " (not verified yet)"
+    return f"{name} of {amount} on {where} {words}."

@@ -1,0 +1,51 @@
+"""An order in the terminal: its records, what it is owed, and its doubts."""
+
+from rich.table import Table
+
+from refund_agent.core.money import spoken
+from refund_agent.core.record import Json
+from refund_agent.money.books import Books
+from refund_agent.money.model import PROVED_REASONS, describe
+from refund_ops.screens import facts, moment, out, plain, table
+
+
+def show_books(books: Books) -> None:
+    rows = books.records.rows()
+    out.print(records_table([rows["order"]], rows["payments"], rows["refunds"]))
+    owed = [f"{books.spoken(books.owed[r])} as {r}" for r in PROVED_REASONS if books.owed[r]]
+    lines = [
+        *(("In the ledger", describe(leg)) for leg in books.unlisted),
+        ("Proved owed", ", ".join(owed) or books.spoken(0)),
+        *(("Doubt", plain(f"{doubt.detail} ({doubt.code})", "yellow")) for doubt in books.doubts),
+    ]
+    out.print()
+    out.print(facts(lines))
+
+
+def records_table(orders: list[Json], payments: list[Json], refunds: list[Json]) -> Table:
+    kinds = [
+        ("order", orders, "total", "placed_at"),
+        ("payment", payments, "amount", "captured_at"),
+        ("refund", refunds, "amount", "created_at"),
+    ]
+    lines = [
+        [
+            kind,
+            row[f"{kind}_id"] + (f"\nof {row['payment_id']}" if kind == "refund" else ""),
+            spoken(row[amount], row["currency"]),
+            ", ".join([row["status"], *_marks(row)]),
+            moment(row[when]),
+        ]
+        for kind, rows, amount, when in kinds
+        for row in rows
+    ]
+    return table(["Record", "Id", "Amount", "Status", "When"], lines)
+
+
+def _marks(row: Json) -> list[str]:
+    marks = [
+        name.replace("_", " ")
+        for name in ("disputed", "marketplace", "goods_left")
+        if row.get(name)
+    ]
+    return marks + [row[name].replace("_", " ") for name in ("tender", "reason") if name in row]
