@@ -262,7 +262,7 @@ def _why_unbalanced(books: Books) -> str | None:
     inferred = [payment for payment in books.captures if payment.origin == "stand_in"]
     if inferred and len(books.captures) > 1:
         rest = books.spoken(_sum(inferred))
-        return f"The gateway did not take {rest} of {total}; another tender is taken to have."
+        return f"No payment is recorded for {rest} of {total}. Another tender is assumed for it."
     return None
 
 

@@ -39,7 +39,8 @@ _PAYMENTS: dict[str, PaymentStatus | None] = {
     "due": None,
 }
 _GIFT_CARD = re.compile(r"gift[\s_-]*(card|voucher)|store[\s_-]*credit")
-_MANUAL = re.compile(r"paypal|cash|\bcod\b|bank|deposit|transfer|manual|money order|cheque|custom")
+_CASH = re.compile(r"\bcash\b|\bcod\b")
+_MANUAL = re.compile(rf"{_CASH.pattern}|paypal|bank|deposit|transfer|manual|money order|cheque")
 _SHIPPED = ("fulfilled", "partial", "partially_fulfilled", "partially fulfilled")
 _STATUSES = {word: word for word in _PAYMENTS}
 
@@ -91,7 +92,9 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
     )
     paid_at = row.moment_if_any("Paid at") or order.placed_at
     stand_in = None
-    if (status := _PAYMENTS[financial]) and paid > 0:
+    methods = row.text("Payment Method").lower()
+    unpaid_cash = financial == "pending" and _CASH.search(methods)  # nothing is on its way
+    if (status := _PAYMENTS[financial]) and paid > 0 and not unpaid_cash:
         stand_in = Payment(
             payment_id=STAND_IN + order.order_id,
             order_id=order.order_id,
@@ -99,7 +102,7 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
             currency=currency,
             status=status,
             captured_at=paid_at if status == "captured" else None,
-            tender=_tender(row.text("Payment Method").lower()),
+            tender=_tender(methods),
             origin="stand_in",
         )
     return Sale(order=order, stand_in=stand_in, refunded_minor=order.refunded_amount_minor)
