@@ -12,6 +12,7 @@ from refund_agent.core.runs import RunRequest
 from refund_agent.ledger.outbox import Event
 
 STOPPED = "Stopped"  # the type of the failure by which an activity ends its run
+SIGNALS_WAITING = "signals_waiting"  # a run's query
 # Added to the name of the main task queue.
 OPEN_QUEUE, MODEL_QUEUE, EVENTS_QUEUE = "-open", "-model", "-events"
 

@@ -16,7 +16,7 @@ from workflows.signals import SignalQueue
 from workflows.steps import Steps
 
 with workflow.unsafe.imports_passed_through():
-    from activities.messages import STOPPED, PlannedCall, RunResult
+    from activities.messages import SIGNALS_WAITING, STOPPED, PlannedCall, RunResult
     from refund_agent.core.budget import Stop, StopReason
     from refund_agent.core.runs import RunRequest
 
@@ -89,6 +89,10 @@ class AgentRun:
     @workflow.signal(description='Add a message from the customer: {"text": "..."}.')
     def customer_message(self, *args: Any) -> None:
         self.signals.put("customer_message", args)
+
+    @workflow.query(name=SIGNALS_WAITING, description="How many signals are still to be judged.")
+    def signals_waiting(self) -> int:
+        return len(self.signals)
 
     @workflow.signal(dynamic=True)
     def any_other_signal(self, name: str, args: Sequence[RawValue]) -> None:

@@ -37,8 +37,6 @@ async def pay(steps: Steps, signals: SignalQueue, call: ToolCall) -> None:
     """Send what the ledger holds as approved, and read it back. An approval that is voided on the
     way is waited for again."""
     while True:
-        if workflow.patched("take-signals-before-a-send"):
-            await signals.emptied()  # one may be a message that holds the refund back
         taken = signals.taken
         result = await _send(steps, call)
         if not result.wait:

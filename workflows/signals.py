@@ -45,6 +45,9 @@ class SignalQueue:
             Incoming(run_id=self._steps.run_id, signal_id=signal_id, name=name, args=plain)
         )
 
+    def __len__(self) -> int:
+        return len(self._queue)
+
     def open(self) -> None:
         self._reader = asyncio.create_task(self._read())
 

@@ -24,7 +24,9 @@ Purpose = Literal[
 Origin = Literal["shop", "export", "old_export", "search", "stand_in"]
 
 # What a row leaves out: our own bookkeeping, and what may be about somebody else.
-INTERNAL = frozenset({"origin", "payer", "described_orders", "other_ids", "may_be_released_hold"})
+INTERNAL = frozenset(
+    {"origin", "other_tender", "payer", "described_orders", "other_ids", "may_be_released_hold"}
+)
 _SHOWN_IF_SET = frozenset(
     {"tender", "marketplace", "goods_left", "refunded_amount_minor", "outstanding_balance_minor"}
 )
@@ -51,6 +53,7 @@ class Order(Record):
     goods_left: bool = False  # anything was shipped, whatever its status is now
     refunded_amount_minor: int = 0  # by the shop's own count, in any tender
     outstanding_balance_minor: int = 0
+    other_tender: bool = False  # an export says that a gateway did not take all of it
     origin: Origin = "shop"
 
     def row(self) -> Json:

@@ -33,8 +33,11 @@ class Point(NamedTuple):
 class _Reading(NamedTuple):
     """What the run last saw of an order's books."""
 
-    owed: str | None  # in words, if anything is
+    owed_minor: int
+    currency: str
     doubts: list[Doubt]
+    caveat: str = ""
+    after_grant: str | None = None  # whose legs it already takes as paid
 
 
 def unfinished(terms: Terms | None, transcript: Transcript, legs: list[Leg]) -> list[Point]:
@@ -78,10 +81,17 @@ def _unpaid(legs: list[Leg]) -> Iterator[Point]:
 def _books_left_open(transcript: Transcript, legs: list[Leg]) -> Iterator[Point]:
     for order_id, reading in _latest_readings(transcript, grants_of(legs)).items():
         ours = [leg for leg in legs if leg.order_id == order_id]
-        if any(leg.state == State.REJECTED for leg in ours):
-            continue  # a person has decided
-        if reading.owed:
-            yield Point(f"Order {order_id} {reading.owed}.")
+        refused_by_a_person = [
+            leg
+            for leg in ours
+            if leg.state == State.REJECTED
+            and leg.reason in PROVED_REASONS
+            and leg.grant_id != reading.after_grant
+        ]
+        if (owed := reading.owed_minor - total_minor(refused_by_a_person)) > 0:
+            yield Point(
+                f"Order {order_id} is owed {spoken(owed, reading.currency)}{reading.caveat}."
+            )
         # A grant that passed, and was not paid after all, is a point of its own.
         decided = any(not leg.denial for leg in ours)
         for doubt in reading.doubts:
@@ -98,23 +108,17 @@ def _latest_readings(transcript: Transcript, grants: list[Grant]) -> dict[str, _
         seen = transcript.observations.get(call.call_id)
         data = seen.data or {} if seen and seen.ok else {}
         if grant := by_call.get(call.call_id):
-            amount = grant.still_owed_minor
-            readings[grant.order_id] = _reading(
-                "is still owed {}", amount, grant.currency, grant.doubts
+            readings[grant.order_id] = _Reading(
+                grant.still_owed_minor, grant.currency, grant.doubts, after_grant=grant.grant_id
             )
         elif call.name in _READS and data:
             doubts = [Doubt.model_validate(row) for row in data.get("doubts", [])]
-            if "owed" in data:
-                amount = sum(to_minor(data["owed"][r], data["currency"]) for r in PROVED_REASONS)
-                readings[data["order_id"]] = _reading(
-                    "is owed {}", amount, data["currency"], doubts
-                )
+            order_id, currency = data["order_id"], data["currency"]
+            if "refundable" in data:
+                owed = sum(to_minor(data["owed"][reason], currency) for reason in PROVED_REASONS)
+                readings[order_id] = _Reading(owed, currency, doubts)
             elif "captured_total" in data:
-                amount = to_minor(data.get("owed_unless_refunded", "0"), data["currency"])
-                words = "is owed {} unless that was refunded, which the run did not check"
-                payments_only[data["order_id"]] = _reading(words, amount, data["currency"], doubts)
+                owed = to_minor(data.get("owed_unless_refunded", "0"), currency)
+                caveat = " unless that was refunded, which the run did not check"
+                payments_only[order_id] = _Reading(owed, currency, doubts, caveat)
     return payments_only | readings
-
-
-def _reading(words: str, owed_minor: int, currency: str, doubts: list[Doubt]) -> _Reading:
-    return _Reading(words.format(spoken(owed_minor, currency)) if owed_minor else None, doubts)

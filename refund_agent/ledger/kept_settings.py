@@ -17,7 +17,7 @@ async def losses(db: Connection, now: KeptSettings) -> list[str]:
     row = await db.fetchrow("select gateway, replaced_profiles from ledger.installation for update")
     assert row
     kept, lost = KeptSettings(*row), []
-    if now.gateway == "sandbox" != kept.gateway:
+    if now.gateway == "sandbox" and kept.gateway != "sandbox":
         lost.append(
             f"This ledger refunds through {kept.gateway}, and these settings would pay play money "
             f"in the sandbox. Set REFUND_AGENT_GATEWAY={kept.gateway}."

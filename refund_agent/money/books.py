@@ -60,7 +60,7 @@ def balance(records: OrderRecords, legs: list[Leg]) -> Books:
     legs = [leg for leg in legs if leg.payment_id in payments or _is_by_hand_on(order, leg)]
     captures = oldest_first(p for p in records.payments if p.status == "captured")
     surplus = _surplus(captures, order.total_minor)
-    listed, shop_only = _listed_refunds(records, legs)
+    listed, shop_only = _listed_refunds(records, legs, surplus)
     unlisted = _unlisted(listed, legs)
 
     by_purpose = Counter({"unknown": shop_only})
@@ -134,26 +134,29 @@ def _surplus(captures: list[Payment], total: int) -> list[Payment]:
     return surplus
 
 
-def _listed_refunds(records: OrderRecords, legs: list[Leg]) -> tuple[list[Refund], int]:
+def _listed_refunds(
+    records: OrderRecords, legs: list[Leg], surplus: list[Payment]
+) -> tuple[list[Refund], int]:
     """The refunds that hold money, each with its reason if anyone recorded one, and the amount
     that only the shop shows."""
     reasons = {leg.intent_id: leg.reason for leg in legs}
     ids = {refund.refund_id for refund in records.refunds}
     by_id = {copy.refund_id: copy for copy in records.shop_refunds}
     copies = _in_order([c for c in records.shop_refunds if c.counts and c.refund_id not in ids])
-    listed = []
-    not_copied = known_to_shop = 0
+    listed, copied, by_staff = [], [], []
     for refund in _in_order([refund for refund in records.refunds if refund.counts]):
         copy = by_id.get(refund.refund_id) or _take_copy(copies, refund)
         reason = refund.reason or reasons.get(refund.intent_id or "") or (copy and copy.reason)
         listed.append(refund if refund.reason else refund.model_copy(update={"reason": reason}))
-        # Staff refund through the shop, so its sum has theirs. Ours it has only if it lists them.
-        if copy or not refund.intent_id:
-            known_to_shop += refund.amount_minor
-        if not copy and not refund.intent_id:
-            not_copied += refund.amount_minor
-    in_its_sum = records.order.refunded_amount_minor - known_to_shop
-    return listed, max(0, in_its_sum, _sum(copies) - not_copied)
+        if copy:
+            copied.append(refund)
+        elif not refund.intent_id and _purpose(listed[-1], surplus) != "duplicate":
+            by_staff.append(refund)
+    # Staff refund through the shop, so its figures have theirs. It knows of ours, or of a twin's,
+    # only if it lists them.
+    in_its_list = _by_payment(copies) - _by_payment(by_staff)
+    in_its_sum = records.order.refunded_amount_minor - _sum(copied + by_staff)
+    return listed, max(in_its_sum, in_its_list.total())
 
 
 def _take_copy(copies: list[Refund], refund: Refund) -> Refund | None:
@@ -208,6 +211,13 @@ def _sum(rows: list[Payment] | list[Refund] | list[Leg]) -> int:
     return sum(row.amount_minor for row in rows)
 
 
+def _by_payment(refunds: list[Refund]) -> Counter[str]:
+    amounts: Counter[str] = Counter()
+    for refund in refunds:
+        amounts[refund.payment_id] += refund.amount_minor
+    return amounts
+
+
 def _in_order(refunds: list[Refund]) -> list[Refund]:
     return sorted(refunds, key=lambda refund: (refund.created_at, refund.refund_id))
 
@@ -259,6 +269,8 @@ def _why_unbalanced(books: Books) -> str | None:
     if order.outstanding_balance_minor:
         unpaid = books.spoken(order.outstanding_balance_minor)
         return f"The payments come to {total}, but the shop shows {unpaid} as outstanding."
+    if order.other_tender and all(payment.tender == "card" for payment in books.captures):
+        return f"The gateway took all of {total}, though the shop names another tender for it."
     inferred = [payment for payment in books.captures if payment.origin == "stand_in"]
     if inferred and len(books.captures) > 1:
         rest = books.spoken(_sum(inferred))
@@ -274,6 +286,12 @@ def _doubts_about_refunds(books: Books, for_duplicate: int, unknown: int) -> Ite
                 "books_differ",
                 f"{shown}, and not how. It counts on top of the agent's refunds; if it is the "
                 "shop's record of one of them, so much more is owed.",
+            )
+        elif books.captured < books.records.order.total_minor:
+            yield _may_be_short(
+                "books_differ",
+                f"{shown} that the gateway does not. It counts; if it went to a tender that is not "
+                "recorded, so much more is owed.",
             )
         else:
             yield _needs_person(
@@ -347,8 +365,10 @@ def _gaps_in_the_picture(books: Books) -> Iterator[Doubt]:
             f"Order {min(records.twin_orders)} was placed within an hour of this one, also for "
             f"{books.spoken(records.order.total_minor)}"
         )
-    explained = bool(books.surplus) or 0 < books.captured <= books.refunded
     for code, gap in gaps.items():
+        # With money going back, the ticket is likely about that, and not about a second order.
+        refunded = books.refunded if code == "twin_order" else 0 < books.captured <= books.refunded
+        explained = books.surplus or refunded
         detail = f"{gap}, so the customer may have paid twice without this order showing it."
         yield Doubt(code=code, detail=detail, hand_over="no" if explained else "unless_decided")
 

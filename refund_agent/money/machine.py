@@ -193,7 +193,8 @@ def on_verdicts(legs: list[Leg], verdicts: list[Verdict], now: datetime) -> list
             return halt(legs, Event.DENIED, f"It no longer passes policy. {verdict.why}")
     for verdict in verdicts:
         if verdict.needs_approval:
-            return ask_again([leg for leg in legs if not leg.approver], verdict.why, now)
+            to_ask = [leg for leg in legs if verdict.has_new_doubt or not leg.approver]
+            return ask_again(to_ask, verdict.why, now)
     return []
 
 

@@ -90,6 +90,7 @@ class Verdict:
     denial: str | None = None
     needs_approval: bool = False
     doubts: tuple[Doubt, ...] = ()
+    has_new_doubt: bool = False  # one that its approver was not asked about
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,10 @@ def _judge(policy: Policy, ask: _Ask) -> Verdict:
     for denial, why in _denials(policy, ask):
         return Verdict(why, denial=denial)
     if reasons := list(_reasons_for_a_person(policy, ask)):
-        return Verdict(" ".join(reasons), needs_approval=True, doubts=tuple(ask.books.doubts))
+        doubts = tuple(ask.books.doubts)
+        return Verdict(
+            " ".join(reasons), needs_approval=True, doubts=doubts, has_new_doubt=_has_new_doubt(ask)
+        )
     return Verdict("It is within the limits for a refund without approval.")
 
 
@@ -234,6 +238,14 @@ def _reasons_for_a_person(policy: Policy, ask: _Ask) -> Iterator[str]:
         yield f"Refunds without approval would pass {spoken(limits.daily_total, currency)} today."
     if any(ask.reason in doubt.needs_person_for for doubt in ask.books.doubts):
         yield "The order's records leave a doubt."
+
+
+def _has_new_doubt(ask: _Ask) -> bool:
+    if not ask.again:
+        return False
+    # An upgrade raises `old_import`, and the records are no different for it.
+    known = {"old_import", *(doubt.code for doubt in ask.again.doubts)}
+    return any(d.code not in known and ask.reason in d.needs_person_for for d in ask.books.doubts)
 
 
 def _went_wrong_before(ask: _Ask) -> bool:

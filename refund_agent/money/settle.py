@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -17,6 +18,9 @@ from refund_agent.money.gate import Look, Send
 from refund_agent.money.machine import Answer, Hold
 from refund_agent.money.model import Grant, Leg
 
+# Whether the run has been sent a signal that the ledger has not taken yet. It may say "stop".
+SignalCheck = Callable[[], Awaitable[bool]]
+
 
 @dataclass(frozen=True)
 class Sender:
@@ -25,13 +29,15 @@ class Sender:
     read_timeout_seconds: float
     send_timeout_seconds: float
 
-    async def settle(self, grant: Grant, policies: list[Policy] | None) -> Hold | None:
+    async def settle(
+        self, grant: Grant, policies: list[Policy] | None, has_new_signal: SignalCheck
+    ) -> Hold | None:
         """Pay what can be paid now. Safe to repeat, and to run twice at once.
 
         With a `Hold` the run waits, its clock stopped. `policies` is None on a worker that lacks
         the run's profile.
         """
-        hold = await self._pay(grant, policies)
+        hold = await self._pay(grant, policies, has_new_signal)
         async with self.ledger.reading() as db:
             if hold and hold.waits_for != "run":
                 await lifecycle.wait(db, grant.run_id, hold.waits_for)
@@ -48,7 +54,9 @@ class Sender:
                     return await gate.record_read(db, leg, refund)
         return leg
 
-    async def _pay(self, grant: Grant, policies: list[Policy] | None) -> Hold | None:
+    async def _pay(
+        self, grant: Grant, policies: list[Policy] | None, has_new_signal: SignalCheck
+    ) -> Hold | None:
         shop = self.backends.shop(grant.shop)
         while True:
             async with self.ledger.transaction() as db:
@@ -58,6 +66,8 @@ class Sender:
                 return hold
             if not policies:
                 return Hold("worker", "This worker lacks the run's profile, and so its limits.")
+            if await has_new_signal():
+                return Hold("gateway", "The run has a signal to take first.", 0.2, brief=True)
             try:
                 look = await self._look(shop, grant, now)
             except ToolError as error:

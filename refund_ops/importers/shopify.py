@@ -77,6 +77,7 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
     refunded = row.minor("Refunded Amount", currency) if row.text("Refunded Amount") else 0
     if financial == "partially_refunded" and not refunded:
         raise row.refuse("Refunded Amount", "the order is partially refunded, so it is needed")
+    methods = row.text("Payment Method").lower()
     order = Order(
         order_id=row.order_id("Name"),
         customer_id=row.identifier("Email").lower(),
@@ -88,11 +89,11 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
         goods_left=_goods_left(row, lines),
         refunded_amount_minor=max(refunded, paid) if financial == "refunded" else refunded,
         outstanding_balance_minor=outstanding,
+        other_tender=_tender(methods) != "card",
         origin="export",
     )
     paid_at = row.moment_if_any("Paid at") or order.placed_at
     stand_in = None
-    methods = row.text("Payment Method").lower()
     unpaid_cash = financial == "pending" and _CASH.search(methods)  # nothing is on its way
     if (status := _PAYMENTS[financial]) and paid > 0 and not unpaid_cash:
         stand_in = Payment(
@@ -118,7 +119,7 @@ def _tender(methods: str) -> Tender:
     """Of "Gift Card + Stripe", the part that no gateway's records will account for."""
     if _GIFT_CARD.search(methods):
         return "gift_card"
-    return "manual" if _MANUAL.search(methods) else "card"
+    return "manual" if "+" in methods or _MANUAL.search(methods) else "card"
 
 
 def _goods_left(row: Row, lines: list[Row]) -> bool:

@@ -1,7 +1,7 @@
 """What earlier versions stored, in tests/data/histories, opens in this one."""
 
 import json
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -45,6 +45,12 @@ def saved(request):
 
 @pytest.fixture
 async def upgraded(saved, world, servers):
+    async with opened(saved, world, servers) as upgraded:
+        yield upgraded
+
+
+@asynccontextmanager
+async def opened(saved, world, servers):
     """The saved rows in the schema of their day, then opened by this version."""
     world.set(database_url=await new_database(servers))
     database = await Database.connect(world.settings.database_url.get_secret_value())
@@ -113,3 +119,19 @@ async def test_a_saved_request_is_approved_and_paid_under_its_own_id(saved, upgr
 
 async def test_a_ledger_that_used_the_bundled_settings_misses_none(upgraded):
     assert await upgraded.desk.lost_settings() == []
+
+
+async def test_an_unknown_refunds_case_still_closes_when_the_refund_turns_up(saved, world, servers):
+    run_id, [refund] = (saved["views"]["sending"][key] for key in ("run_id", "refunds"))
+    rows = saved["rows"]
+    next(row for row in rows["ledger.runs"] if row["run_id"] == run_id).update(
+        state="finished", status="cancelled"
+    )
+    next(row for row in rows["ledger.intents"] if row["run_id"] == run_id)["state"] = "unknown"
+    case = {"case_id": 999, "kind": "unknown", "run_id": run_id, "subject": refund["intent_id"]}
+    rows["ledger.cases"].append(rows["ledger.cases"][0] | case)
+
+    async with opened(saved, world, servers) as upgraded:
+        await upgraded.start_worker()
+        await upgraded.desk.reconcile()
+        assert "unknown" not in [case.kind for case in await upgraded.desk.open_cases()]

@@ -136,11 +136,13 @@ async def test_what_went_back_as_store_credit_is_not_paid_again(world, stripe):
     assert "INR 800.00 as refunded that the gateway does not" in open_cases(run)["handed_over"]
 
 
-@pytest.mark.parametrize("live", [False, True])
-async def test_a_gift_cards_refund_is_not_taken_from_the_card(world, live):
+@pytest.mark.parametrize(
+    ("live", "other"), [(False, "Gift Card"), (True, "Gift Card"), (True, "Klarna")]
+)
+async def test_another_tenders_refund_is_not_taken_from_the_card(world, live, other):
     if live:
         (await world.use_gateway(FakeStripe())).add_payment("1001", 60_000, "INR", "ch_1")
-    split = {"Total": "900.00", "Payment Method": "Gift Card + Stripe"}
+    split = {"Total": "900.00", "Payment Method": f"{other} + Stripe"}
     await import_texts(world, shopify("300", **IS_CANCELLED, **split), table(charge(Amount="600")))
     run = await world.approve(await world.run(CANCELLED, EMAIL))
 
@@ -162,14 +164,57 @@ async def test_a_paypal_order_known_only_from_an_export_is_handed_over(world, li
         await world.use_gateway(FakeStripe())
     world.change_profile(send_replies=True)
     await import_texts(world, shopify(**{"Payment Method": "PayPal Express Checkout"}))
-    await world.use_model(look_ups("1001"), report("I found no extra charge."))
+    await world.use_model(look_ups("1001"), report("I found no extra charge."), report())
     by_rules = await world.run("PayPal charged me twice for order 1001.", EMAIL, decider="rules")
     by_model = await world.run("PayPal took it twice, order 1001.", EMAIL)
 
-    assert "no extra charge" not in by_rules["customer_message"]
     for run in (by_rules, by_model):
-        assert (run["status"], run["ready_to_send"], error_codes(run)) == ("escalated", False, [])
+        assert "no extra charge" not in run["customer_message"]
+        assert (run["status"], run["ready_to_send"]) == ("escalated", False)
         assert "Only the shop's export" in open_cases(run)["handed_over"]
+
+
+async def test_charges_that_leave_nothing_for_a_named_tender_do_not_balance(world):
+    halves = table(*(charge(f"ch_{n}", Amount="400") for n in "12"))
+    await import_texts(world, shopify(**{"Payment Method": "Gift Card + Stripe"}), halves)
+    assert "names another tender" in open_cases(await world.run(TWICE, EMAIL))["handed_over"]
+
+
+async def test_a_refund_for_a_cancellation_does_not_answer_an_unsearched_double_charge(
+    world, stripe
+):
+    await world.add_order("1001", "500.00", captures=1, status="cancelled")
+    stripe.search_down = True
+    await world.use_model(
+        look_ups("1001"),
+        report("You were charged only once, so there is no extra charge."),
+        report(),
+    )
+    by_model = await world.run(TWICE)
+    by_rules = await world.run(f"{CANCELLED} You also charged me twice.", decider="rules")
+
+    assert error_codes(by_model) == ["REPORT_REJECTED"]
+    assert (by_rules["status"], by_rules["action_taken"]) == ("escalated", "refund_issued")
+
+
+async def test_a_twin_order_matters_only_to_a_report_of_a_double_charge(world):
+    await world.add_order("1001", "500.00", captures=1, refunds=[("rf_1", "processing")])
+    await world.add_order("1002", "500.00", captures=1)
+    tickets = "What is the status of my refund for order 1001?", "Order 1002 was charged twice."
+    assert [(await world.run(text))["status"] for text in tickets] == ["completed", "escalated"]
+
+
+async def test_a_doubt_that_arises_after_approval_goes_before_a_person(world):
+    def export(**more):
+        return shopify(Total="2000", **IS_CANCELLED, **more)
+
+    await import_texts(world, export(), table(charge(Amount="2000")))
+    waiting = await world.run(CANCELLED, EMAIL)
+    await import_texts(world, export(**{"Fulfillment Status": "fulfilled"}))
+    again = await world.approve(waiting)
+
+    assert (doubts(again["pending_approval"]), await world.refunded("1001")) == (["shipped"], [])
+    assert (await world.approve(again))["status"] == "completed"
 
 
 async def test_a_reservation_follows_its_payment_to_a_renamed_order(world, stripe):

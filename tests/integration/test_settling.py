@@ -216,6 +216,22 @@ class TestMessages:
                 "completed",
             )
 
+    async def test_a_retry_does_not_overtake_one_that_came_while_the_worker_was_dead(self, world):
+        await world.add_order("1", "500.00")
+        await pause(world)
+        doomed = await world.spawn_worker()
+        run_id = await world.start()
+        await world.waits_for(run_id, "pause")
+        doomed.kill()
+        await (await world.handle(run_id)).signal("customer_message", {"text": STOP})
+        await pause(world, False)
+        await world.start_worker()
+
+        assert (states(await world.finished(run_id)), await world.refunded("1")) == (
+            ["cancelled"],
+            [],
+        )
+
     async def test_an_approval_does_not_carry_over_to_another_refund(self, world):
         await world.use_model(calls(refund("1")), calls(refund("1", "pay_1_2", "1500")), report())
         waiting = await waiting_run(world)
@@ -258,6 +274,15 @@ async def test_no_run_closes_over_money_that_is_proved_owed(world, script):
     run = await world.run()
 
     assert (run["status"], "owed INR" in open_cases(run)["handed_over"]) == ("escalated", True)
+
+
+async def test_rejecting_one_refund_does_not_excuse_another_that_is_owed(world):
+    await world.use_model(calls(refund("1", reason="customer_request")), report(status="refused"))
+    run = await world.reject(await waiting_run(world, "500.00"))
+    assert (run["status"], "owed INR 500.00" in open_cases(run)["handed_over"]) == (
+        "escalated",
+        True,
+    )
 
 
 async def test_a_revoked_approvers_refund_waits_for_another(world):

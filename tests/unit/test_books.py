@@ -84,6 +84,19 @@ def test_what_only_the_shop_shows_is_never_booked_to_a_card():
     assert split(balance(records, []), "cancelled") == [("p0", 600)]
 
 
+@pytest.mark.parametrize(
+    "credit", [{"order": {"refunded_amount_minor": 1000}}, {"shop_refunds": [refund("p0", 1000)]}]
+)
+def test_a_twins_refund_at_the_gateway_does_not_explain_away_store_credit(credit):
+    records = shop(status="cancelled", refunds=[refund("p1", 1000)], **credit)
+    assert (balance(records, []).proved_owed, doubts(records)) == (0, ["books_differ"])
+
+
+def test_a_refund_that_may_have_gone_to_an_unseen_tender_is_always_followed_up():
+    _, differs = balance(shop(900, (600,), "cancelled", order=CREDIT), []).doubts
+    assert (differs.code, differs.hand_over) == ("books_differ", "always")
+
+
 def test_our_own_refund_does_not_explain_away_the_shops_store_credit():
     ours = leg(700, "p0", State.SUCCEEDED, reason="cancelled", sends=1)
     records = shop(1000, (1000,), "cancelled", [listed(ours)], order=CREDIT)

@@ -70,12 +70,12 @@ def _denial_fault(text: str, order: str, record: RefundRecord) -> str | None:
         return "a payment was captured"
     if "authorized" in statuses and has("<no_hold>", text):
         return "a payment is a hold"
-    if not record.owed.get(order):
+    if not (record.owed.get(order) or order in record.in_doubt):
         return None
     paid_now = any(r.ours and r.order_id == order and r.state in ACCEPTED for r in record.refunds)
     denied = has("<no_duplicate>", text) and not has("<another>", text.replace("twice", ""))
     if denied or (has("<nothing_owed>", text) and not paid_now):
-        return "a duplicate is owed"
+        return "a duplicate is owed" if record.owed.get(order) else "the books are in doubt"
     return None
 
 

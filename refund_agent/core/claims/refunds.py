@@ -48,6 +48,7 @@ class RefundRecord:
     statuses: dict[tuple[str, str], str] = field(default_factory=dict)  # of all else: kind, id
     payments: dict[str, dict[str, SeenPayment]] = field(default_factory=dict)  # by order, then id
     owed: dict[str, Decimal | None] = field(default_factory=dict)  # for a duplicate, by order
+    in_doubt: set[str] = field(default_factory=set)  # orders whose books may hide what is owed
     paid_on: set[Day] = field(default_factory=set)  # the dates on orders and payments
     roles: set[str] = field(default_factory=set)
     blank: bool = True  # no call answered with anything but passages
@@ -69,6 +70,10 @@ def read_refunds(observed: list[tuple[Observation, list[Row]]]) -> RefundRecord:
         fields = (observation.data or {}).keys() - {"note"}
         if fields and "passages" not in fields:
             record.blank = False
+        data = observation.data or {}
+        doubts = data["doubts"] if isinstance(data.get("doubts"), list) else []
+        if any(isinstance(one, dict) and one.get("hand_over") != "no" for one in doubts):
+            record.in_doubt.add(str(data.get("order_id")).casefold())
         for row in (row for row in rows if not _TELLING.isdisjoint(row.fields)):
             if observation.ok and isinstance(row.fields.get("refunds"), list):
                 record.orders_read.add(row.order_id)

@@ -65,8 +65,14 @@ class OrderFile:
     def doubts_about(self, concern: Concern) -> bool:
         """Whether "nothing more is owed" may be the wrong answer to it."""
         doubts = data_of(self.refunds_read).get("doubts", [])
-        unproved = Sign.DUPLICATE in concern.signs and len(self.captures) < 2
-        return any(d["hand_over"] != "no" or (unproved and d["code"] in _GAPS) for d in doubts)
+        codes = {doubt["code"] for doubt in doubts if doubt["hand_over"] != "no"}
+        return bool(codes - {"twin_order"}) or self.may_hide_a_duplicate(concern)
+
+    def may_hide_a_duplicate(self, concern: Concern) -> bool:
+        doubts = data_of(self.refunds_read).get("doubts", [])
+        amounts = [payment["amount"] for payment in self.captures]
+        unproved = Sign.DUPLICATE in concern.signs and len(set(amounts)) == len(amounts)
+        return unproved and any(doubt["code"] in _GAPS for doubt in doubts)
 
     def reasons_to_refund(self, concern: Concern) -> list[Reason]:
         """What the records prove comes first. The customer's word alone needs a plain request."""

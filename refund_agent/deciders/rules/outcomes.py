@@ -48,6 +48,8 @@ def outcome_of(run: Progress, order_id: str, concern: Concern) -> Outcome:
             outcome.escalate(f"The customer took back a request on order {order_id}. Is it due?")
     elif not answers:
         _explain_no_refund(outcome, file, concern)
+    if file.may_hide_a_duplicate(concern):
+        outcome.escalate(f"Was order {file.order_id} also paid in a way that it does not show?")
     if any(payment["disputed"] for payment in file.payments):
         outcome.escalate(f"A payment on order {file.order_id} is disputed. How does that stand?")
     return outcome

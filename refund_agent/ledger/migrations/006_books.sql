@@ -2,6 +2,7 @@
 
 alter table sandbox.orders
     add column origin text not null default 'shop',
+    add column other_tender boolean not null default false,
     add column goods_left boolean not null default false,
     add column refunded_amount_minor bigint not null default 0,
     add column outstanding_balance_minor bigint not null default 0;

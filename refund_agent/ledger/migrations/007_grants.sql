@@ -71,6 +71,10 @@ update ledger.intents set state = 'dispatched' where state = 'unknown' and exist
     where (run_id, call_id, started_at) = (intents.run_id, intents.call_id, intents.last_sent_at)
         and finished_at is null and runs.state <> 'finished');
 
+update ledger.intents set gave_up = true from ledger.runs
+where runs.run_id = intents.run_id and runs.state = 'finished'
+    and intents.state in ('dispatched', 'unknown');
+
 update sandbox.refunds set reason = intents.reason
 from ledger.intents where intents.intent_id = refunds.intent_id;
 
