@@ -89,8 +89,12 @@ async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finish
         "answered": ("completed", ["processing"]),
         "failed": ("failed", []),
     }
-    for order_id in ("1001", "1002", "1006", "1007", "1008", "1011"):
-        assert await world.refunded(order_id) == ["2000.00"]
+    made = await world.sql("select payment_id, amount_minor from sandbox.refunds order by 1")
+    duplicates = [f"pay_{order_id}_2" for order_id in (1001, 1002, 1003, 1006, 1007, 1008, 1011)]
+    broken_item, charged_thrice = ["pay_1002_1"], ["pay_3001_2", "pay_3001_3"]
+    assert [tuple(row) for row in made if row[0].startswith(("pay_10", "pay_30"))] == [
+        (payment_id, 200_000) for payment_id in sorted(duplicates + broken_item + charged_thrice)
+    ]
 
     assert "old_import" in (await world.cli("doctor")).stdout
     waiting = await world.run("Order 2001 was charged twice.", EMAIL, decider="rules")

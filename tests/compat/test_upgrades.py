@@ -58,6 +58,7 @@ async def opened(saved, world, servers):
     with patch.dict(schema.MIGRATIONS, of_its_day, clear=True):
         await Ledger.open(database)
     async with database.transaction() as db:
+        await db.execute("set local session_replication_role = replica")  # as a restore does
         await db.execute("delete from ledger.installation")
         for table, rows in saved["rows"].items():
             await db.execute(
@@ -121,7 +122,8 @@ async def test_a_ledger_that_used_the_bundled_settings_misses_none(upgraded):
     assert await upgraded.desk.lost_settings() == []
 
 
-async def test_an_unknown_refunds_case_still_closes_when_the_refund_turns_up(saved, world, servers):
+async def test_an_unknown_refunds_case_still_closes_when_the_refund_turns_up(world, servers):
+    saved = json.loads((SAVED / "0.1.0" / "ledger.json").read_text())
     run_id, [refund] = (saved["views"]["sending"][key] for key in ("run_id", "refunds"))
     rows = saved["rows"]
     next(row for row in rows["ledger.runs"] if row["run_id"] == run_id).update(

@@ -167,7 +167,7 @@ async def test_a_stalled_attempt_makes_no_second_refund_and_overwrites_nothing(
     await eventually(lambda: world.sql(unreported))
 
     run = await world.desk.view(run["run_id"])
-    assert (sends(run)[0], len(stripe.sends)) == (("unknown", 1) if notices else ("ok", 2))
+    assert (sends(run)[0], len(stripe.sends)) == (("error", 1) if notices else ("ok", 2))
     assert (states(run), len(stripe.refunds)) == (["failed"], 1)
 
 

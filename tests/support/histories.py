@@ -14,8 +14,8 @@ from tests.support.webhooks import webhook
 from tests.support.world import eventually, open_world, states
 
 # Parents first.
-TABLES = [f"ledger.{name}" for name in ("installation", "terms", "runs", "attempts", "intents")]
-TABLES += [f"ledger.{name}" for name in ("signals", "questions", "cases", "audit")]
+TABLES = [f"ledger.{name}" for name in ("installation", "terms", "runs", "attempts", "grants")]
+TABLES += [f"ledger.{name}" for name in ("intents", "signals", "questions", "cases", "audit")]
 TABLES += [f"sandbox.{name}" for name in ("shops", "orders", "payments", "refunds")]
 OF_THE_MACHINE = {"identity", "stackTrace", "stickyTaskQueue", "workerVersion"}
 
