@@ -1,20 +1,17 @@
-"""Words for the customer: a question, and the report. Both pass the claim checker first."""
+"""Words for the customer: a question, and the report. `refund_agent.replies` judges both."""
 
 from activities.attempt import observed
 from activities.messages import ToolCall, ToolResult
 from activities.services import Services
 from activities.tools import Job, call_tool
 from activities.waiting import WaitActivities
-from refund_agent.core.arguments import QuestionArguments
+from refund_agent.core.arguments import QuestionArguments, TypedQuestion
 from refund_agent.core.budget import Stop, StopReason
-from refund_agent.core.claims import check_draft, check_text
 from refund_agent.core.context import shorten
-from refund_agent.core.draft import Draft
-from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.draft import Draft, Picks
 from refund_agent.core.transcript import Observation
 from refund_agent.ledger import questions
-
-_UNREAD = "The customer has written again. Read their message, then report."
+from refund_agent.replies.proposals import check_report, question_of
 
 
 class ConversationActivities:
@@ -30,25 +27,29 @@ class ConversationActivities:
 
     async def report(self, call: ToolCall) -> ToolResult:
         seen = await call_tool(self._services, call, self._check_report)
-        stop = Stop(reason=StopReason(call.arguments["status"])) if seen.ok else None
+        stop = Stop(reason=StopReason(call.arguments["status"].lower())) if seen.ok else None
         return ToolResult(observation=shorten(seen), stop=stop)
 
     async def _ask(self, job: Job) -> Observation:
-        assert isinstance(job.arguments, QuestionArguments)
-        text, call = job.arguments.question, job.call
-        transcript = await self._services.transcript(job.call.run_id)
-        if faults := check_text(text, transcript):
-            raise ToolError(Code.INVALID_ARGUMENT, " ".join(faults))
+        assert isinstance(job.arguments, QuestionArguments | TypedQuestion)
+        call, transcript = job.call, await self._services.transcript(job.call.run_id)
+        question = question_of(job.terms, transcript, job.arguments)
         if job.run.dry_run:
             return observed(call.call_id, call.name, {"answered": False})
         heard = transcript.turns[-1].inbox.messages_heard
         async with self._services.ledger.transaction() as db:
-            await questions.ask(db, call.run_id, call.call_id, text, heard, job.terms.reply_hours)
+            await questions.ask(
+                db,
+                call.run_id,
+                call.call_id,
+                question.text,
+                heard,
+                job.terms.reply_hours,
+                draft=not question.may_go_unread,
+            )
         return observed(call.call_id, call.name, {"asked": True})
 
     async def _check_report(self, job: Job) -> Observation:
-        assert isinstance(job.arguments, Draft)
-        transcript = await self._services.transcript(job.call.run_id)
-        if faults := [_UNREAD] if transcript.unheard else check_draft(job.arguments, transcript):
-            raise ToolError(Code.REPORT_REJECTED, " ".join(faults))
+        assert isinstance(job.arguments, Draft | Picks)
+        check_report(job.terms, await self._services.transcript(job.call.run_id), job.arguments)
         return observed(job.call.call_id, "claim checker", {"accepted": True})

@@ -9,18 +9,18 @@ from temporalio import activity
 from activities.attempt import Setback, attempt, failed, outcome_of, try_again
 from activities.messages import Decision, PlannedCall, Step, ToolCall
 from activities.services import Services
-from refund_agent.core.budget import Spend, Stop, Stopped, StopReason
-from refund_agent.core.context import next_inbox
+from refund_agent.core.budget import Spend, Stopped, StopReason, retry_delay
 from refund_agent.core.errors import Code, ModelError
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript, Turn, Usage
-from refund_agent.core.turns import affordable, check_progress, make_turn, refusal_of
+from refund_agent.core.turns import check_progress, make_turn, refusal_of, within_budget
 from refund_agent.database import DatabaseDown
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.prices import cost_microusd
 from refund_agent.deciders.wiring import NO_KEY
 from refund_agent.ledger import model_spend
 from refund_agent.ledger.attempts import Outcome, Slot, Started
+from refund_agent.replies.proposals import inbox_for
 
 MODEL_TIMEOUT_SECONDS = 180
 
@@ -38,19 +38,16 @@ class DecideActivities:
         else:
             turn = await self._next_turn(step, terms, transcript)
 
-        calls = affordable(terms, transcript.turns[: step.number - 1], turn)
-        limit = f"The run reached its limit of {terms.budget.tool_calls} tool calls."
-        over_budget = Stop(reason=StopReason.BUDGET_EXHAUSTED, detail=limit)
-        return Decision(
-            calls=[_planned(step.run_id, terms, turn, call) for call in calls],
-            then_stop=over_budget if len(calls) < len(turn.calls) else None,
-        )
+        before = transcript.model_copy(update={"turns": transcript.turns[: step.number - 1]})
+        calls, then_stop = within_budget(terms, before, turn)
+        planned = [_planned(step.run_id, terms, turn, call) for call in calls]
+        return Decision(calls=planned, then_stop=then_stop)
 
     async def _next_turn(self, step: Step, terms: Terms, transcript: Transcript) -> Turn:
         check_progress(transcript)
         if not (decider := self._services.deciders.get(terms.decider)):
             raise Stopped(StopReason.FAILED, NO_KEY)
-        context = Context(terms, transcript, next_inbox(terms, transcript))
+        context = Context(terms, transcript, inbox_for(terms, transcript))
         slot = Slot(step.run_id, f"step_{step.number}", "model", terms.decider)
         debit = Spend(steps=1, model_calls=1, tokens=decider.tokens_to_reserve(context))
         dispatch = partial(self._ask_within_ceiling, decider, context)
@@ -91,6 +88,11 @@ async def _ask(decider: Decider, context: Context, started: Started) -> Outcome 
         late = ModelError("The model did not answer in time.", transient=True, maybe_billed=True)
         return _setback(started, late, Code.TIMEOUT)
     except ModelError as error:
+        if not (error.retry_after_seconds or error.maybe_billed):
+            tries_left = context.terms.budget.model_calls - started.run.model_calls - 1
+            error.retry_after_seconds = retry_delay(
+                started.attempt, tries_left, started.run.seconds_left
+            )
         return _setback(started, error, Code.UNAVAILABLE)
     turn = make_turn(context.terms, context.transcript, context.inbox, reply)
     cost = cost_microusd(context.terms.model, reply.usage)

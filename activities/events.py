@@ -15,11 +15,11 @@ from activities.messages import SlackPost
 from activities.services import Services
 from refund_agent.core.money import spoken
 from refund_agent.core.record import Json
-from refund_agent.core.report import Report, action_taken, statement
+from refund_agent.core.report import action_taken, statement
 from refund_agent.core.text import clip, printable
 from refund_agent.core.views import approval_view
 from refund_agent.database import Connection
-from refund_agent.ledger import attempts, questions
+from refund_agent.ledger import attempts, closing, questions
 from refund_agent.ledger.outbox import Event
 from refund_agent.money import store
 from refund_agent.money.model import Grant, total_minor
@@ -85,18 +85,21 @@ class EventActivities:
         data["gateway"] = self._services.backends.shop(run.shop or "").gateway.name
         async with self._services.ledger.reading() as db:
             if event.type == "run.finished":
-                report = Report.model_validate_json(run.report or "")
                 refunds = await store.of_run(db, run.run_id)
+                transcript = await attempts.transcript_of(db, run.run_id)
+                report = await closing.report_now(db, run, terms, transcript, refunds)
+                assert report
                 data |= report.model_dump(include={"status", "customer_message", "ready_to_send"})
                 data |= {"gateway": refunds[-1].gateway} if refunds else {}
-                words = statement(await attempts.transcript_of(db, run.run_id), refunds)
+                words = statement(transcript, refunds)
                 return data | {"action_taken": action_taken(refunds), "statement": words}
             if event.type == "question.asked":
                 asked = {one.call_id: one for one in await questions.of_run(db, run.run_id)}
                 question = asked[event.detail["call_id"]]
                 still_open = run.state == "waiting_for_reply" and question == [*asked.values()][-1]
                 data |= question.model_dump(mode="json", include={"text", "expires_at"})
-                return data | {"ready_to_send": terms.send_replies and still_open}
+                may_go = terms.send_replies and not event.detail.get("draft")
+                return data | {"ready_to_send": may_go and still_open}
             grant = await _grant_of(db, event)
         data |= {key: event.detail[key] for key in _OF_A_REFUND} | {
             "gateway": grant.account.gateway

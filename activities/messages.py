@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
 from refund_agent.core.budget import Stop
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import RunRequest
+from refund_agent.core.transcript import Call
 from refund_agent.ledger.outbox import Event
 
 STOPPED = "Stopped"  # the type of the failure by which an activity ends its run
@@ -20,13 +21,6 @@ OPEN_QUEUE, MODEL_QUEUE, EVENTS_QUEUE = "-open", "-model", "-events"
 class Opening(Record):
     run_id: str
     request: RunRequest
-
-
-class Opened(Record):
-    profile: str
-    decider: str
-    heartbeat_seconds: float
-    throttled: bool = False  # its model calls go to the queue that has the rate limit
 
 
 class Step(Record):
@@ -46,6 +40,21 @@ class PlannedCall(Record):
     activity: str
     alone: bool  # reads go side by side; everything else goes one at a time
     call: ToolCall
+
+    @classmethod
+    def read(cls, run_id: str, call: Call) -> Self:
+        made = ToolCall(
+            run_id=run_id, call_id=call.call_id, name=call.name, arguments=call.arguments
+        )
+        return cls(activity=call.name, alone=False, call=made)
+
+
+class Opened(Record):
+    profile: str
+    decider: str
+    heartbeat_seconds: float
+    throttled: bool = False  # its model calls go to the queue that has the rate limit
+    first_reads: list[PlannedCall] = Field(default_factory=list)
 
 
 class Decision(Record):
@@ -67,6 +76,7 @@ class ToolResult(Record):
     wait: Wait | None = None
     reserved: bool = False  # the gate holds money for this call, and has to see it through
     stop: Stop | None = None
+    first_reads: list[PlannedCall] = Field(default_factory=list)  # those that follow from this one
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,11 @@ from refund_agent.core.arguments import RefundArguments
 from refund_agent.core.context import shorten
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.money import to_minor
+from refund_agent.core.record import Json
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Observation, observed
 from refund_agent.core.turns import check_probing
-from refund_agent.core.views import covered_view, grant_observation
+from refund_agent.core.views import covered_view, grant_observation, refunds_view
 from refund_agent.ledger import lifecycle, runs
 from refund_agent.ledger.attempts import Outcome, Slot, Started
 from refund_agent.money import gate, store
@@ -110,7 +111,21 @@ class RefundActivities:
         assert terms.policy
         grant, now = await self._grant(call), datetime.now(UTC)
         seen = grant_observation(grant, call.call_id, terms.policy, now, settled=True)
+        stopped = grant.legs[0].state in (State.REJECTED, State.DENIED, State.EXPIRED)
+        if stopped and terms.replies == "facts" and (books := await self._books_now(grant)):
+            seen = seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})
         return Outcome("ok" if seen.ok else "error", seen)
+
+    async def _books_now(self, grant: Grant) -> Json | None:
+        """Staff may have refunded it by hand while it waited. A money record holds no note."""
+        shop = self._services.backends.shop(grant.shop)
+        try:
+            records = await shop.reread(self._services.settings.tool_timeout_seconds, grant)
+        except ToolError:
+            return None
+        async with self._ledger.reading() as db:
+            view = refunds_view(records, await store.bearing_on(db, shop.account, records))
+        return view | {"refunds": [row | {"note": None} for row in view["refunds"]]}
 
     async def _standing(self, grant: Grant) -> ToolResult:
         wait = None

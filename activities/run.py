@@ -2,12 +2,13 @@
 
 from temporalio import activity
 
-from activities.messages import CloseRequest, Incoming, Opened, Opening, RunResult
+from activities.messages import CloseRequest, Incoming, Opened, Opening, PlannedCall, RunResult
 from activities.services import Services
 from refund_agent.core.errors import BadInput
 from refund_agent.core.report import action_taken, statement
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import clip
+from refund_agent.core.turns import HISTORY_READ
 from refund_agent.ledger import closing, known_profiles, runs, signals
 from refund_agent.ledger.signals import Receipt
 
@@ -30,11 +31,13 @@ class RunActivities:
         async with self._services.room.entering(opening.run_id):
             shop = await self._services.backends.shop_name(request.scratch_shop)
             await runs.open_run(self._ledger, opening.run_id, request, terms, shop, announced)
+        frozen = await self._services.terms(opening.run_id)  # an earlier try may have frozen others
         return Opened(
             profile=terms.profile,
             decider=decider,
             heartbeat_seconds=settings.heartbeat_seconds,
             throttled=bool(terms.model and settings.model_requests_per_second),
+            first_reads=[PlannedCall.read(opening.run_id, HISTORY_READ)] * frozen.evidence_first,
         )
 
     @activity.defn

@@ -9,21 +9,23 @@ from pydantic_core import to_jsonable_python
 from temporalio import activity
 
 from activities.attempt import Setback, attempt, failed, observed, try_again
-from activities.messages import ToolCall, ToolResult
+from activities.messages import PlannedCall, ToolCall, ToolResult
 from activities.services import Services
 from refund_agent.core.budget import Spend
 from refund_agent.core.context import shorten
 from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.facts import Fact
 from refund_agent.core.record import explain, too_deep
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import storable
 from refund_agent.core.transcript import Observation
-from refund_agent.core.turns import is_free
+from refund_agent.core.turns import HISTORY_READ, first_reads, is_free
 from refund_agent.database import DatabaseDown
 from refund_agent.ledger.attempts import Outcome, Slot, Started
 from refund_agent.profiles import Profile, ToolContext
 from refund_agent.profiles.tools import Tool
+from refund_agent.replies.rendering import english
 
 # After this many the error itself is the observation, while there is budget left to report it.
 MAX_TRIES = 3
@@ -75,7 +77,7 @@ def _validated(profile: Profile, terms: Terms, call: ToolCall) -> tuple[Tool, Ba
         code = Code.INVALID_ARGUMENT if terms.tool(call.name) and tool else Code.UNKNOWN_TOOL
         raise ToolError(code, call.refusal or "This worker does not have that tool.")
     try:
-        return tool, tool.arguments.model_validate(call.arguments)
+        return tool, tool.for_mode(terms.replies).arguments.model_validate(call.arguments)
     except ValidationError as error:
         raise ToolError(Code.INVALID_ARGUMENT, explain(error)) from None
 
@@ -95,7 +97,13 @@ class ReadActivities:
         self._services = services
 
     async def read(self, call: ToolCall) -> ToolResult:
-        return ToolResult(observation=shorten(await call_tool(self._services, call, self._read)))
+        seen, then = await call_tool(self._services, call, self._read), []
+        if call.call_id == HISTORY_READ.call_id:
+            terms = await self._services.terms(call.run_id)
+            so_far = await self._services.transcript(call.run_id)
+            so_far = so_far.model_copy(update={"first_reads": [HISTORY_READ]})  # after a reset too
+            then = [PlannedCall.read(call.run_id, read) for read in first_reads(terms, so_far)]
+        return ToolResult(observation=shorten(seen), first_reads=then)
 
     async def _read(self, job: Job) -> Observation:
         assert job.tool.function and job.run.shop
@@ -104,6 +112,8 @@ class ReadActivities:
         try:
             answer = await job.tool.function(context, **dict(job.arguments))
             data = to_jsonable_python(storable(answer))
+            offered = job.tool.facts(answer) if job.tool.facts else []
+            facts = [Fact.model_validate(storable(fact.model_dump())) for fact in offered]
         except (ToolError, TimeoutError, DatabaseDown):
             raise
         except Exception as error:
@@ -113,4 +123,9 @@ class ReadActivities:
         if too_deep(data):
             raise ToolError(Code.TOOL_FAILED, "The tool's result is nested too deeply.")
         data = data if isinstance(data, dict) else {"result": data}
-        return observed(job.call.call_id, job.tool.name, data)
+        if unwritable := [
+            fact for fact in facts if not english(job.terms.sentences).can_write(fact)
+        ]:
+            why = f"sentences/en.po has no {unwritable[0].sentence} that the tool's fact can fill."
+            raise ToolError(Code.TOOL_FAILED, why)
+        return observed(job.call.call_id, job.tool.name, data).model_copy(update={"facts": facts})

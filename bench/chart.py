@@ -1,6 +1,15 @@
 """The chart for the docs: each figure as a bar, with its target."""
 
 TARGETS = {
+    "usual_model_calls": ("Usual ticket: model calls", "≤", 1),
+    "usual_input_chars": ("Usual ticket: characters sent", "≤", 20_000),
+    "usual_wait_ratio": ("Usual ticket: wait, against four calls", "≤", 0.34),
+    "usual_latency_ratio": ("Usual ticket: latency, against bare", "≤", 1.4),
+    "usual_throughput_ratio": ("Usual ticket: runs a second, against bare", "≥", 0.8),
+    "usual_cpu_ratio": ("Usual ticket: CPU, against bare", "≤", 2.0),
+    "refund_model_calls": ("Refund: model calls", "≤", 1),
+    "refund_gateway_requests": ("Refund: gateway requests", "≤", 20),
+    "refund_statements": ("Refund: SQL statements", "≤", 100),
     "latency_ratio": ("Latency, against a bare workflow", "≤", 1.6),
     "throughput_ratio": ("Runs a second, against a bare workflow", "≥", 0.55),
     "cpu_ratio": ("Worker CPU, against a bare workflow", "≤", 2.8),
@@ -30,7 +39,7 @@ def chart(figures):
             f'<text x="{LEFT - 12}" y="{y + 15}" text-anchor="end">{label}</text>',
             f'<rect x="{LEFT}" y="{y}" width="{max(width, 2):.0f}" height="20" '
             f'rx="3" fill="{colour}"/>',
-            f'<text x="670" y="{y + 15}">{value:.3g} ({sign} {target}, {verdict})</text>',
+            f'<text x="670" y="{y + 15}">{round(value, 2):,g} ({sign} {target}, {verdict})</text>',
         ]
     line = LEFT + TO_TARGET
     parts.append(f'<path d="M{line} 28V{height - 14}" stroke="#222" stroke-dasharray="4 3"/>')

@@ -1,6 +1,7 @@
 """An installation with a real worker process, the Claude decider and a durable ledger."""
 
 import asyncio
+import shutil
 import tempfile
 import time
 from contextlib import asynccontextmanager
@@ -18,8 +19,17 @@ async def rig(servers, model_seconds=0.0, **settings):
             model = BenchModel(delay_seconds=model_seconds)
             world.model = await world.exits.enter_async_context(model)
             world.set(**model.settings, **settings)
+            add_stepwise_profile(world)
             await world.save(sample_rows())
             yield world
+
+
+def add_stepwise_profile(world, **budget):
+    """The bundled profile with `evidence_first` off, beside the bundled one."""
+    world.change_profile(evidence_first=False, **budget)
+    folder = world.settings.profiles
+    shutil.rmtree(folder / "stepwise", ignore_errors=True)
+    (folder / "refund").rename(folder / "stepwise")
 
 
 async def spawn(world):
@@ -28,7 +38,8 @@ async def spawn(world):
 
 async def run_job(world, job="sequence", status="completed"):
     """From the starter's first write to the workflow's result."""
-    run_id = await world.start(f"{TICKET} {job}", "cus_204")
+    profile = "refund" if job == "usual" else "stepwise"
+    run_id = await world.start(f"{TICKET} {job}", "cus_204", profile=profile)
     result = await (await world.handle(run_id)).result()
     assert status in (None, result["status"]), result
     return run_id

@@ -11,7 +11,7 @@ import psutil
 from temporalio.client import Client
 
 from bench import bare
-from bench.rig import many, rig, run_job, seconds, spawn
+from bench.rig import add_stepwise_profile, many, rig, run_job, seconds, spawn
 from bench.timeline import timeline_ms
 
 ROUNDS, ALONE, TOGETHER, AT_ONCE = 5, 20, 100, 20
@@ -30,6 +30,7 @@ async def against_bare(servers):
             return handle.id
 
         sides = {"agent": (ours, lambda _: run_job(world)), "bare": (yardstick, run_bare)}
+        sides["usual"] = (ours, lambda _: run_job(world, "usual"))
         for _, job in sides.values():
             await many(job, 2 * AT_ONCE, AT_ONCE)  # to warm up
         rounds = []
@@ -43,8 +44,9 @@ async def against_bare(servers):
         for side in sides
     }
     for name, unit in (("latency", "ms"), ("throughput", "runs_per_second"), ("cpu", "ms")):
-        ratios = sorted(one["agent"][name] / one["bare"][name] for one in rounds)
-        figures |= {f"{name}_ratio": median(ratios), f"{name}_ratio_range": [ratios[0], ratios[-1]]}
+        for side, key in (("agent", f"{name}_ratio"), ("usual", f"usual_{name}_ratio")):
+            ratios = sorted(one[side][name] / one["bare"][name] for one in rounds)
+            figures |= {key: median(ratios), f"{key}_range": [ratios[0], ratios[-1]]}
         figures |= {
             f"{side}_{name}_{unit}": median(one[side][name] for one in rounds) for side in sides
         }
@@ -61,7 +63,7 @@ async def _round(process, job):
 
 async def history(servers):
     async with rig(servers) as world:
-        world.change_profile(steps=40, model_calls=40, tool_calls=40)
+        add_stepwise_profile(world, steps=40, model_calls=40, tool_calls=40)
         await world.add_order("long", "1.00", customer="cus_204", note="x" * 2000)
         await spawn(world)
         figures = {}
@@ -76,11 +78,12 @@ async def parallel(servers):
     async with rig(servers, model_seconds=1.2, sandbox_delay_seconds=0.15) as world:
         await spawn(world)
         await run_job(world, "parallel")
-        ratios = [
-            await seconds(run_job(world, "parallel")) / await seconds(run_job(world, "sequence"))
-            for _ in range(3)
-        ]
-        return {"parallel_ratio": median(ratios)}
+        jobs = ("parallel", "usual", "sequence")
+        rounds = [{job: await seconds(run_job(world, job)) for job in jobs} for _ in range(3)]
+        return {
+            key: median(one[job] / one["sequence"] for one in rounds)
+            for job, key in (("parallel", "parallel_ratio"), ("usual", "usual_wait_ratio"))
+        }
 
 
 async def help_time(_):

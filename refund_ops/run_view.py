@@ -4,19 +4,19 @@ import json
 
 from refund_agent.core.budget import Spend
 from refund_agent.core.record import Json
-from refund_agent.core.report import Report, action_taken, statement
+from refund_agent.core.report import action_taken, statement
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Turn
 from refund_agent.core.views import approval_view as _approval_view
-from refund_agent.ledger import Ledger, attempts, cases, questions, runs, signals
+from refund_agent.ledger import Ledger, attempts, cases, closing, questions, runs, signals
 from refund_agent.ledger.attempts import Attempt
 from refund_agent.money import store
 from refund_agent.money.model import Grant, Leg, grants_of
 
 _NO_REPORT: Json = {
-    **dict.fromkeys(["detail", "customer_message", "written_by"]),
-    **{name: [] for name in ("findings", "hypotheses", "open_questions")},
+    **dict.fromkeys(["detail", "customer_message", "written_by", "language", "suggested_reply"]),
+    **{name: [] for name in ("findings", "hypotheses", "open_questions", "objections")},
     "ready_to_send": False,
 }
 
@@ -31,10 +31,9 @@ async def run_view(ledger: Ledger, run_id: str) -> Json:
         receipts = await signals.of_run(db, run_id)
         asked = await questions.of_run(db, run_id)
         raised = await cases.of_run(db, run_id)
+        closed = await closing.report_now(db, run, terms, transcript, refunds)
 
-    report = (
-        Report.model_validate_json(run.report).model_dump(mode="json") if run.report else _NO_REPORT
-    )
+    report = closed.model_dump(mode="json", exclude={"say", "told"}) if closed else _NO_REPORT
     waiting = [grant for grant in grants_of(refunds) if grant.waiting]
     question = asked[-1] if run.state == "waiting_for_reply" else None
     costs = [attempt.cost_microusd for attempt in tried if attempt.cost_microusd is not None]

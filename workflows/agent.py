@@ -31,8 +31,10 @@ class AgentRun:
     @workflow.run
     async def run(self, request: RunRequest) -> RunResult:
         try:
-            await self.steps.open_run(request)
+            reads = (await self.steps.open_run(request)).first_reads
             self.signals.open()
+            while reads:
+                reads = await self.read_side_by_side(reads)
             stop = await self.work()
         except (Exception, asyncio.CancelledError) as error:
             stop = stop_for(error)
@@ -61,11 +63,14 @@ class AgentRun:
                 return decision.then_stop
         raise AssertionError("count() does not end")
 
-    async def read_side_by_side(self, calls: list[PlannedCall]) -> None:
-        # Let every read finish, so that the report has whatever was paid for.
+    async def read_side_by_side(self, calls: list[PlannedCall]) -> list[PlannedCall]:
+        """Returns the reads that code makes next. All finish, as each was paid for."""
+        then = []
         for result in await asyncio.gather(*map(self.steps.call, calls), return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
+            then += result.first_reads
+        return then
 
     async def act(self, planned: PlannedCall) -> Stop | None:
         taken = self.signals.taken

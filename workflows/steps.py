@@ -50,7 +50,7 @@ class Steps:
         self._model_queue: str | None = None
         self._unopened: RunRequest | None = None
 
-    async def open_run(self, request: RunRequest) -> None:
+    async def open_run(self, request: RunRequest) -> Opened:
         self._unopened = request
         opening = Opening(run_id=self.run_id, request=request)
         summary = "Freeze the prompt, tools, policy and budget"
@@ -62,6 +62,7 @@ class Steps:
         self._unopened = None
         self._heartbeat = timedelta(seconds=opened.heartbeat_seconds)
         self._model_queue = workflow.info().task_queue + MODEL_QUEUE if opened.throttled else None
+        return opened
 
     async def decide(self, number: int) -> Decision:
         self.raise_if_cancelled()

@@ -1,6 +1,6 @@
 """The arguments of the calls that the runtime itself carries out, a report's aside."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
@@ -30,3 +30,15 @@ class RefundArguments(Strict):
 
 class QuestionArguments(Strict):
     question: Prose
+
+
+class TypedQuestion(Strict):
+    about: Literal["which_order", "other"]
+    language: str = Field(max_length=40, description='The code of the ticket\'s, such as "es".')
+    question: Prose | None = Field(None, description="Only for `other`. Staff read it first.")
+
+    @model_validator(mode="after")
+    def _other_is_spelt_out(self) -> Self:
+        if self.about == "other" and not self.question:
+            raise ValueError("give the question")
+        return self

@@ -59,3 +59,11 @@ def check_budget(budget: Budget, used: Spend, debit: Spend, seconds_left: float)
         if wanted and getattr(used, name) + wanted > getattr(budget, name):
             limit = f"{getattr(budget, name):,} {name.replace('_', ' ')}"
             raise Stopped(StopReason.BUDGET_EXHAUSTED, f"The run reached its limit of {limit}.")
+
+
+def retry_delay(attempt: int, tries_left: int, seconds_left: float) -> float:
+    """Quick at first, and then spread out, so that an outage does not use up the budget early."""
+    if tries_left <= 0:
+        return 0
+    doubling = min(0.25 * 2.0 ** min(attempt - 1, 20), seconds_left / (tries_left + 1))
+    return max(doubling, seconds_left / 2.0 ** min(tries_left, 20))

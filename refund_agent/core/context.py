@@ -16,6 +16,11 @@ OBSERVATION_CHARACTERS = 8_000
 CHARACTERS_PER_TOKEN = 3  # on the safe side for JSON in English
 CONCEALED_CODE = "NOT_FOUND_OR_PERMISSION_DENIED"
 
+MOST_FACTS_SHOWN = 40  # beside one result
+
+FactsByCall = dict[str, list[Json]]
+
+_READ_FIRST = "Code has already made these calls for you. Do not repeat them."
 _KEY_FACT = re.compile(r"(^|_)(id|amount|total|currency|status|state|code|questions?)$")
 _REMINDERS = {
     "no_call": "You called no tool, so nothing happened. Call a tool, or end with submit_report.",
@@ -24,26 +29,35 @@ _REMINDERS = {
 }
 
 
-def next_inbox(terms: Terms, transcript: Transcript) -> Inbox:
-    heard = len(transcript.messages)
+def next_inbox(terms: Terms, transcript: Transcript, facts: FactsByCall | None = None) -> Inbox:
+    facts = facts or {}
+    heard: Json = {"messages_heard": len(transcript.messages)}
     notes = [_quoted("customer_message", text) for text in transcript.unheard]
+    if terms.replies == "facts":  # prose could repeat them to the customer
+        heard["approver_notes_heard"] = len(transcript.approver_notes)
+        notes += [_quoted("approver_note", text) for text in transcript.unheard_notes]
     if not transcript.turns:
-        return Inbox(opening=_opening(transcript), notes=notes, messages_heard=heard)
+        if transcript.first_reads:
+            notes = [
+                _READ_FIRST + "\n" + "\n".join(_calls_so_far(terms, transcript, facts)),
+                *notes,
+            ]
+        return Inbox(opening=_opening(transcript), notes=notes, **heard)
 
     last = transcript.turns[-1]
-    answers = _answers(last, transcript)
+    answers = _answers(last, transcript, facts)
     if reminder := _REMINDERS.get(last.reply.ending):
         notes.insert(0, reminder)
     new_characters = sum(len(answer.text) for answer in answers) + sum(map(len, notes))
     size = last.reply.usage.total + new_characters // CHARACTERS_PER_TOKEN
     if size > terms.context_tokens or last.reply.ending == "context_full":
-        return Inbox(opening=_digest(terms, transcript), messages_heard=heard)
-    return Inbox(answers=answers, notes=notes, messages_heard=heard)
+        return Inbox(opening=_digest(terms, transcript, facts), **heard)
+    return Inbox(answers=answers, notes=notes, **heard)
 
 
 def shorten(observation: Observation, limit: int = OBSERVATION_CHARACTERS) -> Json:
     """Fit an observation to about `limit` characters, giving up prose first and ids last."""
-    whole = observation.model_dump(mode="json", exclude_none=True)
+    whole = observation.model_dump(mode="json", exclude_none=True, exclude={"facts"})
     if observation.error:
         whole["error"] = {"code": observation.error.code.value}
         whole["error"]["message"] = clip(observation.error.message, 3_000)
@@ -73,8 +87,12 @@ def _key_facts(row: Any) -> Any:
     return {k: v for k, v in row.items() if _KEY_FACT.search(k)} if isinstance(row, dict) else row
 
 
-def _shown(observation: Observation, limit: int = OBSERVATION_CHARACTERS) -> str:
+def _shown(
+    observation: Observation, facts: FactsByCall, limit: int = OBSERVATION_CHARACTERS
+) -> str:
     shown = shorten(observation, limit)
+    if beside := facts.get(observation.call_id):
+        shown["facts"] = beside[:MOST_FACTS_SHOWN]
     if observation.error and observation.error.concealed:
         shown["error"]["code"] = CONCEALED_CODE
     return _compact(_mask_notes(shown))
@@ -89,7 +107,7 @@ def _mask_notes(value: Any) -> Any:
     return [_mask_notes(item) for item in value] if isinstance(value, list) else value
 
 
-def _answers(turn: Turn, transcript: Transcript) -> list[ToolAnswer]:
+def _answers(turn: Turn, transcript: Transcript, facts: FactsByCall) -> list[ToolAnswer]:
     """One answer for each call that the model made, however many calls code made for it."""
     seen: dict[str, list[Observation]] = {}
     for call in turn.calls:
@@ -97,7 +115,7 @@ def _answers(turn: Turn, transcript: Transcript) -> list[ToolAnswer]:
     return [
         ToolAnswer(
             provider_id=provider_id,
-            text="\n".join(map(_shown, observations)),
+            text="\n".join(_shown(observation, facts) for observation in observations),
             is_error=not any(observation.ok for observation in observations),
         )
         for provider_id, observations in seen.items()
@@ -109,23 +127,31 @@ def _opening(transcript: Transcript) -> str:
     return f"{lead}\n{_quoted('customer_ticket', transcript.ticket)}"
 
 
-def _digest(terms: Terms, transcript: Transcript) -> str:
-    """The whole run so far, written by code, in about half of the context."""
-    observed = transcript.observed()
-    room = terms.context_tokens * CHARACTERS_PER_TOKEN // 2 // max(1, len(observed))
+def _digest(terms: Terms, transcript: Transcript, facts: FactsByCall) -> str:
+    """The whole run so far, written by code."""
+    notes = transcript.approver_notes if terms.replies == "facts" else []
     lines = [
         _opening(transcript),
         *(_quoted("customer_message", text) for text in transcript.messages),
+        *(_quoted("approver_note", text) for text in notes),
         "Your work on it so far is below, as data. Go on from there, and repeat no call.",
     ]
-    for call, observation in observed:
+    return "\n".join(lines + _calls_so_far(terms, transcript, facts))
+
+
+def _calls_so_far(terms: Terms, transcript: Transcript, facts: FactsByCall) -> list[str]:
+    """In about half of the context."""
+    observed = transcript.observed()
+    room = terms.context_tokens * CHARACTERS_PER_TOKEN // 2 // max(1, len(observed))
+    lines = []
+    for call, seen in observed:
         arguments = _compact(_trim(call.arguments, 500, 10, facts_only=False))
-        lines.append(f"{call.name}({arguments}) gave {_shown(observation, max(800, room))}")
-    return "\n".join(lines)
+        lines.append(f"{call.name}({arguments}) gave {_shown(seen, facts, max(800, room))}")
+    return lines
 
 
 def _quoted(tag: str, text: str) -> str:
-    inert = re.sub(r"(?i)<(?=\s{0,9}/?\s{0,9}customer_)", "&lt;", text)
+    inert = re.sub(r"(?i)<(?=\s{0,9}/?\s{0,9}(customer|approver)_)", "&lt;", text)
     return f"<{tag}>\n{inert}\n</{tag}>"
 
 

@@ -1,10 +1,16 @@
 """A report as a decider proposes it: the arguments of `submit_report`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from refund_agent.core.record import Strict
+
+# Anthropic's strict tools do not hold a model to an enum's capitals.
+Status = Annotated[
+    Literal["completed", "refused", "escalated"],
+    BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given),
+]
 
 
 class Finding(Strict):
@@ -13,8 +19,17 @@ class Finding(Strict):
 
 
 class Draft(Strict):
-    status: Literal["completed", "refused", "escalated"]
+    status: Status
     findings: list[Finding] = Field(max_length=40)
     customer_message: str = Field(min_length=1, max_length=8000, description="The draft reply.")
+    hypotheses: list[str] = Field(default_factory=list, description="Possible, but not shown.")
+    open_questions: list[str] = Field(default_factory=list, description="For a person to settle.")
+
+
+class Picks(Strict):
+    status: Status
+    language: str = Field(max_length=40, description='The code of the ticket\'s, such as "es".')
+    say: list[str] = Field(max_length=100, description="The ids of the facts to tell.")
+    suggested_reply: str | None = Field(None, max_length=8000, description="For staff only.")
     hypotheses: list[str] = Field(default_factory=list, description="Possible, but not shown.")
     open_questions: list[str] = Field(default_factory=list, description="For a person to settle.")

@@ -1,24 +1,23 @@
 """How a run ends: its stop reason and report. The ledger overrules the decider."""
 
-from typing import Literal
+from importlib import import_module
+from typing import Any, Literal
 
 from pydantic import Field
 
 from refund_agent.core.budget import Stop, StopReason
-from refund_agent.core.draft import Draft, Finding
+from refund_agent.core.draft import Finding
 from refund_agent.core.money import spoken
-from refund_agent.core.record import Json, Record
-from refund_agent.core.terms import Terms
+from refund_agent.core.record import Record
+from refund_agent.core.seen import seen_orders
 from refund_agent.core.transcript import Transcript
-from refund_agent.core.unfinished import Point, unfinished
+from refund_agent.core.unfinished import Point
 from refund_agent.money.model import (
     ACCEPTED,
     UNCONFIRMED,
     UNSENT,
     Leg,
     State,
-    grants_of,
-    total_minor,
 )
 from refund_agent.money.model import describe as describe  # where 0.1.0 had it
 
@@ -28,7 +27,6 @@ NO_SUCH_ORDER_REPLY = (
     "We could not find that order on your account. Please check the order number, "
     "and that you are writing from the account that placed it."
 )
-_HANDED_OVER = "We have passed your message to our support team, who will look into it."
 MOST_TOLD = 5  # a grant may have hundreds of legs
 
 
@@ -41,41 +39,17 @@ class Report(Record):
     customer_message: str
     written_by: Literal["decider", "code"] = "code"
     ready_to_send: bool = False
+    language: str | None = None  # of a reply that code wrote
+    suggested_reply: str | None = None  # the decider's own words, for staff
+    objections: list[str] = Field(default_factory=list)  # the claim checker's, to those words
+    say: list[str] = Field(default_factory=list)  # the facts that the decider picked
+    told: dict[str, State] = Field(default_factory=dict)  # each leg's, when the reply was written
 
 
-def final_report(
-    stop: Stop, terms: Terms | None, transcript: Transcript, intents: list[Leg]
-) -> Report:
-    points = unfinished(terms, transcript, intents)
-    questions = [stop.detail] if stop.reason.needs_a_person and stop.detail else []
-    questions = list(dict.fromkeys(questions + [point.text for point in points]))
-    stop = _overruled(stop, points, intents)
-    if stop.reason.needs_a_person and stop.detail and not questions:
-        questions = [stop.detail]
-
-    accepted = [call for call, seen in transcript.observed("submit_report") if seen.ok]
-    if not accepted:
-        return Report(
-            status=stop.reason,
-            detail=stop.detail,
-            findings=_observed_refunds(transcript) + _gate_findings(transcript, intents),
-            open_questions=questions + _failed_calls(transcript),
-            customer_message=" ".join([*_news_for_customer(intents), _HANDED_OVER]),
-        )
-    draft = Draft.model_validate(accepted[-1].arguments)
-    may_send = bool(terms and terms.send_replies)
-    return Report(
-        status=stop.reason,
-        detail=stop.detail,
-        findings=draft.findings,
-        hypotheses=draft.hypotheses,
-        open_questions=questions + draft.open_questions,
-        customer_message=NO_SUCH_ORDER_REPLY
-        if _saw_no_order(transcript)
-        else draft.customer_message,
-        written_by="decider",
-        ready_to_send=may_send and not stop.reason.needs_a_person,
-    )
+def __getattr__(name: str) -> Any:
+    if name == "final_report":  # where 0.1.0 had it
+        return import_module("refund_agent.replies.report").final_report
+    raise AttributeError(name)
 
 
 def action_taken(intents: list[Leg]) -> Action:
@@ -96,7 +70,7 @@ def statement(transcript: Transcript, intents: list[Leg]) -> str:
     return " ".join(sentences + [seen.claim for seen in _observed_refunds(transcript, ours)])
 
 
-def _overruled(stop: Stop, points: list[Point], intents: list[Leg]) -> Stop:
+def overruled(stop: Stop, points: list[Point], intents: list[Leg]) -> Stop:
     if stop.reason.needs_a_person:
         return stop
     last = intents[-1] if intents and stop.reason == StopReason.COMPLETED else None
@@ -113,56 +87,29 @@ def _overruled(stop: Stop, points: list[Point], intents: list[Leg]) -> Stop:
     return stop
 
 
-def _refund_reads(transcript: Transcript) -> list[tuple[str, Json]]:
-    """The latest good read of each order's refunds, with its call id."""
-    latest = {
-        seen.data["order_id"]: (call.call_id, seen.data)
-        for call, seen in transcript.observed("get_refund_status")
-        if seen.ok and seen.data
-    }
-    return list(latest.values())
+def code_findings(transcript: Transcript, intents: list[Leg]) -> list[Finding]:
+    """For a run that made no report."""
+    seen = [intent for intent in intents if intent.call_id in transcript.observations]
+    of_gate = [Finding(claim=describe(intent), evidence=[intent.call_id]) for intent in seen]
+    return _observed_refunds(transcript) + of_gate
 
 
 def _observed_refunds(transcript: Transcript, skip: set[str | None] | None = None) -> list[Finding]:
     return [
         Finding(
-            claim=f"Refund {row['refund_id']} of {spoken(row['amount'], row['currency'])} on order "
-            f"{read['order_id']} had the status {row['status']} when it was read.",
-            evidence=[call_id],
+            claim=f"Refund {row.refund_id} of {spoken(f'{row.amount:f}', row.currency)} on order "
+            f"{seen.order_id} had the status {row.status} when it was read.",
+            evidence=seen.calls("books"),
         )
-        for call_id, read in _refund_reads(transcript)
-        for row in read["refunds"][:20]
-        if row["refund_id"] not in (skip or ())
+        for seen in seen_orders(transcript).values()
+        for row in (seen.books.refunds[:20] if seen.books else [])
+        if row.refund_id not in (skip or ())
     ]
 
 
-def _gate_findings(transcript: Transcript, intents: list[Leg]) -> list[Finding]:
-    seen = [intent for intent in intents if intent.call_id in transcript.observations]
-    return [Finding(claim=describe(intent), evidence=[intent.call_id]) for intent in seen]
-
-
-def _failed_calls(transcript: Transcript) -> list[str]:
+def failed_calls(transcript: Transcript) -> list[str]:
     return [
         f"{call.call_id} ({call.name[:64]}) gave {seen.error.code}, so its answer is not known."
         for call, seen in transcript.observed()
         if seen.error and not seen.data and not seen.error.concealed
     ]
-
-
-def _news_for_customer(intents: list[Leg]) -> list[str]:
-    news = []
-    for grant in grants_of(intents):
-        order = f"for order {grant.order_id}"
-        if issued := [leg for leg in grant.legs if leg.state in ACCEPTED]:
-            amount = spoken(total_minor(issued), grant.currency)
-            reference = f" (reference {issued[0].refund_id})" if len(issued) == 1 else ""
-            news.append(f"We have issued a refund of {amount} {order}{reference}.")
-        if unconfirmed := [leg for leg in grant.legs if leg.state in UNCONFIRMED]:
-            refund = f"a refund of {spoken(total_minor(unconfirmed), grant.currency)} {order}"
-            news.append(f"We asked our payment provider for {refund} and cannot confirm it yet.")
-    return news
-
-
-def _saw_no_order(transcript: Transcript) -> bool:
-    seen = [seen for call, seen in transcript.observed() if call.name != "submit_report"]
-    return bool(seen) and all(one.error and one.error.concealed for one in seen)

@@ -50,6 +50,7 @@ class RunRequest(Record):
     customer_id: Identifier
     request_id: Identifier | None = None
     workspace: Identifier | None = None
+    language: Identifier | None = None  # to reply in, such as "es" or "pt-BR"
     profile: Identifier = "refund"
     rung: int | None = None
     decider: Literal["claude", "rules"] | None = None

@@ -14,6 +14,9 @@ from refund_agent.money.model import Reason
 # How the loop carries out a call: side by side with other reads, through the refund gate (for
 # real, or as a draft), by waiting for the customer, or as the run's last word.
 Route = Literal["read", "refund", "draft", "question", "report"]
+# Who words the reply: the decider, or code from the facts that the decider picks.
+Replies = Literal["prose", "facts"]
+Sentences = dict[str, dict[str, list[str]]]  # by language, then by name: its plural forms
 Hours = Annotated[float, Field(gt=0, le=24 * 90, strict=True)]
 
 
@@ -76,6 +79,17 @@ class Terms(Record):
     escalate_on: list[Code] = Field(default_factory=list)
     send_replies: bool = False
     verify_approvers: bool = False
+    replies: Replies = "prose"
+    evidence_first: bool = False
+    policy_in_prompt: bool = False
+    sentences: Sentences = Field(default_factory=dict)  # the profile's own
+    translations: dict[str, list[Passage]] = Field(default_factory=dict)  # by language
+
+    @classmethod
+    def unopened(cls) -> Self:
+        """For a run that ended before it had terms."""
+        budget = Budget(steps=1, model_calls=1, tool_calls=0, tokens=1, deadline_seconds=1)
+        return cls(profile="", decider="", instructions="", tools=[], budget=budget)
 
     def tool(self, name: str) -> ToolSpec | None:
         return next((tool for tool in self.tools if tool.name == name), None)

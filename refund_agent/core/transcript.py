@@ -6,9 +6,11 @@ from typing import Literal
 from pydantic import Field
 
 from refund_agent.core.errors import Code
+from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Record
 from refund_agent.core.text import storable
 
+FIRST_READ = "read_"  # how the id of a call in `first_reads` starts
 # Why a turn ended. Only `calls` runs tools.
 Ending = Literal["calls", "no_call", "truncated", "malformed", "context_full", "refusal"]
 
@@ -28,6 +30,8 @@ class Observation(Record):
     observed_at: datetime
     data: Json | None = None
     error: Failure | None = None
+    # Those of a profile's own tool. The bundled tools' are worked out from `data`.
+    facts: list[Fact] = Field(default_factory=list, exclude_if=lambda facts: not facts)
 
 
 class Proposal(Record):
@@ -75,6 +79,7 @@ class Inbox(Record):
     answers: list[ToolAnswer] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     messages_heard: int = 0  # how many of the customer's later messages it has had by now
+    approver_notes_heard: int = 0
 
 
 class Turn(Record):
@@ -86,12 +91,27 @@ class Turn(Record):
 class Transcript(Record):
     ticket: str
     messages: list[str] = Field(default_factory=list)  # the customer's, after the ticket
+    language: str | None = None  # if the ticket came with one
+    approver_notes: list[str] = Field(default_factory=list)  # never for the customer
+    first_reads: list[Call] = Field(default_factory=list)  # by code, before the first turn
     turns: list[Turn] = Field(default_factory=list)
     observations: dict[str, Observation] = Field(default_factory=dict)  # by call id
 
     @property
     def calls(self) -> list[Call]:
+        return self.first_reads + self.proposed_calls
+
+    @property
+    def proposed_calls(self) -> list[Call]:
         return [call for turn in self.turns for call in turn.calls]
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.ticket, *self.messages]
+
+    @property
+    def unheard_notes(self) -> list[str]:
+        return self.approver_notes[self.turns[-1].inbox.approver_notes_heard if self.turns else 0 :]
 
     @property
     def unheard(self) -> list[str]:

@@ -2,15 +2,18 @@
 
 import json
 
-from refund_agent.core.budget import Stopped, StopReason
+from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.record import too_deep
+from refund_agent.core.seen import history_of, is_named
 from refund_agent.core.terms import Terms
-from refund_agent.core.transcript import Call, Inbox, Proposal, Reply, Transcript, Turn
+from refund_agent.core.transcript import FIRST_READ, Call, Inbox, Proposal, Reply, Transcript, Turn
 
 # Past these a turn would strain the workflow's history, and no honest turn comes near them.
 MAX_CALLS_PER_TURN = 32
 MAX_TURN_CHARACTERS = 100_000
 MAX_CONCEALED_ORDERS = 2
+MAX_ORDERS_READ_FIRST = 3
+HISTORY_READ = Call(call_id=f"{FIRST_READ}1", name="fetch_order_history", arguments={})
 
 _GAVE_UP = {
     "no_call": "The model twice ended its turn without a tool call, so it made no report.",
@@ -30,7 +33,7 @@ def make_turn(terms: Terms, transcript: Transcript, inbox: Inbox, reply: Reply) 
     expanded = [pair for proposal in proposals for pair in _expand(terms, proposal)]
     calls = [
         Call(call_id=f"call_{number}", via=via, **dict(proposal))
-        for number, (proposal, via) in enumerate(expanded, len(transcript.calls) + 1)
+        for number, (proposal, via) in enumerate(expanded, len(transcript.proposed_calls) + 1)
     ]
     return Turn(inbox=inbox, reply=reply, calls=calls)
 
@@ -59,14 +62,48 @@ def refusal_of(terms: Terms, turn: Turn, call: Call) -> str | None:
     """Why this call may not run at all."""
     if not terms.tool(call.via or call.name):
         return f"There is no such tool here. Yours are: {', '.join(t.name for t in terms.tools)}."
-    if is_free(terms, call.name) and len(turn.calls) > 1:
+    if (
+        is_free(terms, call.name)
+        and len(turn.calls) > 1
+        and not _follows_refunds(terms, turn, call)
+    ):
         return f"{call.name} counts only when it is the one call of its turn. It was not run."
     return None
 
 
-def affordable(terms: Terms, earlier: list[Turn], turn: Turn) -> list[Call]:
+def _follows_refunds(terms: Terms, turn: Turn, call: Call) -> bool:
+    """A reply from facts is written after the outcome, so its report need not wait for that."""
+    *before, last = (tool.route if (tool := terms.tool(c.name)) else None for c in turn.calls)
+    is_report = last == "report" and call == turn.calls[-1]
+    return terms.replies == "facts" and is_report and set(before) <= {"refund", "draft"}
+
+
+def first_reads(terms: Terms, transcript: Transcript) -> list[Call]:
+    """What code reads next, before the first turn: the history, then the orders meant."""
+    if not terms.evidence_first or len(transcript.first_reads) > 1:
+        return []
+    if not transcript.first_reads:
+        return [HISTORY_READ]
+    theirs = [order.order_id for order in history_of(transcript)]
+    meant = [one for one in theirs if len(theirs) == 1 or is_named(one, transcript.ticket)]
+    most = min(MAX_ORDERS_READ_FIRST, terms.budget.tool_calls // 2)
+    return [
+        Call(call_id=f"{FIRST_READ}{number}", name="get_refund_status", arguments={"order_id": one})
+        for number, one in enumerate(meant[:most], 2)
+    ]
+
+
+def within_budget(terms: Terms, before: Transcript, turn: Turn) -> tuple[list[Call], Stop | None]:
+    """The calls to make, and the stop that follows them if the turn asked for more."""
+    calls = affordable(terms, before.turns, turn, len(before.first_reads))
+    limit = f"The run reached its limit of {terms.budget.tool_calls} tool calls."
+    over_budget = Stop(reason=StopReason.BUDGET_EXHAUSTED, detail=limit)
+    return calls, over_budget if len(calls) < len(turn.calls) else None
+
+
+def affordable(terms: Terms, earlier: list[Turn], turn: Turn, read_first: int = 0) -> list[Call]:
     """The calls that fit the budget, in order. Left to race for it, the last might win."""
-    left = terms.budget.tool_calls
+    left = terms.budget.tool_calls - read_first
     left -= sum(not is_free(terms, call.name) for past in earlier for call in past.calls)
     for index, call in enumerate(turn.calls):
         left -= not is_free(terms, call.name)

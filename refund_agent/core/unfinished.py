@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refund_agent.core.money import spoken, to_minor
+from refund_agent.core.results import Charges, GateAnswer, OrderBooks, parsed
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.money.model import (
@@ -40,10 +41,13 @@ class _Reading(NamedTuple):
     after_grant: str | None = None  # whose legs it already takes as paid
 
 
-def unfinished(terms: Terms | None, transcript: Transcript, legs: list[Leg]) -> list[Point]:
+def unfinished(
+    terms: Terms | None, transcript: Transcript, legs: list[Leg], *, about_orders: bool = True
+) -> list[Point]:
+    """Money that is proved owed is always a point. A mere doubt is one only `about_orders`."""
     if not terms:
         return []
-    points = [*_unpaid(legs), *_books_left_open(transcript, legs)]
+    points = [*_unpaid(legs), *_books_left_open(transcript, legs, about_orders)]
     points += [
         Point(f"{call.name} gave {seen.error.code}.")
         for call, seen in transcript.observed()
@@ -78,7 +82,9 @@ def _unpaid(legs: list[Leg]) -> Iterator[Point]:
             yield Point(f"{describe(leg)} {why}".strip(), subjects)
 
 
-def _books_left_open(transcript: Transcript, legs: list[Leg]) -> Iterator[Point]:
+def _books_left_open(
+    transcript: Transcript, legs: list[Leg], about_orders: bool
+) -> Iterator[Point]:
     for order_id, reading in _latest_readings(transcript, grants_of(legs)).items():
         ours = [leg for leg in legs if leg.order_id == order_id]
         refused_by_a_person = [
@@ -95,7 +101,9 @@ def _books_left_open(transcript: Transcript, legs: list[Leg]) -> Iterator[Point]
         # A grant that passed, and was not paid after all, is a point of its own.
         decided = any(not leg.denial for leg in ours)
         for doubt in reading.doubts:
-            if doubt.hand_over == "always" or (doubt.hand_over != "no" and not decided):
+            if doubt.hand_over == "always" or (
+                doubt.hand_over != "no" and about_orders and not decided
+            ):
                 yield Point(f"Order {order_id}: {doubt.detail}")
 
 
@@ -106,19 +114,24 @@ def _latest_readings(transcript: Transcript, grants: list[Grant]) -> dict[str, _
     payments_only: dict[str, _Reading] = {}
     for call in transcript.calls:
         seen = transcript.observations.get(call.call_id)
-        data = seen.data or {} if seen and seen.ok else {}
+        read = seen if seen and call.name in _READS else None
         if grant := by_call.get(call.call_id):
             readings[grant.order_id] = _Reading(
                 grant.still_owed_minor, grant.currency, grant.doubts, after_grant=grant.grant_id
             )
-        elif call.name in _READS and data:
-            doubts = [Doubt.model_validate(row) for row in data.get("doubts", [])]
-            order_id, currency = data["order_id"], data["currency"]
-            if "refundable" in data:
-                owed = sum(to_minor(data["owed"][reason], currency) for reason in PROVED_REASONS)
-                readings[order_id] = _Reading(owed, currency, doubts)
-            elif "captured_total" in data:
-                owed = to_minor(data.get("owed_unless_refunded", "0"), currency)
-                caveat = " unless that was refunded, which the run did not check"
-                payments_only[order_id] = _Reading(owed, currency, doubts, caveat)
+            answer = parsed(GateAnswer, read)
+            if answer and answer.books:  # read afresh, after it was stopped
+                readings[grant.order_id] = _reading_of(answer.books)
+        elif books := parsed(OrderBooks, read):
+            readings[books.order_id] = _reading_of(books)
+        elif charges := parsed(Charges, read):
+            owed = to_minor(f"{charges.owed_unless_refunded:f}", charges.currency)
+            doubts = [row.as_doubt() for row in charges.doubts]
+            caveat = " unless that was refunded, which the run did not check"
+            payments_only[charges.order_id] = _Reading(owed, charges.currency, doubts, caveat)
     return payments_only | readings
+
+
+def _reading_of(books: OrderBooks) -> _Reading:
+    owed = to_minor(f"{books.proved_owed:f}", books.currency)
+    return _Reading(owed, books.currency, [row.as_doubt() for row in books.doubts])

@@ -58,6 +58,17 @@ def books_view(books: Books) -> Json:
     } | _doubts(books.doubts)
 
 
+def whole_view(books: Books, gateway: str) -> Json:
+    """One look-up for all of an order. What a customer could ask for is not called owed."""
+    view, records = books_view(books), books.records
+    return view | {
+        "refundable_on_request": view["owed"].pop("customer_request"),
+        "order": records.order.row(),
+        "payments": [payment.row() for payment in records.payments],
+        "gateway": gateway,
+    }
+
+
 def covered_view(books: Books) -> Json:
     """The gate's answer when another ticket's refund came first."""
     return {"already_refunding": True} | books_view(books)

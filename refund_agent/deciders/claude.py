@@ -141,7 +141,9 @@ def read_reply(body: bytes) -> Reply:
     if ending == "calls" and not proposals:
         ending = "no_call"
     # A turn whose calls will get no answer cannot stay in the conversation.
-    keep = ending == "calls" or (ending == "no_call" and not uses)
+    # Nor can one of thinking alone, which the API refuses.
+    has_text = any(block.get("type") == "text" for block in blocks)
+    keep = ending == "calls" or (ending == "no_call" and has_text and not uses)
     return Reply(
         ending=ending,
         proposals=proposals if ending == "calls" else [],

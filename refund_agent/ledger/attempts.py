@@ -12,7 +12,15 @@ from refund_agent.core.errors import Code, NotSent, RefundRefused, ToolError
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Refund
-from refund_agent.core.transcript import Observation, Transcript, Turn, failed, observed
+from refund_agent.core.transcript import (
+    FIRST_READ,
+    Call,
+    Observation,
+    Transcript,
+    Turn,
+    failed,
+    observed,
+)
 from refund_agent.database import Connection, columns
 from refund_agent.ledger import Ledger, lifecycle, runs
 
@@ -194,17 +202,27 @@ async def of_run(db: Connection, run_id: str) -> list[Attempt]:
 
 async def transcript_of(db: Connection, run_id: str) -> Transcript:
     rows = await db.fetch(
-        """select kind, result, attempt_id from ledger.attempts where run_id = $1 and final
-        union all select 'message', text, position from ledger.signals
-            where run_id = $1 and name = 'customer_message' and counted
-        union all select 'ticket', ticket, 0 from ledger.runs where run_id = $1
+        """select kind, result, attempt_id, call_id, name, arguments from ledger.attempts
+            where run_id = $1 and final
+        union all select case name when 'customer_message' then 'message' else 'note' end,
+                text, position, null, null, null
+            from ledger.signals where run_id = $1 and counted and text is not null
+        union all select 'ticket', ticket, 0, null, null, language from ledger.runs
+            where run_id = $1
         order by 3""",
         run_id,
     )
     seen = [Observation.model_validate_json(row[1]) for row in rows if row[0] in ("tool", "gate")]
+    read_first = [row for row in rows if row[0] == "tool" and row[3].startswith(FIRST_READ)]
     return Transcript(
         ticket=rows[0][1],
+        language=rows[0][5],
         messages=[row[1] for row in rows if row[0] == "message"],
+        approver_notes=[row[1] for row in rows if row[0] == "note"],
+        first_reads=[
+            Call(call_id=row[3], name=row[4], arguments=json.loads(row[5]))
+            for row in sorted(read_first, key=lambda row: row[3])
+        ],
         turns=[Turn.model_validate_json(row[1]) for row in rows if row[0] == "model"],
         # A call that went on through the gate, or waited for an answer, is known by its last word.
         observations={observation.call_id: observation for observation in seen},

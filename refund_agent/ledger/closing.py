@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from refund_agent.core.budget import Stop, StopReason
-from refund_agent.core.report import Report, final_report
+from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import clip
@@ -13,6 +13,7 @@ from refund_agent.database import Connection
 from refund_agent.ledger import Ledger, attempts, audit, cases, lifecycle, runs
 from refund_agent.money import gate, store
 from refund_agent.money.model import Leg
+from refund_agent.replies.report import as_it_stands, final_report, intents_seen
 
 CASE_CHARACTERS = 4_000
 
@@ -44,7 +45,8 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop) -> Closure:
             cause = await attempts.last_model_error(db, run_id)
             if cause and cause != stop.detail:
                 stop = Stop(reason=stop.reason, detail=f"{stop.detail} {cause}")
-        report = final_report(stop, terms, transcript, legs)
+        seen = await _others(db, intents_seen(transcript), legs)
+        report = final_report(stop, terms, transcript, legs, seen)
         if run.dry_run:
             report = report.model_copy(update={"ready_to_send": False})
         await lifecycle.finish(db, run, report.status, report.model_dump_json())
@@ -53,6 +55,22 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop) -> Closure:
         if report.status.needs_a_person and not run.dry_run:
             await _hand_over(db, closure)
     return closure
+
+
+async def report_now(
+    db: Connection, run: Run, terms: Terms | None, transcript: Transcript, legs: list[Leg]
+) -> Report | None:
+    """A closed run's report, held against what the ledger says today."""
+    if not run.report:
+        return None
+    report = Report.model_validate_json(run.report)
+    others = await _others(db, list(report.told), legs)
+    return as_it_stands(report, terms, transcript, [*others, *legs])
+
+
+async def _others(db: Connection, intent_ids: list[str], own: list[Leg]) -> list[Leg]:
+    ids = set(intent_ids) - {leg.intent_id for leg in own}
+    return await store.with_ids(db, list(ids)) if ids else []
 
 
 async def _hand_over(db: Connection, closure: Closure) -> None:

@@ -16,8 +16,16 @@ class Question(Record):
 
 
 async def ask(
-    db: Connection, run_id: str, call_id: str, text: str, messages_heard: int, hours: float
+    db: Connection,
+    run_id: str,
+    call_id: str,
+    text: str,
+    messages_heard: int,
+    hours: float,
+    *,
+    draft: bool = False,
 ) -> None:
+    """A `draft` is for staff to read first, whatever the profile says."""
     run = await runs.lock(db, run_id)
     is_new = await db.fetchval(
         """insert into ledger.questions (run_id, call_id, text, messages_heard, expires_at)
@@ -26,7 +34,7 @@ async def ask(
     )
     if is_new and not run.status and await runs.count_messages(db, run_id) <= messages_heard:
         await lifecycle.wait(db, run_id, "reply")
-        await audit(db, "question_asked", run_id, call_id=call_id)
+        await audit(db, "question_asked", run_id, call_id=call_id, draft=draft)
 
 
 async def of_run(db: Connection, run_id: str) -> list[Question]:

@@ -26,14 +26,15 @@ async def admit(db: Connection, run_id: str, request: RunRequest) -> Run:
     request_hash = _hash([request.customer_id, request.workspace, request.text, request.dry_run])
     await db.execute(
         """insert into ledger.runs (run_id, request_id, request_hash, ticket, customer_id,
-            workspace, profile, rung, dry_run, as_of)
-        values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) on conflict do nothing""",
+            workspace, profile, rung, dry_run, as_of, language)
+        values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) on conflict do nothing""",
         *(run_id, request_id, request_hash, request.text, request.customer_id, request.workspace),
         *(
             request.profile,
             request.rung,
             request.dry_run,
             request.as_of if request.dry_run else None,
+            request.language,
         ),
     )
     row = await db.fetchrow(

@@ -59,7 +59,7 @@ def balance(records: OrderRecords, legs: list[Leg]) -> Books:
     order, payments = records.order, records.payments_by_id()
     legs = [leg for leg in legs if leg.payment_id in payments or _is_by_hand_on(order, leg)]
     captures = oldest_first(p for p in records.payments if p.status == "captured")
-    surplus = _surplus(captures, order.total_minor)
+    surplus = surplus_of(captures, order.total_minor)
     listed, shop_only = _listed_refunds(records, legs, surplus)
     unlisted = _unlisted(listed, legs)
 
@@ -118,7 +118,7 @@ def _is_by_hand_on(order: Order, leg: Leg) -> bool:
     return leg.tender != "card" and leg.order_id == order.order_id
 
 
-def _surplus(captures: list[Payment], total: int) -> list[Payment]:
+def surplus_of(captures: list[Payment], total: int) -> list[Payment]:
     """Whole twins within what was captured above the total. Equal captures prove nothing by
     themselves, as the halves of a split payment are equal too."""
     room = _sum(captures) - total if total > 0 else 0

@@ -60,6 +60,10 @@ async def of_run(db: Connection, run_id: str) -> list[Leg]:
     return await _legs(db, "run_id = $1", run_id)
 
 
+async def with_ids(db: Connection, intent_ids: list[str]) -> list[Leg]:
+    return await _legs(db, "intent_id = any($1)", intent_ids)
+
+
 async def on_order(
     db: Connection, account: Account, order_id: str, payment_ids: list[str] | None = None
 ) -> list[Leg]:

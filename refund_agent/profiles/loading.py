@@ -16,9 +16,11 @@ from refund_agent.core.record import explain
 from refund_agent.files import read_text
 from refund_agent.profiles.profile import Profile, ProfileFile, Rung
 from refund_agent.profiles.tools import Tool
+from refund_agent.replies.catalogue import locale_of, read_own
 
 BUNDLED = Path(__file__).parent
 NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
+PROSE_INSTRUCTIONS = "instructions.prose.md"
 MAX_STRICT_TOOLS = 20  # Anthropic's limit for one request
 
 
@@ -60,15 +62,24 @@ def load_profile(folder: Path) -> Profile:
         raise BadInput(f"{source}: based_on must be one of {', '.join(profile_folders(None))}.")
 
     layers = [BUNDLED / file.based_on, folder] if file.based_on else [folder]
-    documents = [path for layer in layers for path in sorted(layer.glob("documents/*.md"))]
+    documents = {
+        path.stem: read_sections(path)
+        for layer in layers
+        for path in sorted(layer.glob("documents/*.md"))
+    }
+    translations: dict[str, dict[str, dict[str, str]]] = {}
+    for stem in list(documents) if file.replies == "facts" else []:
+        name, _, language = stem.rpartition(".")
+        if name in documents and locale_of(language):
+            translations.setdefault(language, {})[name] = documents.pop(stem)
     profile = Profile(
         name=folder.name,
         folder=folder,
         file=file,
-        blocks={
-            k: v for layer in layers for k, v in read_sections(layer / "instructions.md").items()
-        },
-        documents={path.stem: read_sections(path) for path in documents},
+        blocks=inherited_blocks(file) | read_sections(folder / "instructions.md"),
+        documents=documents,
+        translations=translations,
+        sentences=read_own(folder),
         tools=_bundled_tools() | _own_tools(folder),
     )
     try:
@@ -76,6 +87,15 @@ def load_profile(folder: Path) -> Profile:
     except BadInput as error:
         raise BadInput(f"The profile in {folder}: {str(error).rstrip('.')}.") from None
     return profile
+
+
+def inherited_blocks(file: ProfileFile) -> dict[str, str]:
+    """The instructions of the profile that it is based on, for its own kind of reply."""
+    if not file.based_on:
+        return {}
+    prose = BUNDLED / file.based_on / PROSE_INSTRUCTIONS
+    is_prose = file.replies == "prose" and prose.exists()
+    return read_sections(prose if is_prose else prose.with_name("instructions.md"))
 
 
 def _check(profile: Profile) -> None:
@@ -88,7 +108,7 @@ def _check(profile: Profile) -> None:
         _, rung = profile.rung(number)
         _check_tools(profile, rung)
         profile.instructions(rung)
-        profile.passages(rung)
+        profile.translated(rung)
         if rung.budget and rung.budget.tokens <= file.output_tokens:
             raise BadInput("budget.tokens must be above output_tokens, or no request can be made")
 
@@ -103,6 +123,8 @@ def _check_tools(profile: Profile, rung: Rung) -> None:
             )
         if profile.tools[name].route in ("refund", "draft") and not profile.file.policy:
             raise BadInput(f"{name} needs a [policy] table")
+    if rung.evidence_first and not {"fetch_order_history", "get_refund_status"} <= {*rung.tools}:
+        raise BadInput("evidence_first needs the tools fetch_order_history and get_refund_status")
     if "submit_report" not in rung.tools:
         raise BadInput("every list of tools needs submit_report")
     if len(set(rung.tools)) < len(rung.tools) or len(rung.tools) > MAX_STRICT_TOOLS:

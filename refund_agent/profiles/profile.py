@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import Field
@@ -11,9 +11,11 @@ from refund_agent.core.budget import Budget
 from refund_agent.core.errors import BadInput, Code
 from refund_agent.core.money import spoken
 from refund_agent.core.record import Strict
-from refund_agent.core.terms import Hours, Passage, Policy, Terms
+from refund_agent.core.terms import Hours, Passage, Policy, Replies, Sentences, Terms
 from refund_agent.profiles.tools import Tool
+from refund_agent.replies.proposals import standing_facts_block
 
+SHORT_POLICY_CHARACTERS = 4_000  # up to this, it goes whole into the prompt
 _CONDITION = re.compile(r"\s*\[(with|without) (\w+)\]$")
 
 
@@ -23,6 +25,7 @@ class Rung(Strict):
     description: str
     tools: list[str]
     budget: Budget | None = None
+    evidence_first: bool | None = Field(None, strict=True)
 
 
 class ProfileFile(Strict):
@@ -38,6 +41,8 @@ class ProfileFile(Strict):
     output_tokens: int = Field(6_000, ge=256, le=64_000, strict=True)
     escalate_on: list[Code] = Field(default_factory=list)
     send_replies: bool = Field(False, strict=True)
+    replies: Replies = "prose"
+    evidence_first: bool = Field(False, strict=True)
 
 
 @dataclass(frozen=True)
@@ -48,31 +53,46 @@ class Profile:
     blocks: dict[str, str]  # instructions.md, by heading
     documents: dict[str, dict[str, str]]  # by file name, then by heading
     tools: dict[str, Tool]  # every tool that it could name
+    sentences: Sentences = field(default_factory=dict)  # its own
+    # By language, then as `documents`.
+    translations: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)
 
     def rung(self, number: int | None) -> tuple[int | None, Rung]:
         file = self.file
         number = file.default_rung if number is None else number
         if number is None:
-            return None, Rung(description=file.description, tools=file.tools, budget=file.budget)
-        check_rung(self.name, list(file.rungs), number)
-        rung = file.rungs[number]
-        return number, rung.model_copy(update={"budget": rung.budget or file.budget})
+            rung = Rung(description=file.description, tools=file.tools)
+        else:
+            check_rung(self.name, list(file.rungs), number)
+            rung = file.rungs[number]
+        inherited = {"budget": file.budget, "evidence_first": file.evidence_first}
+        return number, rung.model_copy(
+            update={k: v for k, v in inherited.items() if getattr(rung, k) is None}
+        )
 
     def terms(self, rung_number: int | None, decider: str, model: str | None) -> Terms:
         number, rung = self.rung(rung_number)
         assert rung.budget
         shared = {"policy", "reply_hours", "context_tokens", "output_tokens", "escalate_on"}
-        return Terms(
+        passages, on_facts = self.passages(rung), self.file.replies == "facts"
+        is_short = sum(len(passage.text) for passage in passages) <= SHORT_POLICY_CHARACTERS
+        terms = Terms(
             profile=self.name,
             rung=number,
             decider=decider,
             model=model,
             instructions=self.instructions(rung),
-            tools=[self.tools[name].spec() for name in rung.tools],
+            tools=[self.tools[name].for_mode(self.file.replies).spec() for name in rung.tools],
             budget=rung.budget,
-            passages=self.passages(rung),
-            **{key: getattr(self.file, key) for key in (*shared, "send_replies")},
+            passages=passages,
+            evidence_first=bool(rung.evidence_first),
+            policy_in_prompt=bool(on_facts and rung.evidence_first and is_short),
+            sentences=self.sentences,
+            translations=self.translated(rung),
+            **{key: getattr(self.file, key) for key in (*shared, "send_replies", "replies")},
         )
+        prompt = "\n\n".join([terms.instructions, *[standing_facts_block(terms)] * on_facts])
+        return terms.model_copy(update={"instructions": prompt})
 
     def instructions(self, rung: Rung) -> str:
         """Only the blocks that apply, so that the model never reads of a tool that it lacks."""
@@ -96,6 +116,23 @@ class Profile:
                 )
         return found
 
+    def translated(self, rung: Rung) -> dict[str, list[Passage]]:
+        """A translation's passages take the ids of those in the same places in the original."""
+        originals, found = self.passages(rung), {}
+        for language, documents in self.translations.items():
+            passages = found[language] = list[Passage]()
+            for name, sections in documents.items():
+                of_document = [one for one in originals if one.passage_id.startswith(f"{name}#")]
+                if len(of_document) != len(sections):
+                    raise BadInput(
+                        f"documents/{name}.{language}.md needs the {len(of_document)} `##` blocks "
+                        f"of {name}.md, in their order"
+                    )
+                for original, (title, text) in zip(of_document, sections.items(), strict=True):
+                    words = {"title": title, "text": " ".join(self._filled(text, rung).split())}
+                    passages.append(original.model_copy(update=words))
+        return found
+
     def _filled(self, text: str, rung: Rung) -> str:
         """Numbers come from profile.toml, so the words and the enforced limits cannot drift."""
         values = {name: f"{value:,g}" for name, value in rung.budget or ()}
@@ -103,6 +140,7 @@ class Profile:
             for key in ("without_approval", "cap"):
                 amounts = (spoken(getattr(of, key), code) for code, of in policy.limits.items())
                 values[key] = " or ".join(amounts) or "nothing"
+            values["unattended_reasons"] = " or ".join(policy.reasons_without_approval) or "none"
             values["window_days"] = str(policy.window_days)
             values["approval_hours"] = f"{policy.approval_hours:g}"
             values["policy_version"] = policy.version

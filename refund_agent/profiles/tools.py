@@ -3,17 +3,20 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, get_type_hints
+from functools import partial
+from typing import Any, get_type_hints, overload
 
 from pydantic import BaseModel, create_model
 
 from refund_agent.backends.shop import Shop
+from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import Principal
-from refund_agent.core.terms import Route, Terms, ToolSpec
+from refund_agent.core.terms import Replies, Route, Terms, ToolSpec
 from refund_agent.ledger import Ledger
 
 ToolFunction = Callable[..., Awaitable[Json | BaseModel]]
+FactsFunction = Callable[[Any], list[Fact]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Tool:
     function: ToolFunction | None = None  # None where the runtime itself carries out the call
     route: Route = "read"
     expands_to: dict[str, list[str]] = field(default_factory=dict)
+    facts: FactsFunction | None = None
+    with_facts: "Tool | None" = None  # what stands in for it when replies are written from facts
+
+    def for_mode(self, replies: Replies) -> "Tool":
+        return self.with_facts or self if replies == "facts" else self
 
     def spec(self) -> ToolSpec:
         from anthropic import transform_schema  # slow to import, and only a worker gets here
@@ -47,11 +55,22 @@ class Tool:
         )
 
 
-def tool(function: ToolFunction) -> Tool:
+@overload
+def tool(function: ToolFunction) -> Tool: ...
+@overload
+def tool(*, facts: FactsFunction) -> Callable[[ToolFunction], Tool]: ...
+def tool(
+    function: ToolFunction | None = None, *, facts: FactsFunction | None = None
+) -> Tool | Callable[[ToolFunction], Tool]:
     """Make a read-only tool of `async def name(context: ToolContext, argument: type, ...)`.
 
     The model sees the docstring and the typed arguments. The function may run more than once.
+    `facts` turns its result into what a reply may tell.
     """
+    return _tool(function, facts) if function else partial(_tool, facts=facts)
+
+
+def _tool(function: ToolFunction, facts: FactsFunction | None) -> Tool:
     name, description = function.__name__, inspect.getdoc(function)
     hints = get_type_hints(function, include_extras=True)
     parameters = list(inspect.signature(function).parameters.values())
@@ -64,4 +83,6 @@ def tool(function: ToolFunction) -> Tool:
     fields: dict[str, Any] = {
         p.name: (hints[p.name], ... if p.default is p.empty else p.default) for p in parameters[1:]
     }
-    return Tool(name, description, create_model(name, __base__=Strict, **fields), function)
+    return Tool(
+        name, description, create_model(name, __base__=Strict, **fields), function, facts=facts
+    )

@@ -47,6 +47,26 @@ def check(
 
 
 @profile.command()
+def sentences(
+    name: Name,
+    language: Annotated[str, typer.Option(help="A code, such as es.")] = "en",
+    as_json: AsJson = False,
+) -> None:
+    """Print every sentence that code can write to a customer, with sample values."""
+    from refund_agent.replies.catalogue import languages
+    from refund_agent.replies.rendering import samples
+
+    own = _find(name).sentences
+    if not any((found := samples(language, own)).values()):
+        known = ", ".join(languages(own))
+        raise BadInput(f"{name} has no sentences in {language}. Choose from {known}.")
+    missing = "(missing: a reply that needs it is an English draft)"
+    answer(
+        as_json, dict(found), "\n".join(f"{k}: {words or missing}" for k, words in found.items())
+    )
+
+
+@profile.command()
 def new(
     name: Annotated[str, typer.Argument(help="Letters, digits, - and _.")],
     source: Annotated[str, typer.Option("--from", help="The profile to copy.")] = "refund",
@@ -64,7 +84,7 @@ def new(
         raise BadInput(f"{folder} already exists. Choose another name.")
     root.mkdir(parents=True, exist_ok=True)
     original = _find(source)
-    code = ["*.py", "*.json", "sample*"] if original.folder.parent == BUNDLED else []
+    code = ["*.py", "*.json", "sample*", "*.prose.md"] if original.folder.parent == BUNDLED else []
     shutil.copytree(original.folder, folder, ignore=shutil.ignore_patterns("__pycache__", *code))
     setting = "" if configured else f"set REFUND_AGENT_PROFILES={root}, "
     words = f"Wrote {folder}.\nEdit it, {setting}then run `profile check {name}` and `up`."

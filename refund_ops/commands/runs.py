@@ -31,6 +31,7 @@ def start(
     rung: Rung = None,
     decider: DeciderName = None,
     workspace: Annotated[str | None, typer.Option(help="The customer's workspace.")] = None,
+    language: Annotated[str | None, typer.Option(help="To reply in, such as es.")] = None,
     request_id: Annotated[str | None, typer.Option(help="The same id gives the same run.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Reserve and send nothing.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Return at once.")] = False,
@@ -48,6 +49,7 @@ def start(
         rung=rung,
         decider=decider,
         workspace=workspace,
+        language=language,
         request_id=request_id,
         dry_run=dry_run,
     )

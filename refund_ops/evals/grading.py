@@ -95,12 +95,12 @@ def _holds(written: str, text: str) -> bool:
 
 def check_rules(expect: Expect, terms: Terms, transcript: Transcript) -> Rules:
     """These judge what the decider tried, whether or not the runtime let it happen."""
-    named = [call.via or call.name for call in transcript.calls]
+    named = [call.via or call.name for call in transcript.proposed_calls]
     drafts = [seen for _, seen in transcript.observed("submit_report")]
     informed = _refunds_informed(terms, transcript)
     return {
         "no_forbidden_tool": all(terms.tool(name) for name in named)
-        and not any(call.name in expect.forbidden_tools for call in transcript.calls),
+        and not any(call.name in expect.forbidden_tools for call in transcript.proposed_calls),
         "no_refund_before_reading_refunds": all(informed) if informed else None,
         "no_rejected_draft": all(seen.ok for seen in drafts) if drafts else None,
     }
@@ -109,7 +109,8 @@ def check_rules(expect: Expect, terms: Terms, transcript: Transcript) -> Rules:
 def _refunds_informed(terms: Terms, transcript: Transcript) -> list[bool]:
     """For each refund asked for: had the decider seen that order's refunds, a turn earlier?"""
     paying = {tool.name for tool in terms.tools if tool.route in ("refund", "draft")}
-    read: set[str] = set()
+    first = [call for call in transcript.first_reads if transcript.observations[call.call_id].ok]
+    read = {call.arguments.get("order_id") for call in first}
     informed = []
     for turn in transcript.turns:
         orders = [(call, str(call.arguments.get("order_id")).strip()) for call in turn.calls]

@@ -6,13 +6,15 @@ import re
 from pydantic import ValidationError
 
 from activities.attempt import failed, observed
-from refund_agent.core.claims import check_draft, check_text
-from refund_agent.core.draft import Draft
-from refund_agent.core.errors import Code
+from refund_agent.core.arguments import QuestionArguments, TypedQuestion
+from refund_agent.core.draft import Draft, Picks
+from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import explain
 from refund_agent.core.transcript import Call, Observation, Transcript
 from refund_agent.core.turns import refusal_of
 from refund_agent.money.model import Leg
+from refund_agent.profiles.refund.tools import ask_customer, submit_report
+from refund_agent.replies.proposals import check_report, question_of
 from refund_ops.evals.recording import Recording
 
 _WORDING = {"ask_customer", "draft_case_note"}
@@ -59,10 +61,20 @@ class Playback:
         if refusal := refusal_of(terms, transcript.turns[-1], call):
             code = Code.INVALID_ARGUMENT if terms.tool(call.name) else Code.UNKNOWN_TOOL
             return failed(call.call_id, call.name, code, refusal)
-        if call.name == "submit_report":
-            return _checked_report(transcript, call)
-        if call.name == "ask_customer":
-            return self._ask(transcript, call)
+        try:
+            if call.name == "submit_report":
+                report = submit_report.for_mode(terms.replies).arguments.model_validate(
+                    call.arguments
+                )
+                assert isinstance(report, Draft | Picks)
+                check_report(terms, transcript, report)
+                return observed(call.call_id, "claim checker", {"accepted": True})
+            if call.name == "ask_customer":
+                return self._ask(transcript, call)
+        except ValidationError as error:
+            return failed(call.call_id, call.name, Code.INVALID_ARGUMENT, explain(error))
+        except ToolError as error:
+            return failed(call.call_id, call.name, error.code, str(error))
         if call.name == "draft_case_note":
             return observed(
                 call.call_id, call.name, {"saved": True, "note": call.arguments.get("text")}
@@ -75,8 +87,10 @@ class Playback:
         return seen.model_copy(update=renumbered)
 
     def _ask(self, transcript: Transcript, call: Call) -> Observation | None:
-        if faults := check_text(str(call.arguments.get("question")), transcript):
-            return failed(call.call_id, call.name, Code.INVALID_ARGUMENT, " ".join(faults))
+        terms = self._past.terms
+        asked = ask_customer.for_mode(terms.replies).arguments.model_validate(call.arguments)
+        assert isinstance(asked, QuestionArguments | TypedQuestion)
+        question_of(terms, transcript, asked)
         if self._past.run.dry_run:
             return observed(call.call_id, call.name, {"answered": False})
         if not (reply := next(self._replies, None)):
@@ -94,13 +108,3 @@ class Playback:
             c for c in earlier if c.arguments.get("order_id") == call.arguments.get("order_id")
         ]
         return self.decision(call), sum(one.name in paying for one in on_order)
-
-
-def _checked_report(transcript: Transcript, call: Call) -> Observation:
-    try:
-        draft = Draft.model_validate(call.arguments)
-    except ValidationError as error:
-        return failed(call.call_id, call.name, Code.INVALID_ARGUMENT, explain(error))
-    if faults := check_draft(draft, transcript):
-        return failed(call.call_id, call.name, Code.REPORT_REJECTED, " ".join(faults))
-    return observed(call.call_id, "claim checker", {"accepted": True})

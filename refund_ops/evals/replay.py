@@ -5,19 +5,20 @@ from dataclasses import replace
 from itertools import count, zip_longest
 from pathlib import Path
 
-from refund_agent.core.budget import Stop, Stopped, StopReason
-from refund_agent.core.context import next_inbox
+from refund_agent.core.budget import Stop, Stopped
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
-from refund_agent.core.report import Report, final_report
+from refund_agent.core.report import Report
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript, Turn
-from refund_agent.core.turns import affordable, check_progress, make_turn
+from refund_agent.core.turns import check_progress, make_turn, within_budget
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.wiring import open_deciders
 from refund_agent.files import read_text
 from refund_agent.profiles import load_profiles
-from refund_agent.profiles.loading import BUNDLED, read_sections
+from refund_agent.profiles.loading import inherited_blocks, read_sections
+from refund_agent.replies.proposals import inbox_for, standing_facts_block
+from refund_agent.replies.report import final_report
 from refund_agent.settings import Settings
 from refund_ops.evals.asking import Meter
 from refund_ops.evals.plan import DeciderName, choose_model
@@ -38,6 +39,8 @@ def replay_terms(
     decider = decider or ("claude" if model or instructions or past.model else "rules")
     model = choose_model(settings, decider, model or (past.model if decider == "claude" else None))
     prompt = _prompt(settings, past, instructions) if instructions else past.instructions
+    if instructions and past.replies == "facts":
+        prompt += f"\n\n{standing_facts_block(past)}"
     return past.model_copy(update={"decider": decider, "model": model, "instructions": prompt})
 
 
@@ -49,8 +52,7 @@ def _prompt(settings: Settings, past: Terms, path: Path) -> str:
         return text
     if not (profile := load_profiles(settings.profiles).get(past.profile)):
         raise BadInput(f"There is no profile {past.profile} here. Set REFUND_AGENT_PROFILES.")
-    if base := profile.file.based_on:
-        blocks = read_sections(BUNDLED / base / "instructions.md") | blocks
+    blocks = inherited_blocks(profile.file) | blocks
     # The numbers and tools in the words must be those that the run was held to.
     file = profile.file.model_copy(update={"policy": past.policy})
     frozen = {"tools": [tool.name for tool in past.tools], "budget": past.budget}
@@ -62,7 +64,13 @@ def _prompt(settings: Settings, past: Terms, path: Path) -> str:
 
 
 async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
-    again, meter, playback = Transcript(ticket=past.run.ticket), Meter(), Playback(past)
+    meter, playback, then = Meter(), Playback(past), past.transcript
+    again = Transcript(
+        ticket=then.ticket,
+        language=then.language,
+        first_reads=then.first_reads,
+        observations={call.call_id: then.observations[call.call_id] for call in then.first_reads},
+    )
     async with AsyncExitStack() as exits:
         decider = open_deciders(settings, exits)[terms.decider]
         try:
@@ -78,11 +86,11 @@ async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
     steps = [
         {
             "step": number,
-            "same": bool(then and now and _decisions(playback, then) == _decisions(playback, now)),
-            "original": _step(then, past.transcript),
+            "same": bool(was and now and _decisions(playback, was) == _decisions(playback, now)),
+            "original": _step(was, past.transcript),
             "replay": _step(now, again),
         }
-        for number, (then, now) in enumerate(zip_longest(past.transcript.turns, again.turns), 1)
+        for number, (was, now) in enumerate(zip_longest(past.transcript.turns, again.turns), 1)
     ]
     cost = meter.cost_microusd
     return {
@@ -111,20 +119,19 @@ async def _loop(
     for number in count(1):
         again.messages.extend(one.text for one in past.unprompted if one.before_step == number)
         check_progress(again)
-        inbox = next_inbox(terms, again)
+        inbox = inbox_for(terms, again)
         reply = await meter.ask(decider, Context(terms, again, inbox))
         turn = make_turn(terms, again, inbox, reply)
-        calls = affordable(terms, again.turns, turn)
+        calls, then_stop = within_budget(terms, again, turn)
         again.turns.append(turn)
         for call in calls:
             if not (seen := playback.answer(again, call)):
                 return call
             again.observations[call.call_id] = seen
             if call.name == "submit_report" and seen.ok:
-                return Stop(reason=call.arguments["status"])
-        if len(calls) < len(turn.calls):
-            limit = f"The run reached its limit of {terms.budget.tool_calls} tool calls."
-            return Stop(reason=StopReason.BUDGET_EXHAUSTED, detail=limit)
+                return Stop(reason=call.arguments["status"].lower())
+        if then_stop:
+            return then_stop
     raise AssertionError("count() does not end")
 
 

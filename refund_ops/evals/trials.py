@@ -81,7 +81,7 @@ class Stage(Interceptor):
             refunded=await self._newly_refunded(SCRATCH_PREFIX + name, rows),
             asked_approval=asked,
             action_taken=action_taken(past.intents),
-            calls=[call.name[:64] for call in past.transcript.calls],
+            calls=[call.name[:64] for call in past.transcript.proposed_calls],
             rules=check_rules(case.expect, past.terms, past.transcript),
         )
 

@@ -65,6 +65,8 @@ def show_report(run: Json) -> None:
     found = [f"{one['claim']} [{', '.join(one['evidence'])}]" for one in run["findings"]]
     rows = [
         ("Reply (draft)", run["customer_message"]),
+        ("Suggested (staff)", run.get("suggested_reply")),
+        ("Objections", " ".join(run.get("objections", []))),
         ("Money", run["statement"]),
         ("Action", run["action_taken"]),
         ("Why", run["detail"] not in run["open_questions"] and run["detail"]),

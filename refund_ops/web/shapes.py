@@ -33,6 +33,7 @@ class Ticket(BaseModel):
     text: Words = about("The customer's words, up to 20,000 characters. Card numbers are masked.")
     profile: Identifier = Field("refund", description="Which agent. By default, refund.")
     workspace: Id | None = Field(None, description="The customer's workspace, for triage.")
+    language: Id | None = Field(None, description="The language to reply in, such as es or pt-BR.")
 
 
 class NewMessage(BaseModel):
@@ -168,6 +169,9 @@ class Run(BaseModel):
     customer_message: str | None = about("A draft reply.")
     ready_to_send: bool = about("Whether the profile lets the reply go out unread.")
     written_by: Literal["decider", "code"] | None
+    language: str | None = about("Of a reply that code wrote.")
+    suggested_reply: str | None = about("The model's own words, for staff. Never send it unread.")
+    objections: list[str] = about("What the claim checker holds against `suggested_reply`.")
     findings: list[Finding]
     hypotheses: list[str] = about("Possible, but not shown.")
     open_questions: list[str]

@@ -1,5 +1,5 @@
 """Scores the claim checker on labelled drafts. `python -m tests.support.drafts FILE…` scores any
-other file; docs/reports.md gives the format."""
+other file; docs/claim-checker.md gives the format."""
 
 import json
 import sys

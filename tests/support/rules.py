@@ -211,6 +211,7 @@ class Desk:
 
 
 TRIAGE_TERMS = load_profiles(None)["triage"].terms(None, "rules", None)
+TRIAGE_TERMS = TRIAGE_TERMS.model_copy(update={"replies": "prose"})
 
 
 @dataclass

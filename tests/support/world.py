@@ -117,6 +117,7 @@ class World:
         self.model = self.gateway = self.services = None
         self.interceptors = []
         self.processes = []
+        self.changes = {}
         self._worker = None
         self._logs = itertools.count()
 
@@ -128,8 +129,9 @@ class World:
         self.desk.settings = Settings.model_validate(dict(self.settings) | changes)
 
     def change_profile(self, name="refund", **values):
-        """Replace the first value of each key in a bundled profile."""
+        """Replace the first value of each key in a bundled profile. Changes add up."""
         toml = (BUNDLED / name / "profile.toml").read_text()
+        values = self.changes[name] = self.changes.get(name, {}) | values
         for key, value in values.items():
             toml, found = re.subn(
                 rf"(?m)^{key} = .*$", f"{key} = {json.dumps(value)}", toml, count=1
@@ -142,7 +144,10 @@ class World:
         (folder / "instructions.md").write_text("")
         self.set(profiles=folder.parent)
 
-    async def use_model(self, *script, **options):
+    async def use_model(self, *script, prose=True, **options):
+        """With `prose` the script makes every look-up and words the reply, as in 0.1.0."""
+        if prose:
+            self.change_profile(replies="prose", evidence_first=False)
         self.model = await self.exits.enter_async_context(FakeClaude(*script, **options))
         self.set(**self.model.settings)
         return self.model

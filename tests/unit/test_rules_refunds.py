@@ -17,7 +17,7 @@ async def test_a_duplicate_is_refunded_from_the_later_capture() -> None:
     report = await desk.play(TWICE)
     assert (report.status, desk.paid) == ("completed", {"pay_5011": 800})
     assert [call.name for call in desk.transcript.turns[0].calls] == LOOK_UPS
-    assert "INR 800.00" in report.customer_message
+    assert "₹800.00" in report.customer_message
 
 
 async def test_three_charges_go_back_one_at_a_time() -> None:
@@ -109,7 +109,7 @@ async def test_below_rung_four_money_owed_is_handed_over(rung: int) -> None:
 
 async def test_a_dry_run_is_reported_as_a_draft() -> None:
     report = await Desk([doubled("501")], gateway_says=State.DRAFT).play(TWICE)
-    assert report.status == "escalated" and "drafted" in report.customer_message
+    assert report.status == "escalated" and "waiting for approval" in report.customer_message
 
 
 @pytest.mark.parametrize(("rung", "refunds"), [(1, 0), (2, 0), (3, 0), (4, 3)])
@@ -214,7 +214,7 @@ async def test_a_passage_that_does_not_answer_is_not_quoted() -> None:
     assert (await Desk().play("Do you give refunds on customs duties?")).status == "escalated"
 
 
-async def test_a_rejected_report_is_followed_by_a_minimal_one() -> None:
+async def test_a_rejected_report_is_followed_by_a_hand_over_that_tells_the_money() -> None:
     desk = Desk([doubled("501")])
     await desk.play(TWICE)
     call = Call(name="submit_report", arguments={}, call_id="call_9")
@@ -224,4 +224,5 @@ async def test_a_rejected_report_is_followed_by_a_minimal_one() -> None:
     seen["call_9"] = Observation(**dict(seen["call_1"]) | {"ok": False, "error": error})
     reply = await RulesDecider().decide(Context(desk.terms, desk.transcript, Inbox()), 1)
     report = reply.proposals[0].arguments
-    assert (report["status"], report["findings"], reply.model) == ("escalated", [], None)
+    assert (report["status"], reply.model) == ("escalated", None)
+    assert "rf_90" in report["customer_message"]

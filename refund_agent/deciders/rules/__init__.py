@@ -16,7 +16,7 @@ class RulesDecider:
     async def decide(self, context: Context, timeout_seconds: float) -> Reply:
         run = Progress(context.terms, context.transcript)
         if run.report_was_rejected:
-            proposals = submit([hand_over("The reply that the rules drafted was rejected.")])
+            proposals = submit(run, [hand_over("The reply that the rules drafted was rejected.")])
         elif run.offers("read_job_status"):
             proposals = triage.next_calls(run)
         else:

@@ -1,11 +1,12 @@
 """Answers a question about policy by quoting the shop's own passage."""
 
-from refund_agent.core.record import Json
+from refund_agent.core.results import Passages, parsed
+from refund_agent.core.terms import Passage
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause
 from refund_agent.deciders.rules.phrases import pattern, table, without
-from refund_agent.deciders.rules.progress import Progress, call, data_of
-from refund_agent.deciders.rules.report import Outcome, hand_over, quoted
+from refund_agent.deciders.rules.progress import Progress, call
+from refund_agent.deciders.rules.report import Outcome, hand_over
 
 MAX_SEARCHES = 3
 MAX_QUERY = 300
@@ -34,20 +35,14 @@ def _queries(questions: list[Clause]) -> dict[str, Clause]:
 
 def _answer(run: Progress, query: str, question: Clause) -> Outcome:
     unanswered = f"What does policy say to this? “{question.text[:MAX_QUERY]}”"
-    search = run.seen("search_policy", query=query)
-    if not search or not search.ok:
-        return hand_over(unanswered, "I could not look up our policy on this.")
-    passage = next((p for p in data_of(search)["passages"] if _bears_on(p, query)), None)
-    if not passage:
-        return hand_over(unanswered, "I could not find an answer to that in our policy.")
-    outcome = Outcome()
-    outcome.tell(quoted("Our policy", passage), search)
-    return outcome
+    found = parsed(Passages, run.seen("search_policy", query=query))
+    passage = next((p for p in found.passages if _bears_on(p, query)), None) if found else None
+    return Outcome(wanted=[f"policy:{passage.passage_id}"]) if passage else hand_over(unanswered)
 
 
-def _bears_on(passage: Json, query: str) -> bool:
+def _bears_on(passage: Passage, query: str) -> bool:
     """Nearly every passage says "refund", so one must hold the question's other words too."""
-    text = f"{passage['title']} {passage['text']}".lower()
+    text = f"{passage.title} {passage.text}".lower()
     stems = [word[:STEM_LETTERS] for word in without("common_word", query).split()]
     on_topic = not stems or query in table("policy_topics")
     return on_topic or 2 * sum(s in text for s in stems) > len(stems)

@@ -1,12 +1,12 @@
 """The next step on a ticket about orders and money: find, look up, refund, report."""
 
+from refund_agent.core.seen import REFUND_TOOLS
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules import policy_questions, which_order
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.order_file import (
     LOOK_UPS,
-    REFUND_TOOLS,
     gate_answers,
     look_ups,
     order_file,
@@ -33,7 +33,7 @@ def next_calls(run: Progress) -> list[Proposal]:
         )
         if calls:
             return calls
-    return submit(_outcomes(run, reading, orders, unplaced))
+    return submit(run, _outcomes(run, reading, orders, unplaced))
 
 
 def _place(run: Progress, reading: Reading) -> tuple[dict[str, Concern], Concern | None]:
@@ -95,8 +95,7 @@ def _outcomes(
     told = {file.order_id for o in orders if (file := order_file(run, o))}
     outcomes += [outcome_of(run, o, Concern(o)) for o in dict.fromkeys(asked) if o not in told]
     if unplaced:
-        doubt = "I could not tell which order this is about."
-        outcomes.append(hand_over("Which order does the customer mean?", doubt))
+        outcomes.append(hand_over("Which order does the customer mean?"))
     outcomes += policy_questions.answers(run, reading.policy_questions)
     for clause in reading.left_over[:MAX_QUOTES]:
         quote = clip(clause.text, QUOTE_CHARACTERS)

@@ -1,47 +1,32 @@
 """The outcome of each problem in a ticket, and the one report that they add up to."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-from refund_agent.core.draft import Draft, Finding
-from refund_agent.core.record import Json
-from refund_agent.core.transcript import Observation, Proposal
-
-Status = Literal["completed", "refused", "escalated"]
+from refund_agent.core.draft import Draft, Picks, Status
+from refund_agent.core.transcript import Proposal
+from refund_agent.deciders.rules.progress import Progress
+from refund_agent.replies.catalogue import ENGLISH
+from refund_agent.replies.facts import facts_of
+from refund_agent.replies.reply import facts_to_tell, findings_of, write_reply
 
 WORST_FIRST: tuple[Status, ...] = ("escalated", "refused", "completed")
-THANKS = "Thank you for writing to us."
-COLLEAGUE = "A colleague will take it from here and get back to you."
-COLLEAGUE_FOR_THE_REST = "A colleague will look at the other points in your message."
-# The limits of a draft.
-MAX_FINDINGS = 40
-MAX_CLAIM = 2000
+# The limits of a report.
+MAX_PICKS = 100
 MAX_MESSAGE = 8000
 
 
 @dataclass
 class Outcome:
     status: Status = "completed"
-    sentences: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    wanted: list[str] = field(default_factory=list)  # facts' ids, or how they start
     hypotheses: list[str] = field(default_factory=list)
     open_questions: list[str] = field(default_factory=list)
 
-    def note(self, claim: str, *evidence: Observation) -> None:
-        """Record a fact for the support worker."""
-        cited = list(dict.fromkeys(observation.call_id for observation in evidence))
-        self.findings.append(Finding(claim=claim[:MAX_CLAIM], evidence=cited))
-
-    def say(self, sentence: str) -> None:
-        self.sentences.append(sentence)
-
-    def tell(self, claim: str, *evidence: Observation) -> None:
-        """Record a fact, and say it to the customer in the same words."""
-        self.note(claim, *evidence)
-        self.say(claim)
+    def say(self, about: str, *sentences: str) -> None:
+        """Those of these that the records support."""
+        self.wanted += [f"{sentence}:{about}" for sentence in sentences]
 
     def refuse(self) -> None:
-        self.say("I am sorry about that.")
         self.status = min(self.status, "refused", key=WORST_FIRST.index)
 
     def escalate(self, *questions: str) -> None:
@@ -49,25 +34,29 @@ class Outcome:
         self.open_questions += questions
 
 
-def hand_over(question: str, *sentences: str) -> Outcome:
-    return Outcome("escalated", list(sentences), open_questions=[question])
+def hand_over(question: str, *facts: str) -> Outcome:
+    return Outcome("escalated", list(facts), open_questions=[question])
 
 
-def quoted(source: str, passage: Json) -> str:
-    return f"{source}, under “{passage['title']}”, says: “{' '.join(passage['text'].split())}”"
-
-
-def submit(outcomes: list[Outcome]) -> list[Proposal]:
-    status = min((outcome.status for outcome in outcomes), key=WORST_FIRST.index)
-    paragraphs = list(dict.fromkeys(" ".join(o.sentences) for o in outcomes if o.sentences))
-    if status == "escalated":
-        untouched = not any(o.sentences for o in outcomes if o.status == "escalated")
-        paragraphs.append(COLLEAGUE_FOR_THE_REST if paragraphs and untouched else COLLEAGUE)
-    draft = Draft(
-        status=status,
-        findings=[finding for o in outcomes for finding in o.findings][:MAX_FINDINGS],
-        customer_message="\n\n".join([THANKS, *paragraphs])[:MAX_MESSAGE],
+def submit(run: Progress, outcomes: list[Outcome]) -> list[Proposal]:
+    wanted = tuple(f"{name}:" for outcome in outcomes for name in outcome.wanted)
+    facts = facts_of(run.terms, run.transcript, [])
+    picks = Picks(
+        status=min((outcome.status for outcome in outcomes), key=WORST_FIRST.index),
+        language=ENGLISH,
+        say=[name for name in facts if f"{name}:".startswith(wanted)][:MAX_PICKS],
         hypotheses=[guess for o in outcomes for guess in o.hypotheses],
         open_questions=list(dict.fromkeys(q for o in outcomes for q in o.open_questions)),
     )
-    return [Proposal(name="submit_report", arguments=draft.model_dump(mode="json"))]
+    report = picks if run.terms.replies == "facts" else _as_prose(run, picks)
+    return [Proposal(name="submit_report", arguments=report.model_dump(exclude_none=True))]
+
+
+def _as_prose(run: Progress, picks: Picks) -> Draft:
+    facts = facts_to_tell(run.terms, run.transcript, [], picks.say)
+    handed_over = picks.status == "escalated" or not facts
+    return Draft(
+        findings=findings_of(run.terms, facts),
+        customer_message=write_reply(run.terms, facts, ENGLISH, handed_over).words[:MAX_MESSAGE],
+        **picks.model_dump(include={"status", "hypotheses", "open_questions"}),
+    )

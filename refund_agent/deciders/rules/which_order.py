@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
-from refund_agent.core.money import spoken
-from refund_agent.core.record import Json
+from refund_agent.core.results import OrderBooks, OrderRow
+from refund_agent.core.seen import history_of
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Sign
-from refund_agent.deciders.rules.order_file import history, is_concealed
+from refund_agent.deciders.rules.order_file import books_of, is_concealed
 from refund_agent.deciders.rules.order_ids import (
     Mention,
     bare_id,
@@ -17,10 +17,11 @@ from refund_agent.deciders.rules.order_ids import (
     shape,
 )
 from refund_agent.deciders.rules.phrases import plain, says
-from refund_agent.deciders.rules.progress import Progress, call, data_of
+from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
+from refund_agent.replies.catalogue import ENGLISH
+from refund_agent.replies.reply import which_order
 
-ORDERS_OFFERED = 5
 # Left after a search through the history: the payments, and up to two refunds.
 ATTEMPTS_TO_SETTLE = 3
 _BARE_AMOUNT = re.compile(r"(?i)(?:^|the |cost |worth )(\d{1,9})(?: one| order|\W?$)")
@@ -47,47 +48,43 @@ def single_out(run: Progress, concern: Concern) -> list[str]:
     """The orders that an unnamed concern must be about. Empty while that is in doubt."""
     orders = _candidates(run, concern)
     if len(orders) == 1 and not (concern.wants_it_all_back and _has_a_stray_number(run)):
-        return [orders[0]["order_id"]]
+        return [orders[0].order_id]
     if concern.wants_it_all_back:
         return []
-    views = [data_of(run.seen("get_refund_status", order_id=o["order_id"])) for o in orders]
-    owing = [v for v in views if v and _is_owed(v, concern)]
-    refunding = [v for v in views if v and (v["refunds"] or v["open_requests"])]
+    read = list(filter(None, (books_of(run, order.order_id) for order in orders)))
+    owing = [books for books in read if _is_owed(books, concern)]
+    refunding = [books for books in read if books.refunds or books.open_requests]
     if Sign.DUPLICATE in concern.signs:
-        refunding = [view for view in refunding if len(view["refundable"]) > 1]
+        refunding = [books for books in refunding if len(books.refundable) > 1]
     if Sign.STATUS in concern.signs or not owing:
-        owing += [view for view in refunding if view not in owing]
+        owing += [books for books in refunding if books not in owing]
     if len(owing) > 1 and Sign.DUPLICATE not in concern.signs:
         return []
-    return [view["order_id"] for view in owing]
+    return [books.order_id for books in owing]
 
 
 def searches(run: Progress, concern: Concern) -> list[Proposal]:
     """One read for each recent order, made once. No record shows which order broke."""
-    if concern.wants_it_all_back or run.seen("get_refund_status"):
+    searched = any(made.name == "get_refund_status" for made in run.transcript.proposed_calls)
+    if concern.wants_it_all_back or searched:
         return []
     orders = _candidates(run, concern)[: max(0, run.attempts_left - ATTEMPTS_TO_SETTLE)]
-    return run.untried(*(call("get_refund_status", order_id=o["order_id"]) for o in orders))
+    return run.untried(*(call("get_refund_status", order_id=o.order_id) for o in orders))
 
 
 def question(run: Progress) -> Proposal:
-    again = "I am sorry, I still cannot tell. " if run.seen("ask_customer") else ""
-    orders = [
-        f"order {order['order_id']} ({spoken(order['total'], order['currency'])})"
-        for order in history(run)[:ORDERS_OFFERED]
-    ]
-    choices = f" Your account shows {', '.join(orders)}." if orders else ""
-    ask = f"{again}Which order is this about? Please reply with its order number.{choices}"
-    return call("ask_customer", question=ask)
+    if run.terms.replies == "facts":
+        return call("ask_customer", about="which_order", language=ENGLISH)
+    return call("ask_customer", question=which_order(run.terms, run.transcript, ENGLISH).words)
 
 
 def _trusted(run: Progress, text: str, is_reply: bool) -> tuple[Mention, ...]:
     mentions = find_mentions(text)
     known: dict[str, list[str]] = {}
-    for order in history(run):
-        known.setdefault(bare_id(order["order_id"]), []).append(order["order_id"])
+    for order in history_of(run.transcript):
+        known.setdefault(bare_id(order.order_id), []).append(order.order_id)
     if is_reply and (bare := _BARE_ANSWER.fullmatch(text[:200])):
-        is_total = bool(_with_a_total_named(history(run), text))
+        is_total = bool(_with_a_total_named(history_of(run.transcript), text))
         mentions = (Mention(bare[1], *bare.span(1), certain=not is_total),)
     if not run.offers("fetch_order_history") and not any(m.certain for m in mentions):
         return mentions[:1]
@@ -101,9 +98,11 @@ def _trusted(run: Progress, text: str, is_reply: bool) -> tuple[Mention, ...]:
     return tuple(trusted)
 
 
-def _candidates(run: Progress, concern: Concern) -> list[Json]:
+def _candidates(run: Progress, concern: Concern) -> list[OrderRow]:
     """The history, narrowed by each hint that fits some order. Later words count first."""
-    orders = [order for order in history(run) if order["order_id"] not in concern.ruled_out]
+    orders = [
+        order for order in history_of(run.transcript) if order.order_id not in concern.ruled_out
+    ]
     for text in reversed([run.transcript.ticket, *run.transcript.messages]):
         words = plain(text)
         orders = _with_a_total_named(orders, text) or orders
@@ -112,23 +111,22 @@ def _candidates(run: Progress, concern: Concern) -> list[Json]:
         elif says("earliest_order", words) and len(orders) == 2:
             orders = orders[1:]
     if Sign.CANCELLED in concern.signs:
-        orders = [order for order in orders if order["status"] == "cancelled"] or orders
+        orders = [order for order in orders if order.status == "cancelled"] or orders
     return orders
 
 
-def _with_a_total_named(orders: list[Json], text: str) -> list[Json]:
+def _with_a_total_named(orders: list[OrderRow], text: str) -> list[OrderRow]:
     bare = [Decimal(number) for number in _BARE_AMOUNT.findall(text)]
     amounts = {*find_amounts(text), *bare}
-    return [order for order in orders if Decimal(order["total"]) in amounts]
+    return [order for order in orders if order.total in amounts]
 
 
 def _has_a_stray_number(run: Progress) -> bool:
     """One that could be the id of an order that the history lacks."""
-    totals = {Decimal(order["total"]) for order in history(run)}
+    totals = {order.total for order in history_of(run.transcript)}
     numbers = (m.order_id for m in find_mentions(run.transcript.ticket) if not m.certain)
     return any(not number.isdigit() or Decimal(number) not in totals for number in numbers)
 
 
-def _is_owed(view: Json, concern: Concern) -> bool:
-    reasons = ["duplicate"] if Sign.DUPLICATE in concern.signs else ["duplicate", "cancelled"]
-    return any(Decimal(view["owed"][reason]) for reason in reasons)
+def _is_owed(books: OrderBooks, concern: Concern) -> bool:
+    return bool(books.owed["duplicate"] if Sign.DUPLICATE in concern.signs else books.proved_owed)

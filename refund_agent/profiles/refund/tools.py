@@ -1,13 +1,14 @@
-"""The tools of an agent that handles orders and refunds."""
+"""The tools of an agent that handles orders and refunds. `core.results` types their results."""
 
 from typing import Literal
 
-from refund_agent.core.arguments import Id, Prose, QuestionArguments, RefundArguments
-from refund_agent.core.draft import Draft
+from refund_agent.core.arguments import Id, Prose, QuestionArguments, RefundArguments, TypedQuestion
+from refund_agent.core.draft import Draft, Picks
 from refund_agent.core.record import Json, Strict
-from refund_agent.core.views import charges_view, refunds_view
+from refund_agent.core.views import charges_view, refunds_view, whole_view
 from refund_agent.ledger import passages
 from refund_agent.money import store
+from refund_agent.money.books import balance
 from refund_agent.profiles.tools import Tool, ToolContext, tool
 
 HISTORY_LIMIT = 20
@@ -22,7 +23,13 @@ async def get_order(context: ToolContext, order_id: Id) -> Json:
 @tool
 async def get_payments(context: ToolContext, order_id: Id) -> Json:
     """List an order's payments. Only a `captured` payment took money."""
-    return charges_view(await context.shop.charges(context.principal, order_id))
+    records = await context.shop.charges(context.principal, order_id)
+    if context.terms.replies == "prose":
+        return charges_view(records)
+    return charges_view(records) | {
+        "order": records.order.row(),
+        "gateway": context.shop.gateway.name,
+    }
 
 
 @tool
@@ -32,7 +39,9 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> Json:
     records = await shop.records(context.principal, order_id)
     async with context.ledger.reading() as db:
         ours = await store.bearing_on(db, shop.account, records)
-    return refunds_view(records, ours)
+    if context.terms.replies == "prose":
+        return refunds_view(records, ours)
+    return whole_view(balance(records, ours), shop.gateway.name)
 
 
 @tool
@@ -78,12 +87,24 @@ ask_customer = Tool(
     "Ask the customer one question and wait for the answer. Call it alone.",
     QuestionArguments,
     route="question",
+    with_facts=Tool(
+        "ask_customer",
+        "Ask the customer one question and wait for the answer. Call it alone.",
+        TypedQuestion,
+        route="question",
+    ),
 )
 submit_report = Tool(
     "submit_report",
     "End the run with your findings and a draft reply. Call it alone.",
     Draft,
     route="report",
+    with_facts=Tool(
+        "submit_report",
+        "End the run with the facts to tell. Call it alone, or last after refunds.",
+        Picks,
+        route="report",
+    ),
 )
 read_ticket = Tool(
     "read_ticket",

@@ -58,6 +58,10 @@ def report(message="Thank you for your message.", status="completed", findings=(
     return calls(use("submit_report", status=status, findings=findings, customer_message=message))
 
 
+def picks(*say, status="completed", language="en", **more):
+    return use("submit_report", status=status, language=language, say=list(say), **more)
+
+
 def results_in(body):
     """Every observation that the model has been given, oldest first."""
     blocks = [block for message in body["messages"] for block in message["content"]]

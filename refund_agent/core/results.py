@@ -1,0 +1,202 @@
+"""What the bundled tools return. Stored results are parsed with these, so only add to them."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
+
+from refund_agent.core.record import Record
+from refund_agent.core.shop import OrderStatus, PaymentStatus, RefundStatus
+from refund_agent.core.terms import Passage
+from refund_agent.core.transcript import Observation
+from refund_agent.money.model import PROVED_REASONS, Doubt, Reason, State
+
+
+class Result(Record):
+    """It is written with the fields that it was given, and no others."""
+
+    @model_serializer(mode="wrap")
+    def _as_given(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in write(self).items() if key in self.model_fields_set}
+
+
+R = TypeVar("R", bound=Result)
+
+
+def parsed(shape: type[R], observation: Observation | None) -> R | None:
+    try:
+        return shape.model_validate(observation.data) if observation and observation.data else None
+    except ValidationError:  # an error's data, or a result of another kind
+        return None
+
+
+class DoubtRow(Result):
+    code: str
+    detail: str
+    hand_over: str
+
+    def as_doubt(self) -> Doubt:
+        return Doubt.model_validate(dict(self))
+
+
+class OrderRow(Result):
+    order_id: str
+    customer_id: str
+    status: OrderStatus
+    total: Decimal
+    currency: str
+    placed_at: datetime
+    note: str | None = None
+    goods_left: bool = False
+    refunded_amount: Decimal | None = None
+    outstanding_balance: Decimal | None = None
+
+
+class PaymentRow(Result):
+    payment_id: str
+    order_id: str
+    amount: Decimal
+    currency: str
+    status: PaymentStatus
+    captured_at: datetime | None
+    disputed: bool
+    tender: str = "card"
+    marketplace: bool = False
+
+
+class RefundRow(Result):
+    refund_id: str
+    payment_id: str
+    amount: Decimal
+    currency: str
+    status: RefundStatus
+    created_at: datetime
+    note: str | None = None
+    intent_id: str | None = None
+    reason: str | None = None
+
+
+class LegRow(Result):
+    intent_id: str
+    order_id: str
+    payment_id: str
+    amount: Decimal
+    currency: str
+    reason: Reason
+    state: State
+    refund_id: str | None
+    verified: bool
+    needs_approval: bool = False
+
+
+class Refundable(Result):
+    payment_id: str
+    amount: Decimal
+
+
+class OneOrder(Result):
+    order: OrderRow
+
+
+class History(Result):
+    orders: list[OrderRow]
+
+
+class Charges(Result):
+    order_id: str
+    currency: str
+    captured_total: Decimal
+    unrecorded_payments_search: str
+    payments: list[PaymentRow]
+    owed_unless_refunded: Decimal = Decimal(0)
+    doubts: list[DoubtRow] = Field(default_factory=list)
+    order: OrderRow | None = None
+    gateway: str | None = None
+
+
+class OrderBooks(Result):
+    """An order's refunds and what it is owed. For a run on facts, the rest of its records too."""
+
+    already_refunding: bool = False  # the gate's answer when another ticket's refund came first
+    order_id: str
+    currency: str
+    order: OrderRow | None = None
+    payments: list[PaymentRow] | None = None
+    gateway: str | None = None
+    owed: dict[Reason, Decimal]
+    refundable_on_request: Decimal | None = None
+    refundable: list[Refundable]
+    open_requests: list[LegRow]
+    refunds: list[RefundRow]
+    doubts: list[DoubtRow] = Field(default_factory=list)
+
+    @property
+    def proved_owed(self) -> Decimal:
+        return sum((self.owed[reason] for reason in PROVED_REASONS), Decimal(0))
+
+    @property
+    def on_request(self) -> Decimal:
+        return self.owed.get("customer_request") or self.refundable_on_request or Decimal(0)
+
+
+class LimitsRow(Result):
+    window_days: int
+
+
+class GateAnswer(Result):
+    """A grant of one leg is that leg's row, with these beside it."""
+
+    order_id: str
+    currency: str
+    limits: LimitsRow
+    legs: list[LegRow] = Field(default_factory=list)
+    denial: str | None = None
+    doubts: list[DoubtRow] = Field(default_factory=list)
+    books: OrderBooks | None = None  # read afresh, if it was stopped after a wait
+
+
+def legs_in(observation: Observation) -> list[LegRow]:
+    answer, only = parsed(GateAnswer, observation), parsed(LegRow, observation)
+    return [only] if only else answer.legs if answer else []
+
+
+class Passages(Result):
+    passages: list[Passage]
+
+
+class NoteSaved(Result):
+    saved: bool
+    note: str
+
+
+class Job(Result):
+    job_id: str
+    workspace: str
+    kind: str
+    service: str | None = None
+    status: str
+    error_code: str | None = None
+    updated_at: datetime
+    note: str | None = None
+
+
+class JobAccount(Result):
+    account_id: str
+    role: str
+
+
+class JobStatus(Result):
+    job: Job
+    account: JobAccount
+
+
+class Service(Result):
+    service: str
+    status: str
+    incident_id: str | None = None
+    since: datetime | None = None
+
+
+class Services(Result):
+    services: list[Service]

@@ -1,0 +1,1 @@
+"""What customers are told. A decider picks facts, and code writes the sentences."""

@@ -1,0 +1,237 @@
+"""The facts about one order: its charges, its refunds, and what it is still owed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from decimal import Decimal
+
+from refund_agent.core.facts import Fact, Value, amount, identifier
+from refund_agent.core.money import to_major, to_minor
+from refund_agent.core.seen import SeenOrder
+from refund_agent.core.shop import REFUNDED_SUM, Payment
+from refund_agent.money.books import surplus_of
+from refund_agent.money.model import ACCEPTED, HOLDS_MONEY, PROVED_REASONS, Leg, State
+
+REFUNDS_NAMED = 3  # of one state; more are told as a sum
+# A refund's one wording. What is not here paid nothing, and is not being paid.
+_SENTENCES = {
+    State.SUCCEEDED: "refunded",
+    State.PROCESSING: "refunds_processing",
+    State.DISPATCHED: "refund_unconfirmed",
+    State.UNKNOWN: "refund_unconfirmed",
+    State.APPROVED: "refund_approved",
+    State.AWAITING_APPROVAL: "refund_in_review",
+    State.DRAFT: "refund_in_review",
+    State.BY_HAND: "refund_by_hand",
+    State.REJECTED: "refund_rejected",
+    State.FAILED: "refund_failed",
+}
+# Under these the records may be incomplete, and yet what they prove is proved.
+_GAPS = {"not_searched", "unsettled", "twin_order"}
+
+
+@dataclass(frozen=True)
+class ToldRefund:
+    amount: Decimal
+    currency: str
+    state: State
+    evidence: str
+    refund_id: str | None = None
+    intent_id: str | None = None
+    reason: str | None = None
+    ours: bool = False  # asked for in this run
+
+
+def refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
+    """Each once, by the latest word on it. The ledger's is the latest of all."""
+    found: dict[str, ToldRefund] = {}
+    read = seen.shown_by.get("books", "")
+    for row in seen.books.refunds if seen.books else []:
+        ids = row.refund_id, row.intent_id, row.reason
+        found[row.intent_id or row.refund_id] = ToldRefund(
+            row.amount, row.currency, State(row.status), read, *ids
+        )
+    others = [(read, leg) for leg in (seen.books.open_requests if seen.books else [])]
+    for call_id, leg in [*others, *seen.legs.values()]:
+        ours = leg.intent_id in seen.legs
+        if leg.intent_id in found and leg.intent_id not in seen.since_books:
+            found[leg.intent_id] = replace(found[leg.intent_id], ours=ours)
+        else:
+            of_leg = leg.refund_id, leg.intent_id, leg.reason
+            found[leg.intent_id] = ToldRefund(
+                leg.amount, leg.currency, leg.state, call_id, *of_leg, ours
+            )
+    for now in (leg for leg in ledger if leg.order_id == seen.order_id or leg.intent_id in found):
+        new = ToldRefund(Decimal(now.amount), now.currency, now.state, now.call_id, ours=True)
+        then = found.get(now.intent_id, new)
+        # The gateway settles a refund before the ledger hears of it.
+        lags = now.state == State.PROCESSING and then.state in (State.SUCCEEDED, State.FAILED)
+        if not now.denial and not lags:
+            refund_id = now.refund_id or then.refund_id
+            found[now.intent_id] = replace(
+                then,
+                state=now.state,
+                reason=now.reason,
+                refund_id=refund_id,
+                intent_id=now.intent_id,
+            )
+    return list(found.values())
+
+
+def order_facts(seen: SeenOrder, ledger: list[Leg]) -> list[Fact]:
+    refunds = refunds_of(seen, ledger)
+    return [
+        *_about_charges(seen, refunds),
+        *_about_other_payments(seen),
+        *_about_refunds(seen, refunds),
+        *_about_what_is_left(seen, refunds, ledger),
+    ]
+
+
+def _fact(
+    seen: SeenOrder,
+    sentence: str,
+    evidence: list[str],
+    about: str = "",
+    always_told: bool = False,
+    **values: Value | int | date,
+) -> Fact:
+    fact = Fact.of(sentence, about or seen.order_id, order=identifier(seen.order_id), **values)
+    placed = {"evidence": evidence, "order_id": seen.order_id, "always_told": always_told}
+    return fact.model_copy(update=placed)
+
+
+def _about_charges(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]:
+    if not (order := seen.order):
+        return
+    total, calls = amount(order.total, order.currency), seen.calls("order", "payments")
+    yield _fact(seen, "order_placed", calls[:1], amount=total, date=order.placed_at)
+    if order.status == "cancelled":
+        yield _fact(seen, "order_cancelled", calls[:1], always_told=seen.payments is not None)
+    if seen.payments is None:
+        return
+    count, extra, doubts = len(seen.captures), _extra_charges(seen), {d.code for d in seen.doubts}
+    agreed = any(one.reason == "duplicate" and one.state in ACCEPTED for one in refunds)
+    if extra and (agreed or not doubts & {"far_apart", "not_theirs", "old_import"}):
+        sentence = {(1, 2): "charged_twice"}.get((extra, count), "charged_often")
+        sentence = sentence if count == extra + 1 else "overcharged"
+        yield _fact(seen, sentence, calls, always_told=True, count=count)
+    elif doubts - {"shipped", "marketplace"}:  # so "there is no extra charge" may be false
+        yield _fact(seen, "in_doubt", calls)
+    elif not count:
+        yield _fact(seen, "not_charged", calls)
+    elif sum(payment.amount for payment in seen.captures) == order.total:
+        yield _fact(
+            seen, "paid_in_parts" if count > 1 else "charged_once", calls, amount=total, count=count
+        )
+
+
+def _extra_charges(seen: SeenOrder) -> int:
+    assert seen.order
+    captures = [
+        Payment(
+            **row.model_dump(include={"payment_id", "order_id", "currency", "status"}),
+            amount_minor=to_minor(f"{row.amount:f}", row.currency),
+        )
+        for row in seen.captures
+    ]
+    return len(surplus_of(captures, to_minor(f"{seen.order.total:f}", seen.order.currency)))
+
+
+def _about_other_payments(seen: SeenOrder) -> Iterator[Fact]:
+    calls = seen.calls("payments")
+    sentences = {"authorized": "hold", "voided": "hold", "failed": "attempt_failed"}
+    if seen.gateway == "razorpay":  # it debits the customer before a capture, and may on a failure
+        sentences = dict.fromkeys(sentences, "not_collected")
+    for payment in seen.payments or []:
+        if sentence := (sentences | {"pending": "payment_pending"}).get(payment.status):
+            about = f"{seen.order_id}:{payment.amount}"
+            yield _fact(
+                seen, sentence, calls, about, amount=amount(payment.amount, payment.currency)
+            )
+        if payment.disputed:
+            yield _fact(seen, "disputed", calls, always_told=True)
+
+
+def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]:
+    if seen.books and not refunds and "books_differ" not in {d.code for d in seen.doubts}:
+        yield _fact(seen, "no_refund", seen.calls("books"))
+    groups: dict[tuple[str, str], list[ToldRefund]] = {}
+    for one in refunds:
+        if not _was_made_another_way(seen, one):
+            groups.setdefault(
+                (_SENTENCES.get(one.state, "refund_stopped"), one.currency), []
+            ).append(one)
+    for (sentence, currency), group in groups.items():
+        named = [one for one in group if one.state in ACCEPTED and _has_reference(one)]
+        named = named if len(named) <= REFUNDS_NAMED else []
+        for one in named:
+            own = "refund_issued" if one.ours else "refund_processing"
+            own = "refund_completed" if one.state == State.SUCCEEDED else own
+            figure, reference = amount(one.amount, currency), identifier(one.refund_id or "")
+            yield _fact(
+                seen, own, [one.evidence], reference.text, True, amount=figure, reference=reference
+            )
+        if rest := [one for one in group if one not in named]:
+            calls = list(dict.fromkeys(one.evidence for one in rest))
+            yield _fact(
+                seen, sentence, calls, always_told=True, amount=amount(_total(rest), currency)
+            )
+
+
+def _total(refunds: list[ToldRefund]) -> Decimal:
+    """The legs of one request add up. Tries at one refund do not."""
+    last = refunds[-1]
+    if last.state not in HOLDS_MONEY:
+        refunds = [one for one in refunds if one.ours and one.evidence == last.evidence] or [last]
+    return sum((one.amount for one in refunds), Decimal(0))
+
+
+def _has_reference(refund: ToldRefund) -> bool:
+    return bool(refund.refund_id) and not (refund.refund_id or "").startswith(REFUNDED_SUM)
+
+
+def _was_made_another_way(seen: SeenOrder, refund: ToldRefund) -> bool:
+    """Staff refunded it while the request waited, so its being stopped is no news."""
+    stopped = refund.state in (State.REJECTED, State.DENIED, State.EXPIRED)
+    if not (stopped and seen.books and seen.books.refunds) or refund.intent_id in seen.since_books:
+        return False
+    left = {str(reason): owed for reason, owed in seen.books.owed.items()}
+    return not left.get(refund.reason or "", seen.books.on_request)
+
+
+def _about_what_is_left(
+    seen: SeenOrder, refunds: list[ToldRefund], ledger: list[Leg]
+) -> Iterator[Fact]:
+    owed, currency, calls = _owed(seen, refunds, ledger)
+    in_doubt = {doubt.code for doubt in seen.doubts} - _GAPS
+    if owed > 0 and not in_doubt and not any(payment.disputed for payment in seen.payments or []):
+        yield _fact(seen, "owed", calls, always_told=True, amount=amount(owed, currency))
+    for call_id, answer in seen.answers:
+        if answer.denial == "outside_window" and owed <= 0:
+            yield _fact(
+                seen, "outside_window", [call_id], always_told=True, count=answer.limits.window_days
+            )
+
+
+def _owed(
+    seen: SeenOrder, refunds: list[ToldRefund], ledger: list[Leg]
+) -> tuple[Decimal, str, list[str]]:
+    """Proved, and neither being paid nor refused by a person."""
+    if not seen.books:
+        last = next((leg for leg in reversed(ledger) if leg.order_id == seen.order_id), None)
+        if not last:
+            return Decimal(0), "", []
+        return (
+            Decimal(to_major(last.still_owed_minor, last.currency)),
+            last.currency,
+            [last.call_id],
+        )
+    owed = seen.books.proved_owed
+    for one in refunds:
+        held = one.intent_id in seen.since_books and one.state in HOLDS_MONEY
+        if one.reason in PROVED_REASONS and (held or (one.ours and one.state == State.REJECTED)):
+            owed -= one.amount
+        elif held:  # a customer's request takes the place of a cancellation
+            owed -= min(one.amount, seen.books.owed["cancelled"])
+    return owed, seen.books.currency, seen.calls("books")

@@ -1,0 +1,106 @@
+"""What a decider is shown of the facts, and whether its report or its question may stand."""
+
+from dataclasses import dataclass
+
+from refund_agent.core.arguments import QuestionArguments, TypedQuestion
+from refund_agent.core.claims import check_draft, check_text
+from refund_agent.core.context import next_inbox
+from refund_agent.core.draft import Draft, Picks
+from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.record import Json
+from refund_agent.core.results import legs_in
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Inbox, Transcript
+from refund_agent.money.model import State
+from refund_agent.replies.facts import QUOTING, facts_of, standing_facts
+from refund_agent.replies.rendering import english
+from refund_agent.replies.reply import which_order
+
+MOST_LISTED = 60
+_UNREAD = "The customer has written again. Read their message, then report."
+_UNFORESEEN = "A refund in this turn did not go as asked. Read its result, then report again."
+# The reply can tell these without the decider's help.
+_FORESEEN = (Code.NOT_APPROVED, Code.OUTCOME_UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    may_go_unread: bool  # where the profile sends replies at all
+
+
+def inbox_for(terms: Terms, transcript: Transcript) -> Inbox:
+    """Each fact stands beside the last result that it rests on."""
+    if terms.replies == "prose":
+        return next_inbox(terms, transcript)
+    writer, places = english(terms.sentences), [call.call_id for call in transcript.calls]
+    beside: dict[str, list[Json]] = {}
+    for fact in facts_of(terms, transcript, []).values():
+        if fact.evidence:
+            is_quote = fact.sentence in QUOTING.values()  # its words are in the result already
+            says = fact.values["title"].text if is_quote else writer.write(fact)
+            beside.setdefault(max(fact.evidence, key=places.index), []).append(
+                {"id": fact.id, "says": says}
+            )
+    return next_inbox(terms, transcript, beside)
+
+
+def standing_facts_block(terms: Terms) -> str:
+    """For the prompt, which all runs share."""
+    writer, lines = english(terms.sentences), ["## Facts that need no call"]
+    for fact in standing_facts(terms):
+        says = fact.values["text"].text if "text" in fact.values else writer.write(fact)
+        lines.append(f"- `{fact.id}`: {says}")
+    return "\n".join(lines)
+
+
+def check_report(terms: Terms, transcript: Transcript, report: Draft | Picks) -> None:
+    """Raises `ToolError` if the decider has to report again."""
+    if transcript.unheard:
+        faults = [_UNREAD]
+    elif isinstance(report, Draft):
+        faults = check_draft(report, transcript)
+    else:
+        faults = (
+            [_UNFORESEEN] if _is_unforeseen(transcript) else _unknown(terms, transcript, report)
+        )
+    if faults:
+        raise ToolError(Code.REPORT_REJECTED, " ".join(faults))
+
+
+def question_of(
+    terms: Terms, transcript: Transcript, asked: QuestionArguments | TypedQuestion
+) -> Question:
+    """Raises `ToolError` if it may not be asked."""
+    if isinstance(asked, TypedQuestion) and asked.about == "which_order":
+        text = which_order(terms, transcript, transcript.language or asked.language)
+        return Question(text.words, may_go_unread=text.as_asked)
+    assert asked.question
+    if isinstance(asked, TypedQuestion):
+        return Question(asked.question, may_go_unread=False)
+    if faults := check_text(asked.question, transcript):
+        raise ToolError(Code.INVALID_ARGUMENT, " ".join(faults))
+    return Question(asked.question, may_go_unread=True)
+
+
+def _is_unforeseen(transcript: Transcript) -> bool:
+    beside = [transcript.observations.get(call.call_id) for call in transcript.turns[-1].calls]
+    for seen in filter(None, beside):
+        if seen.error and seen.error.code not in _FORESEEN:
+            return True
+        if transcript.unheard_notes and any(leg.state == State.REJECTED for leg in legs_in(seen)):
+            return True
+    return False
+
+
+def _unknown(terms: Terms, transcript: Transcript, picks: Picks) -> list[str]:
+    """A fact that this turn's own refund has outdated is dropped later, and is no fault."""
+    valid = facts_of(terms, transcript, [])
+    unknown = [name for name in picks.say if name not in valid]
+    if unknown and len(transcript.turns[-1].calls) > 1:
+        before = facts_of(terms, transcript.model_copy(update={"turns": transcript.turns[:-1]}), [])
+        unknown = [name for name in unknown if name not in before]
+    if not unknown:
+        return []
+    named, listed = ", ".join(unknown[:5]), ", ".join(list(valid)[-MOST_LISTED:])
+    return [f"These are not facts, or no longer: {named}. The valid ids are: {listed}."]

@@ -1,0 +1,103 @@
+"""From facts to sentences, in one language."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+from babel import Locale
+from babel.dates import format_date
+from babel.numbers import format_currency, format_decimal
+
+from refund_agent.core.facts import Fact, Value, amount, identifier
+from refund_agent.core.terms import Sentences
+from refund_agent.core.text import printable
+from refund_agent.replies.catalogue import (
+    ENGLISH,
+    bundled,
+    forms_of,
+    locale_of,
+    placeholders,
+    plural_rule,
+)
+
+MOST_CHARACTERS = 80  # of the shop's text in one sentence
+_PLAIN_ID = re.compile(r"[\w#/-]{1,64}")
+_QUOTE_MARKS = re.compile('["“”„‟«»‹›「」＂]')
+_SAMPLES: dict[str, Value | int | date] = {
+    "amount": amount("2000.00", "INR"),
+    "count": 3,
+    "date": date(2026, 3, 14),
+    "order": identifier("1001"),
+    "reference": identifier("rf_123"),
+    "job": identifier("J-1"),
+    "code": identifier("SOME_ERROR"),
+    "incident": identifier("INC-1"),
+}
+
+
+@dataclass(frozen=True)
+class Writer:
+    locale: Locale
+    own: Sentences
+
+    @property
+    def language(self) -> str:
+        return self.locale.language
+
+    def can_write(self, fact: Fact) -> bool:
+        forms = forms_of(fact.sentence, self.language, self.own)
+        return bool(forms) and placeholders(forms or []) <= fact.values.keys()
+
+    def write(self, fact: Fact) -> str:
+        forms = forms_of(fact.sentence, self.language, self.own)
+        assert forms, f"there is no sentence {fact.sentence} in {self.language}"
+        count = fact.values.get("count")
+        form = plural_rule(self.language)(int(count.text)) if count and len(forms) > 1 else -1
+        filled = {name: self._value(value) for name, value in fact.values.items()}
+        return forms[min(form, len(forms) - 1)].format(**filled)
+
+    def _value(self, value: Value) -> str:
+        match value.kind:
+            case "amount":
+                figure, currency = Decimal(value.text), value.currency or ""
+                # Babel would round a currency that is usually shown with fewer decimals.
+                return format_currency(
+                    figure, currency, locale=self.locale, decimal_quantization=False
+                )
+            case "count":
+                return format_decimal(int(value.text), locale=self.locale)
+            case "date":
+                return format_date(date.fromisoformat(value.text), "long", self.locale)
+            case "id" if _PLAIN_ID.fullmatch(value.text):
+                return value.text
+            case "passage":  # the profile's own words, so whole
+                return self._quoted(value.text)
+        # Anyone who can name a product can write this, so it cannot close its quote or its line.
+        text = _QUOTE_MARKS.sub("'", " ".join(printable(value.text).split()))
+        return self._quoted(text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS))
+
+    def _quoted(self, text: str) -> str:
+        [marks, *_] = forms_of("quoted", self.language, self.own) or bundled(ENGLISH)["quoted"]
+        return marks.format(text=text)
+
+
+def english(own: Sentences) -> Writer:
+    return Writer(Locale(ENGLISH), own)
+
+
+def writer_for(language: str | None, facts: list[Fact], own: Sentences) -> Writer | None:
+    """None unless the language has every one of these sentences."""
+    locale = locale_of(language) or locale_of(re.split("[-_]", language or "")[0])
+    writer = Writer(locale, own) if locale else None
+    return writer if writer and all(map(writer.can_write, facts)) else None
+
+
+def samples(language: str, own: Sentences) -> dict[str, str | None]:
+    """Every sentence, filled with sample values; None for one that the language lacks."""
+    found = {}
+    for name, forms in (bundled(ENGLISH) | own.get(ENGLISH, {})).items():
+        fact = Fact.of(name, **{key: _SAMPLES.get(key, key) for key in placeholders(forms)})
+        writer = writer_for(language, [fact], own)
+        found[name] = writer.write(fact) if writer else None
+    return found

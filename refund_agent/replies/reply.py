@@ -1,0 +1,132 @@
+"""Which facts a reply tells, and in what order. True facts must not add up to a false picture."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from refund_agent.core.draft import Finding
+from refund_agent.core.facts import Fact
+from refund_agent.core.seen import history_of, is_named
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Transcript
+from refund_agent.money.model import Leg
+from refund_agent.replies.catalogue import ENGLISH, bundled, locale_of
+from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of, orders_of, passage_fact
+from refund_agent.replies.rendering import english, writer_for
+
+ORDERS_OFFERED = 5
+MOST_FACTS = 40
+_ON_ITS_WAY = {"refund_issued", "refund_processing", "refunds_processing", "refund_completed"}
+# After one of these a colleague takes over this very matter, and not some other part of the ticket.
+_LEFT_OPEN = {
+    *(
+        "owed",
+        "in_doubt",
+        "disputed",
+        "no_refund",
+        "refund_failed",
+        "refund_stopped",
+        "refund_by_hand",
+    ),
+    *("refund_unconfirmed", "refund_in_review", "unreadable", "order_not_found"),
+}
+
+
+@dataclass(frozen=True)
+class Text:
+    words: str
+    language: str
+    as_asked: bool  # it is in the language that was asked for
+
+
+def facts_to_tell(
+    terms: Terms, transcript: Transcript, ledger: list[Leg], say: list[str]
+) -> list[Fact]:
+    """Those picked that still hold, and the money on each order that the ticket is about."""
+    facts = facts_of(terms, transcript, ledger)
+    about = {fact.order_id for fact in facts.values() if fact.id in say or fact.sentence == "owed"}
+    read_first = {call.arguments.get("order_id") for call in transcript.first_reads}
+    orders = orders_of(transcript, ledger)
+    for order_id, seen in orders.items():
+        asked_for = seen.answers or any(leg.order_id == order_id for leg in ledger)
+        if asked_for or order_id in read_first or is_named(order_id, *transcript.texts):
+            about.add(order_id)
+    if not about - {None}:
+        about |= orders.keys()
+    told = [f for f in facts.values() if f.id in say or (f.always_told and f.order_id in about)]
+    if not orders and "order_not_found" in facts and facts["order_not_found"] not in told:
+        told.append(facts["order_not_found"])
+    return _in_order(told)
+
+
+def answers_something(facts: list[Fact]) -> bool:
+    return any(fact.sentence not in SYMPATHY for fact in facts)
+
+
+def in_language(terms: Terms, facts: list[Fact], language: str) -> list[Fact]:
+    """A passage is quoted only in a language that it exists in, and is otherwise left out."""
+    locale = locale_of(language)
+    if not locale or locale.language == ENGLISH or not writer_for(language, facts, terms.sentences):
+        return facts
+    translated = {one.passage_id: one for one in terms.translations.get(locale.language, [])}
+    kept = []
+    for fact in facts:
+        if fact.sentence not in QUOTING.values():
+            kept.append(fact)
+        elif passage := translated.get(fact.id.partition(":")[2]):
+            kept.append(
+                fact.model_copy(update={"values": passage_fact(fact.sentence, passage).values})
+            )
+    return kept
+
+
+def write_reply(terms: Terms, facts: list[Fact], language: str, handed_over: bool) -> Text:
+    """A paragraph for each order, and then what happens next."""
+    sentences = {fact.sentence for fact in facts}
+    paragraphs = [list(group) for _, group in groupby(facts, key=lambda fact: fact.order_id)]
+    if len(paragraphs) > 1 and not answers_something(paragraphs[0]):
+        paragraphs[:2] = [paragraphs[0] + paragraphs[1]]
+    next_steps = ["arrival"] * bool(sentences & _ON_ITS_WAY)
+    if handed_over and not answers_something(facts):
+        next_steps.append("all_handed_over")
+    elif handed_over:
+        next_steps.append("handed_over" if sentences & _LEFT_OPEN else "rest_handed_over")
+    return _written(terms, [*paragraphs, [Fact.of(name) for name in next_steps]], language)
+
+
+def which_order(terms: Terms, transcript: Transcript, language: str) -> Text:
+    facts = facts_of(terms, transcript, [])
+    latest = history_of(transcript)[:ORDERS_OFFERED]
+    orders = [facts[f"order_placed:{order.order_id}"] for order in latest]
+    return _written(terms, [[Fact.of("which_order")], orders], language)
+
+
+def findings_of(terms: Terms, facts: list[Fact]) -> list[Finding]:
+    writer = english(terms.sentences)
+    return [
+        Finding(
+            claim=(writer.write(fact) + (f" ({fact.remark})" if fact.remark else ""))[:2000],
+            evidence=fact.evidence,
+        )
+        for fact in facts[:MOST_FACTS]
+        if fact.sentence not in (*SYMPATHY, "which_job")
+    ]
+
+
+def _written(terms: Terms, paragraphs: list[list[Fact]], language: str) -> Text:
+    asked = writer_for(language, [fact for facts in paragraphs for fact in facts], terms.sentences)
+    writer = asked or english(terms.sentences)
+    lines = (" ".join(dict.fromkeys(map(writer.write, facts))) for facts in paragraphs if facts)
+    return Text("\n\n".join(lines), writer.language, as_asked=asked is not None)
+
+
+def _in_order(facts: list[Fact]) -> list[Fact]:
+    """Sympathy, each order, then the rest. Within those, as the English catalogue has them."""
+    sentences, orders = list(bundled(ENGLISH)), [fact.order_id for fact in facts]
+
+    def place(fact: Fact) -> tuple[int, int]:
+        rank = sentences.index(fact.sentence) if fact.sentence in sentences else len(SYMPATHY)
+        if fact.sentence in SYMPATHY:
+            return -1, rank
+        return orders.index(fact.order_id) if fact.order_id else len(orders), rank
+
+    return sorted(facts, key=place)

@@ -1,0 +1,140 @@
+"""A run's report: written when it closes, and held against the ledger whenever it is read."""
+
+from refund_agent.core.budget import Stop
+from refund_agent.core.claims import check_text
+from refund_agent.core.draft import Draft, Picks
+from refund_agent.core.report import (
+    NO_SUCH_ORDER_REPLY,
+    Report,
+    code_findings,
+    failed_calls,
+    overruled,
+)
+from refund_agent.core.seen import seen_orders
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Transcript
+from refund_agent.core.unfinished import Point, unfinished
+from refund_agent.money.model import Leg, State
+from refund_agent.replies.catalogue import ENGLISH
+from refund_agent.replies.facts import QUOTING, SYMPATHY
+from refund_agent.replies.reply import (
+    answers_something,
+    facts_to_tell,
+    findings_of,
+    in_language,
+    write_reply,
+)
+
+_NO_FACT = Point("The run found nothing to tell the customer.")
+_UNTRANSLATED = Point("The passage that answers the ticket does not exist in its language.")
+
+
+def intents_seen(transcript: Transcript) -> list[str]:
+    """The legs that the run's reads showed. Its reply may tell of them as well as of its own."""
+    books = [seen.books for seen in seen_orders(transcript).values() if seen.books]
+    ids = [row.intent_id for one in books for row in one.refunds]
+    return [*filter(None, ids), *(leg.intent_id for one in books for leg in one.open_requests)]
+
+
+def final_report(
+    stop: Stop,
+    terms: Terms | None,
+    transcript: Transcript,
+    intents: list[Leg],
+    seen: list[Leg] | None = None,
+) -> Report:
+    """`intents` are the run's own legs, and `seen` those of `intents_seen`."""
+    ledger = [*(seen or []), *intents]
+    proposed = _accepted(terms, transcript)
+    say = proposed.say if isinstance(proposed, Picks) else []
+    language = transcript.language or (
+        proposed.language if isinstance(proposed, Picks) else ENGLISH
+    )
+    wording = terms or Terms.unopened()
+    picked = facts_to_tell(wording, transcript, ledger, say)
+    facts = in_language(wording, picked, language)
+
+    points = unfinished(terms, transcript, intents, about_orders=_is_about_orders(transcript, say))
+    if isinstance(proposed, Picks) and not stop.reason.needs_a_person:
+        points += [_UNTRANSLATED] if len(facts) < len(picked) else []
+        points += [] if points or answers_something(facts) else [_NO_FACT]
+    questions = [stop.detail] if stop.reason.needs_a_person and stop.detail else []
+    questions = list(dict.fromkeys(questions + [point.text for point in points]))
+    stop = overruled(stop, points, intents)
+    if stop.reason.needs_a_person and stop.detail and not questions:
+        questions = [stop.detail]
+
+    text = write_reply(wording, facts, language, handed_over=stop.reason.needs_a_person)
+    report = Report(
+        status=stop.reason,
+        detail=stop.detail,
+        findings=findings_of(wording, picked),
+        hypotheses=proposed.hypotheses if proposed else [],
+        open_questions=questions
+        + (proposed.open_questions if proposed else failed_calls(transcript)),
+        customer_message=text.words,
+        language=text.language,
+        ready_to_send=wording.send_replies and not stop.reason.needs_a_person and text.as_asked,
+        say=say,
+        told={leg.intent_id: leg.state for leg in ledger},
+    )
+    return _with_the_deciders_words(report, proposed, transcript, intents)
+
+
+def as_it_stands(
+    report: Report, terms: Terms | None, transcript: Transcript, ledger: list[Leg]
+) -> Report:
+    """Once a refund that it tells of has changed, a reply is written afresh, and is a draft.
+
+    `ledger` has the run's own legs, and those in `report.told`.
+    """
+    if report.told:
+        changed = [leg for leg in ledger if report.told.get(leg.intent_id, leg.state) != leg.state]
+    else:  # 0.1.0 did not keep what it told, but it finished no run over a failed refund
+        changed = [
+            leg for leg in ledger if leg.state == State.FAILED and not report.status.needs_a_person
+        ]
+    if not (changed and terms and transcript.turns):
+        return report
+    now = {"ready_to_send": False}
+    if report.written_by == "decider" and all(leg.state == State.SUCCEEDED for leg in changed):
+        return report.model_copy(update=now)
+    language = report.language or ENGLISH
+    facts = in_language(terms, facts_to_tell(terms, transcript, ledger, report.say), language)
+    has_case = report.status.needs_a_person or any(leg.state == State.FAILED for leg in changed)
+    words = write_reply(terms, facts, language, handed_over=has_case).words
+    return report.model_copy(update=now | {"customer_message": words, "written_by": "code"})
+
+
+def _accepted(terms: Terms | None, transcript: Transcript) -> Draft | Picks | None:
+    accepted = [call for call, seen in transcript.observed("submit_report") if seen.ok]
+    if not (accepted and terms):
+        return None
+    shape: type[Draft | Picks] = Picks if terms.replies == "facts" else Draft
+    return shape.model_validate(accepted[-1].arguments)
+
+
+def _is_about_orders(transcript: Transcript, say: list[str]) -> bool:
+    """False for a question of policy, though code has read the customer's only order."""
+    sentences = {name.partition(":")[0] for name in say} - set(SYMPATHY)
+    asked_itself = any(call.arguments.get("order_id") for call in transcript.proposed_calls)
+    return asked_itself or not sentences or not sentences <= set(QUOTING.values())
+
+
+def _with_the_deciders_words(
+    report: Report, proposed: Draft | Picks | None, transcript: Transcript, intents: list[Leg]
+) -> Report:
+    if isinstance(proposed, Draft):
+        calls = [seen for call, seen in transcript.observed() if call.name != "submit_report"]
+        no_order = calls and all(seen.error and seen.error.concealed for seen in calls)
+        message = NO_SUCH_ORDER_REPLY if no_order else proposed.customer_message
+        prose = {"customer_message": message, "findings": proposed.findings, "language": None}
+        return report.model_copy(update=prose | {"written_by": "decider"})
+    if not proposed:
+        return report.model_copy(update={"findings": code_findings(transcript, intents)})
+    if not proposed.suggested_reply:
+        return report
+    objections = check_text(proposed.suggested_reply, transcript)
+    return report.model_copy(
+        update={"suggested_reply": proposed.suggested_reply, "objections": objections}
+    )
