@@ -1,6 +1,7 @@
 """`issue_refund` as three activities: request, send, verify. `refund_agent.money` does the work."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -14,19 +15,20 @@ from activities.messages import SIGNALS_WAITING, ToolCall, ToolResult
 from activities.services import Services
 from activities.tools import Job, call_tool
 from activities.waiting import approval_wait
+from refund_agent.backends.shop import Shop
 from refund_agent.core.arguments import RefundArguments
 from refund_agent.core.context import shorten
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.money import to_minor
-from refund_agent.core.record import Json
+from refund_agent.core.shop import OrderRecords
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Observation, observed
 from refund_agent.core.turns import check_probing
-from refund_agent.core.views import covered_view, grant_observation, refunds_view
+from refund_agent.core.views import covered_view, grant_observation, whole_view
 from refund_agent.ledger import lifecycle, runs
 from refund_agent.ledger.attempts import Outcome, Slot, Started
 from refund_agent.money import gate, store
-from refund_agent.money.books import Books
+from refund_agent.money.books import Books, balance
 from refund_agent.money.model import Grant, State
 from refund_agent.money.policy import Part, Request
 
@@ -101,7 +103,10 @@ class RefundActivities:
             granted = await gate.request(db, job.slot, wanted, records, policy)
         if isinstance(granted, Books):
             return observed(job.call.call_id, "refund gate", covered_view(granted))
-        return grant_observation(granted, job.call.call_id, policy, datetime.now(UTC))
+        seen = grant_observation(granted, job.call.call_id, policy, datetime.now(UTC))
+        if granted.denial and job.terms.replies == "facts":
+            return await self._with_books(seen, shop, records)
+        return seen
 
     async def _verify(self, terms: Terms, call: ToolCall, started: Started) -> Outcome:
         sent = [leg for leg in (await self._grant(call)).legs if leg.sends]
@@ -112,20 +117,23 @@ class RefundActivities:
         grant, now = await self._grant(call), datetime.now(UTC)
         seen = grant_observation(grant, call.call_id, terms.policy, now, settled=True)
         stopped = grant.legs[0].state in (State.REJECTED, State.DENIED, State.EXPIRED)
-        if stopped and terms.replies == "facts" and (books := await self._books_now(grant)):
-            seen = seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})
+        if stopped and terms.replies == "facts":  # staff may have refunded it while it waited
+            shop = self._services.backends.shop(grant.shop)
+            with suppress(ToolError):
+                records = await shop.reread(self._services.settings.tool_timeout_seconds, grant)
+                seen = await self._with_books(seen, shop, records)
         return Outcome("ok" if seen.ok else "error", seen)
 
-    async def _books_now(self, grant: Grant) -> Json | None:
-        """Staff may have refunded it by hand while it waited. A money record holds no note."""
-        shop = self._services.backends.shop(grant.shop)
-        try:
-            records = await shop.reread(self._services.settings.tool_timeout_seconds, grant)
-        except ToolError:
-            return None
+    async def _with_books(
+        self, seen: Observation, shop: Shop, records: OrderRecords
+    ) -> Observation:
+        """So that the reply rests on no older read. Notes stay out, as `erase` keeps this."""
         async with self._ledger.reading() as db:
-            view = refunds_view(records, await store.bearing_on(db, shop.account, records))
-        return view | {"refunds": [row | {"note": None} for row in view["refunds"]]}
+            ours = await store.bearing_on(db, shop.account, records)
+        books = whole_view(balance(records, ours), shop.gateway.name)
+        for row in (books["order"], *books["refunds"]):
+            row["note"] = None
+        return seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})
 
     async def _standing(self, grant: Grant) -> ToolResult:
         wait = None

@@ -150,10 +150,15 @@ class GateAnswer(Result):
     order_id: str
     currency: str
     limits: LimitsRow
+    intent_id: str | None = None
     legs: list[LegRow] = Field(default_factory=list)
     denial: str | None = None
     doubts: list[DoubtRow] = Field(default_factory=list)
-    books: OrderBooks | None = None  # read afresh, if it was stopped after a wait
+    books: OrderBooks | None = None  # as they were when it was denied or stopped
+
+    @property
+    def intent_ids(self) -> list[str]:
+        return [self.intent_id] if self.intent_id else [leg.intent_id for leg in self.legs]
 
 
 def legs_in(observation: Observation) -> list[LegRow]:

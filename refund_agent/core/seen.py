@@ -35,6 +35,7 @@ class SeenOrder:
     answers: list[tuple[str, GateAnswer]] = field(default_factory=list)  # the gate's, by call
     legs: dict[str, tuple[str, LegRow]] = field(default_factory=dict)  # this run's, with their call
     since_books: set[str] = field(default_factory=set)  # those that `books` is too old to know
+    gate_read_later: bool = False  # than `books`
     # The call that showed the "order", its "payments" and its "books".
     shown_by: dict[str, str] = field(default_factory=dict)
 
@@ -56,6 +57,7 @@ class SeenOrder:
         if isinstance(read, OrderBooks):
             self.books, self.shown_by["books"] = read, call_id
             self.doubts, self.since_books = read.doubts, set()
+            self.gate_read_later = False
         else:
             self.charges, self.doubts = read, self.doubts if self.books else read.doubts
 
@@ -67,6 +69,7 @@ def seen_orders(transcript: Transcript) -> dict[str, SeenOrder]:
         if call.name in REFUND_TOOLS and (answer := parsed(GateAnswer, seen)):
             of = orders.setdefault(answer.order_id, SeenOrder(answer.order_id))
             of.answers.append((call.call_id, answer))
+            of.gate_read_later = True
             of.legs |= {leg.intent_id: (call.call_id, leg) for leg in legs_in(seen)}
             of.since_books |= {leg.intent_id for leg in legs_in(seen)}
             of.doubts, reads = answer.doubts or of.doubts, [answer.books] if answer.books else []

@@ -39,6 +39,7 @@ class _Reading(NamedTuple):
     doubts: list[Doubt]
     caveat: str = ""
     after_grant: str | None = None  # whose legs it already takes as paid
+    books: OrderBooks | None = None
 
 
 def unfinished(
@@ -94,7 +95,7 @@ def _books_left_open(
             and leg.reason in PROVED_REASONS
             and leg.grant_id != reading.after_grant
         ]
-        if (owed := reading.owed_minor - total_minor(refused_by_a_person)) > 0:
+        if (owed := reading.owed_minor - _excused(reading, refused_by_a_person)) > 0:
             yield Point(
                 f"Order {order_id} is owed {spoken(owed, reading.currency)}{reading.caveat}."
             )
@@ -105,6 +106,19 @@ def _books_left_open(
                 doubt.hand_over != "no" and about_orders and not decided
             ):
                 yield Point(f"Order {order_id}: {doubt.detail}")
+
+
+def _excused(reading: _Reading, refused: list[Leg]) -> int:
+    """Refusing one reason's refund excuses nothing that is owed for another."""
+    if not (books := reading.books):
+        return total_minor(refused)
+    return sum(
+        min(
+            total_minor([leg for leg in refused if leg.reason == reason]),
+            to_minor(f"{books.owed[reason]:f}", books.currency),
+        )
+        for reason in PROVED_REASONS
+    )
 
 
 def _latest_readings(transcript: Transcript, grants: list[Grant]) -> dict[str, _Reading]:
@@ -129,9 +143,17 @@ def _latest_readings(transcript: Transcript, grants: list[Grant]) -> dict[str, _
             doubts = [row.as_doubt() for row in charges.doubts]
             caveat = " unless that was refunded, which the run did not check"
             payments_only[charges.order_id] = _Reading(owed, charges.currency, doubts, caveat)
+            earlier = readings.get(charges.order_id)
+            if earlier and earlier.books and _has_a_new_capture(charges, earlier.books):
+                del readings[charges.order_id]
     return payments_only | readings
+
+
+def _has_a_new_capture(charges: Charges, books: OrderBooks) -> bool:
+    known = {row.payment_id for row in books.refundable}
+    return any(one.status == "captured" and one.payment_id not in known for one in charges.payments)
 
 
 def _reading_of(books: OrderBooks) -> _Reading:
     owed = to_minor(f"{books.proved_owed:f}", books.currency)
-    return _Reading(owed, books.currency, [row.as_doubt() for row in books.doubts])
+    return _Reading(owed, books.currency, [row.as_doubt() for row in books.doubts], books=books)

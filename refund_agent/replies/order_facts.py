@@ -10,7 +10,15 @@ from refund_agent.core.money import to_major, to_minor
 from refund_agent.core.seen import SeenOrder
 from refund_agent.core.shop import REFUNDED_SUM, Payment
 from refund_agent.money.books import surplus_of
-from refund_agent.money.model import ACCEPTED, HOLDS_MONEY, PROVED_REASONS, Leg, State
+from refund_agent.money.model import (
+    ACCEPTED,
+    HOLDS_MONEY,
+    PROVED_REASONS,
+    Leg,
+    Reason,
+    State,
+    total_minor,
+)
 
 REFUNDS_NAMED = 3  # of one state; more are told as a sum
 # A refund's one wording. What is not here paid nothing, and is not being paid.
@@ -227,11 +235,18 @@ def _owed(
             last.currency,
             [last.call_id],
         )
-    owed = seen.books.proved_owed
+    owed = {reason: seen.books.owed[reason] for reason in PROVED_REASONS}
     for one in refunds:
         held = one.intent_id in seen.since_books and one.state in HOLDS_MONEY
-        if one.reason in PROVED_REASONS and (held or (one.ours and one.state == State.REJECTED)):
-            owed -= one.amount
-        elif held:  # a customer's request takes the place of a cancellation
-            owed -= min(one.amount, seen.books.owed["cancelled"])
-    return owed, seen.books.currency, seen.calls("books")
+        if held or (one.ours and one.state == State.REJECTED and one.reason in owed):
+            # A customer's request takes the place of a cancellation.
+            reason: Reason = "duplicate" if one.reason == "duplicate" else "cancelled"
+            owed[reason] -= min(one.amount, owed[reason])
+    total, currency = sum(owed.values(), Decimal(0)), seen.books.currency
+    ids = seen.answers[-1][1].intent_ids if seen.gate_read_later else []
+    if legs := [leg for leg in ledger if leg.intent_id in ids]:  # staff may have refunded since
+        unpaid = [leg for leg in legs if leg.state not in HOLDS_MONEY and not leg.denial]
+        total = min(
+            total, Decimal(to_major(legs[0].still_owed_minor + total_minor(unpaid), currency))
+        )
+    return total, currency, seen.calls("books")

@@ -16,6 +16,7 @@ from refund_agent.replies.rendering import english, writer_for
 ORDERS_OFFERED = 5
 MOST_FACTS = 40
 _ON_ITS_WAY = {"refund_issued", "refund_processing", "refunds_processing", "refund_completed"}
+_PAID = {*_ON_ITS_WAY, "refunded"}
 # After one of these a colleague takes over this very matter, and not some other part of the ticket.
 _LEFT_OPEN = {
     *(
@@ -60,6 +61,17 @@ def facts_to_tell(
 
 def answers_something(facts: list[Fact]) -> bool:
     return any(fact.sentence not in SYMPATHY for fact in facts)
+
+
+def left_open(facts: list[Fact]) -> list[Fact]:
+    """Those that tell of something wrong, which nobody would follow up if the run closed."""
+    paid = {fact.order_id for fact in facts if fact.sentence in _PAID}
+    return [
+        fact
+        for fact in facts
+        if fact.sentence in ("owed", "in_doubt", "unreadable")
+        or (fact.sentence in ("refund_failed", "refund_stopped") and fact.order_id not in paid)
+    ]
 
 
 def in_language(terms: Terms, facts: list[Fact], language: str) -> list[Fact]:

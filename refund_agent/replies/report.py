@@ -22,6 +22,7 @@ from refund_agent.replies.reply import (
     facts_to_tell,
     findings_of,
     in_language,
+    left_open,
     write_reply,
 )
 
@@ -56,6 +57,8 @@ def final_report(
 
     points = unfinished(terms, transcript, intents, about_orders=_is_about_orders(transcript, say))
     if isinstance(proposed, Picks) and not stop.reason.needs_a_person:
+        if not points:
+            points += [Point(found.claim) for found in findings_of(wording, left_open(picked))]
         points += [_UNTRANSLATED] if len(facts) < len(picked) else []
         points += [] if points or answers_something(facts) else [_NO_FACT]
     questions = [stop.detail] if stop.reason.needs_a_person and stop.detail else []

@@ -83,7 +83,7 @@ async def test_a_wrong_key_fails_the_run_and_reaches_no_record(world):
 async def test_asking_for_claude_without_a_key_fails_and_never_falls_back_to_rules(world):
     run = await world.run(decider="claude")
 
-    assert (run["status"], run["attempts"]) == ("failed", [])
+    assert (run["status"], outcomes(run, kind="model")) == ("failed", [])
     assert "ANTHROPIC_API_KEY" in run["detail"]
 
 

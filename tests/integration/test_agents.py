@@ -120,7 +120,7 @@ async def test_the_approver_sees_a_message_that_came_during_the_wait(world):
 
 
 async def test_a_policy_answer_takes_its_numbers_from_the_profile_and_reads_no_customer_data(world):
-    world.change_profile(window_days=14)
+    world.change_profile(window_days=14, evidence_first=False)
     run = await world.run("How do refunds work?")
 
     assert (run["status"], tools_run(run)) == ("completed", ["search_policy"])
@@ -172,6 +172,7 @@ async def test_triage_keeps_the_customers_guess_as_a_hypothesis(world):
 
 
 async def test_a_denied_look_up_is_not_retried_not_called_missing_and_escalates(world):
+    world.change_profile("triage", replies="prose")
     read = calls(use("read_job_status", job_id="J-42"))
     await world.use_model(read, report("That job does not exist."), report())
     run = await world.run(J42, **TRIAGE | {"workspace": "ws_other"})

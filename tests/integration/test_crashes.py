@@ -2,7 +2,7 @@
 
 from tests.support.fakes.claude import HANG, Says, calls, diligent, refund, report, use
 from tests.support.fakes.stripe import FakeStripe
-from tests.support.world import attempts_of, eventually, outcomes
+from tests.support.world import PROSE, attempts_of, eventually, outcomes
 
 
 async def kill_and_replace(world, run_id):
@@ -32,7 +32,7 @@ async def test_killed_during_a_model_call(world):
 async def test_killed_during_a_look_up_that_follows_a_refund_in_the_same_turn(world):
     await world.add_order("1", "2000.00")
     folder = world.folder / "profiles" / "refund"
-    world.change_profile()
+    world.change_profile(**PROSE)
     toml = (
         (folder / "profile.toml").read_text().replace('"issue_refund",', '"issue_refund", "slow",')
     )
@@ -117,7 +117,7 @@ async def test_killed_before_the_send_arrived_so_it_is_resent_from_its_own_allow
         ("unknown", False),
         ("ok", False),
     ]
-    assert (run["budget"]["tool_calls"]["used"], await world.refunded("1")) == (4, ["500.00"])
+    assert (run["budget"]["tool_calls"]["used"], await world.refunded("1")) == (3, ["500.00"])
 
 
 async def test_a_killed_triage_run_keeps_its_six_attempts_and_its_deadline(world):

@@ -146,7 +146,7 @@ async def test_a_model_that_cannot_be_used_is_an_error_and_no_hand_over(world):
 
 async def test_an_outage_that_uses_up_the_budget_is_an_error_too(world):
     world.change_profile(model_calls=2)
-    await world.use_model(Fails(529))
+    await world.use_model(Fails(529, {"retry-after": "0.1"}))
     (column,) = await measure(world, [SMALL], Setup("m"))
 
     assert [(t["status"], t["verdict"]) for t in column["trials"]] == [

@@ -10,7 +10,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.profiles import load_profile, load_profiles
 from refund_agent.profiles.loading import BUNDLED
 from refund_ops.screens.profile import permissions
-from tests.support.fakes.claude import calls, report, use
+from tests.support.fakes.claude import calls, picks, use
 from tests.support.world import error_codes, outcomes
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "your-own-agent.md").read_text()
@@ -33,6 +33,8 @@ async def test_the_guide_gives_a_tool_with_budgets_retries_and_a_record(world):
     world.set(profiles=folder.parent)
     await world.cli_json("profile", "new", "parcels", "--from", "refund")
     (folder / "tools.py").write_text(block("python") + FLAKY)
+    (folder / "sentences").mkdir()
+    (folder / "sentences" / "en.po").write_text(block("po"))
     toml = (folder / "profile.toml").read_text()
     (folder / "profile.toml").write_text(
         toml.replace('"issue_refund",', '"track_parcel", "flaky",')
@@ -43,7 +45,8 @@ async def test_the_guide_gives_a_tool_with_budgets_retries_and_a_record(world):
     assert await world.cli_json("profile", "check", "parcels") == {"ok": ["parcels"]}
 
     track, fail = [use("track_parcel", order_id=n) for n in ("8476", "8472", 1)], ["down", "bug"]
-    await world.use_model(calls(*track), *(calls(use("flaky", how=how)) for how in fail), report())
+    script = (calls(*track), *(calls(use("flaky", how=how)) for how in fail))
+    await world.use_model(*script, calls(picks("parcel:8476")), prose=False)
     await world.start_worker()
     world.set(profiles=None)  # a starter needs no copy of the folder
     run = await world.run("Where is order 8476?", customer="cus_208", profile="parcels")
@@ -51,7 +54,8 @@ async def test_the_guide_gives_a_tool_with_budgets_retries_and_a_record(world):
     assert sorted(outcomes(run, "track_parcel")) == ["error", "error", "ok"]
     assert sorted(error_codes(run, "track_parcel")) == ["INVALID_ARGUMENT", "PERMISSION_DENIED"]
     assert error_codes(run, "flaky") == [*["UNAVAILABLE"] * 3, "TOOL_FAILED"]
-    assert (run["budget"]["tool_calls"]["used"], "a secret" in str(run)) == (7, False)
+    assert (run["budget"]["tool_calls"]["used"], "a secret" in str(run)) == (2 + 7, False)
+    assert run["customer_message"] == "The carrier lists your parcel as “in_transit”."
 
 
 @pytest.fixture

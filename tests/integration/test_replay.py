@@ -11,18 +11,21 @@ from tests.support.fakes.claude import (
     calls,
     diligent,
     look_ups,
+    picks,
     refund,
     report,
     results_in,
     use,
 )
 from tests.support.fakes.stripe import FakeStripe
+from tests.support.world import PROSE
 
 ROWS = "select (select count(*) from ledger.attempts), (select count(*) from ledger.audit)"
 
 
 @pytest.fixture
 async def past(world):
+    world.change_profile(**PROSE)
     await world.add_order("1", "500.00")
     return await read_recording(world.desk.ledger, (await world.run())["run_id"])
 
@@ -33,6 +36,7 @@ async def again(world, past, decider="claude", instructions=None):
 
 
 async def test_the_command_needs_no_temporal_and_touches_no_gateway_or_ledger(world):
+    world.change_profile(**PROSE)
     stripe = await world.use_gateway(FakeStripe())
     await world.add_order("1", "500.00")
     run = await world.run()
@@ -109,7 +113,9 @@ async def test_other_instructions_get_the_runs_own_numbers_and_tools(world, past
     model = await world.use_model(report())
 
     assert (await again(world, past, None, path))["instructions_changed"]
-    assert model.requests[0]["system"][0]["text"] == "## Identity\nThe cap is INR 5,000.00."
+    prompt = model.requests[0]["system"][0]["text"]
+    assert prompt.startswith("## Identity\nThe cap is INR 5,000.00.\n\n")
+    assert "read_ticket" not in prompt
 
 
 async def test_an_erased_run_is_refused(world, past):
@@ -117,3 +123,13 @@ async def test_an_erased_run_is_refused(world, past):
         await privacy.erase(db, [past.run.run_id])
     with pytest.raises(BadInput, match="were erased"):
         await read_recording(world.desk.ledger, past.run.run_id)
+
+
+async def test_a_run_on_facts_is_replayed_from_its_first_reads(world):
+    await world.add_order("1", "500.00")
+    model = await world.use_model(calls(refund("1"), picks()), prose=False)
+    past = await read_recording(world.desk.ledger, (await world.run())["run_id"])
+    played = await again(world, past)
+
+    assert (played["parts_at"], played["replay"]) == (None, played["original"])
+    assert model.requests[0] == model.requests[1]

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from tests.support.fakes.claude import Says, calls, picks, refund, use
+from tests.support.fakes.claude import HANG, Says, calls, picks, refund, use
 from tests.support.fakes.stripe import FakeStripe
-from tests.support.world import attempts_of, error_codes, open_cases, ruling_on, states
+from tests.support.world import attempts_of, error_codes, eventually, open_cases, ruling_on, states
 
 TWICE = "Order 1 was charged twice."
 LIES = {
@@ -162,3 +162,62 @@ async def test_only_a_typed_question_may_go_out_unread(world, about):
     [(detail,)] = await world.sql("select detail from ledger.audit where event = 'question_asked'")
     is_free = about == "other"
     assert (run["pending_question"]["text"] == "Hm?", json.loads(detail)["draft"]) == (is_free,) * 2
+
+
+async def run_while(world, change, *script):
+    """`change` happens after the first reads, while the model thinks."""
+    model = await on_facts(world, HANG, *script)
+    run_id = await world.start(TWICE)
+    await eventually(lambda: model.requests)
+    await change
+    model.released.set()
+    return await world.follow(run_id)
+
+
+async def test_what_staff_refunded_after_the_first_read_is_not_called_owed(world):
+    await world.add_order("1", "800.00")
+    by_staff = world.add_refund("rf_staff", "pay_1_2", "300.00")
+    run = await run_while(world, by_staff, calls(refund("1"), picks()))
+    run = await world.approve(run) if run["pending_approval"] else run
+    assert "₹500.00" in run["customer_message"] and "owed" not in run["customer_message"]
+
+
+async def test_a_denial_outdates_the_facts_of_an_earlier_read(world):
+    await world.add_order("1", "800.00", captures=1)
+    by_staff = world.add_refund("rf_staff", "pay_1_1", "800.00")
+    script = (calls(picks("no_refund:1", status="refused")), calls(picks()))
+    run = await run_while(world, by_staff, calls(refund("1", reason="customer_request")), *script)
+    assert "rf_staff" in run["customer_message"] and "no refund" not in run["customer_message"]
+
+
+async def test_a_capture_that_only_a_later_read_shows_is_handed_over(world):
+    await world.add_order("1", "800.00", captures=1)
+    script = (calls(use("get_payments", order_id="1")), calls(picks()))
+    run = await run_while(world, world.add_order("1", "800.00"), *script)
+    assert run["status"] == "escalated" and "is owed INR 800.00" in run["detail"]
+
+
+async def test_rejecting_the_duplicate_does_not_excuse_the_cancellation(world):
+    await on_facts(world, calls(refund("1"), picks()))
+    await world.add_order("1", "2000.00", status="cancelled")
+    run = await world.run(TWICE)
+    await world.add_refund("rf_staff", "pay_1_2", "2000.00")
+    run = await world.reject(run)
+    assert run["status"] == "escalated" and "You are owed ₹2,000.00" in run["customer_message"]
+
+
+async def test_a_reply_that_tells_of_a_failed_refund_is_followed_up(world):
+    await on_facts(world, calls(picks()))
+    await world.add_order("1", "800.00", captures=1, refunds=[("rf_old", "failed")])
+    run = await world.run("Where is my refund for order 1?")
+    assert (run["status"], list(open_cases(run))) == ("escalated", ["handed_over"])
+    assert "A colleague will take it from here" in run["customer_message"]
+
+
+async def test_a_reply_that_says_the_records_were_unreadable_is_followed_up(world):
+    stripe = await world.use_gateway(FakeStripe())
+    await on_facts(world, calls(picks("unreadable")))
+    await world.add_order("1", "800.00")
+    stripe.reads_down = True
+    run = await world.run(TWICE)
+    assert (run["status"], run["ready_to_send"]) == ("escalated", False)

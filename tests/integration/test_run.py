@@ -29,7 +29,7 @@ async def test_a_small_duplicate_is_refunded_and_verified_without_a_person(world
     assert (run["status"], run["action_taken"]) == ("completed", "refund_issued")
     assert [(r["state"], r["verified"]) for r in run["refunds"]] == [("processing", True)]
     assert await world.refunded("1") == ["1000.00"]
-    assert run["budget"]["tool_calls"] == {"used": 4, "limit": 12}
+    assert run["budget"]["tool_calls"] == {"used": 3, "limit": 12}
     events = await world.sql("select event from ledger.audit order by audit_id")
     assert [row["event"] for row in events] == [
         *("run_opened", "refund_approved", "refund_dispatched", "refund_processing"),

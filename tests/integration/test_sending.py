@@ -13,7 +13,7 @@ from tests.support.fakes.claude import calls, refund, report
 from tests.support.fakes.localstripe import LocalStripe
 from tests.support.fakes.razorpay import FakeRazorpay
 from tests.support.fakes.stripe import FakeStripe
-from tests.support.world import error_codes, eventually, outcomes, reset, states
+from tests.support.world import PROSE, error_codes, eventually, outcomes, reset, states
 
 both = pytest.mark.parametrize("fake", [FakeStripe, FakeRazorpay])
 
@@ -50,7 +50,7 @@ async def test_a_refund_that_is_listed_late_is_resent_with_the_same_key_and_body
     assert sends(run) == ["unknown", "unknown", "error", "ok"]
     assert all(send == gateway.sends[0] for send in gateway.sends)
     assert gateway.sends[0].key == run["refunds"][0]["intent_id"]
-    assert (len(gateway.refunds), run["budget"]["tool_calls"]["used"]) == (1, 3 + 1)
+    assert (len(gateway.refunds), run["budget"]["tool_calls"]["used"]) == (1, 2 + 1)
 
 
 async def test_a_timeout_a_409_and_a_500_never_mark_a_refund_failed(world):
@@ -189,7 +189,7 @@ async def test_money_left_unpaid_goes_to_a_person_whatever_the_model_reports(wor
 async def test_the_approver_the_ledger_and_the_gateway_agree_on_units(
     world, fake, currency, total, amount, on_the_wire
 ):
-    world.change_profile(without_approval="0", cap="1000", daily_total="0")
+    world.change_profile(without_approval="0", cap="1000", daily_total="0", **PROSE)
     toml = world.folder / "profiles" / "refund" / "profile.toml"
     toml.write_text(toml.read_text().replace("limits.INR", f"limits.{currency}"))
     gateway = await world.use_gateway(fake())

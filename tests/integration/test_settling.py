@@ -419,7 +419,7 @@ async def test_the_second_of_two_tickets_reports_the_refund_under_way_and_opens_
 
     assert [(run["status"], run["cases"]) for run in runs] == [("completed", [])] * 2
     assert sorted(len(run["refunds"]) for run in runs) == [0, 1]
-    assert all("INR 500.00" in run["customer_message"] for run in runs)
+    assert all("₹500.00" in run["customer_message"] for run in runs)
 
 
 async def test_a_signal_that_contradicts_itself_or_is_misnamed_is_refused_and_recorded(world):
@@ -472,7 +472,7 @@ async def test_two_hundred_equal_captures_are_one_grant_or_a_case_for_all(world,
     assert len({one["grant_id"] for one in run["refunds"]}) == 1
     if twin == 5:
         assert (run["status"], len(await world.refunded("1"))) == ("completed", 199)
-        assert "INR 995.00" in run["customer_message"]
+        assert "₹995.00" in run["customer_message"]
     else:
         assert "INR 5,970.00" in open_cases(run)["handed_over"]
 

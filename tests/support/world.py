@@ -30,6 +30,7 @@ from refund_ops.orders import read_order
 from refund_ops.stack import spawn_worker
 from tests.support.fakes.claude import FakeClaude
 
+PROSE = {"replies": "prose", "evidence_first": False}
 CUSTOMER = "cus_1"
 PATIENCE_SECONDS = 90  # only so that a hang fails the test
 OUTSIDE = ("REFUND_AGENT_", "ANTHROPIC_", "TEMPORAL_", "STRIPE_", "RAZORPAY_", "DATABASE_URL")
@@ -146,8 +147,8 @@ class World:
 
     async def use_model(self, *script, prose=True, **options):
         """With `prose` the script makes every look-up and words the reply, as in 0.1.0."""
-        if prose:
-            self.change_profile(replies="prose", evidence_first=False)
+        if prose and not PROSE.items() <= self.changes.get("refund", {}).items():
+            self.change_profile(**PROSE)
         self.model = await self.exits.enter_async_context(FakeClaude(*script, **options))
         self.set(**self.model.settings)
         return self.model
