@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from refund_agent.ledger import money_lock, schema
-from tests.support.fakes.claude import HANG, Fails, diligent
+from tests.support.fakes.claude import HANG, Fails
 from tests.support.fakes.receiver import Receiver
 from tests.support.servers import throwaway_stack
 from tests.support.webhooks import webhook
@@ -32,7 +32,7 @@ async def runs_in_each_state(world):
         async with world.desk.ledger.transaction() as db:
             await money_lock.set_paused(db, paused, "asha", None)
 
-    model = await world.use_model(Fails(401), HANG, HANG, diligent)
+    model = await world.use_model(Fails(401), HANG, HANG, Fails(401), prose=False)
     runs = {"waiting_for_approval": await waiting("1001")}
     await world.rule(runs["waiting_for_approval"], amount="1.00")
     runs["approved"] = await world.approve(await waiting("1002"))
