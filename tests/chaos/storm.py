@@ -160,7 +160,8 @@ class Storm:
         elif upset == "throttle":
             self._throttled, self.world.gateway.throttled_searches = True, 2
             await asyncio.sleep(self.dice.uniform(3, 7))
-            self._throttled = False
+            # Searches left over would meet each retry of a last run, whose back-off is a minute.
+            self._throttled, self.world.gateway.throttled_searches = False, 0
         else:
             await asyncio.to_thread(self.stack.stop, upset.removeprefix("restart "))
             await asyncio.to_thread(self.stack.servers)
