@@ -20,7 +20,7 @@ from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import storable
 from refund_agent.core.transcript import Observation
-from refund_agent.core.turns import HISTORY_READ, first_reads, is_free
+from refund_agent.core.turns import HISTORY_READ, is_free, reads_after_history
 from refund_agent.database import DatabaseDown
 from refund_agent.ledger.attempts import Outcome, Slot, Started
 from refund_agent.profiles import Profile, ToolContext
@@ -101,8 +101,8 @@ class ReadActivities:
         if call.call_id == HISTORY_READ.call_id:
             terms = await self._services.terms(call.run_id)
             so_far = await self._services.transcript(call.run_id)
-            so_far = so_far.model_copy(update={"first_reads": [HISTORY_READ]})  # after a reset too
-            then = [PlannedCall.read(call.run_id, read) for read in first_reads(terms, so_far)]
+            reads = reads_after_history(terms, so_far)
+            then = [PlannedCall.read(call.run_id, read) for read in reads]
         return ToolResult(observation=shorten(seen), first_reads=then)
 
     async def _read(self, job: Job) -> Observation:

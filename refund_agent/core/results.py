@@ -170,11 +170,6 @@ class Passages(Result):
     passages: list[Passage]
 
 
-class NoteSaved(Result):
-    saved: bool
-    note: str
-
-
 class Job(Result):
     job_id: str
     workspace: str

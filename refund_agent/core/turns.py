@@ -78,12 +78,8 @@ def _follows_refunds(terms: Terms, turn: Turn, call: Call) -> bool:
     return terms.replies == "facts" and is_report and set(before) <= {"refund", "draft"}
 
 
-def first_reads(terms: Terms, transcript: Transcript) -> list[Call]:
-    """What code reads next, before the first turn: the history, then the orders meant."""
-    if not terms.evidence_first or len(transcript.first_reads) > 1:
-        return []
-    if not transcript.first_reads:
-        return [HISTORY_READ]
+def reads_after_history(terms: Terms, transcript: Transcript) -> list[Call]:
+    """What code reads after `HISTORY_READ`, before the first turn: the orders that are meant."""
     theirs = [order.order_id for order in history_of(transcript)]
     meant = [one for one in theirs if len(theirs) == 1 or is_named(one, transcript.ticket)]
     most = min(MAX_ORDERS_READ_FIRST, terms.budget.tool_calls // 2)

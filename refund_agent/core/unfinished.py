@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from refund_agent.core.money import spoken, to_minor
 from refund_agent.core.results import Charges, GateAnswer, OrderBooks, parsed
+from refund_agent.core.seen import REFUND_TOOLS
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.money.model import (
@@ -23,7 +24,7 @@ from refund_agent.money.model import (
 # Denials that do not mean "nothing is owed". None is a refund that passed, and was then stopped.
 _OWED_ANYWAY = {None, "over_cap", "disputed", "no_limits", "mixed_currency"}
 _UNPAID = {State.FAILED, State.EXPIRED, State.CANCELLED, State.DRAFT}
-_READS = ("get_payments", "get_refund_status", "issue_refund", "propose_refund")
+_READS = ("get_payments", "get_refund_status", *REFUND_TOOLS)
 
 
 class Point(NamedTuple):
