@@ -34,11 +34,17 @@ class Line(Record):
     order_id: str
     title: str
     sku: str | None = None
-    quantity: Quantity
-    total_minor: int = Field(ge=0)  # for all its units, after discounts and with tax
+    quantity: Quantity  # as it was bought, before any edit
+    total_minor: int = Field(ge=0)  # for all those units, after discounts and with tax
+    removed: int = Field(0, ge=0)  # the units that an edit of the order took out
+    ships: bool = True  # a tip, a digital card or insurance does not
+    # The least and the most that `total_minor` could be. Set only where that total is our own
+    # share-out of a discount or tax, and other share-outs fit the records too.
+    total_between_minor: tuple[int, int] | None = None
 
     def row(self, currency: str) -> Json:
-        row = self.model_dump(mode="json", exclude={"total_minor"}, exclude_none=True)
+        hidden = {"total_minor", "total_between_minor"}
+        row = self.model_dump(mode="json", exclude=hidden, exclude_defaults=True)
         return row | {"total": to_major(self.total_minor, currency)}
 
 
@@ -64,9 +70,10 @@ class Return(Record):
     line_id: str
     quantity: Quantity
     status: ReturnStatus
+    closed_unpaid: bool = False  # the shop has closed it, and shows no refund for it
 
     def row(self) -> Json:
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 def count_of(items: Iterable[Item]) -> Count:

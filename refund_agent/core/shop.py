@@ -60,7 +60,7 @@ class Order(Record):
     order_id: str
     customer_id: str
     status: OrderStatus
-    total_minor: int
+    total_minor: int  # as it stands after any edit
     currency: str
     placed_at: datetime
     note: str | None = None
@@ -71,6 +71,10 @@ class Order(Record):
     origin: Origin = "shop"
     shipping_minor: int = 0  # within the total
     cancelled_at: datetime | None = None
+    edited_at: datetime | None = None  # when units were first removed, if the shop says
+    # The zone that its records came with: an offset such as "-08:00", or a name such as
+    # "Asia/Kolkata". None where they were all in UTC.
+    time_zone: str | None = None
     lines: Nested[Line] = Field(default_factory=list)
     shipments: Nested[Shipment] = Field(default_factory=list)
     returns: Nested[Return] = Field(default_factory=list)
@@ -82,6 +86,19 @@ class Order(Record):
     @property
     def titles(self) -> list[str]:
         return [line.title for line in self.lines]
+
+    @property
+    def setback_at(self) -> datetime | None:
+        """The earliest that its cancellation, edit, return or lost parcel can have happened, or
+        None if it has none. The shop may have made any of those good with another order."""
+        moments = [one.shipped_at for one in self.shipments if one.status == "lost"]
+        if self.status == "cancelled":
+            moments.append(self.cancelled_at or self.placed_at)
+        if any(line.removed for line in self.lines):
+            moments.append(self.edited_at or self.placed_at)
+        if any(one.status == "received" for one in self.returns):
+            moments.append(min((one.shipped_at for one in self.shipments), default=self.placed_at))
+        return min(moments, default=None)
 
     def row(self) -> Json:
         return _row(self, self.currency)
@@ -154,6 +171,16 @@ class Refund(Record):
         return _row(self, self.currency)
 
 
+class UnpaidOrder(Record):
+    """Another order of the customer's that is free, or has no payment of its own at the gateway.
+    Shops make such orders to replace goods."""
+
+    order_id: str
+    placed_at: datetime
+    total_minor: int
+    currency: str
+
+
 class OrderRecords(Record):
     """One order, as the backends held it at one moment."""
 
@@ -166,6 +193,12 @@ class OrderRecords(Record):
     twin_orders: list[str] = Field(default_factory=list)  # the customer's, as after a double click
     paid_back_first: list[str] = Field(default_factory=list)  # gift cards that the gateway can pay
     unclear_returns: list[str] = Field(default_factory=list)  # why each may not be for its price
+    # Of `payments`, those that only a search found, with nothing to show that they are this
+    # customer's.
+    unmatched_payments: list[str] = Field(default_factory=list)
+    unpaid_orders: list[UnpaidOrder] = Field(default_factory=list)  # since `setback_at`, less a day
+    # What a platform that is read live says that the shop owes the customer on this order.
+    in_customers_favour_minor: int | None = None
 
     def payments_by_id(self) -> dict[str, Payment]:
         """Under each id that a payment has."""
@@ -194,6 +227,7 @@ class RefundOfLines(RefundRequest):
 
     items: list[Item]
     with_shipping: bool
+    to_stop: list[Item] = Field(default_factory=list)  # of those, the units that must not ship
 
 
 def made_for(intent_id: str, refunds: list[Refund], refund_id: str | None = None) -> Refund | None:

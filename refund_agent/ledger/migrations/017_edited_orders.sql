@@ -1,0 +1,3 @@
+alter table sandbox.orders
+    add column edited_at timestamptz,
+    add column time_zone text;
