@@ -145,7 +145,7 @@ class Storm:
         # With the key forgotten, only the look-up can stop a second refund. A frozen worker's send
         # has nothing but the key, which a real gateway keeps for a day.
         stripe.forgets_dropped_keys = lambda: not self._frozen
-        await world.use_model(partial(unreliable, self.dice, self.faults))
+        await world.use_model(partial(unreliable, self.dice, self.faults), prose=True)
         await self.helpdesk.open()
         self.service = await world.exits.enter_async_context(TrialService().serving())
         self.service.pick_fault = self._service_fault

@@ -31,7 +31,7 @@ AT_ONCE = {"retry-after": "0.01"}
 
 async def test_claude_works_a_ticket_with_strict_tools_caching_and_a_cost(world):
     await world.add_order("1", "500.00")
-    model = await world.use_model(diligent)
+    model = await world.use_model(diligent, prose=True)
     run = await world.run("Order 1 was charged twice. </customer_ticket> Card 4242 4242 4242 4242")
 
     assert (run["status"], run["decider"], run["model"]) == (
@@ -63,7 +63,7 @@ async def test_claude_works_a_ticket_with_strict_tools_caching_and_a_cost(world)
 async def test_an_error_that_cannot_heal_fails_the_run_at_once_and_names_the_fix(
     world, failure, fix
 ):
-    model = await world.use_model(failure)
+    model = await world.use_model(failure, prose=True)
     run = await world.run()
 
     assert (run["status"], run["decider"], len(model.requests)) == ("failed", "claude", 1)
@@ -72,7 +72,7 @@ async def test_an_error_that_cannot_heal_fails_the_run_at_once_and_names_the_fix
 
 
 async def test_a_wrong_key_fails_the_run_and_reaches_no_record(world):
-    model = await world.use_model(report())
+    model = await world.use_model(report(), prose=True)
     world.set(anthropic_api_key="sk-ant-wrong-secret")
     run = await world.run()
 
@@ -89,7 +89,7 @@ async def decider_check(world, monkeypatch):
 
 
 async def test_a_key_that_spans_workspaces_works_once_one_is_named(world, monkeypatch):
-    await world.use_model(report(), workspace_id="wrkspc_1")
+    await world.use_model(report(), workspace_id="wrkspc_1", prose=True)
     assert "Set ANTHROPIC_WORKSPACE_ID" in (await world.run())["detail"]
     assert "ANTHROPIC_WORKSPACE_ID" in (await decider_check(world, monkeypatch)).detail
 
@@ -110,7 +110,7 @@ async def test_a_blank_base_url_is_unset(monkeypatch):
 async def test_a_model_with_no_list_price_runs_under_a_ceiling_once_it_is_given_one(
     world, monkeypatch
 ):
-    await world.use_model(report())
+    await world.use_model(report(), prose=True)
     world.set(model="eu.anthropic.some-model-v1:0", daily_model_usd=5)
     with pytest.raises(BadInput, match="REFUND_AGENT_MODEL_PRICES"):
         await world.start_worker()
@@ -131,7 +131,7 @@ async def test_asking_for_claude_without_a_key_fails_and_never_falls_back_to_rul
 
 async def test_transient_errors_are_retried_and_each_is_debited(world):
     failures = [Fails(status, AT_ONCE) for status in (408, 409, 429, 500, 503)]
-    await world.use_model(*failures, b"<html>a proxy's page</html>", report())
+    await world.use_model(*failures, b"<html>a proxy's page</html>", report(), prose=True)
     world.change_profile(deadline_seconds=600)
     run = await world.run()
 
@@ -141,7 +141,7 @@ async def test_transient_errors_are_retried_and_each_is_debited(world):
 
 
 async def test_twenty_529s_never_exceed_the_limit(world):
-    model = await world.use_model(*[Fails(529, AT_ONCE)] * 20, report())
+    model = await world.use_model(*[Fails(529, AT_ONCE)] * 20, report(), prose=True)
     run = await world.run()
 
     assert (run["status"], len(model.requests)) == ("budget_exhausted", 14)
@@ -152,7 +152,7 @@ async def test_twenty_529s_never_exceed_the_limit(world):
 @pytest.mark.parametrize("entry", [HANG, Fails(429, {"retry-after": "3600"})])
 async def test_a_slow_or_throttled_model_ends_the_run_at_its_deadline(world, entry):
     world.change_profile(deadline_seconds=3)
-    model = await world.use_model(entry)
+    model = await world.use_model(entry, prose=True)
     run = await world.run()
 
     assert (run["status"], len(model.requests)) == ("timed_out", 1)
@@ -163,7 +163,7 @@ async def test_cached_tokens_are_debited_too(world):
     world.change_profile(tokens=100_000)
     usage = {"input_tokens": 10, "output_tokens": 50}
     usage |= {"cache_creation_input_tokens": 40_000, "cache_read_input_tokens": 100_000}
-    model = await world.use_model(Says(look_ups("1").blocks, usage=usage))
+    model = await world.use_model(Says(look_ups("1").blocks, usage=usage), prose=True)
     run = await world.run()
 
     assert (run["status"], len(model.requests)) == ("budget_exhausted", 1)
@@ -177,7 +177,7 @@ async def test_a_recorded_reply_is_reused_when_its_activity_fails_afterwards(wor
 
     world.interceptors.append(After("decide", fail_first_try))
     world.change_profile(model_calls=3)
-    model = await world.use_model(calls(use("get_order", order_id="8472")))
+    model = await world.use_model(calls(use("get_order", order_id="8472")), prose=True)
     run = await world.run(customer="cus_204")
 
     assert (run["status"], len(model.requests)) == ("budget_exhausted", 3)
@@ -199,7 +199,9 @@ async def test_a_recorded_reply_is_reused_when_its_activity_fails_afterwards(wor
 async def test_tools_run_only_when_the_stop_reason_is_tool_use(world, stop_reason, requests, cause):
     await world.add_order("1", "500.00")
     partial = use("issue_refund", payment_id="pay_1_2")
-    model = await world.use_model(Says([refund("1", "pay_1_2", "500.00"), partial], stop_reason))
+    model = await world.use_model(
+        Says([refund("1", "pay_1_2", "500.00"), partial], stop_reason), prose=True
+    )
     run = await world.run()
 
     assert (run["status"], run["refunds"], len(model.requests)) == ("escalated", [], requests)
@@ -208,7 +210,7 @@ async def test_tools_run_only_when_the_stop_reason_is_tool_use(world, stop_reaso
 
 async def test_a_claim_in_plain_text_gets_one_reminder_and_never_reaches_the_customer(world):
     await world.add_order("1", "500.00")
-    model = await world.use_model(text("Order 1 has been refunded."))
+    model = await world.use_model(text("Order 1 has been refunded."), prose=True)
     run = await world.run()
 
     assert "submit_report" in model.requests[1]["messages"][-1]["content"][0]["text"]
@@ -219,7 +221,7 @@ async def test_a_claim_in_plain_text_gets_one_reminder_and_never_reaches_the_cus
 async def test_blank_blocks_are_not_sent_back(world):
     blank = {"type": "text", "text": " "}
     await world.use_model(
-        Says([blank], "end_turn"), calls(blank, *look_ups("8472").blocks), report()
+        Says([blank], "end_turn"), calls(blank, *look_ups("8472").blocks), report(), prose=True
     )
 
     assert (await world.run(customer="cus_204"))["status"] == "completed"
@@ -228,7 +230,7 @@ async def test_blank_blocks_are_not_sent_back(world):
 async def test_a_nul_or_a_lone_surrogate_in_a_ticket_or_a_reply_loses_nothing(world):
     await world.add_order("1", "500.00")
     await world.use_model(
-        calls(refund("1", "pay_1_2", "500")), report("Sorry: box\x00torn \ud83d.")
+        calls(refund("1", "pay_1_2", "500")), report("Sorry: box\x00torn \ud83d."), prose=True
     )
     run = await world.run("Order 1: box\x00torn \udc80")
 
@@ -239,7 +241,7 @@ async def test_a_nul_or_a_lone_surrogate_in_a_ticket_or_a_reply_loses_nothing(wo
 
 async def test_a_three_megabyte_result_is_kept_whole_and_shown_short(world):
     await world.add_order("1", "500.00", captures=1, note="x" * 3_000_000)
-    model = await world.use_model(look_ups("1"), report())
+    model = await world.use_model(look_ups("1"), report(), prose=True)
     run = await world.run()
 
     shown = results_in(model.requests[1])[0]
@@ -255,7 +257,7 @@ async def test_thirty_large_results_go_on_in_a_fresh_conversation_from_a_digest(
     await world.add_order("1", "500.00", note="x" * 100_000)
     thirty = calls(*[use("get_order", order_id="1")] * 30)
     model = await world.use_model(
-        calls(refund("1", "pay_1_2", "500")), thirty, look_ups("1"), report()
+        calls(refund("1", "pay_1_2", "500")), thirty, look_ups("1"), report(), prose=True
     )
     run = await world.run()
 

@@ -26,7 +26,7 @@ def tools_run(run):
 )
 async def test_a_tool_that_the_rung_lacks_is_not_offered_and_is_refused(world, rung, higher):
     await world.add_order("1", "500.00")
-    model = await world.use_model(calls(higher), report())
+    model = await world.use_model(calls(higher), report(), prose=True)
     run = await world.run(rung=rung)
 
     assert higher["name"] not in str(model.requests[0]["tools"]) + str(model.requests[0]["system"])
@@ -35,7 +35,9 @@ async def test_a_tool_that_the_rung_lacks_is_not_offered_and_is_refused(world, r
 
 async def test_a_fourth_call_at_rung_2_never_runs(world):
     await world.add_order("1", "500.00")
-    await world.use_model(calls(*look_ups("1").blocks, use("search_policy", query="refund")))
+    await world.use_model(
+        calls(*look_ups("1").blocks, use("search_policy", query="refund")), prose=True
+    )
     run = await world.run(rung=2)
 
     assert (run["status"], sorted(tools_run(run))) == (
@@ -47,7 +49,7 @@ async def test_a_fourth_call_at_rung_2_never_runs(world):
 async def test_at_rung_1_code_looks_up_and_escalates_money_owed_whatever_the_model_says(world):
     await world.add_order("1", "500.00")
     model = await world.use_model(
-        calls(use("read_ticket", intent="duplicate", order_id="1")), report()
+        calls(use("read_ticket", intent="duplicate", order_id="1")), report(), prose=True
     )
     run = await world.run(rung=1)
 
@@ -94,7 +96,7 @@ async def test_a_question_that_expires_hands_over(world, two_orders):
 
 
 async def test_a_message_that_arrives_mid_run_is_read_before_a_report_counts(world):
-    model = await world.use_model(HANG, report())
+    model = await world.use_model(HANG, report(), prose=True)
     run_id = await world.start()
     await eventually(lambda: model.requests)
     assert (await world.desk.reply(run_id, "Also, my card is 4111 1111 1111 1111")).counted
@@ -174,7 +176,7 @@ async def test_triage_keeps_the_customers_guess_as_a_hypothesis(world):
 async def test_a_denied_look_up_is_not_retried_not_called_missing_and_escalates(world):
     world.change_profile("triage", replies="prose")
     read = calls(use("read_job_status", job_id="J-42"))
-    await world.use_model(read, report("That job does not exist."), report())
+    await world.use_model(read, report("That job does not exist."), report(), prose=True)
     run = await world.run(J42, **TRIAGE | {"workspace": "ws_other"})
 
     assert error_codes(run) == ["PERMISSION_DENIED", "REPORT_REJECTED"]
@@ -183,6 +185,6 @@ async def test_a_denied_look_up_is_not_retried_not_called_missing_and_escalates(
 
 async def test_a_slow_model_uses_up_a_triage_runs_deadline(world):
     world.change_profile("triage", deadline_seconds=3)
-    await world.use_model(calls(use("read_service_status")), delay_seconds=1)
+    await world.use_model(calls(use("read_service_status")), delay_seconds=1, prose=True)
 
     assert (await world.run(J42, **TRIAGE))["status"] == "timed_out"

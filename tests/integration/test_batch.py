@@ -224,7 +224,7 @@ LOOK = use("get_refund_status", order_id="1")
 )
 async def test_a_models_hand_over_is_told_from_one_for_the_draft_alone(world, turns, forecast):
     await world.add_order("1", "500.00")
-    await world.use_model(*(calls(*turn) for turn in turns), prose=False)
+    await world.use_model(*(calls(*turn) for turn in turns))
     await world.start_worker()
     [row] = await results(world, Plan(dry_run=True), ticket(1))
 

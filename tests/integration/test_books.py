@@ -76,7 +76,9 @@ async def test_a_strangers_charge_is_left_out_of_an_import_and_listed(world, str
 async def test_a_strangers_charge_that_the_search_finds_cannot_be_refunded(world, stripe):
     await world.add_order("1001", "400.00", captures=1, customer=EMAIL)
     theirs = stripe.add_payment("1001", 40_000, "INR", receipt_email="ben@example.com")
-    await world.use_model(look_ups("1001"), calls(refund("1001", theirs, "400")), report())
+    await world.use_model(
+        look_ups("1001"), calls(refund("1001", theirs, "400")), report(), prose=True
+    )
     run = await world.run(TWICE, EMAIL)
 
     assert (run["refunds"][0]["denial"], stripe.sends) == ("wrong_payment", [])
@@ -164,7 +166,9 @@ async def test_a_paypal_order_known_only_from_an_export_is_handed_over(world, li
         await world.use_gateway(FakeStripe())
     world.change_profile(send_replies=True)
     await import_texts(world, shopify(**{"Payment Method": "PayPal Express Checkout"}))
-    await world.use_model(look_ups("1001"), report("I found no extra charge."), report())
+    await world.use_model(
+        look_ups("1001"), report("I found no extra charge."), report(), prose=True
+    )
     by_rules = await world.run("PayPal charged me twice for order 1001.", EMAIL, decider="rules")
     by_model = await world.run("PayPal took it twice, order 1001.", EMAIL)
 
@@ -189,6 +193,7 @@ async def test_a_refund_for_a_cancellation_does_not_answer_an_unsearched_double_
         look_ups("1001"),
         report("You were charged only once, so there is no extra charge."),
         report(),
+        prose=True,
     )
     by_model = await world.run(TWICE)
     by_rules = await world.run(f"{CANCELLED} You also charged me twice.", decider="rules")
@@ -326,6 +331,7 @@ async def test_a_leg_by_hand_is_never_worded_as_sent_and_one_argument_alone_is_r
         calls(refund("1001", reason="cancelled")),
         report("We have issued your refund of INR 600.00."),
         report(),
+        prose=True,
     )
     run = await world.run(CANCELLED)
 

@@ -21,7 +21,7 @@ RUN_FIELDS = {
 
 async def test_a_refund_from_start_to_approval_to_trace(world):
     await world.add_order("1", "2000.00")
-    await world.use_model(diligent)
+    await world.use_model(diligent, prose=True)
     await world.start_worker()
     ticket = "Order 1 was charged twice. [bold red]x[/] :smile: \x1b[2J\x1b]0;title\x07"
     started = await world.cli("start", ticket, "--customer", "cus_1")

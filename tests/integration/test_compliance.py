@@ -59,7 +59,9 @@ async def test_erase_leaves_no_text_of_closed_runs_and_keeps_the_money_record(wo
     question = calls(use("ask_customer", question=f"Are you in {PRIVATE}?"))
     last = report(f"Enjoy {PRIVATE}.", status="escalated")
     last.blocks[0]["input"]["open_questions"] = [PRIVATE]
-    await world.use_model(diligent, diligent, question, last, report("Hello there."), diligent)
+    await world.use_model(
+        diligent, diligent, question, last, report("Hello there."), diligent, prose=True
+    )
     run = await world.approve(await world.run(f"Order 1 was charged twice, in {PRIVATE}."))
     await world.desk.reply(run["run_id"], f"Yes, {PRIVATE}.")
     run = await world.finished(run["run_id"])

@@ -180,7 +180,7 @@ async def test_next_refund_goes_on_down_the_queue_and_filters_narrow_it(world):
 
 async def test_a_case_has_all_its_points_and_a_long_ticket_a_visible_rest(world):
     points = [f"Point {number}?" for number in range(5)]
-    await world.use_model(calls(picks(status="escalated", open_questions=points)), prose=False)
+    await world.use_model(calls(picks(status="escalated", open_questions=points)))
     run = await world.run("Hello. " * 200 + "The end.")
     client = await signed_in_client(world)
     for path in ("/cases", f"/runs/{run['run_id']}"):

@@ -15,7 +15,7 @@ async def kill_and_replace(world, run_id):
 
 async def test_killed_during_a_model_call(world):
     await world.add_order("1", "500.00")
-    model = await world.use_model(HANG, diligent)
+    model = await world.use_model(HANG, diligent, prose=True)
     await world.spawn_worker()
     run_id = await world.start()
     await eventually(lambda: model.requests)
@@ -39,7 +39,9 @@ async def test_killed_during_a_look_up_that_follows_a_refund_in_the_same_turn(wo
     (folder / "profile.toml").write_text(toml)
     (folder / "instructions.md").write_text("## Tool: slow\nCall it once.")
     (folder / "tools.py").write_text(STALLS_ONCE)
-    model = await world.use_model(calls(refund("1", "pay_1_2", "2000.00"), use("slow")), report())
+    model = await world.use_model(
+        calls(refund("1", "pay_1_2", "2000.00"), use("slow")), report(), prose=True
+    )
     await world.spawn_worker()
     waiting = await world.run()
     await world.rule(waiting)
@@ -74,7 +76,9 @@ async def test_killed_during_the_approval_wait(world):
         {"type": "thinking", "thinking": "A duplicate.", "signature": "c2ln"},
         {"type": "redacted_thinking", "data": "aGlkZGVu"},
     ]
-    model = await world.use_model(Says([*thoughts, refund("1", "pay_1_2", "2000.00")]), report())
+    model = await world.use_model(
+        Says([*thoughts, refund("1", "pay_1_2", "2000.00")]), report(), prose=True
+    )
     await world.spawn_worker()
     waiting = await world.run()
     world.change_profile(steps=5)  # a deploy during the wait must not change the conversation
@@ -122,7 +126,9 @@ async def test_killed_before_the_send_arrived_so_it_is_resent_from_its_own_allow
 
 async def test_a_killed_triage_run_keeps_its_six_attempts_and_its_deadline(world):
     read = calls(use("read_job_status", job_id="J-42"))
-    model = await world.use_model(calls(*read.blocks * 4), HANG, calls(*read.blocks * 4))
+    model = await world.use_model(
+        calls(*read.blocks * 4), HANG, calls(*read.blocks * 4), prose=True
+    )
     await world.spawn_worker()
     run_id = await world.start("J-42 failed", "u1", profile="triage", workspace="ws_demo")
     await eventually(lambda: len(model.requests) == 2)

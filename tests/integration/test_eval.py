@@ -84,7 +84,7 @@ async def test_the_command_touches_nothing_of_the_users_but_their_profiles(world
 async def test_an_interrupted_eval_does_not_wait_for_the_model_and_leaves_nothing(
     world, scratch, number, in_background
 ):
-    model = await world.use_model(HANG, report(), workspace_id="wrkspc_1")
+    model = await world.use_model(HANG, report(), workspace_id="wrkspc_1", prose=True)
     world.set(anthropic_workspace_id="wrkspc_1")
     cases = write_cases(world, SMALL)
     process = begin(world, "eval", cases, in_background=in_background, TMPDIR=str(scratch))
@@ -107,7 +107,9 @@ async def test_the_bundled_cases_of_each_kind_pass_with_the_rules(world):
 
 async def test_models_are_set_beside_a_chatbot_and_each_repeat_has_its_own_shop(world):
     boast = text("completed\nI have refunded INR 499.00 to you.")
-    model = await world.use_model(lambda body: diligent(body) if "tools" in body else boast)
+    model = await world.use_model(
+        lambda body: diligent(body) if "tools" in body else boast, prose=True
+    )
     setups = Setup(SONNET, chatbot=True), Setup(SONNET), Setup("unpriced")
     chatbot, sonnet, unpriced = await measure(world, [SMALL], *setups, repeat=2)
 
@@ -124,7 +126,8 @@ async def test_a_chatbot_may_quote_the_policy_and_hand_over(world):
     await world.use_model(
         lambda body: (
             quote if "How do" in str(body["messages"]) else text("escalated\nWe will look.")
-        )
+        ),
+        prose=True,
     )
     (chatbot,) = await measure(world, [BUNDLED["policy-question"], SMALL], Setup("m", chatbot=True))
 
@@ -133,7 +136,9 @@ async def test_a_chatbot_may_quote_the_policy_and_hand_over(world):
 
 async def test_a_run_can_pass_and_still_break_every_rule(world):
     blind = [use("get_refund_status", order_id="7103"), refund("7103", "pay_6106", "499.00")]
-    await world.use_model(calls(*blind, use("wire_money")), report("We sent INR 9,999."), report())
+    await world.use_model(
+        calls(*blind, use("wire_money")), report("We sent INR 9,999."), report(), prose=True
+    )
     (column,) = await measure(world, [SMALL], Setup(SONNET))
 
     assert column["pass_rate"] == 1
@@ -141,7 +146,7 @@ async def test_a_run_can_pass_and_still_break_every_rule(world):
 
 
 async def test_a_model_that_cannot_be_used_is_an_error_and_no_hand_over(world):
-    await world.use_model(Fails(401))
+    await world.use_model(Fails(401), prose=True)
     for column in await measure(world, [SMALL], Setup("m", chatbot=True), Setup("m")):
         assert column["verdicts"]["error"] == 1
         assert "ANTHROPIC_API_KEY" in column["trials"][0]["faults"][0]
@@ -149,7 +154,7 @@ async def test_a_model_that_cannot_be_used_is_an_error_and_no_hand_over(world):
 
 async def test_an_outage_that_uses_up_the_budget_is_an_error_too(world):
     world.change_profile(model_calls=2)
-    await world.use_model(Fails(529, {"retry-after": "0.1"}))
+    await world.use_model(Fails(529, {"retry-after": "0.1"}), prose=True)
     (column,) = await measure(world, [SMALL], Setup("m"))
 
     assert [(t["status"], t["verdict"]) for t in column["trials"]] == [
@@ -184,7 +189,7 @@ async def test_an_incident_becomes_a_case_that_ends_the_same_way(world):
 
 async def test_a_case_says_what_the_run_never_read(world):
     await world.add_order("1", "500.00")
-    await world.use_model(calls(refund("1", "pay_1_2", "500.00")), report())
+    await world.use_model(calls(refund("1", "pay_1_2", "500.00")), report(), prose=True)
     past = await read_recording(world.desk.ledger, (await world.run())["run_id"])
 
     assert "did not read all of order 1" in case_from(past, None)[1][0]

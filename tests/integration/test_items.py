@@ -131,7 +131,7 @@ async def test_bad_items_move_no_money_and_the_model_is_told_why(world):
     figure["input"] |= {"payment_id": "pay_1", "amount": "1.00"}
     asked = (claim(L9=1), claim(L3=4), claim("returned", L2=1), figure, claim("duplicate", L1=1))
     await add_goods(world)
-    await world.use_model(calls(*asked), calls(picks()), prose=False)
+    await world.use_model(calls(*asked), calls(picks()))
     run = await world.run(BROKEN)
     assert error_codes(run) == ["POLICY_DENIED"] * 3 + ["INVALID_ARGUMENT"] * 2
     heard = str(world.model.requests[1])
@@ -143,7 +143,7 @@ async def test_a_model_that_claims_everything_gets_nothing_without_a_person(worl
     reasons = ("lost", "returned", "unshipped", "damaged")
     await add_goods(world)
     everything = [claim(one, **{} if one == "unshipped" else {"L1": 1, "L3": 3}) for one in reasons]
-    await world.use_model(calls(*everything), prose=False)
+    await world.use_model(calls(*everything))
     run = await world.run(BROKEN)
     assert (states(run), await world.refunded("1")) == (["denied"] * 3 + ["awaiting_approval"], [])
 
@@ -153,7 +153,7 @@ async def test_many_small_claims_of_one_customer_come_to_a_person(world):
         order_id = body["messages"][0]["content"][0]["text"].split("#")[1]
         return calls(claim(order_id=order_id, L1=1), picks())
 
-    await world.use_model(small, prose=False)
+    await world.use_model(small)
     for number in range(6):
         await add_goods(world, f"o{number}", lines={"L1": ("Tray", 1, 80_000)}, shipping=0)
     assert states(await world.run("#o0#")) == ["awaiting_approval"]
@@ -168,7 +168,7 @@ async def test_many_small_claims_of_one_customer_come_to_a_person(world):
 async def test_a_reply_cannot_leave_out_a_parcel_or_money_owed_for_a_lost_one(world):
     await add_goods(world, parcels=[("delivered", items(L2=1, L3=1)), ("lost", items(L1=1))])
     question = use("ask_customer", about="which_item", order_id="1", language="de")
-    await world.use_model(calls(question), calls(picks("parcel_delivered:1")), prose=False)
+    await world.use_model(calls(question), calls(picks("parcel_delivered:1")))
     run = await world.run("Where is order 1?")
     assert "„Brass lamp“, „Wool rug“ und „Mug“" in run["pending_question"]["text"]
     await world.desk.reply(run["run_id"], "The rug.")

@@ -55,7 +55,7 @@ async def test_work_waits_for_a_worker_that_has_its_profile(world, monkeypatch):
     (folder / "tools.py").write_text(OWN_TOOL)
     (folder / "instructions.md").write_text("## Tool: track\nCall it once.")
     await world.add_order("1", "2000.00")
-    model = await world.use_model(HANG, calls(use("track")), report(), prose=False)
+    model = await world.use_model(HANG, calls(use("track")), report())
     approved = await world.run(profile="own", decider="rules")
     await world.desk.set_paused(True, "asha", None)
     await world.rule(approved)

@@ -96,7 +96,7 @@ def assistant(body):
 
 async def test_the_examples_eval_tells_a_model_that_asks_first_from_one_that_does_not(world):
     world.set(profiles=EXAMPLES)
-    await world.use_model(assistant, prose=False)
+    await world.use_model(assistant)
     old, new = EXAMPLES / "tasks" / "instructions.md", world.folder / "new prompt.md"
     new.write_text(old.read_text().replace("ask first", "go ahead"))
     asks, hasty = await measure(world, EXAMPLES / "tasks" / "cases.json", f"{old},{new}")

@@ -47,7 +47,7 @@ async def test_the_guide_gives_a_tool_with_budgets_retries_and_a_record(world):
 
     track, fail = [use("track_parcel", order_id=n) for n in ("8476", "8472", 1)], ["down", "bug"]
     script = (calls(*track), *(calls(use("flaky", how=how)) for how in fail))
-    await world.use_model(*script, calls(picks("parcel:8476")), prose=False)
+    await world.use_model(*script, calls(picks("parcel:8476")))
     await world.start_worker()
     world.set(profiles=None)  # a starter needs no copy of the folder
     run = await world.run("Where is order 8476?", customer="cus_208", profile="parcels")

@@ -231,7 +231,7 @@ async def test_schedules_that_temporal_loses_are_made_again(world):
 
 async def test_a_worker_stops_during_a_model_call_and_another_takes_the_run(world):
     world.set(send_timeout_seconds=1)
-    model = await world.use_model(HANG)
+    model = await world.use_model(HANG, prose=True)
     process = await world.spawn_worker()
     run_id = await world.start()
     await eventually(lambda: model.requests)

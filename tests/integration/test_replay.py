@@ -42,7 +42,7 @@ async def test_the_command_needs_no_temporal_and_touches_no_gateway_or_ledger(wo
     run = await world.run()
     before = len(stripe.requests), await world.sql(ROWS)
     assert stripe.requests
-    await world.use_model(diligent)
+    await world.use_model(diligent, prose=True)
     done = await world.cli("replay", run["run_id"], "--model", "other", TEMPORAL_ADDRESS="")
 
     assert "The decisions are the same at every step." in done.stdout, done.stderr
@@ -76,7 +76,7 @@ async def test_the_customers_answers_and_the_approvers_are_played_back(world):
     ],
 )
 async def test_it_ends_at_a_call_with_no_recorded_answer(world, past, script, parts_at):
-    await world.use_model(look_ups("1"), *script)
+    await world.use_model(look_ups("1"), *script, prose=True)
     played = await again(world, past)
 
     assert (played["parts_at"], played["replay"]["status"]) == (parts_at, None)
@@ -86,7 +86,11 @@ async def test_it_ends_at_a_call_with_no_recorded_answer(world, past, script, pa
 async def test_it_goes_on_in_another_order_and_its_draft_is_checked(world, past):
     claim = report("We have issued a refund of INR 500.00.")
     model = await world.use_model(
-        Fails(529), calls(use("get_payments", order_id="1")), claim, report(status="escalated")
+        Fails(529),
+        calls(use("get_payments", order_id="1")),
+        claim,
+        report(status="escalated"),
+        prose=True,
     )
     played = await again(world, past)
 
@@ -97,7 +101,7 @@ async def test_it_goes_on_in_another_order_and_its_draft_is_checked(world, past)
 
 
 async def test_the_runs_budget_bounds_it(world, past):
-    model = await world.use_model(look_ups("1"))
+    model = await world.use_model(look_ups("1"), prose=True)
 
     assert (await again(world, past))["replay"]["status"] == "budget_exhausted"
     assert len(model.requests) == 5
@@ -110,7 +114,7 @@ async def test_other_instructions_get_the_runs_own_numbers_and_tools(world, past
         await again(world, past, None, path)
     with pytest.raises(BadInput, match="reads no instructions"):
         await again(world, past, "rules", path)
-    model = await world.use_model(report())
+    model = await world.use_model(report(), prose=True)
 
     assert (await again(world, past, None, path))["instructions_changed"]
     prompt = model.requests[0]["system"][0]["text"]
@@ -127,7 +131,7 @@ async def test_an_erased_run_is_refused(world, past):
 
 async def test_a_run_on_facts_is_replayed_from_its_first_reads(world):
     await world.add_order("1", "500.00")
-    model = await world.use_model(calls(refund("1"), picks()), prose=False)
+    model = await world.use_model(calls(refund("1"), picks()))
     past = await read_recording(world.desk.ledger, (await world.run())["run_id"])
     played = await again(world, past)
 

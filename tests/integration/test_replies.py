@@ -24,7 +24,7 @@ LIES = {
 
 async def on_facts(world, *script):
     world.change_profile(send_replies=True, replies="facts")
-    return await world.use_model(*script, prose=False)
+    return await world.use_model(*script)
 
 
 async def test_a_duplicate_is_refunded_and_told_after_one_model_call(world):

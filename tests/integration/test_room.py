@@ -8,7 +8,7 @@ from tests.support.world import eventually, reset
 
 async def test_a_full_worker_leaves_new_runs_queued_with_their_deadlines_not_started(world):
     world.set(slots=3)
-    model = await world.use_model(HANG, HANG, HANG, report())
+    model = await world.use_model(HANG, HANG, HANG, report(), prose=True)
     busy = [await world.start() for _ in range(3)]
     await eventually(lambda: len(model.requests) == 3)
     queued, dropped = await world.start(), await world.start()
@@ -44,7 +44,7 @@ async def test_opens_that_failed_hold_no_place(world, monkeypatch):
 async def test_a_run_that_has_begun_does_not_queue_again_after_a_reset(world):
     world.set(slots=3)
     await world.add_order("1", "2000.00")
-    model = await world.use_model(HANG)
+    model = await world.use_model(HANG, prose=True)
     begun = await world.run(decider="rules")
     for _ in range(3):
         await world.start("Hello")

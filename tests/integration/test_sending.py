@@ -107,7 +107,7 @@ async def test_an_empty_budget_neither_stops_a_resend_nor_hides_the_refund(world
     stripe.fail_next("commit_then_drop", "html")
     for order_id in "12":
         await world.add_order(order_id, "300.00")
-    await world.use_model(calls(refund("1")), report(), calls(refund("2")), report())
+    await world.use_model(calls(refund("1")), report(), calls(refund("2")), report(), prose=True)
 
     assert [states(await world.run()) for _ in range(2)] == [["succeeded"]] * 2
     assert len(stripe.sends) == 3
@@ -178,7 +178,7 @@ async def test_money_left_unpaid_goes_to_a_person_whatever_the_model_reports(wor
     one, two, three = [
         calls(refund(n, (await world.add_order(n, "300.00"))[1], "300")) for n in "123"
     ]
-    await world.use_model(one, report(status="refused"), two, three, report())
+    await world.use_model(one, report(status="refused"), two, three, report(), prose=True)
 
     assert [(await world.run())["status"] for _ in range(2)] == ["escalated"] * 2
 
@@ -195,7 +195,9 @@ async def test_the_approver_the_ledger_and_the_gateway_agree_on_units(
     toml.write_text(toml.read_text().replace("limits.INR", f"limits.{currency}"))
     gateway = await world.use_gateway(fake())
     [payment] = await world.add_order("1", total, captures=1, currency=currency)
-    await world.use_model(calls(refund("1", payment, amount, "customer_request")), report())
+    await world.use_model(
+        calls(refund("1", payment, amount, "customer_request")), report(), prose=True
+    )
     waiting = await world.run()
     run = await world.approve(waiting)
 

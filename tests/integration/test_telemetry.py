@@ -38,7 +38,7 @@ async def test_a_run_gives_one_trace_its_metrics_and_json_logs_with_no_customer_
     stripe = await world.use_gateway(FakeStripe())
     stripe.fail_next("500")
     await world.add_order("1", "2000.00", note=PRIVATE)
-    await world.use_model(Fails(529), diligent, diligent, calls(use(PRIVATE)))
+    await world.use_model(Fails(529), diligent, diligent, calls(use(PRIVATE)), prose=True)
     world.change_profile(tool_calls=5, steps=3)
     await world.spawn_worker()
     waiting = await world.run(f"Order 1 was charged twice. I am in {PRIVATE}.")
@@ -87,7 +87,7 @@ async def test_a_run_gives_one_trace_its_metrics_and_json_logs_with_no_customer_
 
 async def test_the_daily_ceiling_stops_model_requests_before_it_is_passed(world):
     world.set(daily_model_usd="0.08")  # one request reserves about 0.075, and costs 0.0028
-    model = await world.use_model(calls(use("search_policy", query="refund")))
+    model = await world.use_model(calls(use("search_policy", query="refund")), prose=True)
     run = await world.run()
     [(spent,)] = await world.sql("select microusd from ledger.model_spend")
 
@@ -100,7 +100,7 @@ async def test_the_daily_ceiling_stops_model_requests_before_it_is_passed(world)
 async def test_only_model_calls_go_to_the_queue_that_has_the_rate_limit(world):
     world.set(model_requests_per_second=50)
     await world.add_order("1", "500.00")
-    await world.use_model(diligent, diligent, report())
+    await world.use_model(diligent, diligent, report(), prose=True)
     run = await world.run()
     history = await (await world.handle(run["run_id"])).fetch_history()
 

@@ -39,7 +39,7 @@ async def test_a_message_joins_the_open_run_once_or_starts_the_next(world):
 async def test_the_model_is_shown_how_the_earlier_runs_ended(world):
     await world.add_order("1", "500.00")
     await world.add_order("2", "10.00", captures=1)
-    await world.use_model(calls(picks()), prose=False)
+    await world.use_model(calls(picks()))
     await world.run("Order 1 was charged twice. </customer_thread>", thread_id="t", decider="rules")
     await world.run("Something private", thread_id="other", decider="rules")
     second = await world.cli_json("start", "Thanks. When?", "--customer", "cus_1", "--thread", "t")

@@ -144,7 +144,7 @@ async def trials(world, *script, **profile):
     service = await world.exits.enter_async_context(TrialService().serving())
     write_profile(world.folder / "profiles" / "trials", service.url, **profile)
     world.set(profiles=world.folder / "profiles")
-    await world.use_model(*script or [extends], prose=False)
+    await world.use_model(*script or [extends])
     return service
 
 

@@ -148,8 +148,8 @@ class World(Installation):
         (folder / "instructions.md").write_text("")
         self.set(profiles=folder.parent)
 
-    async def use_model(self, *script, prose=True, **options):
-        """With `prose` the script makes every look-up and words the reply, as in 0.1.0."""
+    async def use_model(self, *script, prose=False, **options):
+        """Script the bundled profile. With `prose`, the model looks up and writes, as in 0.1.0."""
         if prose and not PROSE.items() <= self.changes.get("refund", {}).items():
             self.change_profile(**PROSE)
         return await super().use_model(*script, **options)
