@@ -158,9 +158,11 @@ class EventActivities:
                 data |= question.model_dump(mode="json", include={"text", "expires_at"})
                 may_go = bool(terms and terms.send_replies) and not event.detail.get("draft")
                 return data | {"ready_to_send": may_go and still_open}
+            # A late event keeps its own round, so that no answer to it counts in a later round.
+            as_asked = {"round": event.detail.get("round", 1)}
             if "action_id" in event.detail:
                 action = await action_store.get(db, event.detail["action_id"])
-                return data | action.request() | {"state": event.detail["state"]}
+                return data | action.request() | {"state": event.detail["state"]} | as_asked
             grant = await _grant_of(db, event)
         data |= {key: event.detail[key] for key in _OF_A_REFUND} | {
             "gateway": grant.account.gateway
@@ -169,7 +171,7 @@ class EventActivities:
             # As it was asked: by now it may have been decided.
             ids = event.detail.get("asked") or [event.detail["intent_id"]]
             request = approval_view(grant, [leg for leg in grant.legs if leg.intent_id in ids])
-            data |= request | {"why": request["verdict"]}
+            data |= request | {"why": request["verdict"]} | as_asked
         return data
 
     async def _post(self, url: str, body: str, headers: dict[str, str]) -> None:

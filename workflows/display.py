@@ -79,12 +79,13 @@ def waiting(wait: Wait) -> None:
 
 
 def _how_to_decide(yes: str, request: dict[str, Any], *keys: str) -> str:
-    payload = {key: request[key] for key in keys} | {"approver": PLACEHOLDER}
+    payload = {key: request[key] for key in keys}
+    payload |= {"round": request.get("round", 1), "approver": PLACEHOLDER}
     signal = json.dumps(payload).replace("`", "\\u0060")
     no = yes.replace("approve", "reject")
     return (
         f"Send the signal `{yes}` or `{no}`, with your name:\n\n`{signal}`\n\n"
-        "Where approvers are verified, get the payload from `refund-agent approve --print-signal`."
+        "A registered approver gets the payload from `refund-agent approve --print-signal`."
     )
 
 

@@ -107,9 +107,9 @@ async def rule(
         return "It names no action of this run."
     if ruling.digest != action.digest:
         return "Its digest is not that of the action's arguments. Look at the request again."
-    approver = await approvers.find(db, ruling.approver)
+    approver = await approvers.called(db, ruling.approver)
     if objection := (
-        objection_to_timing(action, now)
+        objection_to_timing(ruling, action, now)
         or objection_to_unread(ruling, signal, await runs.count_messages(db, run.run_id))
         or objection_to_person(ruling, signal, approver, verify, partial(_lacks_right, action))
     ):
@@ -250,7 +250,7 @@ async def _write(db: Connection, action: Action, made: list[Move[Action]]) -> Ac
 
 async def _entered(db: Connection, action: Action, was: State | None = None) -> None:
     """The audit trail cannot be erased, so it gets neither the arguments nor their digest."""
-    shown = action.model_dump(include={"action_id", "name", "state", "approver"})
+    shown = action.model_dump(include={"action_id", "name", "state", "approver", "round"})
     event = f"action_{action.state}"
     await audit(db, event, action.run_id, announce=was != action.state, **shown, was=was)
     if action.state == State.AWAITING_APPROVAL:

@@ -7,6 +7,7 @@ history only used proofs, so reading either gives nobody the power to approve.
 import hashlib
 import json
 import secrets
+import unicodedata
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -39,7 +40,7 @@ _NO |= {"reject_refund", "reject_action", "take_over"}
 
 
 class Signed(Record):
-    """What every ruling has."""
+    """What a person puts their name to: a ruling, or a refund of their own."""
 
     approver: Identifier
     note: str | None = Field(None, max_length=4000)
@@ -59,11 +60,28 @@ class Signed(Record):
         """What it is about. An id already stands for the installation, the run and the call."""
         raise NotImplementedError
 
+    @property
+    def conditions(self) -> list[object]:
+        """What a proof covers besides the subject, the name and the note."""
+        return [] if self.messages_seen is None else [self.messages_seen]
+
 
 R = TypeVar("R", bound=Signed)
 
 
-class ActionRuling(Signed):
+class AnyRuling(Signed):
+    """A decision on one round of a waiting request."""
+
+    round: int = Field(1, ge=1, strict=True)
+
+    @property
+    def conditions(self) -> list[object]:
+        """The round is named, so that it cannot be read as `messages_seen`. The first round is
+        left out, as it is from the proofs of senders who know nothing of rounds."""
+        return [*super().conditions, *([] if self.round == 1 else [{"round": self.round}])]
+
+
+class ActionRuling(AnyRuling):
     """The payload of `approve_action` and `reject_action`."""
 
     action_id: Identifier
@@ -74,7 +92,7 @@ class ActionRuling(Signed):
         return [self.action_id, self.digest]
 
 
-class Ruling(Signed):
+class Ruling(AnyRuling):
     """The payload of `approve_refund`, `reject_refund` and `take_over`."""
 
     intent_id: Identifier
@@ -141,6 +159,12 @@ class Approver(Record):
     daily_minor: dict[str, int] = Field(default_factory=dict)
 
 
+def name_key(name: str) -> str:
+    """The same for names that differ only in case, spacing, punctuation or width."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(c for c in plain if unicodedata.category(c)[0] not in "CPZ")
+
+
 def new_token() -> str:
     return "rat_" + secrets.token_urlsafe(32)
 
@@ -168,10 +192,11 @@ def ruling_for(
     lower_to: str | None = None,
     items: list[Item] | None = None,
     take_over: bool = False,
-) -> tuple[Signal, Signed]:
+) -> tuple[Signal, AnyRuling]:
     """A ruling on exactly the refund or action that the approver was shown. Raises `BadInput`."""
     given: Json = {"approver": approver, "note": admitted(note) if note else None}
-    shape: type[Signed] = Ruling
+    given["round"] = pending.get("round", 1)
+    shape: type[AnyRuling] = Ruling
     signal: Signal = "approve_refund" if approving else "reject_refund"
     keys, is_less = ["intent_id", "payment_id", "amount"], lower_to is not None or items is not None
     if "action_id" in pending:
@@ -202,11 +227,18 @@ def contradiction(signal: Signal, payload: Json) -> str | None:
     return None
 
 
-def objection_to_timing(effect: Effect, now: datetime) -> str | None:
+def objection_to_timing(ruling: AnyRuling, effect: Effect, now: datetime) -> str | None:
     if effect.state != State.AWAITING_APPROVAL:
         by = f" ({effect.approver} decided it)" if effect.approver else ""
         return f"That request is no longer waiting: it is {effect.state}{by}."
-    return "That request has expired." if now >= effect.expires_at else None
+    if now >= effect.expires_at:
+        return "That request has expired."
+    if ruling.round < effect.round:
+        return (
+            f"It is for round {ruling.round}, whose approval was voided. {effect.verdict} "
+            f"Look at the request again, and decide on round {effect.round}."
+        )
+    return f"The request is in round {effect.round}." if ruling.round > effect.round else None
 
 
 def objection_to_unread(ruling: Signed, signal: Signal, messages: int) -> str | None:
@@ -222,15 +254,29 @@ def objection_to_person(
     verify: bool,
     beyond_their_right: Callable[[Approver], str | None],
 ) -> str | None:
-    """Why this person's decision does not count. A proof that is given is always checked."""
-    if not (verify or ruling.proof):
-        revoked = approver and approver.revoked_at
-        return f"{ruling.approver} has been revoked as an approver." if revoked else None
+    """Why this person's decision does not count. `approver` is whoever is registered under the
+    ruling's name, however that is spelt. A proof that is given is always checked."""
     if not ruling.proof:
-        return "It has no proof. Sign it with `refund-agent approve` and an approver's token."
+        if approver:
+            return objection_to_bare_name(approver)
+        if verify:
+            return "It has no proof. Sign it with `refund-agent approve` and an approver's token."
+        return None
     if not approver or approver.revoked_at or not _proves(ruling, signal, approver):
         return "Its proof is not from a current approver of that name, for this decision."
+    if approver.name != ruling.approver:  # limits are summed by name
+        return f"Give the name as it is registered: {approver.name}."
     return beyond_their_right(approver) if approves(signal) else None
+
+
+def objection_to_bare_name(approver: Approver) -> str:
+    """A registered name always needs its token, whether or not all approvers are verified."""
+    if approver.revoked_at:
+        return f"{approver.name} has been revoked as an approver."
+    return (
+        f"It has no proof, and {approver.name} is a registered approver. "
+        "Give their token, which the command line reads from REFUND_AGENT_APPROVER_TOKEN."
+    )
 
 
 def above_limit(currency: str, total_minor: int, approver: Approver) -> str | None:
@@ -269,5 +315,5 @@ def _key(token: str) -> Ed25519PrivateKey:
 
 
 def _terms(ruling: Signed, signal: Act) -> bytes:
-    seen = [] if ruling.messages_seen is None else [ruling.messages_seen]
-    return json.dumps([signal, *ruling.subject, ruling.approver, ruling.note or "", *seen]).encode()
+    said = [signal, *ruling.subject, ruling.approver, ruling.note or ""]
+    return json.dumps([*said, *ruling.conditions]).encode()

@@ -17,6 +17,9 @@ from refund_agent.money.model import Item, Reason, State
 STATUS, RECEIPT, SIGNALS_WAITING = "status", "receipt", "signals_waiting"
 
 Amount = Annotated[str, Field(description='A decimal in major units, such as "2000.00".')]
+Round = Annotated[
+    int, Field(description="Copy it into a ruling. It rises each time that an approval is voided.")
+]
 
 
 def about(description: str) -> Any:
@@ -49,6 +52,7 @@ class Approval(Part):
     owed: Amount
     currency: str
     reason: Reason
+    round: Round = 1
     verdict: str = ""
     items: list[Item] = Field(default_factory=list)
     legs: list[WaitingLeg] = Field(default_factory=list)
@@ -58,13 +62,14 @@ class Approval(Part):
 
 
 class PendingAction(Part):
-    """A ruling echoes `action_id` and `digest`."""
+    """A ruling echoes `action_id`, `digest` and `round`."""
 
     run_id: str
     action_id: str
     name: str
     arguments: Json
     digest: str = about("Of the name and the arguments.")
+    round: Round = 1
     created_at: datetime
     expires_at: datetime
 

@@ -60,6 +60,7 @@ class Effect(Record):
 
     needs_approval: bool = False
     verdict: str = ""  # why, in words
+    round: int = 1  # one more each time that a person's approval of it is voided
     approver: str | None = None
     decided_at: datetime | None = None
     approval_lasts: timedelta = timedelta(hours=72)

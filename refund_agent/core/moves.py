@@ -231,7 +231,10 @@ def halt(effects: list[E], if_unsent: Event, why: str) -> list[Move[E]]:
 
 
 def ask_again(effects: list[E], why: str, now: datetime) -> list[Move[E]]:
-    """Put each approved effect before a person. One that was sent is not sent again."""
+    """Put each approved effect before a person. An effect that was sent is not sent again.
+
+    If a person had approved it, a new round begins, in which their signal no longer counts.
+    """
     unapproved = {"needs_approval": True, "verdict": why, "approver": None, "decided_at": None}
     return [
         give_up(effect, why)
@@ -242,6 +245,7 @@ def ask_again(effects: list[E], why: str, now: datetime) -> list[Move[E]]:
             why,
             None,
             expires_at=now + effect.approval_lasts,
+            round=effect.round + 1 if effect.approver else effect.round,
             **unapproved,
         )
         for effect in effects

@@ -133,11 +133,12 @@ def refund_view(intent: Leg) -> Json:
 
 
 def approval_view(grant: Grant, legs: list[Leg]) -> Json:
-    """A ruling that echoes `intent_id`, `payment_id` and `amount` covers all of `legs`."""
+    """A ruling that echoes `intent_id`, `payment_id`, `amount` and `round` covers all `legs`."""
     of_grant = {"grant_id", "run_id", "customer_id", "order_id", "currency", "reason", "items"}
     of_leg = {"intent_id", "payment_id", "verdict", "policy_version", "created_at", "expires_at"}
     return legs[0].model_dump(mode="json", include=of_grant | of_leg) | {
         "amount": to_major(total_minor(legs), grant.currency),
+        "round": legs[0].round,
         "owed": to_major(grant.owed_minor, grant.currency),
         "legs": [
             {key: getattr(leg, key) for key in ("intent_id", "payment_id", "amount", "tender")}

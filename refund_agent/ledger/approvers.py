@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from refund_agent.core.approvals import Approver, new_token, public_key_of
+from refund_agent.core.approvals import Approver, name_key, new_token, public_key_of
 from refund_agent.core.effects import Effect
 from refund_agent.core.errors import BadInput
 from refund_agent.core.text import storable
@@ -84,6 +84,12 @@ async def find(db: Connection, name: str) -> Approver | None:
         f"select {columns(Approver)} from ledger.approvers where name = $1", storable(name)
     )
     return _approver(dict(row)) if row else None
+
+
+async def called(db: Connection, name: str) -> Approver | None:
+    """The approver of exactly this name, or else one whose name is a variant of it."""
+    alike = [one for one in await everyone(db) if name_key(one.name) == name_key(name)]
+    return min(alike, key=lambda one: (one.name != name, bool(one.revoked_at)), default=None)
 
 
 async def with_token(db: Connection, name: str, token: str) -> Approver | None:

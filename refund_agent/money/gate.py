@@ -299,7 +299,7 @@ async def _audit(db: Connection, event: str, leg: Leg, asked: list[Leg], **more:
     facts = leg.row() | {"grant_id": leg.grant_id, "gateway": leg.gateway, "why": leg.detail}
     is_first = not asked or leg is asked[0]
     if asked and is_first:
-        facts["asked"] = [one.intent_id for one in asked]
+        facts |= {"asked": [one.intent_id for one in asked], "round": leg.round}
     announce = is_first or leg.state != State.AWAITING_APPROVAL
     await audit(db, event, leg.run_id, announce=announce, **facts, **more)
 

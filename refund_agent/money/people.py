@@ -24,7 +24,7 @@ async def objection_to_approver(
 ) -> str | None:
     """Call it under the money lock: a limit spans the order's other runs."""
     on_order = await store.on_order(db, grant.account, grant.order_id)
-    approver = await approvers.find(db, ruling.approver)
+    approver = await approvers.called(db, ruling.approver)
     beyond = partial(beyond_their_right, grant, on_order, amount_minor)
     return objection_to_person(ruling, signal, approver, verify, beyond)
 
@@ -45,7 +45,7 @@ async def requester_of(
     inputs: PolicyInputs,
     verify: bool,
 ) -> Requester:
-    approver = await approvers.find(db, asked.approver)
+    approver = await approvers.called(db, asked.approver)
     objection = objection_to_person(asked, "start_refund", approver, verify, lambda _: None)
     order_id = inputs.records.order.order_id
     if (asked.request_id, asked.profile, asked.order_id) != (run.request_id, run.profile, order_id):

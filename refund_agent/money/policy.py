@@ -76,7 +76,7 @@ def objection_to_ruling(
 ) -> str | None:
     """Why a ruling does not answer exactly what waits of the grant that it names."""
     leg = next(leg for leg in grant.legs if leg.intent_id == ruling.intent_id)
-    if objection := objection_to_timing(leg, now):
+    if objection := objection_to_timing(ruling, leg, now):
         return objection
     first, amount_minor = grant.waiting[0], total_minor(grant.waiting)
     if (ruling.intent_id, ruling.payment_id) != (first.intent_id, first.payment_id):

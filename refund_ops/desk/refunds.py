@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from refund_agent.core.approvals import Approver, StaffRequest, signed
+from refund_agent.core.approvals import Approver, StaffRequest, objection_to_bare_name, signed
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item, count_of, items_of
 from refund_agent.core.money import format_money
@@ -141,9 +141,8 @@ async def _who(db: Connection, form: RefundForm, verify: bool) -> Approver | Non
     if verify and not form.token:
         raise BadInput("Approvers are verified. Set REFUND_AGENT_APPROVER_TOKEN to your token.")
     if not form.token:
-        named = await approvers.find(db, form.by)
-        if named and named.revoked_at:
-            raise BadInput(f"{form.by} has been revoked as an approver.")
+        if registered := await approvers.called(db, form.by):
+            raise BadInput(objection_to_bare_name(registered))
         return None
     approver = await approvers.with_token(db, form.by, form.token)
     if not approver or approver.revoked_at:

@@ -11,6 +11,7 @@ from refund_agent.core.approvals import Signal, Signed, approves, ruling_for
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item
 from refund_agent.core.money import format_money
+from refund_agent.core.record import Json
 from refund_agent.money.model import State, total_minor
 from refund_ops.desk import Desk
 from refund_ops.partial_approval import PartialApproval, partial_approval_of
@@ -41,13 +42,12 @@ async def rule(
     action_id: Field = "",
     digest: Field = "",
     note: Field = "",
+    round: Annotated[int, Form()] = 1,
 ) -> Response:
     """The request is named by the form, never looked up: the run may have moved on to another."""
     await known_run(visit.desk, run_id)
-    page, shown = (
-        run_path(run_id),
-        {"intent_id": intent_id, "payment_id": payment_id, "amount": amount},
-    )
+    page = run_path(run_id)
+    shown: Json = {"intent_id": intent_id, "payment_id": payment_id, "amount": amount}
     if signal.endswith("_action"):
         shown = {"action_id": action_id, "digest": digest}
     try:
@@ -58,7 +58,7 @@ async def rule(
             )
         less = await _less(visit, run_id, signal, intent_id)
         signal, ruling = ruling_for(
-            shown,
+            shown | {"round": round},
             approves(signal),
             visit.who.approver.name,
             note,
