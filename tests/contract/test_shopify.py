@@ -44,11 +44,13 @@ def test_every_operation_and_its_variables_fit_the_real_schema():
     with gzip.open(os.environ["SHOPIFY_SCHEMA"]) as file:
         schema = build_client_schema(json.load(file)["data"], assume_valid=True)
     rules = [*specified_rules, NoDeprecatedCustomRule]
-    assert len(OPERATIONS) == 19
+    assert len(OPERATIONS) == 23
     assert [error for one in OPERATIONS for error in validate(schema, parse(one), rules)] == []
 
-    request = RefundOfLines(**dict(ask("1")), items=items(**{"2": 1}), with_shipping=True)
-    wanted = client._refund_input(request, {"order": {"id": "1"}, "gateway": "bogus"})
+    units = {"items": items(**{"2": 2}), "to_stop": items(**{"2": 1})}
+    request = RefundOfLines(**dict(ask("1")), **units, with_shipping=True)
+    stopping = [line | {"locationId": "3"} for line in client._lines(request.to_stop, "CANCEL")]
+    wanted = client._refund_input(request, {"order": {"id": "1"}, "gateway": "bogus"}, stopping)
     declared = parse(queries.CREATE_REFUND).definitions[0].variable_definitions
     assert not isinstance(
         get_variable_values(schema, declared, {"input": wanted, "key": "k"}), list

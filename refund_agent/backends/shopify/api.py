@@ -8,9 +8,11 @@ import httpx2
 
 from refund_agent.backends import remote
 from refund_agent.backends.shopify import queries
+from refund_agent.backends.shopify.scalars import number_of
 from refund_agent.backends.tokens import CredentialRefused, OnRefused, Token
 from refund_agent.core.errors import Code, NotSent, Refused, ToolError
 from refund_agent.core.record import Json
+from refund_agent.core.text import clip, printable
 from refund_agent.settings import Settings
 
 NAME, VERSION = "Shopify", "2026-10"
@@ -70,29 +72,53 @@ class Api:
             raise
 
     async def orders(self, query: str, search: str) -> AsyncIterator[Json]:
+        """Each order comes with the `shop`, if the query asks for it."""
         after = None
         for _ in range(remote.MAX_PAGES):
-            page = (await self.read(query, search=search, after=after))["orders"]
-            for node in page["nodes"]:
-                yield node
-            if not page["pageInfo"]["hasNextPage"]:
+            data = await self.read(query, search=search, after=after)
+            for node in data["orders"]["nodes"]:
+                yield node | {"shop": data.get("shop")}
+            if not (after := _next_cursor(data["orders"])):
                 return
-            after = page["pageInfo"]["endCursor"]
         raise _too_many("orders")
+
+    async def edits(self, order_gid: str) -> list[Json]:
+        """The order's edits, each with a list of all its sales."""
+        edits, after = [], None
+        for _ in range(remote.MAX_PAGES):
+            data = await self.read(queries.EDITS, id=order_gid, after=after)
+            page = data["order"]["agreements"]
+            for edit in filter(None, page["nodes"]):  # other agreements come empty
+                edits.append(edit | {"sales": await self._sales(order_gid, edit)})
+            if not (after := _next_cursor(page)):
+                return edits
+        raise _too_many("edits")
 
     async def unpage(self, kind: str, owner: Json) -> None:
         """Put a list of all its nodes in the place of each of the owner's connections."""
         for name in (name for of, name in queries.REST if of == kind):
             page, nodes = owner[name], list(owner[name]["nodes"])
             for _ in range(remote.MAX_PAGES):
-                if not page["pageInfo"]["hasNextPage"]:
+                if not (after := _next_cursor(page)):
                     break
-                place = {"id": owner["id"], "after": page["pageInfo"]["endCursor"]}
+                place = {"id": owner["id"], "after": after}
                 page = (await self.read(queries.REST[kind, name], **place))["owner"][name]
                 nodes += page["nodes"]
             else:
                 raise _too_many(name)
             owner[name] = nodes
+
+    async def _sales(self, order_gid: str, edit: Json) -> list[Json]:
+        page, sales = edit["sales"], list(edit["sales"]["nodes"])
+        search = f"id:{number_of(edit['id'])}"
+        for _ in range(remote.MAX_PAGES):
+            if not (after := _next_cursor(page)):
+                return sales
+            data = await self.read(queries.REST_OF_EDIT, id=order_gid, search=search, after=after)
+            [again] = data["order"]["agreements"]["nodes"]
+            page = again["sales"]
+            sales += page["nodes"]
+        raise _too_many("edited lines")
 
     async def _current_token(self) -> str:
         return self._fixed.get_secret_value() if self._fixed else await self._token.value()
@@ -135,14 +161,24 @@ class Api:
         if codes == {"THROTTLED"} and not ran:
             return _throttled(_refill_seconds((body.get("extensions") or {}).get("cost")))
         if codes == {"ACCESS_DENIED"}:
-            why = f"The app behind {self._variable} lacks a scope. `refund-agent doctor` names it."
+            why = f"The app behind {self._variable} lacks a scope, or access to customer data."
             is_a_mutation = {"refundCreate", "orderCancel"} & (body.get("data") or {}).keys()
             if not (ran and is_a_mutation):
-                return CredentialRefused(self._variable, why)
+                return CredentialRefused(self._variable, f"{why} {said(body['errors'])}")
         named = ", ".join(sorted(str(code)[:40] for code in codes if code)) or "an error"
         if codes <= _NEVER_RUN and not ran:
             return NeverRun(f"{NAME} turned the request down, with {named}.")
         return ToolError(Code.UNAVAILABLE, f"{NAME} answered with {named}.")
+
+
+def said(errors: list[Json]) -> str:
+    """Shopify repeats a message for each field that it applies to."""
+    messages = dict.fromkeys(one["message"] for one in errors)
+    return f"{NAME} said: " + clip(printable(" ".join(messages)), 300)
+
+
+def _next_cursor(page: Json) -> str | None:
+    return str(page["pageInfo"]["endCursor"]) if page["pageInfo"]["hasNextPage"] else None
 
 
 def _refill_seconds(cost: Any) -> float | None:

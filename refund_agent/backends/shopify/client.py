@@ -5,11 +5,11 @@ import re
 
 from refund_agent.backends import Payments, remote
 from refund_agent.backends.shopify import objects, queries
-from refund_agent.backends.shopify.api import NAME, Api, NeverRun
-from refund_agent.backends.shopify.objects import gid_of
+from refund_agent.backends.shopify.api import NAME, Api, NeverRun, said
+from refund_agent.backends.shopify.scalars import gid_of, minor, number_of
 from refund_agent.backends.tokens import OnRefused
 from refund_agent.core.errors import Code, NotSent, RefundRefused, Refused, ToolError
-from refund_agent.core.goods import Item
+from refund_agent.core.goods import Item, count_of, items_of
 from refund_agent.core.money import format_money, to_major
 from refund_agent.core.record import Json
 from refund_agent.core.shop import (
@@ -22,11 +22,12 @@ from refund_agent.core.shop import (
     customer_key,
     made_for,
 )
-from refund_agent.core.text import clip, printable
+from refund_agent.core.text import printable
 from refund_agent.money.model import Grant, total_minor
 from refund_agent.settings import Settings
 
 JOB_POLL_SECONDS = 0.5
+LOCATION_SCOPES = {"read_locations", "read_inventory", "write_locations", "write_inventory"}
 # Its errors have no codes. One about the key says nothing of what the first send did.
 _ABOUT_THE_KEY = re.compile(r"(?i)idempoten|in progress|concurrent|being processed")
 
@@ -36,6 +37,8 @@ class Shopify:
 
     def __init__(self, settings: Settings, on_refused: OnRefused | None = None) -> None:
         self._api = Api(settings, on_refused)
+        # By order, the cancel job that was still running when its caller stopped waiting.
+        self._cancel_jobs: dict[str, str] = {}
 
     async def aclose(self) -> None:
         await self._api.aclose()
@@ -44,6 +47,12 @@ class Shopify:
         with remote.readable(NAME):
             installation = (await self._api.read(queries.SCOPES))["currentAppInstallation"]
             return {scope["handle"] for scope in installation["accessScopes"]}
+
+    async def newest_order(self) -> OrderRecords | None:
+        """A trial read, as the scopes do not show whether the app may see customers' data."""
+        with remote.readable(NAME):
+            newest = (await self._api.read(queries.NEWEST))["orders"]["nodes"]
+            return await self._read(newest[0]["id"]) if newest else None
 
     async def records(self, principal: Principal, order_id: str) -> OrderRecords | None:
         with remote.readable(NAME):
@@ -61,7 +70,7 @@ class Shopify:
         with remote.readable(NAME):
             async for order in self._api.orders(queries.HISTORY, _search(field, address)):
                 if objects.customer_of(order) == address:
-                    found.append(objects.listed_order(order))
+                    found.append(await self._listed(order))
                 if len(found) >= limit:
                     break
         return found
@@ -69,25 +78,26 @@ class Shopify:
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
         records = await self.records(principal, order.order_id)
         known = records.payments_by_id() if records else {}
-        if missing := [one for one in known_ids if objects.number_of(one) not in known]:
+        if missing := [one for one in known_ids if number_of(one) not in known]:
             raise _no_payment(missing[0])
         return Payments(list(known.values()))
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         with remote.readable(NAME):
             records = await self._read((await self._payment(payment_id))["order"]["id"])
-        number = objects.number_of(payment_id)
+        number = number_of(payment_id)
         return [one for one in (records.refunds if records else []) if one.payment_id == number]
 
     async def objection_to(self, grant: Grant) -> str | None:
         with remote.readable(NAME):
-            gid = await self._find(grant.principal, grant.order_id)
+            if not (gid := await self._find(grant.principal, grant.order_id)):
+                return f"{NAME} no longer shows the order."
             asked = {"lines": _lines(grant.items), "shipping": bool(grant.shipping_minor)}
             order = (await self._api.read(queries.SUGGESTED, id=gid, **asked))["order"]
             if not (suggested := order["suggestedRefund"]):
                 return f"{NAME} suggests no refund for these items."
-            theirs = objects.minor(suggested["amountSet"])
-            is_all_that_is_left = theirs >= objects.minor(suggested["maximumRefundableSet"])
+            theirs = minor(suggested["amountSet"])
+            is_all_that_is_left = theirs >= minor(suggested["maximumRefundableSet"])
         ours = sum(grant.lines_minor.values()) + grant.shipping_minor
         rounding = sum(item.quantity for item in grant.items) + bool(grant.shipping_minor)
         if abs(theirs - ours) <= rounding:
@@ -100,7 +110,10 @@ class Shopify:
     async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         try:
             with remote.readable(NAME):
-                wanted = _refund_input(request, await self._payment(request.payment_id))
+                payment = await self._payment(request.payment_id)
+                to_stop = request.to_stop if isinstance(request, RefundOfLines) else []
+                stopping = await self._stopping(payment["order"]["id"], to_stop)
+                wanted = _refund_input(request, payment, stopping)
         except ToolError as error:  # it was only a read
             raise NotSent(
                 Code.UNAVAILABLE, str(error), retry_after_seconds=error.retry_after_seconds
@@ -116,17 +129,50 @@ class Shopify:
 
     async def cancel(self, principal: Principal, order_id: str) -> None:
         with remote.readable(NAME):
-            gid = await self._find(principal, order_id)
+            if not (gid := await self._find(principal, order_id)):
+                raise Refused(f"{NAME} no longer shows the order.")
+            if why_not := await self._cancel(gid):
+                records = await self._read(gid)
+                if not records or records.order.status != "cancelled":  # by an earlier request
+                    raise Refused(why_not)
+
+    async def _cancel(self, gid: str) -> str | None:
+        """Follow the order's cancel job to its end, and return why it failed, if it did."""
+        if gid in self._cancel_jobs:
+            job = (await self._api.read(queries.JOB, id=self._cancel_jobs[gid]))["node"]
+        else:
             answer = (await self._api.send(queries.CANCEL, id=gid))["orderCancel"]
             if errors := answer["orderCancelUserErrors"]:
-                records = await self._read(gid or "")
-                if records and records.order.status == "cancelled":  # by an earlier request
-                    return
-                raise Refused(_said(errors))
-            job = answer["job"]
-            while job and not job["done"]:  # the caller's timeout ends this
-                await asyncio.sleep(JOB_POLL_SECONDS)
-                job = (await self._api.read(queries.JOB, id=answer["job"]["id"]))["job"]
+                return said(errors)
+            job = answer["jobResult"]
+        while job and job["status"] == "STARTED":  # the caller's timeout ends this
+            self._cancel_jobs[gid] = job["id"]
+            await asyncio.sleep(JOB_POLL_SECONDS)
+            job = (await self._api.read(queries.JOB, id=job["id"]))["node"]
+        self._cancel_jobs.pop(gid, None)
+        if job and job["status"] == "FAILED":
+            return said(job["errors"]) if job["errors"] else f"The job failed in {NAME}."
+        return None
+
+    async def _stopping(self, order_gid: str, items: list[Item]) -> list[Json]:
+        """The refund lines that keep these units from shipping. Raises `RefundRefused` if the
+        units cannot be stopped."""
+        if not items:
+            return []
+        if not LOCATION_SCOPES & await self.scopes():
+            raise _cannot_stop("the app lacks the scope read_locations")
+        lines = _lines(items, "CANCEL")
+        order = (await self._api.read(queries.STOPPABLE, id=order_gid, lines=lines))["order"]
+        suggested = (order["suggestedRefund"] or {}).get("refundLineItems", [])
+        by_line = {row["lineItem"]["id"]: row for row in suggested}
+        for line in lines:
+            row, name = by_line.get(line["lineItemId"]), f"line {number_of(line['lineItemId'])}"
+            if not row or row["lineItem"]["unfulfilledQuantity"] < line["quantity"]:
+                raise _cannot_stop(f"units of {name} have left since the refund was asked for")
+            if not row["location"]:
+                raise _cannot_stop(f"{NAME} names no location for {name}")
+            line["locationId"] = row["location"]["id"]
+        return lines
 
     async def _outcome(self, principal: Principal, request: RefundRequest, sent: Json) -> Refund:
         with remote.readable(NAME):
@@ -139,7 +185,7 @@ class Shopify:
                 raise ToolError(Code.UNAVAILABLE, f"{NAME} shows another refund under this key.")
             if not answer["userErrors"]:
                 raise remote.unreadable(NAME)
-            why = _said(answer["userErrors"])
+            why = said(answer["userErrors"])
         if _ABOUT_THE_KEY.search(why) or made_for(
             request.intent_id, await self.refunds(principal, request.payment_id)
         ):
@@ -159,11 +205,32 @@ class Shopify:
                 raise ToolError(Code.TOOL_FAILED, f"{NAME} has several orders of that name.")
             if named:
                 return str((theirs or named)[0]["id"])
-        return None
+        return await self._find_confirmed(principal, name) if principal.customer_id else None
+
+    async def _find_confirmed(self, principal: Principal, number: str) -> str | None:
+        """A confirmation number is not unique, so it names only an order of the customer's own."""
+        theirs = [
+            str(one["id"])
+            async for one in self._api.orders(queries.FIND, _search("confirmation_number", number))
+            if (one["confirmationNumber"] or "").lower() == number.lower()
+            and objects.customer_of(one) == customer_key(principal.customer_id)
+        ]
+        if len(theirs) > 1:
+            raise ToolError(Code.TOOL_FAILED, f"{NAME} has several orders with that number.")
+        return theirs[0] if theirs else None
+
+    async def _listed(self, order: Json) -> Order:
+        """An order's edits are read only if something has lowered its total."""
+        is_lowered = order["edited"] and order["currentTotalPriceSet"] != order["totalPriceSet"]
+        edits = await self._api.edits(order["id"]) if is_lowered else []
+        return objects.listed_order(order | {"edits": edits})
 
     async def _read(self, gid: str) -> OrderRecords | None:
-        if not (order := (await self._api.read(queries.ORDER, id=gid))["order"]):
+        data = await self._api.read(queries.ORDER, id=gid)
+        if not (order := data["order"]):
             return None
+        order["shop"] = data["shop"]
+        order["edits"] = await self._api.edits(gid) if order["edited"] else []
         await self._api.unpage("Order", order)
         for parcel in order["fulfillments"]:
             await self._api.unpage("Fulfillment", parcel)
@@ -182,7 +249,7 @@ class Shopify:
 
     async def _payment(self, payment_id: str) -> Json:
         found: Json = {}
-        if objects.number_of(payment_id).isdecimal():
+        if number_of(payment_id).isdecimal():
             gid = gid_of("OrderTransaction", payment_id)
             found = (await self._api.read(queries.ORDER_OF_PAYMENT, id=gid))["node"] or {}
         if not found.get("order"):
@@ -190,7 +257,7 @@ class Shopify:
         return found
 
 
-def _refund_input(request: RefundRequest, payment: Json) -> Json:
+def _refund_input(request: RefundRequest, payment: Json, stopping: list[Json]) -> Json:
     """The same on every send of one leg. Items alone would move no money."""
     order_gid = payment["order"]["id"]
     transaction = {
@@ -203,18 +270,19 @@ def _refund_input(request: RefundRequest, payment: Json) -> Json:
     wanted: Json = {"orderId": order_gid, "currency": request.currency, "notify": False}
     wanted |= {"note": objects.note_for(request), "transactions": [transaction]}
     if isinstance(request, RefundOfLines) and request.items:
-        wanted["refundLineItems"] = _lines(request.items)
+        rest = items_of(count_of(request.items) - count_of(request.to_stop))
+        wanted["refundLineItems"] = stopping + _lines(rest)
         if request.with_shipping:
             wanted["shipping"] = {"fullRefund": True}
     return wanted
 
 
-def _lines(items: list[Item]) -> list[Json]:
+def _lines(items: list[Item], restock_type: str = "NO_RESTOCK") -> list[Json]:
     return [
         {
             "lineItemId": gid_of("LineItem", item.line_id),
             "quantity": item.quantity,
-            "restockType": "NO_RESTOCK",
+            "restockType": restock_type,
         }
         for item in items
     ]
@@ -225,8 +293,11 @@ def _search(field: str, value: str) -> str:
     return f'{field}:"{escaped}"'
 
 
-def _said(errors: list[Json]) -> str:
-    return f"{NAME} said: " + clip(printable(" ".join(one["message"] for one in errors)), 300)
+def _cannot_stop(why: str) -> RefundRefused:
+    return RefundRefused(
+        f"The refund is for units that had not shipped, and they cannot be stopped: {why}. "
+        f"Stop them and refund them in {NAME}."
+    )
 
 
 def _no_payment(payment_id: str) -> ToolError:

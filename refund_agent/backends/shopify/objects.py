@@ -1,13 +1,14 @@
 """From Shopify's objects to the shop's records. Pure. Each connection is already a whole list."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
-from refund_agent.backends.goods import MAX_URL_CHARACTERS, as_code, as_label
-from refund_agent.core.goods import Item, Line, Return, ReturnStatus, Shipment, items_of
-from refund_agent.core.money import to_minor
+from refund_agent.backends.goods import as_label
+from refund_agent.backends.shopify import goods
+from refund_agent.backends.shopify.goods import FAILED
+from refund_agent.backends.shopify.scalars import minor, number_of
+from refund_agent.core.goods import Line, Shipment, items_of
 from refund_agent.core.record import Json
 from refund_agent.core.shop import (
     ListedOrder,
@@ -28,35 +29,11 @@ NOTE_CHARACTERS = 2_000
 _OUR_NOTE = re.compile(r"\brefund-agent (ri_[0-9a-f]{32}) (\w+)")
 _CAPTURES = ("SALE", "CAPTURE")
 _HOLDS = ("AUTHORIZATION", "EMV_AUTHORIZATION")
-_FAILED = ("FAILURE", "ERROR")
-_ARRIVED = ("DELIVERED", "PICKED_UP")
-_ON_ITS_WAY = (
-    "IN_TRANSIT",
-    "OUT_FOR_DELIVERY",
-    "CARRIER_PICKED_UP",
-    "ATTEMPTED_DELIVERY",
-    "DELAYED",
-)
-_CAME_BACK = ("RESTOCKED", "NOT_RESTOCKED", "PROCESSING_REQUIRED")
-
-
-def number_of(gid: str) -> str:
-    return gid.rpartition("/")[2]
-
-
-def gid_of(kind: str, number: str) -> str:
-    return f"gid://shopify/{kind}/{number_of(number)}"
 
 
 def note_for(request: RefundRequest) -> str:
     """A list of refunds shows no idempotency key, so this is how ours are found again."""
     return f"refund-agent {request.intent_id} {request.reason}"
-
-
-def minor(money_bag: Json) -> int:
-    money = money_bag["presentmentMoney"]
-    amount = to_minor(money["amount"].removeprefix("-"), money["currencyCode"])
-    return -amount if money["amount"].startswith("-") else amount
 
 
 def order_id_of(order: Json) -> str:
@@ -72,7 +49,9 @@ def customer_of(order: Json) -> str:
 
 def listed_order(order: Json) -> ListedOrder:
     status: OrderStatus = "paid"
-    has_left = order["displayFulfillmentStatus"] in ("FULFILLED", "PARTIALLY_FULFILLED")
+    has_left = order["displayFulfillmentStatus"] == "FULFILLED" or any(
+        one["status"] == "SUCCESS" and one["requiresShipping"] for one in order["fulfillments"]
+    )
     if order["cancelledAt"] or has_left:
         status = "cancelled" if order["cancelledAt"] else "shipped"
     elif order["displayFinancialStatus"] in ("PENDING", "AUTHORIZED"):
@@ -84,26 +63,28 @@ def listed_order(order: Json) -> ListedOrder:
 def records_of(order: Json) -> OrderRecords:
     order_id, with_tax = order_id_of(order), not order["taxesIncluded"]
     payments = list(_payments(order))
-    lines = [_line(order_id, line, with_tax) for line in order["lineItems"]]
-    parcels = [
-        _parcel(order_id, one) for one in order["fulfillments"] if one["status"] == "SUCCESS"
-    ]
+    lines = list(goods.lines_of(order_id, order))
+    parcels = list(goods.parcels_of(order_id, order))
     refunds = [
-        one for refund in order["refunds"] for one in refunds_in(refund, order["transactions"])
+        one
+        for refund in goods.refunds_without_edits(order)
+        for one in refunds_in(refund, order["transactions"])
     ]
     paid = {payment.payment_id for payment in payments}
+    outstanding_minor = minor(order["totalOutstandingSet"])
     made = Order(
         **_heading(order),
         status=_status(order, payments, lines, parcels),
         note=clip(admitted(order["note"]), NOTE_CHARACTERS) if order["note"] else None,
-        outstanding_balance_minor=max(0, minor(order["totalOutstandingSet"])),
+        outstanding_balance_minor=max(0, outstanding_minor),
         shipping_minor=sum(
-            minor(one["discountedPriceSet"]) + _tax(one) * with_tax
+            minor(one["discountedPriceSet"]) + goods.tax_minor(one) * with_tax
             for one in order["shippingLines"]
         ),
+        edited_at=goods.first_removal_at(order),
         lines=lines,
         shipments=parcels,
-        returns=[one for back in order["returns"] for one in _returns(order_id, back)],
+        returns=list(goods.returns_of(order_id, order)),
     )
     gift_cards = [one["id"] for one in order["transactions"] if one["gateway"] == "gift_card"]
     return OrderRecords(
@@ -112,7 +93,8 @@ def records_of(order: Json) -> OrderRecords:
         refunds=[refund for refund in refunds if refund.payment_id in paid],
         shop_refunds=[refund for refund in refunds if refund.payment_id not in paid],
         paid_back_first=list(map(number_of, gift_cards)),
-        unclear_returns=[why for back in order["returns"] if (why := _why_unclear(back))],
+        unclear_returns=[why for back in order["returns"] if (why := goods.why_unclear(back))],
+        in_customers_favour_minor=max(0, -outstanding_minor),
     )
 
 
@@ -129,7 +111,7 @@ def refunds_in(refund: Json, transactions: list[Json]) -> Iterator[Refund]:
         if refund["note"] and not ours
         else None,
     }
-    items = _items(refund["refundLineItems"])
+    items = items_of(goods.units_in(refund["refundLineItems"]))
     for place, one in enumerate(moved):
         status: RefundStatus = "succeeded" if one["status"] == "SUCCESS" else "processing"
         yield Refund(
@@ -137,7 +119,7 @@ def refunds_in(refund: Json, transactions: list[Json]) -> Iterator[Refund]:
             refund_id=f"{number}-{place + 1}" if place else number,
             payment_id=_payment_behind(one, transactions),
             amount_minor=minor(one["amountSet"]),
-            status="failed" if one["status"] in _FAILED else status,
+            status="failed" if one["status"] in FAILED else status,
             intent_id=ours[1] if ours else None,
             items=[] if place else items,
         )
@@ -157,10 +139,11 @@ def _heading(order: Json) -> Json:
     return {
         "order_id": order_id_of(order),
         "customer_id": customer_of(order),
-        "total_minor": minor(order["totalPriceSet"]),
+        "total_minor": goods.total_after_edits_minor(order),
         "currency": order["totalPriceSet"]["presentmentMoney"]["currencyCode"],
         "placed_at": order["processedAt"],
         "cancelled_at": order["cancelledAt"],
+        "time_zone": order["shop"]["ianaTimezone"],
     }
 
 
@@ -169,11 +152,14 @@ def _status(
 ) -> OrderStatus:
     if order["cancelledAt"]:
         return "cancelled"
+    to_ship = sum(line.quantity - line.removed for line in lines if line.ships)
     if not parcels:
+        # An order of digital goods alone has reached its customer once it is fulfilled.
+        if not to_ship and any(one["status"] == "SUCCESS" for one in order["fulfillments"]):
+            return "delivered"
         return "paid" if any(payment.status == "captured" for payment in payments) else "pending"
     arrived = [item for one in parcels if one.status == "delivered" for item in one.items or []]
-    is_whole = sum(item.quantity for item in arrived) >= sum(line.quantity for line in lines)
-    return "delivered" if is_whole else "shipped"
+    return "delivered" if sum(item.quantity for item in arrived) >= to_ship else "shipped"
 
 
 def _payments(order: Json) -> Iterator[Payment]:
@@ -187,7 +173,7 @@ def _payments(order: Json) -> Iterator[Payment]:
         if one["kind"] not in (*_CAPTURES, *_HOLDS) or (after & {*_CAPTURES} and not is_captured):
             continue
         status: PaymentStatus = "authorized" if one["kind"] in _HOLDS else "pending"
-        if is_captured or one["status"] in _FAILED:
+        if is_captured or one["status"] in FAILED:
             status = "captured" if is_captured else "failed"
         elif "VOID" in after:
             status = "voided"
@@ -222,81 +208,3 @@ def _payment_behind(refund: Json, transactions: list[Json]) -> str:
         for one in transactions
     )
     return number_of((captures[0] if captures and not is_a_capture else parent)["id"])
-
-
-def _line(order_id: str, line: Json, with_tax: bool) -> Line:
-    """Its discounted total would leave out the discounts on the whole order."""
-    discounts = sum(minor(one["allocatedAmountSet"]) for one in line["discountAllocations"])
-    return Line(
-        line_id=number_of(line["id"]),
-        order_id=order_id,
-        title=as_label(line["name"]),
-        sku=as_code(line["sku"]) if line["sku"] else None,
-        quantity=line["quantity"],
-        total_minor=minor(line["originalTotalSet"]) - discounts + _tax(line) * with_tax,
-    )
-
-
-def _tax(line: Json) -> int:
-    return sum(minor(one["priceSet"]) for one in line["taxLines"])
-
-
-def _items(rows: list[Json]) -> list[Item]:
-    units: Counter[str] = Counter()
-    for row in rows:
-        units[number_of(row["lineItem"]["id"])] += row["quantity"] or 0
-    return items_of(+units)
-
-
-def _parcel(order_id: str, parcel: Json) -> Shipment:
-    arrived = parcel["deliveredAt"] or parcel["displayStatus"] in _ARRIVED
-    tracking: Json = next(iter(parcel["trackingInfo"]), {})
-    return Shipment(
-        shipment_id=number_of(parcel["id"]),
-        order_id=order_id,
-        status="delivered" if arrived else "in_transit",
-        shipped_at=parcel["createdAt"],
-        delivered_at=parcel["deliveredAt"],
-        carrier=as_label(tracking.get("company") or "") or None,
-        tracking=as_code(tracking.get("number") or "") or None,
-        tracking_url=as_code(tracking.get("url") or "", MAX_URL_CHARACTERS) or None,
-        items=_items(parcel["fulfillmentLineItems"]) or None,
-        untracked=None if arrived or parcel["displayStatus"] in _ON_ITS_WAY else True,
-    )
-
-
-def _returns(order_id: str, back: Json) -> Iterator[Return]:
-    """Only a disposition shows that a unit came back. A return's own status does not."""
-    lines = [row for row in back["returnLineItems"] if row.get("fulfillmentLineItem")]
-    asked = _items([row | row["fulfillmentLineItem"] for row in lines])
-    received = _came_back(back)
-    waiting: ReturnStatus = "declined" if back["status"] == "DECLINED" else "requested"
-    for item in asked:
-        here = min(item.quantity, received[item.line_id])
-        rest = 0 if back["status"] == "CLOSED" else item.quantity - here
-        parts: dict[ReturnStatus, int] = {"received": here, waiting: rest}
-        for status, units in parts.items():
-            if units:
-                return_id = f"{number_of(back['id'])}-{item.line_id}-{status}"
-                ids = {"return_id": return_id, "order_id": order_id, "line_id": item.line_id}
-                yield Return(**ids, quantity=units, status=status)
-
-
-def _came_back(back: Json) -> Counter[str]:
-    units: Counter[str] = Counter()
-    for row in (row for one in back["reverseFulfillmentOrders"] for row in one["lineItems"]):
-        if line := row["fulfillmentLineItem"]:
-            kept = [one["quantity"] for one in row["dispositions"] if one["type"] in _CAME_BACK]
-            units[number_of(line["lineItem"]["id"])] += sum(kept)
-    return units
-
-
-def _why_unclear(back: Json) -> str | None:
-    name = f"Return {number_of(back['id'])}"
-    if back["exchangeLineItems"]["nodes"]:
-        return f"{name} is an exchange, so the customer may have goods in place of the money."
-    if back["returnShippingFees"] or any(
-        row.get("restockingFee") for row in back["returnLineItems"]
-    ):
-        return f"{name} has a fee in Shopify, which the agent's figure does not take off."
-    return None

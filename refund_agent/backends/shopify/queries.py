@@ -3,16 +3,21 @@
 _PAGE = "pageInfo { hasNextPage endCursor }"
 _PAID = "{ presentmentMoney { amount currencyCode } }"
 _TAX = f"taxLines {{ priceSet {_PAID} }}"
-_OWNER = "id name email phone customer { defaultEmailAddress { emailAddress } }"
+_OWNER = "id name confirmationNumber email phone customer { defaultEmailAddress { emailAddress } }"
+_TOTALS = f"edited totalPriceSet {_PAID} originalTotalPriceSet {_PAID}"
+_SHOP = "shop { ianaTimezone }"
 _UNITS = "quantity lineItem { id }"
 
-_LINE = f"""id name sku quantity originalTotalSet {_PAID}
+_LINE = f"""id name sku quantity requiresShipping originalTotalSet {_PAID}
     discountAllocations {{ allocatedAmountSet {_PAID} }} {_TAX}"""
 _SHIPPING_LINE = f"discountedPriceSet {_PAID} {_TAX}"
 _TRANSACTION = f"""id kind status gateway manualPaymentGateway createdAt processedAt
     parentTransaction {{ id }} amountSet {_PAID}"""
 _RETURN_LINE = """quantity
     ... on ReturnLineItem { restockingFee { id } fulfillmentLineItem { lineItem { id } } }"""
+_SALE = f"quantity totalAmount {_PAID}" + "".join(
+    f" ... on {kind} {{ lineItem {{ id }} }}" for kind in ("ProductSale", "GiftCardSale", "TipSale")
+)
 _BACK_LINE = "fulfillmentLineItem { lineItem { id } } dispositions { type quantity }"
 
 
@@ -29,7 +34,7 @@ def _rest(owner: str, name: str, size: int, fields: str) -> str:
     return f"query Rest($id: ID!, $after: String) {{ owner: node(id: $id) {{ {inside} }} }}"
 
 
-_REFUND = f"""id note createdAt processedAt totalRefundedSet {_PAID}
+_REFUND = f"""id note createdAt processedAt totalRefundedSet {_PAID} return {{ id }}
     {_page("refundLineItems", 20, _UNITS)} {_page("transactions", 5, _TRANSACTION)}"""
 _REVERSE_ORDER = f"id {_page('lineItems', 20, _BACK_LINE)}"
 
@@ -52,16 +57,19 @@ REST = {
 FIND = f"""query Find($search: String!, $after: String) {{
     {_page("orders", 50, _OWNER, ", after: $after, query: $search")} }}"""
 
+NEWEST = "query Newest { orders(first: 1, sortKey: PROCESSED_AT, reverse: true) { nodes { id } } }"
+
 _LISTED = f"""{_OWNER} processedAt cancelledAt displayFinancialStatus displayFulfillmentStatus
-    totalPriceSet {_PAID} lineItems(first: 4) {{ nodes {{ name }} }}"""
+    {_TOTALS} currentTotalPriceSet {_PAID} fulfillments {{ status requiresShipping }}
+    lineItems(first: 4) {{ nodes {{ name }} }}"""
 _NEWEST = ", after: $after, query: $search, sortKey: PROCESSED_AT, reverse: true"
 HISTORY = f"""query History($search: String!, $after: String) {{
-    {_page("orders", 25, _LISTED, _NEWEST)} }}"""
+    {_SHOP} {_page("orders", 25, _LISTED, _NEWEST)} }}"""
 
 # The three plain lists take no `first`, which would cut them short with no sign.
-ORDER = f"""query Order($id: ID!) {{ order(id: $id) {{
+ORDER = f"""query Order($id: ID!) {{ {_SHOP} order(id: $id) {{
     {_OWNER} note processedAt cancelledAt taxesIncluded
-    totalPriceSet {_PAID} totalOutstandingSet {_PAID} disputes {{ status }}
+    {_TOTALS} totalOutstandingSet {_PAID} disputes {{ status }}
     {_page("lineItems", 20, _LINE)}
     {_page("shippingLines", 3, _SHIPPING_LINE)}
     {_page("returns", 5, "id status")}
@@ -70,8 +78,18 @@ ORDER = f"""query Order($id: ID!) {{ order(id: $id) {{
     transactions {{ {_TRANSACTION} }}
     refunds {{ {_REFUND} }} }} }}"""
 
+# An order's agreements are its purchase and each later change to its total.
+_EDIT = f"... on OrderEditAgreement {{ id happenedAt {_page('sales', 8, _SALE)} }}"
+EDITS = f"""query Edits($id: ID!, $after: String) {{
+    order(id: $id) {{ {_page("agreements", 5, _EDIT, ", after: $after")} }} }}"""
+
+# An agreement cannot be read by its id, so a search finds it again for its later pages.
+REST_OF_EDIT = f"""query RestOfEdit($id: ID!, $search: String!, $after: String) {{
+    order(id: $id) {{ agreements(first: 1, query: $search) {{ nodes {{
+        {_page("sales", 50, _SALE, ", after: $after")} }} }} }} }}"""
+
 RETURN = f"""query Return($id: ID!) {{ node(id: $id) {{ ... on Return {{
-    id status returnShippingFees {{ id }} exchangeLineItems(first: 1) {{ nodes {{ id }} }}
+    id status createdAt returnShippingFees {{ id }} exchangeLineItems(first: 1) {{ nodes {{ id }} }}
     {_page("returnLineItems", 20, _RETURN_LINE)}
     {_page("reverseFulfillmentOrders", 2, _REVERSE_ORDER)} }} }} }}"""
 
@@ -82,15 +100,23 @@ SUGGESTED = f"""query Suggested($id: ID!, $lines: [RefundLineItemInput!], $shipp
     order(id: $id) {{ suggestedRefund(refundLineItems: $lines, refundShipping: $shipping) {{
         amountSet {_PAID} maximumRefundableSet {_PAID} }} }} }}"""
 
+# Reading a location needs a scope of its own, so no other operation does it.
+STOPPABLE = """query Stoppable($id: ID!, $lines: [RefundLineItemInput!]) {
+    order(id: $id) { suggestedRefund(refundLineItems: $lines) {
+        refundLineItems { lineItem { id unfulfilledQuantity } location { id } } } } }"""
+
 CREATE_REFUND = f"""mutation CreateRefund($input: RefundInput!, $key: String!) {{
     refundCreate(input: $input) @idempotent(key: $key) {{
         refund {{ {_REFUND} }} userErrors {{ field message }} }} }}"""
 
+_CANCEL_JOB = "id status errors { message }"
 # It names no refund method: the money goes back through the gate, and not here.
-CANCEL = """mutation Cancel($id: ID!) {
-    orderCancel(orderId: $id, reason: CUSTOMER, restock: true, notifyCustomer: false) {
-        job { id done } orderCancelUserErrors { message } } }"""
+CANCEL = f"""mutation Cancel($id: ID!) {{
+    orderCancel(orderId: $id, reason: CUSTOMER, restock: true, notifyCustomer: false) {{
+        jobResult {{ {_CANCEL_JOB} }} orderCancelUserErrors {{ message }} }} }}"""
 
-JOB = "query Job($id: ID!) { job(id: $id) { done } }"
+JOB = (
+    f"query Job($id: ID!) {{ node(id: $id) {{ ... on OrderCancelJobResult {{ {_CANCEL_JOB} }} }} }}"
+)
 
 SCOPES = "query Scopes { currentAppInstallation { accessScopes { handle } } }"

@@ -16,13 +16,16 @@ from refund_agent.core.money import to_major, to_minor
 from refund_agent.settings import Settings
 from tests.support.fakes.gateway import Loopback
 
+WAREHOUSE = "gid://shopify/Location/1"
+NOT_APPROVED = "This app is not approved to use the email field."
 STORE, CLIENT_ID, SECRET = "lamps", "app-id", "shpss_app_secret"
 SCOPES = ["write_orders", "read_customers", "read_returns"]
 _CONNECTED = (
     "Order LineItem ShippingLine Return FulfillmentLineItem RefundLineItem OrderTransaction "
-    "ReturnLineItem ReverseOrder ReverseLine Id"
+    "ReturnLineItem ReverseOrder ReverseLine Id Agreement Sale"
 )
 _PAGED = "(first: Int!, after: String)"
+_SALE = "quantity: Int totalAmount: Bag! lineItem: Id!"
 SCHEMA = build_schema(
     f"""
     directive @idempotent(key: String!) on FIELD
@@ -37,30 +40,45 @@ SCHEMA = build_schema(
     type Customer {{ defaultEmailAddress: Address }}
     type Status {{ status: String! }}
     type Tracking {{ company: String number: String url: String }}
-    type LineItem {{ id: ID! name: String! sku: String quantity: Int! originalTotalSet: Bag!
+    type LineItem {{ id: ID! name: String! sku: String quantity: Int!
+        requiresShipping: Boolean! unfulfilledQuantity: Int! originalTotalSet: Bag!
         discountAllocations: [Discount!]! taxLines: [Tax!]! }}
     type ShippingLine {{ discountedPriceSet: Bag! taxLines: [Tax!]! }}
     type FulfillmentLineItem {{ quantity: Int lineItem: Id! }}
-    type RefundLineItem {{ quantity: Int! lineItem: Id! }}
+    type RefundLineItem {{ quantity: Int! lineItem: LineItem! location: Id }}
+    interface Sale {{ quantity: Int totalAmount: Bag! }}
+    type ProductSale implements Sale {{ {_SALE} }}
+    type GiftCardSale implements Sale {{ {_SALE} }}
+    type TipSale implements Sale {{ {_SALE} }}
+    interface Agreement {{ sales{_PAGED}: SalePage! }}
+    type OrderAgreement implements Agreement {{ sales{_PAGED}: SalePage! }}
+    type OrderEditAgreement implements Agreement {{ id: ID! happenedAt: String!
+        sales{_PAGED}: SalePage! }}
+    type Shop {{ ianaTimezone: String! }}
     type ReturnLineItem {{ quantity: Int! restockingFee: Id fulfillmentLineItem:
         FulfillmentLineItem }}
     type Disposition {{ type: String! quantity: Int! }}
     type ReverseLine {{ fulfillmentLineItem: FulfillmentLineItem dispositions: [Disposition!]! }}
     type ReverseFulfillmentOrder implements Node {{ id: ID! lineItems{_PAGED}: ReverseLinePage! }}
-    type Return implements Node {{ id: ID! status: String! returnShippingFees: [Id!]!
+    type Return implements Node {{ id: ID! status: String! createdAt: String!
+        returnShippingFees: [Id!]!
         exchangeLineItems{_PAGED}: IdPage! returnLineItems{_PAGED}: ReturnLineItemPage!
         reverseFulfillmentOrders{_PAGED}: ReverseOrderPage! }}
     type Fulfillment implements Node {{ id: ID! status: String! displayStatus: String
-        createdAt: String! deliveredAt: String trackingInfo: [Tracking!]!
+        requiresShipping: Boolean! createdAt: String! deliveredAt: String trackingInfo: [Tracking!]!
         fulfillmentLineItems{_PAGED}: FulfillmentLineItemPage! }}
     type OrderTransaction implements Node {{ id: ID! kind: String! status: String! gateway: String
         manualPaymentGateway: Boolean! createdAt: String! processedAt: String
         parentTransaction: Id amountSet: Bag! order: Id }}
     type Refund implements Node {{ id: ID! note: String createdAt: String processedAt: String!
-        totalRefundedSet: Bag! refundLineItems{_PAGED}: RefundLineItemPage!
+        return: Id totalRefundedSet: Bag! refundLineItems{_PAGED}: RefundLineItemPage!
         transactions{_PAGED}: OrderTransactionPage! }}
-    type Suggested {{ amountSet: Bag! maximumRefundableSet: Bag! }}
+    type Suggested {{ amountSet: Bag! maximumRefundableSet: Bag!
+        refundLineItems: [RefundLineItem!]! }}
     type Order implements Node {{ id: ID! name: String! email: String phone: String note: String
+        confirmationNumber: String edited: Boolean! originalTotalPriceSet: Bag!
+        currentTotalPriceSet: Bag!
+        agreements(first: Int!, after: String, query: String): AgreementPage!
         customer: Customer processedAt: String! cancelledAt: String taxesIncluded: Boolean!
         displayFinancialStatus: String displayFulfillmentStatus: String! totalPriceSet: Bag!
         totalOutstandingSet: Bag! disputes: [Status!]! lineItems{_PAGED}: LineItemPage!
@@ -72,7 +90,8 @@ SCHEMA = build_schema(
     enum Kind {{ REFUND }}
     enum SortKey {{ PROCESSED_AT }}
     enum CancelReason {{ CUSTOMER }}
-    input RefundLineItemInput {{ lineItemId: ID! quantity: Int! restockType: Restock }}
+    input RefundLineItemInput {{ lineItemId: ID! quantity: Int! restockType: Restock
+        locationId: ID }}
     input ShippingInput {{ fullRefund: Boolean }}
     input TransactionInput {{ orderId: ID! parentId: ID kind: Kind! gateway: String! amount:
         String! }}
@@ -81,11 +100,11 @@ SCHEMA = build_schema(
         [TransactionInput!] }}
     type Error {{ field: [String!] message: String! }}
     type Made {{ refund: Refund userErrors: [Error!]! }}
-    type Job {{ id: ID! done: Boolean! }}
-    type Cancelled {{ job: Job orderCancelUserErrors: [Error!]! }}
+    type OrderCancelJobResult implements Node {{ id: ID! status: String! errors: [Error!]! }}
+    type Cancelled {{ jobResult: OrderCancelJobResult orderCancelUserErrors: [Error!]! }}
     type Scope {{ handle: String! }}
     type Installation {{ accessScopes: [Scope!]! }}
-    type Query {{ order(id: ID!): Order node(id: ID!): Node job(id: ID!): Job
+    type Query {{ order(id: ID!): Order node(id: ID!): Node shop: Shop!
         orders(first: Int!, after: String, query: String, sortKey: SortKey, reverse: Boolean):
         OrderPage!
         currentAppInstallation: Installation! }}
@@ -132,7 +151,7 @@ def _resolve(source, info, first=None, after=None, **arguments):
 
 
 def _bag(minor, currency):
-    amount = to_major(minor, currency)
+    amount = "-" * (minor < 0) + to_major(abs(minor), currency)
     return {
         "presentmentMoney": {"amount": re.sub(r"\.00$", ".0", amount), "currencyCode": currency}
     }
@@ -146,6 +165,15 @@ def _number(node):
     return node["id"].rpartition("/")[2]
 
 
+def _price(line, units):
+    return round(line["paid"] * units / line["quantity"])
+
+
+def _current_total(order):
+    rows = [row for refund in order["refunds"] for row in refund["refundLineItems"]]
+    return order["total"] - sum(_price(row["lineItem"], row["quantity"]) for row in rows)
+
+
 class FakeShopify(Loopback):
     lacks = ("disputes",)  # it has them for an order, and not for one payment
 
@@ -156,6 +184,8 @@ class FakeShopify(Loopback):
             deque()
         )  # of the next mutations: drop, THROTTLED, INTERNAL_SERVER_ERROR, 429, 502
         self.keeps_keys, self.is_down, self.new_refund_status = True, False, "SUCCESS"
+        self.may_see_customers, self.time_zone = True, "Asia/Kolkata"
+        self.cancel_error = None  # the message with which each cancel job fails
         self.bucket, self.restore_rate, self.throttled = 10**9, 2_000, 0
         self._filled_at, self._stored, self._numbers = time.monotonic(), {}, itertools.count(7001)
 
@@ -172,18 +202,7 @@ class FakeShopify(Loopback):
         self, name, email="cara@example.com", lines=(), currency="INR", shipping=0, **more
     ):
         """A line is its title, quantity, price, discount and tax."""
-        rows = [
-            self._new(
-                "LineItem",
-                name=title,
-                quantity=quantity,
-                originalTotalSet=_bag(price, currency),
-                discountAllocations=[{"allocatedAmountSet": _bag(discount, currency)}],
-                taxLines=[{"priceSet": _bag(tax, currency)}],
-                paid=price - discount + tax * (not more.get("taxesIncluded")),
-            )
-            for title, quantity, price, discount, tax in lines
-        ]
+        rows = [self._line(currency, more.get("taxesIncluded"), *line) for line in lines]
         total = more.pop("total", sum(row["paid"] for row in rows) + shipping)
         lists = ("disputes", "returns", "fulfillments", "transactions", "refunds")
         order = self._new("Order", name=f"#{name}", email=email, lineItems=rows, currency=currency)
@@ -193,12 +212,64 @@ class FakeShopify(Loopback):
             "taxesIncluded": False,
             "displayFulfillmentStatus": "UNFULFILLED",
         }
-        order |= {"totalPriceSet": _bag(total, currency), "totalOutstandingSet": _bag(0, currency)}
+        order |= {"edited": False, "outstanding": 0, "changes": [self._new("OrderAgreement")]}
+        order |= {
+            "originalTotalPriceSet": _bag(total, currency),
+            "totalPriceSet": lambda _: _bag(order["total"], currency),
+            "currentTotalPriceSet": lambda _: _bag(_current_total(order), currency),
+            "totalOutstandingSet": lambda _: _bag(order["outstanding"], currency),
+            "agreements": lambda _, query=None: [
+                one for one in order["changes"] if query in (None, f"id:{_number(one)}")
+            ],
+        }
         order["shippingLines"] = [{"discountedPriceSet": _bag(shipping, currency), "taxLines": []}]
         order["suggestedRefund"] = lambda _, **asked: self._suggest(order, **asked)
         order |= more
         self.orders.append(order)
         return order
+
+    def _line(self, currency, taxes_included, title, quantity, price, discount, tax):
+        return self._new(
+            "LineItem",
+            name=title,
+            quantity=quantity,
+            unfulfilledQuantity=quantity,
+            requiresShipping=True,
+            location={"id": WAREHOUSE},
+            originalTotalSet=_bag(price, currency),
+            discountAllocations=[{"allocatedAmountSet": _bag(discount, currency)}],
+            taxLines=[{"priceSet": _bag(tax, currency)}],
+            paid=price - discount + tax * (not taxes_included),
+        )
+
+    def edit(self, order, remove=(), add=()):
+        """`remove` has pairs of a line and its units. The total keeps what was removed."""
+        added = [self._line(order["currency"], False, *line) for line in add]
+        order["lineItems"] += added
+        order["total"] += sum(line["paid"] for line in added)
+        changes = [(line, -units) for line, units in remove]
+        sales = []
+        for line, units in changes + [(line, line["quantity"]) for line in added]:
+            order["outstanding"] += (amount := _price(line, units))
+            sale = {"quantity": units, "totalAmount": _bag(amount, order["currency"])}
+            sales.append(self._new("ProductSale", lineItem=line, **sale))
+        order["edited"] = True
+        order["changes"].append(self._new("OrderEditAgreement", happenedAt=_ago(), sales=sales))
+        if remove:
+            self._take_off(order, remove)
+
+    def cancel(self, order):
+        """It takes the lines off, and moves no money."""
+        order["cancelledAt"] = _ago()
+        order["outstanding"] = -self._refundable(order)
+        lines = [(line, line["unfulfilledQuantity"]) for line in order["lineItems"]]
+        self._take_off(order, lines)
+
+    def _take_off(self, order, lines):
+        rows = [
+            {"lineItem": line, "quantity": units, "restockType": "CANCEL"} for line, units in lines
+        ]
+        self.refund(order, lines=rows)
 
     def pay(
         self,
@@ -218,20 +289,27 @@ class FakeShopify(Loopback):
         }
         made |= {"parentTransaction": parent, "amountSet": _bag(amount, order["currency"])}
         order["transactions"].append(made)
+        if kind == "SALE" and order["outstanding"] > 0:
+            order["outstanding"] -= amount
         return made
 
-    def ship(self, order, display="DELIVERED"):
-        units = [{"quantity": line["quantity"], "lineItem": line} for line in order["lineItems"]]
+    def ship(self, order, display="DELIVERED", lines=None):
+        lines = lines or [line for line in order["lineItems"] if line["unfulfilledQuantity"]]
+        units = [{"quantity": line["unfulfilledQuantity"], "lineItem": line} for line in lines]
+        for line in lines:
+            line["unfulfilledQuantity"] = 0
         parcel = self._new(
             "Fulfillment", status="SUCCESS", displayStatus=display, createdAt=_ago(4)
         )
         parcel |= {
             "deliveredAt": _ago(2) if display == "DELIVERED" else None,
             "fulfillmentLineItems": units,
+            "requiresShipping": any(line["requiresShipping"] for line in lines),
         }
         parcel["trackingInfo"] = [{"company": "Kite Post", "number": "KP1", "url": None}]
         order["fulfillments"].append(parcel)
-        order["displayFulfillmentStatus"] = "FULFILLED"
+        is_part = any(line["unfulfilledQuantity"] for line in order["lineItems"])
+        order["displayFulfillmentStatus"] = "PARTIALLY_FULFILLED" if is_part else "FULFILLED"
 
     def send_back(self, order, line, quantity, disposition=None, status="OPEN", exchange=False):
         unit = {"fulfillmentLineItem": {"lineItem": line}}
@@ -241,10 +319,12 @@ class FakeShopify(Loopback):
             "Return", status=status, returnShippingFees=[], exchangeLineItems=[line] * exchange
         )
         back |= {
+            "createdAt": _ago(1),
             "returnLineItems": [unit | {"quantity": quantity}],
             "reverseFulfillmentOrders": [reverse],
         }
         order["returns"].append(back)
+        return back
 
     def refund(self, order, paid_back=(), note=None, lines=(), credit=0):
         """`paid_back` has pairs of a payment and an amount."""
@@ -252,7 +332,13 @@ class FakeShopify(Loopback):
             self.pay(order, amount, parent["gateway"], "REFUND", self.new_refund_status, parent)
             for parent, amount in paid_back
         ]
-        total = _bag(credit + sum(amount for _, amount in paid_back), order["currency"])
+        amount = credit + sum(amount for _, amount in paid_back)
+        total = _bag(amount, order["currency"])
+        if order["outstanding"] < 0:
+            order["outstanding"] = min(0, order["outstanding"] + amount)
+        for row in lines:
+            if row.get("restockType") == "CANCEL":
+                row["lineItem"]["unfulfilledQuantity"] -= row["quantity"]
         made = self._new(
             "Refund", note=note, createdAt=_ago(), processedAt=_ago(), transactions=moved
         )
@@ -335,6 +421,10 @@ class FakeShopify(Loopback):
             return web.json_response(refusal)
         if is_mutation and "write_orders" not in self.scopes:
             return web.json_response(_error("ACCESS_DENIED") | {"data": {"refundCreate": None}})
+        if "location {" in body["query"] and "read_locations" not in self.scopes:
+            return web.json_response(_error("ACCESS_DENIED"))
+        if " email " in body["query"] and not self.may_see_customers:
+            return web.json_response(_error("ACCESS_DENIED", NOT_APPROVED))
         if "refundCreate" in body["query"] and "@idempotent" not in body["query"]:
             return web.json_response(_error("BAD_REQUEST"))
         result = execute(
@@ -371,16 +461,20 @@ class FakeShopify(Loopback):
     def _root(self):
         return {
             "order": lambda _, id: self.nodes.get(id),
-            "node": lambda _, id: self.nodes.get(id),
+            "node": self._node,
             "orders": self._search,
-            "job": self._finish_job,
+            "shop": {"ianaTimezone": self.time_zone},
             "currentAppInstallation": {"accessScopes": [{"handle": one} for one in self.scopes]},
             "refundCreate": self._create_refund,
             "orderCancel": self._cancel,
         }
 
-    def _search(self, _, query, reverse=False, **_sorted):
-        field, value = re.fullmatch(r'(name|email|phone):"((?:[^"\\]|\\.)*)"', query).groups()
+    def _search(self, _, query=None, reverse=False, **_sorted):
+        if query is None:
+            return self.orders[::-1]
+        fields = "name|email|phone|confirmation_number"
+        field, value = re.fullmatch(rf'({fields}):"((?:[^"\\]|\\.)*)"', query).groups()
+        field = field.replace("_number", "Number")
         found = [
             order for order in self.orders if value.lower() in (order.get(field) or "").lower()
         ]
@@ -390,14 +484,19 @@ class FakeShopify(Loopback):
         back = [t for t in payment["order"]["transactions"] if t["parentTransaction"] is payment]
         return payment["amount"] - sum(t["amount"] for t in back if t["status"] != "FAILURE")
 
-    def _suggest(self, order, refundLineItems, refundShipping):
+    def _refundable(self, order):
+        return sum(self._left(one) for one in order["transactions"] if one["kind"] == "SALE")
+
+    def _suggest(self, order, refundLineItems, refundShipping=False):
         lines = [(self.nodes[one["lineItemId"]], one["quantity"]) for one in refundLineItems]
-        amount = sum(round(line["paid"] * units / line["quantity"]) for line, units in lines)
-        most = sum(self._left(one) for one in order["transactions"] if one["kind"] == "SALE")
+        amount, most = sum(_price(line, units) for line, units in lines), self._refundable(order)
         amount = min(most, amount + order["shipping"] * refundShipping)
         return {
             "amountSet": _bag(amount, order["currency"]),
             "maximumRefundableSet": _bag(most, order["currency"]),
+            "refundLineItems": [
+                {"lineItem": line, "location": line["location"]} for line, _ in lines
+            ],
         }
 
     def _create_refund(self, info, input):
@@ -417,6 +516,11 @@ class FakeShopify(Loopback):
             one | {"lineItem": self.nodes[one["lineItemId"]]}
             for one in input.get("refundLineItems", [])
         ]
+        for row in (row for row in lines if row["restockType"] == "CANCEL"):
+            if not row.get("locationId"):
+                return _user_error("A location is needed to restock.")
+            if row["quantity"] > row["lineItem"]["unfulfilledQuantity"]:
+                return _user_error("Fulfilled items cannot be cancelled.")
         answer = {
             "refund": self.refund(order, [(payment, amount)], input["note"], lines),
             "userErrors": [],
@@ -426,20 +530,25 @@ class FakeShopify(Loopback):
 
     def _cancel(self, _, orderId, **_options):
         order = self.nodes[orderId]
-        if order.get("cancelledAt") or order["fulfillments"]:
+        if order.get("cancelledAt") or any(p["requiresShipping"] for p in order["fulfillments"]):
             return {"orderCancelUserErrors": [{"message": "This order cannot be cancelled."}]}
-        return {"job": self._new("Job", done=False, order=order), "orderCancelUserErrors": []}
+        job = self._new("OrderCancelJobResult", status="STARTED", errors=[], order=order)
+        return {"jobResult": job, "orderCancelUserErrors": []}
 
-    def _finish_job(self, _, id):
-        order = self.nodes[id]["order"]
-        order["cancelledAt"] = _ago()
-        units = [{"quantity": line["quantity"], "lineItem": line} for line in order["lineItems"]]
-        self.refund(order, lines=units)  # it takes the lines off, and moves no money
-        return {"id": id, "done": True}
+    def _node(self, _, id):
+        """A cancel job ends when it is next read."""
+        node = self.nodes.get(id)
+        if node and node.get("status") == "STARTED":
+            if self.cancel_error:
+                node |= {"status": "FAILED", "errors": [{"message": self.cancel_error}]}
+            else:
+                node["status"] = "SUCCEEDED"
+                self.cancel(node["order"])
+        return node
 
 
-def _error(code):
-    return {"errors": [{"message": "No.", "extensions": {"code": code}}]}
+def _error(code, message="No."):
+    return {"errors": [{"message": message, "extensions": {"code": code}}]}
 
 
 def _user_error(message):
