@@ -93,6 +93,7 @@ class RefundActivities:
             messages_seen=transcript.turns[-1].inbox.messages_heard,
             items=[Item(**dict(item)) for item in asked.items or []],
             can_cancel=shop.canceller is not None,
+            can_stop_units=shop.platform is not None,
         )
         verify = job.terms.verify_approvers or self._services.settings.verify_approvers
         async with self._ledger.transaction() as db:
@@ -117,13 +118,22 @@ class RefundActivities:
         grant, now = Grant.of(list(legs.values())), datetime.now(UTC)
         seen = grant_observation(grant, call.call_id, terms.policy, now, settled=True)
         stopped = grant.legs[0].state in (State.REJECTED, State.DENIED, State.EXPIRED)
-        # Staff may have refunded it while it waited, or the order is now cancelled.
-        if (stopped or grant.cancels_order) and terms.replies == "facts":
+        # Someone may have refunded the order while this one waited, or it is now cancelled.
+        has_changed = stopped or grant.cancels_order or await self._was_overtaken(grant)
+        if has_changed and terms.replies == "facts":
             shop = self._services.backends.shop(grant.shop)
             with suppress(ToolError):
                 records = await shop.reread(self._services.settings.tool_timeout_seconds, grant)
                 seen = await self._with_books(seen, shop, records, terms.policy)
         return Outcome("ok" if seen.ok else "error", seen)
+
+    async def _was_overtaken(self, grant: Grant) -> bool:
+        """Whether more of the order's items were asked for while this grant waited."""
+        if not (grant.items and grant.legs[0].needs_approval):
+            return False
+        async with self._ledger.reading() as db:
+            legs = await store.on_order(db, grant.account, grant.order_id)
+        return any(leg.items and leg.created_at > grant.created_at for leg in legs)
 
     async def _with_books(
         self, seen: Observation, shop: Shop, records: OrderRecords, policy: Policy
@@ -131,8 +141,7 @@ class RefundActivities:
         """So that the reply rests on no older read. Notes stay out, as `erase` keeps this."""
         async with self._ledger.reading() as db:
             ours = await store.bearing_on(db, shop.account, records)
-        fee = policy.return_fee_minor(records.order.currency)
-        books = whole_view(balance(records, ours, fee), shop.gateway.name)
+        books = whole_view(balance(records, ours, policy), shop.gateway.name)
         for row in (books["order"], *books["refunds"]):
             row["note"] = None
         return seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from refund_agent.core.goods import Item, Return, Shipment
+from refund_agent.core.goods import Item, Line, Return, Shipment
+from refund_agent.core.record import Json
 from refund_agent.core.shop import Order
 
 TITLE_CHARACTERS = 60
@@ -33,12 +34,25 @@ def describe_return(order: Order, one: Return) -> str:
     return f"{one.return_id}: {one.status}. {what}."
 
 
-def what_approving_does(reason: str, cancels_order: bool) -> str | None:
-    if reason != "unshipped":
-        return None
-    if cancels_order:
+def describe_line(line: Line) -> str:
+    """Its title, and what sets it apart from goods that are on the order."""
+    marks = [f"{line.removed} removed"] * bool(line.removed) + ["never ships"] * (not line.ships)
+    return f"{line.title} ({', '.join(marks)})" if marks else line.title
+
+
+def what_approving_does(request: Json) -> str | None:
+    """To the order's goods. `request` is a grant's fields, or what waits for approval."""
+    if request.get("cancels_order"):
         return "The order is cancelled first. If it ships before that, nothing is paid."
-    return "The agent cannot cancel this order. Stop its shipment yourself first."
+    if request.get("stop_by_hand") and request["reason"] == "unshipped":
+        return "The agent cannot cancel this order. Stop its shipment yourself first."
+    if request.get("stop_by_hand"):
+        return (
+            "Some of these goods have not shipped, and the agent cannot stop them. Do that first."
+        )
+    if request.get("to_stop"):
+        return "The units that have not shipped are taken off the order."
+    return None
 
 
 def _short(title: str) -> str:

@@ -58,6 +58,8 @@ class Approval(Part):
     legs: list[WaitingLeg] = Field(default_factory=list)
     doubts: list[Doubt] = Field(default_factory=list, description="How the records may mislead.")
     cancels_order: bool = Field(False, description="Whether approving also cancels the order.")
+    to_stop: list[Item] = Field(default_factory=list, description="Units that have not shipped.")
+    stop_by_hand: bool = Field(False, description="Whether staff must stop the goods themselves.")
     asked_by: str | None = Field(None, description="A member of staff, or null for the agent.")
 
 

@@ -42,6 +42,15 @@ class Line(Record):
     # share-out of a discount or tax, and other share-outs fit the records too.
     total_between_minor: tuple[int, int] | None = None
 
+    @property
+    def kept(self) -> int:
+        """The units that are still on the order."""
+        return self.quantity - self.removed
+
+    @property
+    def removed_minor(self) -> int:
+        return self.total_minor * self.removed // self.quantity
+
     def row(self, currency: str) -> Json:
         hidden = {"total_minor", "total_between_minor"}
         row = self.model_dump(mode="json", exclude=hidden, exclude_defaults=True)

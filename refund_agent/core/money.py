@@ -1,6 +1,7 @@
 """Amounts: decimal strings in major units at every boundary, integers of minor units inside."""
 
 import re
+from decimal import Decimal
 
 # ISO 4217 currencies that do not have two decimals. A gateway may count differently, so each
 # gateway converts from these units with a table of its own.
@@ -40,8 +41,7 @@ def to_major(amount_minor: int, currency: str) -> str:
 def format_money(amount: int | str, currency: str) -> str:
     """Write minor units, or a decimal string, for a person: "INR 2,000.00"."""
     major = amount if isinstance(amount, str) else to_major(amount, currency)
-    whole, point, fraction = major.partition(".")
-    return f"{currency} {int(whole):,}{point}{fraction}"
+    return f"{currency} {Decimal(major):,f}"
 
 
 spoken = format_money  # as 0.1.0 named it

@@ -54,6 +54,7 @@ class OrderRow(Result):
     outstanding_balance: Decimal | None = None
     shipping: Decimal | None = None
     cancelled_at: datetime | None = None
+    time_zone: str | None = None
     titles: list[str] = Field(default_factory=list)  # in a history
 
 
@@ -65,6 +66,13 @@ class LineRow(Result):
     quantity: int
     total: Decimal
     refunded: int = 0  # units
+    removed: int = 0
+    ships: bool = True
+
+    @property
+    def goods(self) -> int:
+        """The units that the customer is to receive in a parcel."""
+        return self.quantity - self.removed if self.ships else 0
 
 
 class PaymentRow(Result):

@@ -17,7 +17,7 @@ RefundStatus = Literal["processing", "succeeded", "failed", "cancelled"]
 Tender = Literal["card", "gift_card", "manual"]
 Purpose = Literal[
     "duplicate", "cancelled", "customer_request", "returned", "lost", "damaged", "missing",
-    "wrong_item", "not_received", "unshipped", "goodwill",
+    "wrong_item", "not_received", "unshipped", "edited", "goodwill",
 ]  # fmt: skip
 # How we came by a record. `shop`: from the shop itself, in its file or at its endpoint. `export`:
 # a platform's export, and `old_export` as 0.1.0 read it. `search`: the gateway's search.
@@ -86,6 +86,11 @@ class Order(Record):
     @property
     def titles(self) -> list[str]:
         return [line.title for line in self.lines]
+
+    @property
+    def removed_minor(self) -> int:
+        """What the units that an edit took out had cost."""
+        return sum(line.removed_minor for line in self.lines)
 
     @property
     def setback_at(self) -> datetime | None:

@@ -6,9 +6,10 @@ The ledger and the tool API call it the run's `terms`, so variables do too.
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from refund_agent.core.budget import Budget
+from refund_agent.core.days import zone_named
 from refund_agent.core.errors import Code
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record, Strict
@@ -21,6 +22,14 @@ Route = Literal["read", "refund", "draft", "action", "question", "report"]
 Replies = Literal["prose", "facts"]
 Sentences = dict[str, dict[str, list[str]]]  # by language, then by name: its plural forms
 Hours = Annotated[float, Field(gt=0, le=24 * 90, strict=True)]
+
+
+def _known_zone(name: str) -> str:
+    zone_named(name)
+    return name
+
+
+TimeZone = Annotated[str, AfterValidator(_known_zone)]
 
 
 class Limits(Strict):
@@ -40,6 +49,8 @@ class Policy(Strict):
     # With "delivery", each reason has a window of its own. See docs/items.md.
     window_from: Literal["payment", "delivery"] = "payment"
     cancels_orders: bool = Field(False, strict=True)
+    return_refunds_shipping: bool = Field(False, strict=True)  # when a whole order comes back
+    time_zone: TimeZone | None = None  # the profile's own, which is copied here for the gate
     limits: dict[str, Limits]
 
     def return_fee_minor(self, currency: str) -> int:

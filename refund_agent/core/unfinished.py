@@ -25,11 +25,16 @@ from refund_agent.money.model import (
 
 # Denials that do not mean "nothing is owed". None is a refund that passed, and was then stopped.
 _OWED_ANYWAY = {None, "over_cap", "disputed", "no_limits", "mixed_currency"}
-_OWED_ANYWAY |= {"no_delivery_date", "maybe_refunded"}
+_OWED_ANYWAY |= {
+    "no_delivery_date",
+    "maybe_refunded",
+    "paid_in_part",
+    "priced_at_zero",
+    "not_goods",
+}
 _UNPAID = {State.FAILED, State.EXPIRED, State.CANCELLED, State.DRAFT}
 _ANSWERED = {State.SUCCEEDED, State.FAILED, State.DENIED, State.REJECTED}  # of an action
 SHIPMENT_TO_STOP = "A shipment to stop"
-_STOP = "Stop its shipment, and cancel it in the shop."
 _READS = ("get_payments", "get_refund_status", *REFUND_TOOLS)
 
 
@@ -60,12 +65,8 @@ def unfinished(
         return []
     issues = [*_unpaid(legs), *_books_left_open(transcript, legs, about_orders)]
     for grant in grants_of(legs):
-        stands = any(leg.state in HOLDS_MONEY for leg in grant.legs)
-        if grant.reason == "unshipped" and stands and not (grant.cancels_order or grant.asked_by):
-            text = f"Order {grant.order_id} is being refunded, and the agent cannot cancel it."
-            issues.append(
-                OpenIssue(f"{text} {_STOP}", cause=SHIPMENT_TO_STOP, order_id=grant.order_id)
-            )
+        if grant.stop_by_hand and any(leg.state in HOLDS_MONEY for leg in grant.legs):
+            issues.append(_to_stop(grant))
     issues += [
         OpenIssue(action.describe(), frozenset({action.action_id}), "An action that was not done")
         for _, action in actions_in(transcript)
@@ -83,6 +84,21 @@ def unfinished(
         text = f"{transcript.taken_over_by} rejected the refund, and took the ticket over."
         issues.append(OpenIssue(text, cause="Taken over by an approver"))
     return issues
+
+
+def _to_stop(grant: Grant) -> OpenIssue:
+    if grant.to_stop and grant.reason != "unshipped":
+        units = ", ".join(f"{one.quantity} of line {one.line_id}" for one in grant.to_stop)
+        text = (
+            f"Order {grant.order_id} is being refunded for goods that have not shipped: {units}. "
+            "Stop their shipment, and take them off the order in the shop."
+        )
+    else:
+        text = (
+            f"Order {grant.order_id} is being refunded, and the agent cannot cancel it. "
+            "Stop its shipment, and cancel it in the shop."
+        )
+    return OpenIssue(text, cause=SHIPMENT_TO_STOP, order_id=grant.order_id)
 
 
 def _unpaid(legs: list[Leg]) -> Iterator[OpenIssue]:

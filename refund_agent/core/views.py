@@ -26,7 +26,8 @@ def payments_view(order: Order, payments: list[Payment], searched: bool) -> Json
 def charges_view(records: OrderRecords) -> Json:
     """Of records whose refunds were not read."""
     # Without the refunds, nothing shows which units are still owed.
-    unknown = {"refunded_amount_minor": 0, "lines": [], "returns": []}
+    lines = records.order.lines if records.order.removed_minor else []  # they explain its total
+    unknown = {"refunded_amount_minor": 0, "lines": lines, "returns": []}
     order = records.order.model_copy(update=unknown)
     books = balance(records.model_copy(update={"order": order, "refunds": []}), [])
     view = {
@@ -146,6 +147,8 @@ def approval_view(grant: Grant, legs: list[Leg]) -> Json:
         ],
         "doubts": [doubt.row() for doubt in grant.doubts],
         "cancels_order": grant.cancels_order,
+        "to_stop": [item.model_dump() for item in grant.to_stop],
+        "stop_by_hand": grant.stop_by_hand,
         "asked_by": grant.asked_by,
     }
 

@@ -28,6 +28,7 @@ class About(NamedTuple):
     amount_minor: int | None = None
     currency: str | None = None
     cause: str | None = None  # of a hand-over, in words that fit any ticket
+    other_order_ids: tuple[str, ...] = ()  # that the same ticket is about
 
 
 class Case(Record):
@@ -62,8 +63,8 @@ async def raise_case(
     about = about or About()
     case_id = await db.fetchval(
         """insert into ledger.cases (kind, run_id, subject, detail,
-            order_id, amount_minor, currency, cause)
-        values ($1, $2, $3, $4, $5, $6, $7, $8) on conflict do nothing returning case_id""",
+            order_id, amount_minor, currency, cause, other_order_ids)
+        values ($1, $2, $3, $4, $5, $6, $7, $8, $9) on conflict do nothing returning case_id""",
         kind,
         run_id,
         subject,
@@ -72,6 +73,7 @@ async def raise_case(
         about.amount_minor,
         about.currency,
         about.cause,
+        about.other_order_ids,
     )
     if case_id:
         await audit(db, "case_raised", run_id, case_id=case_id, kind=kind, subject=subject)

@@ -11,7 +11,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.money import format_money
 from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
-from refund_agent.core.seen import seen_orders
+from refund_agent.core.seen import is_named, seen_orders
 from refund_agent.core.shop import customer_key
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.text import clip
@@ -129,7 +129,10 @@ def _about(closure: Closure, issues: list[OpenIssue]) -> cases.About:
     cause = _CAUSES[closure.report.status]
     if closure.report.status == StopReason.ESCALATED:
         cause = first.cause or cause
-    return cases.About(first.order_id or next(iter(looked_up), None), amount, currency, cause)
+    order_id, texts = first.order_id or next(iter(looked_up), None), closure.transcript.texts
+    others = {key for key in seen_orders(closure.transcript) if is_named(key, *texts)}
+    others |= {issue.order_id for issue in issues if issue.order_id}
+    return cases.About(order_id, amount, currency, cause, tuple(sorted(others - {order_id})))
 
 
 async def _close_the_case_it_came_from(db: Connection, closure: Closure) -> None:

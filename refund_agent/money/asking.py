@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 from refund_agent.core.goods import Item, count_of, items_of
@@ -54,6 +55,7 @@ class Request:
     messages_seen: int = 0
     items: list[Item] = field(default_factory=list)
     can_cancel: bool = False  # whether the order source can
+    can_stop_units: bool = False  # whether a refund there also keeps its units from shipping
     requester: Requester | None = None
 
 
@@ -78,6 +80,7 @@ class PolicyInputs:
     customers_auto_approved: list[AutoApprovedLeg] = field(
         default_factory=list
     )  # in `CUSTOMER_PERIOD`
+    ledger_doubts: list[Doubt] = field(default_factory=list)  # which the shop's records cannot show
 
     def without(self, legs: list[Leg]) -> "PolicyInputs":
         ids = {leg.intent_id for leg in legs}
@@ -132,6 +135,14 @@ class Ask:
         paid = total_minor(grant.legs) - self.amount_minor
         return max(0, min(most - paid, self.books.refundable))
 
+    @cached_property
+    def doubts(self) -> list[Doubt]:
+        """Staff who start a refund have the order themselves, and name their own amount."""
+        of_ledger = [d for d in self.inputs.ledger_doubts if self.reason in d.needs_person_for]
+        if self.by_staff:
+            return self.books.doubts + [d for d in of_ledger if d.code != "with_staff"]
+        return self.books.doubts_about(self.reason, self.items) + of_ledger
+
     def is_put_in_doubt_by(self, doubt: Doubt) -> bool:
         of_any_items = self.items and set(ITEM_REASONS) <= set(doubt.needs_person_for)
         return bool(of_any_items) or self.reason in doubt.needs_person_for
@@ -139,7 +150,7 @@ class Ask:
 
 def ask_for(wanted: Request, policy: Policy, inputs: PolicyInputs) -> Ask:
     order = inputs.records.order
-    books = balance(inputs.records, inputs.order_legs, policy.return_fee_minor(order.currency))
+    books = balance(inputs.records, inputs.order_legs, policy)
     reason, items = wanted.reason, items_of(count_of(wanted.items))
     if requester := wanted.requester:
         books = books.for_staff()
@@ -160,7 +171,7 @@ def ask_for(wanted: Request, policy: Policy, inputs: PolicyInputs) -> Ask:
 
 def _is_for_a_whole_unshipped_order(wanted: Request, books: Books) -> bool:
     order = books.records.order
-    if wanted.reason != "customer_request" or not order.lines:
+    if wanted.reason != "customer_request" or not books.units.ordered:
         return False
     if order.has_shipped or order.status == "cancelled":
         return False

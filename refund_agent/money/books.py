@@ -10,22 +10,29 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import get_args
 
-from refund_agent.core.goods import Item
+from refund_agent.core.goods import Item, count_of
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund, oldest_first
+from refund_agent.core.terms import Policy
 from refund_agent.money.earlier import earlier_refunds, purpose_of
-from refund_agent.money.item_doubts import doubts_about_items
+from refund_agent.money.item_doubts import doubts_about_items, estimated_price
 from refund_agent.money.items import Units
 from refund_agent.money.model import (
     ACCEPTED,
+    ITEM_REASONS,
     PROVED_REASONS,
+    REASON_IN_WORDS,
     Doubt,
     Leg,
     Reason,
 )
+from refund_agent.money.settled import settled_otherwise
 
 FAR_APART = timedelta(hours=24)
 ANY_REASON: list[Reason] = list(get_args(Reason))
+# An extra charge is owed whatever became of the goods, and an order that we stop ourselves was not
+# settled another way.
+_CAN_BE_SETTLED: list[Reason] = [r for r in ANY_REASON if r not in ("duplicate", "unshipped")]
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,10 @@ class Books:
     unlisted: list[Leg]  # those that hold money and that no list of refunds shows yet
     captures: list[Payment]  # oldest first
     surplus: list[Payment]  # duplicate captures, which the order's total does not need
+    lowered_by_edit: int  # how far an edit took the order's total below what was paid for it
     refunded: int  # or reserved
     shop_only: int  # of that, what the shop shows and the gateway does not
-    owed: dict[Reason, int]  # `returned` and `lost` only where something is
+    owed: dict[Reason, int]  # `returned`, `lost` and `edited` only where something is
     left: dict[str, int]  # of each capture, by its id
     units: Units
     doubts: list[Doubt]
@@ -66,6 +74,15 @@ class Books:
         is_whole = reason == "unshipped" or self.units.for_staff
         return self.refundable if is_whole else self.owed.get(reason, 0)
 
+    def doubts_about(self, reason: Reason, items: list[Item]) -> list[Doubt]:
+        """The order's doubts, and those that arise only once this refund is asked for."""
+        more = list(estimated_price(self.units, reason, count_of(items) & self.units.ordered))
+        if reason in _CAN_BE_SETTLED:
+            owed = self.most_for(reason, items)
+            more += settled_otherwise(self.records, self.units, owed, _CAN_BE_SETTLED)
+        raised = {doubt.code for doubt in self.doubts if reason in doubt.needs_person_for}
+        return self.doubts + [doubt for doubt in more if doubt.code not in raised]
+
     def for_staff(self) -> "Books":
         """For them an order is owed its captures less its refunds, whatever the reason."""
         return replace(self, units=replace(self.units, for_staff=True, unnamed_minor=0))
@@ -74,12 +91,12 @@ class Books:
         return format_money(amount_minor, self.records.order.currency)
 
 
-def balance(records: OrderRecords, legs: list[Leg], return_fee_minor: int = 0) -> Books:
+def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None = None) -> Books:
     """`legs` may be of any order: those that do not bear on this one are passed over."""
     order, payments = records.order, records.payments_by_id()
     legs = [leg for leg in legs if leg.payment_id in payments or _is_by_hand_on(order, leg)]
     captures = oldest_first(p for p in records.payments if p.status == "captured")
-    surplus = surplus_of(captures, order.total_minor)
+    surplus = surplus_of(captures, order.total_minor, order.removed_minor)
     earlier = earlier_refunds(records, legs, surplus)
     listed, unlisted, shop_only = earlier.listed, earlier.unlisted, earlier.shop_only_minor
 
@@ -87,36 +104,60 @@ def balance(records: OrderRecords, legs: list[Leg], return_fee_minor: int = 0) -
     left = {payment.payment_id: payment.amount_minor for payment in captures}
     paid_back: list[Refund | Leg] = [*listed, *unlisted]
     for back in paid_back:
-        by_purpose[purpose_of(back, surplus)] += back.amount_minor
+        purpose = "edited" if _is_for_an_edit(back, order) else purpose_of(back, surplus)
+        by_purpose[purpose] += back.amount_minor
         if (payment := payments.get(back.payment_id)) and payment.payment_id in left:
             left[payment.payment_id] = max(0, left[payment.payment_id] - back.amount_minor)
     _take_from_other_tenders(left, captures, shop_only)
 
-    # A refund of unknown purpose counts against the duplicate first. What the duplicate cannot
-    # take counts against the purchase, so that every refund counts exactly once.
+    # A refund of unknown purpose counts against the duplicate first, then against an edit, and
+    # then against the purchase, so that every refund counts exactly once.
     kept = max(0, _sum(captures) - by_purpose.total())
     duplicate = _sum(surplus) - by_purpose["duplicate"] - by_purpose["unknown"]
     price_paid = min(order.total_minor, _sum(captures) - _sum(surplus))
-    purchase = max(0, price_paid - by_purpose["other"] + min(0, duplicate))
+    was_edited = any(line.removed for line in order.lines)
+    lowered_by_edit = _sum(captures) - _sum(surplus) - price_paid if was_edited else 0
+    edited = lowered_by_edit - by_purpose["edited"] + min(0, duplicate)
+    purchase = max(0, price_paid - by_purpose["other"] + min(0, edited))
     owed: dict[Reason, int] = {
         "duplicate": min(kept, max(0, duplicate)),
         "cancelled": purchase if order.status == "cancelled" else 0,
         "customer_request": purchase,
     }
-    unnamed = max(0, price_paid - purchase - earlier.for_items_minor)
-    units = Units(order, earlier.taken, unnamed, return_fee_minor)
+    if edited > 0 and kept > owed["duplicate"]:
+        owed["edited"] = min(edited, kept - owed["duplicate"])
+    # Goodwill is on top of what the goods cost, so it is not taken off a later refund of them.
+    goodwill = sum(b.amount_minor for b in paid_back if b.reason == "goodwill" and not b.items)
+    units = Units(
+        order,
+        earlier.taken,
+        unnamed_minor=max(0, price_paid - purchase - earlier.for_items_minor - goodwill),
+        return_fee_minor=policy.return_fee_minor(order.currency) if policy else 0,
+        return_refunds_shipping=bool(policy and policy.return_refunds_shipping),
+    )
     unclaimed = purchase - owed["cancelled"]  # so that what is proved adds up
     for reason in ("returned", "lost"):
         if amount := units.owed_minor(reason, unclaimed):
             owed[reason], unclaimed = amount, unclaimed - amount
-    refunded = by_purpose.total()
     books = Books(
-        records, legs, unlisted, captures, surplus, refunded, shop_only, owed, left, units, []
+        records=records,
+        legs=legs,
+        unlisted=unlisted,
+        captures=captures,
+        surplus=surplus,
+        lowered_by_edit=lowered_by_edit,
+        refunded=by_purpose.total(),
+        shop_only=shop_only,
+        owed=owed,
+        left=left,
+        units=units,
+        doubts=[],
     )
     doubts = [
         *_doubts_about_payments(books),
         *_doubts_about_refunds(books, by_purpose["duplicate"], by_purpose["unknown"] - shop_only),
         *_doubts_about_paying(books),
+        *_doubts_about_what_is_proved(books, goodwill),
         *_gaps_in_the_picture(books),
         *(doubts_about_items(units) if purchase else []),
     ]
@@ -132,7 +173,7 @@ def over_refunded(books: Books) -> int:
     reasons = {leg.reason for leg in paid}
     if not reasons:
         return repeated
-    justified = _sum(books.surplus)
+    justified = _sum(books.surplus) + books.lowered_by_edit
     price_paid = min(order.total_minor, books.captured - justified)
     if reasons != {"duplicate"} or order.status == "cancelled":
         justified += price_paid
@@ -149,10 +190,18 @@ def _is_by_hand_on(order: Order, leg: Leg) -> bool:
     return leg.tender != "card" and leg.order_id == order.order_id
 
 
-def surplus_of(captures: list[Payment], total: int) -> list[Payment]:
+def _is_for_an_edit(back: Refund | Leg, order: Order) -> bool:
+    """By its reason, or because it names only lines that are no longer on the order."""
+    gone = {line.line_id for line in order.lines if not line.kept}
+    return back.reason == "edited" or bool(back.items and count_of(back.items).keys() <= gone)
+
+
+def surplus_of(captures: list[Payment], total: int, removed_minor: int = 0) -> list[Payment]:
     """The duplicate captures that fit in what was taken above the total. Equal captures alone
     prove nothing, as the halves of a split payment are equal too."""
     room = _sum(captures) - total if total > 0 else 0
+    if room <= removed_minor:  # an edit explains all of it
+        return []
     spare = Counter(payment.amount_minor for payment in captures)
     surplus = []
     # The largest first. Of equal ones the latest card, which the gateway can pay.
@@ -192,6 +241,14 @@ def _doubts_about_payments(books: Books) -> Iterator[Doubt]:
             f"More than one address paid {_named(books.captures)}, and nothing shows which is "
             "this customer's.",
         )
+    elif unmatched := [p for p in books.captures if p.payment_id in records.unmatched_payments]:
+        recorded = books.captured - _sum(unmatched)
+        yield _needs_person(
+            "not_theirs",
+            f"Only the order's number ties {_named(unmatched)} to this customer, and another site "
+            f"may use the same number. If it is theirs, they paid {books.format(books.captured)}. "
+            f"If not, they paid {books.format(recorded)}.",
+        )
     if why := _why_unbalanced(books):
         yield _needs_person("unbalanced", why)
     if "old_export" in {order.origin, *(payment.origin for payment in records.payments)}:
@@ -216,7 +273,9 @@ def _why_unbalanced(books: Books) -> str | None:
         return None if never_paid else f"The order comes to {total}, and no payment is recorded."
     if other := {payment.currency for payment in books.captures} - {order.currency}:
         return f"The order is in {order.currency}, and a payment in {min(other)}."
-    if difference := books.captured - _sum(books.surplus) - order.total_minor:
+    difference = books.captured - _sum(books.surplus) - order.total_minor
+    edited_lines = sum(1 for line in order.lines if line.removed)  # each may be rounded up
+    if not 0 <= difference <= order.removed_minor + edited_lines:
         taken = f"{books.format(books.captured)} was captured"
         if books.surplus:
             taken += f", {books.format(_sum(books.surplus))} of it twice"
@@ -306,6 +365,34 @@ def _doubts_about_paying(books: Books) -> Iterator[Doubt]:
             f"A seller was passed {_named(passed_on)}, so a refund would come out of the "
             "platform's own money.",
             *ANY_REASON,
+        )
+
+
+def _doubts_about_what_is_proved(books: Books, goodwill_minor: int) -> Iterator[Doubt]:
+    """The records prove money owed for goods, but the customer may have had it another way."""
+    units = books.units
+    due = {r: books.owed[r] for r in PROVED_REASONS if r != "duplicate" and books.owed.get(r)}
+    if not due:
+        return
+    if not any(leg.cancels_order for leg in books.legs):
+        yield from settled_otherwise(books.records, units, sum(due.values()), _CAN_BE_SETTLED)
+    for reason, owed in due.items():
+        if reason != "cancelled" and goodwill_minor >= owed:
+            yield Doubt(
+                code="same_units",
+                detail=f"Staff refunded {books.format(goodwill_minor)} as goodwill. If that was "
+                f"for {REASON_IN_WORDS[reason]}, nothing is owed. If not, {books.format(owed)} is.",
+                needs_person_for=[reason],
+            )
+    edited_lines = {line.line_id for line in units.order.lines if line.removed}
+    by_others = [one for one in units.taken if not one.grant and one.reason not in ITEM_REASONS]
+    on_edited_line = any(item.line_id in edited_lines for one in by_others for item in one.items)
+    if "edited" in due and (units.unnamed_minor or on_edited_line):
+        yield Doubt(
+            code="unattributed_refund",
+            detail="An earlier refund may have been for the units that were removed. If it was "
+            f"not, {books.format(due['edited'])} is owed for them.",
+            needs_person_for=["edited"],
         )
 
 

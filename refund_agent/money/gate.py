@@ -45,7 +45,7 @@ from refund_agent.ledger.sending import (
     require_current,
 )
 from refund_agent.money import machine, people, store
-from refund_agent.money.asking import PolicyInputs, Request
+from refund_agent.money.asking import Request
 from refund_agent.money.books import Books
 from refund_agent.money.granting import lowered
 from refund_agent.money.machine import Answer
@@ -98,7 +98,7 @@ async def request(
     await require_current(db, run, slot, wanted.messages_seen)
 
     now = await lock_money(db)
-    inputs = await _policy_inputs(db, run, wanted.account, records, now)
+    inputs = await store.policy_inputs_of(db, wanted.account, records, now, run)
     if staff:
         requester = await people.requester_of(db, run, staff, wanted.account, inputs, verify)
         wanted = replace(wanted, reason=staff.reason, items=staff.items, requester=requester)
@@ -108,7 +108,7 @@ async def request(
             return await store.get_grant(db, held.grant_id)
         why = "The customer wrote again, and the run then asked for another refund."
         await _write(db, halt(held.to_pay, Event.CANCELLED, why))
-        inputs = await _policy_inputs(db, run, wanted.account, records, now)
+        inputs = await store.policy_inputs_of(db, wanted.account, records, now, run)
 
     grant = decide(wanted, policy, inputs, now)
     if isinstance(grant, Books):
@@ -319,7 +319,7 @@ async def _still_passes(
     db: Connection, run: Run, grant: Grant, look: Look, policies: list[Policy], now: datetime
 ) -> bool:
     """If not, the grant is stopped, or waits for a person again."""
-    inputs = await _policy_inputs(db, run, look.account, look.records, now)
+    inputs = await store.policy_inputs_of(db, look.account, look.records, now, run)
     verdicts = judge_again(grant, policies, inputs)
     moves = machine.on_verdicts(grant.to_pay, verdicts, now)
     await _write(db, moves)
@@ -327,16 +327,6 @@ async def _still_passes(
         doubts = next(verdict.doubts for verdict in verdicts if verdict.needs_approval)
         await store.note_doubts(db, grant.grant_id, doubts)
     return not moves
-
-
-async def _policy_inputs(
-    db: Connection, run: Run, account: Account, records: OrderRecords, now: datetime
-) -> PolicyInputs:
-    inputs = await store.policy_inputs_of(db, account, records, now)
-    own = await store.of_run(db, run.run_id)
-    return replace(
-        inputs, run_id=run.run_id, received_at=run.as_of or run.received_at, run_legs=own
-    )
 
 
 async def _lock(db: Connection, seen: Grant) -> tuple[Run, Grant]:

@@ -49,12 +49,12 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
         reason=ask.reason,
         items=items,
         **vars(units.price(ask.reason, items)),
-        cancels_order=_stops_the_order(ask) and policy.cancels_orders and wanted.can_cancel,
+        **_stopping(wanted, policy, ask, items),
         policy_version=policy.version,
         order_payments=[p.payment_id for p in records.payments if p.origin == "search"],
         denial=verdict.denial,
         owed_minor=ask.most_minor,
-        doubts=ask.books.doubts,
+        doubts=ask.doubts,
         messages_seen=wanted.messages_seen,
         approval_lasts=timedelta(hours=policy.approval_hours),
         created_at=now,
@@ -80,7 +80,7 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
             expires_at=now + decision.approval_lasts,
         )
         legs.append(leg)
-    after: Json = {"still_owed_minor": _still_owed(ask, legs)}
+    after: Json = {"still_owed_minor": _still_owed(ask, legs, policy)}
     if wanted.draft and not verdict.denial:
         after["state"] = State.DRAFT
     return Grant.of([leg.model_copy(update=after) for leg in legs])
@@ -103,6 +103,16 @@ def lowered(
         )
     if amount <= 0:
         raise ValueError("That leaves nothing to refund. Reject the request instead.")
+    if amount < most and grant.reason == "unshipped":
+        raise ValueError(
+            "It cancels the whole order, so the customer would get neither the goods nor all of "
+            "their money. Approve all of it, or reject it."
+        )
+    if amount < most and changes.get("to_stop", grant.to_stop):
+        raise ValueError(
+            "It stops units that have not shipped, so it must pay their whole price. Drop the "
+            "units that should still ship, or reject it."
+        )
 
     # The old grant's id already stands for the installation, and makes the new keys differ.
     ids = grant.grant_id, grant.run_id, grant.call_id
@@ -129,7 +139,9 @@ def _with_fewer(grant: Grant, items: list[Item]) -> Json:
         dropped = basis.price_through(units) - basis.price_through(item.quantity)
         lines[item.line_id] = max(0, grant.lines_minor[item.line_id] - dropped)
     # It no longer completes the order, so the shipping goes too.
-    return {"items": items, "lines_minor": lines, "shipping_minor": 0}
+    changes: Json = {"items": items, "lines_minor": lines, "shipping_minor": 0}
+    to_stop = items_of(count_of(grant.to_stop) & count_of(items))
+    return changes | {"to_stop": to_stop, "stop_by_hand": grant.stop_by_hand and bool(to_stop)}
 
 
 def _first_state(ask: Ask, verdict: Verdict, now: datetime) -> Json:
@@ -140,18 +152,33 @@ def _first_state(ask: Ask, verdict: Verdict, now: datetime) -> Json:
     return {"state": State.AWAITING_APPROVAL if verdict.needs_approval else State.APPROVED}
 
 
-def _stops_the_order(ask: Ask) -> bool:
-    """A person's refund of part of an order, or of one that has left, cancels nothing."""
-    order = ask.books.records.order
-    is_whole = not ask.items and ask.amount_minor >= ask.books.owed["customer_request"]
-    can_stop = is_whole and not order.has_shipped and order.status != "cancelled"
-    return ask.reason == "unshipped" and (can_stop or not ask.by_staff)
+def _stopping(wanted: Request, policy: Policy, ask: Ask, items: list[Item]) -> Json:
+    """How the grant keeps refunded goods from shipping: by cancelling the order, by a refund that
+    stops its own units, or else by a case for staff."""
+    order, units = ask.books.records.order, ask.books.units
+    if items:
+        to_stop = items_of(units.unshipped_among(ask.reason, items))
+        tenders = {payment.payment_id: payment.tender for payment in ask.books.captures}
+        goes_through_the_shop = any(tenders.get(part.payment_id) == "card" for part in ask.parts)
+        pays_in_full = ask.amount_minor >= ask.most_minor
+        stops_itself = wanted.can_stop_units and goes_through_the_shop and pays_in_full
+        return {"to_stop": to_stop, "stop_by_hand": bool(to_stop) and not stops_itself}
+
+    purchase = ask.books.owed["customer_request"]
+    if ask.reason in ("duplicate", "edited") or not 0 < purchase <= ask.amount_minor:
+        return {}
+    nothing_left = not order.has_shipped and order.status != "cancelled"
+    if ask.reason == "unshipped" and nothing_left and policy.cancels_orders and wanted.can_cancel:
+        return {"cancels_order": True}
+    # A shop that records no lines may record no shipping either, so only the reason can tell.
+    is_called_off = nothing_left and ask.reason in ("unshipped", "cancelled")
+    to_stop = items_of(units.still_to_ship)
+    return {"to_stop": to_stop, "stop_by_hand": bool(to_stop) or is_called_off}
 
 
-def _still_owed(ask: Ask, legs: list[Leg]) -> int:
+def _still_owed(ask: Ask, legs: list[Leg], policy: Policy) -> int:
     """A person who names an amount for a reason has decided on it, as has one who rejected one."""
-    fee = ask.books.units.return_fee_minor
-    books = balance(ask.books.records, ask.inputs.order_legs + legs, fee)
+    books = balance(ask.books.records, ask.inputs.order_legs + legs, policy)
     if not ask.by_staff or legs[0].state == State.DENIED:
         return books.proved_owed
     owed = Counter({reason: books.owed.get(reason, 0) for reason in PROVED_REASONS})

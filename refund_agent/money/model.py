@@ -20,11 +20,11 @@ from refund_agent.core.shop import Principal, RefundRequest, Tender
 
 AgentReason = Literal[
     "duplicate", "cancelled", "customer_request", "returned", "lost", "damaged", "missing",
-    "wrong_item", "not_received", "unshipped",
+    "wrong_item", "not_received", "unshipped", "edited",
 ]  # fmt: skip
 Reason = Literal[AgentReason, "goodwill"]  # staff alone can ask for the last
 # The records alone prove these. The others rest on the customer's word.
-PROVED_REASONS: tuple[Reason, ...] = ("duplicate", "cancelled", "returned", "lost")
+PROVED_REASONS: tuple[Reason, ...] = ("duplicate", "cancelled", "returned", "lost", "edited")
 COMPLAINTS: tuple[Reason, ...] = ("damaged", "missing", "wrong_item", "not_received")
 ITEM_REASONS: tuple[Reason, ...] = ("returned", "lost", *COMPLAINTS)
 Mode = Literal["test", "live"]
@@ -84,6 +84,8 @@ class Decision(Record):
     fee_minor: int = 0  # taken off it
     offset_minor: int = 0  # taken off it, for an earlier refund that names no items
     cancels_order: bool = False  # before it pays
+    to_stop: list[Item] = Field(default_factory=list)  # refunded units that have not shipped
+    stop_by_hand: bool = False  # neither a cancellation nor the refund itself stops the goods
     policy_version: str
     # Payments that only a search found. Later reads name them, as it may not find them again.
     order_payments: list[str] = Field(default_factory=list)
@@ -170,6 +172,10 @@ class Grant(Decision):
         return [leg for leg in self.legs if leg.state == State.AWAITING_APPROVAL]
 
     @property
+    def has_sent(self) -> bool:
+        return any(leg.sends for leg in self.legs)
+
+    @property
     def to_pay(self) -> list[Leg]:
         return [leg for leg in self.legs if leg.is_to_send]
 
@@ -228,6 +234,7 @@ REASON_IN_WORDS: dict[Reason, str] = {
     "wrong_item": "a wrong item",
     "not_received": "goods that were not received",
     "unshipped": "an order that has not shipped",
+    "edited": "an edited order",
     "goodwill": "goodwill",
 }
 

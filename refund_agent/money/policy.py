@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from refund_agent.core.approvals import Ruling, Signal, objection_to_timing, objection_to_unread
+from refund_agent.core.goods import count_of
 from refund_agent.core.money import format_money, to_major, to_minor
 from refund_agent.core.shop import Payment
 from refund_agent.core.terms import Policy
@@ -41,7 +42,7 @@ def decide(wanted: Request, policy: Policy, inputs: PolicyInputs, now: datetime)
     if wanted.draft:
         inputs = _with_drafts_held(inputs)
     ask = ask_for(wanted, policy, inputs)
-    if not ask.by_staff and _is_covered(ask):
+    if not ask.by_staff and _is_covered(ask, policy):
         return ask.books
     return grant_for(wanted, policy, ask, _judge(policy, ask), now)
 
@@ -49,7 +50,7 @@ def decide(wanted: Request, policy: Policy, inputs: PolicyInputs, now: datetime)
 def judge_again(grant: Grant, policies: list[Policy], inputs: PolicyInputs) -> list[Verdict]:
     """On all that the grant has left to pay."""
     inputs = inputs.without(grant.to_pay)
-    books = balance(inputs.records, inputs.order_legs)
+    books = balance(inputs.records, inputs.order_legs, policies[0])
     books = books.for_staff() if grant.asked_by else books
     ask = Ask(grant.reason, grant.items, _parts(grant), inputs, books, again=grant)
     return [_judge(policy, ask) for policy in policies]
@@ -91,7 +92,7 @@ def _judge(policy: Policy, ask: Ask) -> Verdict:
     for denial, why in _denials(policy, ask):
         return Verdict(why, denial=denial)
     if reasons := list(_reasons_of_staff(ask) or _reasons_for_a_person(policy, ask)):
-        doubts = tuple(ask.books.doubts)
+        doubts = tuple(ask.doubts)
         return Verdict(
             " ".join(reasons), needs_approval=True, doubts=doubts, has_new_doubt=_has_new_doubt(ask)
         )
@@ -187,7 +188,7 @@ def _reasons_for_a_person(policy: Policy, ask: Ask) -> Iterator[str]:
         limit = format_money(limits.daily_total, currency)
         yield f"Refunds without approval would pass {limit} today."
     yield from _past_the_customers_total(limits.customer_total, ask)
-    if any(map(ask.is_put_in_doubt_by, ask.books.doubts)):
+    if any(map(ask.is_put_in_doubt_by, ask.doubts)):
         yield "The order's records leave a doubt."
 
 
@@ -208,7 +209,7 @@ def _has_new_doubt(ask: Ask) -> bool:
         return False
     # An upgrade raises `old_import`, and the records are no different for it.
     known = {"old_import", *(doubt.code for doubt in ask.again.doubts)}
-    return any(d.code not in known and ask.is_put_in_doubt_by(d) for d in ask.books.doubts)
+    return any(d.code not in known and ask.is_put_in_doubt_by(d) for d in ask.doubts)
 
 
 def _went_wrong_before(ask: Ask) -> bool:
@@ -248,20 +249,19 @@ def _missing_from_ledger(ask: Ask) -> int:
     )
 
 
-def _is_covered(ask: Ask) -> bool:
+def _is_covered(ask: Ask, policy: Policy) -> bool:
     """Whether nothing is left only because another run's refund is under way, or made."""
 
     def has_some(books: Books) -> bool:
         return books.most_for(ask.reason, ask.items) > 0
 
     others = [leg for leg in ask.books.legs if leg.run_id != ask.inputs.run_id]
-    if has_some(ask.books) or not others:
+    if has_some(ask.books) or not others or count_of(ask.items) & ask.books.units.paid_in_part:
         return False
     ids, records = {leg.intent_id for leg in others}, ask.books.records
     refunds = [refund for refund in records.refunds if refund.intent_id not in ids]
     before = records.model_copy(update={"refunds": refunds})
-    fee = ask.books.units.return_fee_minor
-    return has_some(balance(before, ask.inputs.without(others).order_legs, fee))
+    return has_some(balance(before, ask.inputs.without(others).order_legs, policy))
 
 
 def _with_drafts_held(inputs: PolicyInputs) -> PolicyInputs:

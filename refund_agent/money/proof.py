@@ -4,9 +4,10 @@ Each function yields a denial's code and its reason, which the decider reads.
 """
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import date, datetime
 
-from refund_agent.core.goods import Shipment
+from refund_agent.core.days import shop_day
+from refund_agent.core.goods import Shipment, count_of
 from refund_agent.core.shop import Order
 from refund_agent.core.terms import Policy
 from refund_agent.money.asking import Ask
@@ -15,7 +16,7 @@ from refund_agent.money.model import ITEM_REASONS, Reason
 Denial = tuple[str, str]
 
 MOST_LINES_NAMED = 20
-_NO_WINDOW: tuple[Reason, ...] = ("returned", "lost", "unshipped")
+_NO_WINDOW: tuple[Reason, ...] = ("returned", "lost", "unshipped", "edited")
 _NEEDS = {
     "returned": "were shipped, have been received back, and are not refunded yet",
     "lost": "were in a parcel that is recorded as lost, and are not refunded yet",
@@ -60,7 +61,11 @@ def window_denials(policy: Policy, ask: Ask, captured: list[datetime]) -> Iterat
                 start, event = order.cancelled_at, "cancellation"
         elif delivered := _delivered_at(order, [item.line_id for item in ask.items]):
             start, event = delivered, "delivery"
-    if not start or ask.inputs.received_at - start <= timedelta(days=policy.window_days):
+
+    def day_of(moment: datetime) -> date:
+        return shop_day(moment, policy.time_zone, order.time_zone)
+
+    if not start or (day_of(ask.inputs.received_at) - day_of(start)).days <= policy.window_days:
         return
     late = f"The ticket came over {policy.window_days} days after the {event}."
     if policy.window_from == "delivery" and event == "payment" and ask.is_complaint:
@@ -77,12 +82,25 @@ def _denials_of_items(ask: Ask) -> Iterator[Denial]:
         yield "unknown_line", f"That line is not on this order. {fix}"
     for item in ask.items:
         if item.quantity > left[item.line_id]:
+            if not (ask.by_staff or units.lines[item.line_id].ships):
+                yield "not_goods", f"Line {item.line_id} never ships, so only staff can refund it."
+            if units.paid_in_part[item.line_id] and not ask.by_staff:
+                yield (
+                    "paid_in_part",
+                    f"An earlier refund paid only part of line {item.line_id}'s price, so a "
+                    "person must decide on the rest.",
+                )
             reason = "customer_request" if ask.by_staff else ask.reason
             needs = _NEEDS.get(reason, "were shipped, and are not refunded yet")
             yield "not_left", f"Line {item.line_id} has {left[item.line_id]} units that {needs}."
     price = units.price(ask.reason, ask.items)
     if price.offset_minor and not price.total_minor:
         yield "maybe_refunded", "An earlier refund that names no items may have been for these."
+    if ask.items and not any(units.lines[item.line_id].total_minor for item in ask.items):
+        fix = "Refund an amount, with no items." if ask.by_staff else "A person must price them."
+        yield "priced_at_zero", f"Those lines are priced at zero, as a bundle's parts are. {fix}"
+    if ask.again and not ask.again.has_sent and count_of(ask.again.to_stop) - units.still_to_ship:
+        yield "shipped", "Some of the units have shipped or been cancelled since it was asked for."
 
 
 def _delivered_at(order: Order, line_ids: list[str]) -> datetime | None:

@@ -5,10 +5,12 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from refund_agent.core.errors import BadInput
+from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.text import storable
 from refund_agent.database import Connection, columns
 from refund_agent.money.asking import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
+from refund_agent.money.ledger_doubts import ledger_doubts
 from refund_agent.money.model import HOLDS_MONEY, Account, Decision, Doubt, Grant, Leg, total_minor
 
 # A bank can return a refund up to 30 days after it succeeded.
@@ -19,7 +21,7 @@ LONGEST_BETWEEN_LOOKS = timedelta(hours=12)
 LEG_COLUMNS = columns(Leg)
 LEGS = "ledger.intents join ledger.grants using (grant_id)"
 _OF_A_LEG = [name for name in Leg.model_fields if name not in Decision.model_fields]
-_JSON = ("items", "lines_minor", "lines_basis", "doubts")
+_JSON = ("items", "lines_minor", "lines_basis", "to_stop", "doubts")
 _FROZEN = ("intent_id", "payment_id", "amount_minor", "tender", "gateway", "mode")
 _MOVING = [name for name in _OF_A_LEG if name not in _FROZEN]
 # Play money counts only where it was made. $1 to $3 are an `Account`.
@@ -114,12 +116,19 @@ async def auto_approved(
 
 
 async def policy_inputs_of(
-    db: Connection, account: Account, records: OrderRecords, now: datetime
+    db: Connection, account: Account, records: OrderRecords, now: datetime, run: Run | None = None
 ) -> PolicyInputs:
-    """As a run that began just now would find it."""
+    """Without a run, as one that began just now would find it."""
     today, customers = await auto_approved(db, account, records.order, now)
     return PolicyInputs(
-        "", now, records, await bearing_on(db, account, records), [], today, customers
+        run_id=run.run_id if run else "",
+        received_at=(run.as_of or run.received_at) if run else now,
+        records=records,
+        order_legs=await bearing_on(db, account, records),
+        run_legs=await of_run(db, run.run_id) if run else [],
+        auto_approved_today_minor=today,
+        customers_auto_approved=customers,
+        ledger_doubts=await ledger_doubts(db, account.shop, records.order.order_id, run),
     )
 
 

@@ -4,14 +4,15 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from refund_agent.core.budget import Budget
 from refund_agent.core.errors import BadInput, Code
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Strict
-from refund_agent.core.terms import Hours, Passage, Policy, Replies, RunConfig, Sentences
+from refund_agent.core.terms import Hours, Passage, Policy, Replies, RunConfig, Sentences, TimeZone
 from refund_agent.deciders.staff import STAFF
 from refund_agent.deciders.staff import TOOLS as STAFF_TOOLS
 from refund_agent.profiles.rules import Rule
@@ -49,6 +50,14 @@ class ProfileFile(Strict):
     replies: Replies = "prose"
     evidence_first: bool = Field(False, strict=True)
     rules: list[Rule] = Field(default_factory=list)
+    time_zone: TimeZone | None = None  # by default, the one that each order's records came with
+
+    @model_validator(mode="before")
+    @classmethod
+    def _the_policy_counts_its_days(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and isinstance(given.get("policy"), dict)):
+            return given
+        return given | {"policy": {"time_zone": given.get("time_zone")} | given["policy"]}
 
 
 @dataclass(frozen=True)

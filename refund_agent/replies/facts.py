@@ -25,7 +25,8 @@ def facts_of(terms: RunConfig, transcript: Transcript, ledger: list[Leg]) -> dic
     """By id. `ledger` has what the ledger now says of the run's legs, and of any that it saw."""
     found = standing_facts(terms)
     for order in orders_of(transcript, ledger).values():
-        found += order_facts(order, ledger) + goods_facts(order, ledger, terms.policy)
+        found += order_facts(order, ledger, terms.policy.time_zone if terms.policy else None)
+        found += goods_facts(order, ledger, terms.policy)
     own: list[Fact] = []  # of a profile's tools
     for call, seen in transcript.observed():
         shown: Json = {"evidence": [call.call_id]}

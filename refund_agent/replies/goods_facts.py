@@ -1,8 +1,9 @@
 """The facts about an order's goods: its parcels, its returns, and what a refund was for."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
+from refund_agent.core.days import shop_day
 from refund_agent.core.facts import Fact, Value, amount, identifier, titled
 from refund_agent.core.goods import Item, Shipment, count_of, items_of
 from refund_agent.core.money import to_major
@@ -25,8 +26,10 @@ RETURN_TERMS = ("return_until", "return_too_late")
 def goods_facts(seen: SeenOrder, ledger: list[Leg], policy: Policy | None) -> list[Fact]:
     if not (seen.books and seen.order and seen.books_read_at):
         return []
-    goods = _Goods(seen, seen.books, seen.books_read_at.date())
+    goods = _Goods(seen, seen.books, seen.books_read_at, policy.time_zone if policy else None)
     return [
+        *goods.removed(),
+        *(goods.shipping_kept() if policy and not policy.return_refunds_shipping else []),
         *_as_one(list(goods.parcels()), seen.order_id),
         *_as_one(list(goods.returns()), seen.order_id),
         *_as_one(list(goods.return_terms(policy)) if policy else [], seen.order_id),
@@ -35,7 +38,7 @@ def goods_facts(seen: SeenOrder, ledger: list[Leg], policy: Policy | None) -> li
 
 
 def which_item_fact(seen: SeenOrder) -> Fact | None:
-    lines = seen.books.lines if seen.books else []
+    lines = [line for line in seen.books.lines if line.goods] if seen.books else []
     titles = titled([(line.title, 1) for line in lines])
     return order_fact(seen, "which_item", [], items=titles) if lines else None
 
@@ -50,11 +53,37 @@ def _as_one(facts: list[Fact], order_id: str) -> list[Fact]:
 
 
 class _Goods:
-    def __init__(self, seen: SeenOrder, books: OrderBooks, today: date) -> None:
+    def __init__(self, seen: SeenOrder, books: OrderBooks, now: datetime, zone: str | None) -> None:
         self._seen = seen
         self._books = books
-        self._today = today
+        self._zone = zone
+        self._today = self._day_of(now)
+        self._goods = [line for line in books.lines if line.goods]
         self._titles = {line.line_id: line.title for line in books.lines}
+
+    def removed(self) -> Iterator[Fact]:
+        """It is always told beside money for the edit, which it explains."""
+        lines = [line for line in self._books.lines if line.removed]
+        items = [Item(line_id=line.line_id, quantity=line.removed) for line in lines]
+        if items:
+            fact = self._fact("items_removed", items=self._named(items))
+            is_about_money = self._books.owed_for("edited") or self._has_refunded("edited")
+            yield fact.model_copy(update={"always_told": bool(is_about_money)})
+
+    def shipping_kept(self) -> Iterator[Fact]:
+        """It is always told when the run refunds a return that leaves the customer nothing."""
+        order = self._seen.order
+        if not (order and order.shipping and self._books.shipments and self._books.on_request):
+            return
+        if order.status == "cancelled" or self._books.owed_for("lost"):
+            return
+        received = [one for one in self._books.returns if one.status == "received"]
+        back = count_of(Item(line_id=one.line_id, quantity=one.quantity) for one in received)
+        is_all_back = all(back[line.line_id] >= line.goods for line in self._goods)
+        fact = self._fact("shipping_kept", amount=amount(order.shipping, order.currency))
+        yield fact.model_copy(
+            update={"always_told": is_all_back and self._has_refunded("returned")}
+        )
 
     def parcels(self) -> Iterator[Fact]:
         order, books = self._seen.order, self._books
@@ -67,16 +96,14 @@ class _Goods:
         elif order.status in ("shipped", "delivered"):
             yield self._fact(f"order_{order.status}", date=self._today)
         # A shop that records no lines may record no shipping either.
-        elif books.lines and order.status != "cancelled" and not order.goods_left:
+        elif self._goods and order.status != "cancelled" and not order.goods_left:
             yield self._fact("order_not_shipped", date=self._today)
 
     def returns(self) -> Iterator[Fact]:
         for status in ("received", "requested", "declined"):
             returns = [one for one in self._books.returns if one.status == status]
             if status == "requested":  # its sentence promises a refund
-                paid = {
-                    line.line_id for line in self._books.lines if line.refunded >= line.quantity
-                }
+                paid = {line.line_id for line in self._books.lines if line.refunded >= line.goods}
                 returns = [one for one in returns if one.line_id not in paid]
             items = [Item(line_id=one.line_id, quantity=one.quantity) for one in returns]
             if (named := self._named(items)).items:
@@ -88,7 +115,7 @@ class _Goods:
         if policy.window_from != "delivery" or not self._books.on_request:
             return
         delivered = [one.delivered_at for one in self._books.shipments if one.status == "delivered"]
-        days = sorted({when.date() for when in delivered if when})
+        days = sorted({self._day_of(when) for when in delivered if when})
         for day in days:
             last = day + timedelta(days=policy.window_days)
             sentence = "return_until" if self._today <= last else "return_too_late"
@@ -116,11 +143,13 @@ class _Goods:
 
     def _parcel(self, parcel: Shipment) -> Iterator[Fact]:
         if parcel.status == "delivered" and parcel.delivered_at:
-            yield self._fact("parcel_delivered", date=parcel.delivered_at)
+            yield self._fact("parcel_delivered", date=self._day_of(parcel.delivered_at))
         else:
             state: str = "arrived" if parcel.status == "delivered" else parcel.status
             state = "sent" if parcel.untracked else state
-            yield self._fact(f"parcel_{state}", sent=parcel.shipped_at, date=self._today)
+            yield self._fact(
+                f"parcel_{state}", sent=self._day_of(parcel.shipped_at), date=self._today
+            )
         is_one_of_several = len(self._books.shipments) > 1 or self._not_shipped()
         if is_one_of_several and (named := self._named(parcel.items or [])).items:
             yield self._fact("parcel_contents", items=named)
@@ -141,9 +170,17 @@ class _Goods:
             return []
         sent = count_of(item for parcel in self._books.shipments for item in parcel.items or [])
         # A unit that was refunded may never be sent.
-        wanted = [line for line in self._books.lines if line.refunded < line.quantity]
-        ordered = count_of(Item(line_id=line.line_id, quantity=line.quantity) for line in wanted)
+        wanted = [line for line in self._goods if line.refunded < line.goods]
+        ordered = count_of(Item(line_id=line.line_id, quantity=line.goods) for line in wanted)
         return items_of(ordered - sent)
+
+    def _has_refunded(self, reason: str) -> bool:
+        legs = [leg for _, leg in self._seen.legs.values()]
+        return any(leg.reason == reason and leg.state in HOLDS_MONEY for leg in legs)
+
+    def _day_of(self, moment: datetime) -> date:
+        assert self._seen.order
+        return shop_day(moment, self._zone, self._seen.order.time_zone)
 
     def _named(self, items: list[Item]) -> Value:
         counted = count_of(items)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 
+from refund_agent.core.days import shop_day
 from refund_agent.core.facts import Fact, Value, amount, identifier
 from refund_agent.core.money import to_major, to_minor
 from refund_agent.core.seen import SeenOrder
@@ -39,6 +40,9 @@ _SENTENCES = {
 }
 # Under these the records may be incomplete, and yet what they prove is proved.
 _GAPS = {"not_searched", "unsettled", "twin_order"}
+# These are about the goods, or about who decides. The charges are as the records show them.
+_NOT_OF_CHARGES = {"shipped", "marketplace", "return_terms", "settled_otherwise", "estimated_price"}
+_NOT_OF_CHARGES |= {"with_staff", "restored", "shipping_left"}
 _ALSO_OF_LINES = {"unbalanced", "unattributed_refund"}
 
 
@@ -103,10 +107,10 @@ def refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
     return list(found.values())
 
 
-def order_facts(seen: SeenOrder, ledger: list[Leg]) -> list[Fact]:
+def order_facts(seen: SeenOrder, ledger: list[Leg], zone: str | None) -> list[Fact]:
     refunds = refunds_of(seen, ledger)
     return [
-        *_about_charges(seen, refunds),
+        *_about_charges(seen, refunds, zone),
         *_about_other_payments(seen),
         *_about_lowering(seen, ledger),
         *_about_refunds(seen, [one for one in refunds if not one.lowered]),
@@ -127,11 +131,12 @@ def order_fact(
     return fact.model_copy(update=placed)
 
 
-def _about_charges(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]:
+def _about_charges(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None) -> Iterator[Fact]:
     if not (order := seen.order):
         return
     total, calls = amount(order.total, order.currency), seen.calls("order", "payments")
-    yield order_fact(seen, "order_placed", calls[:1], amount=total, date=order.placed_at)
+    placed = shop_day(order.placed_at, zone, order.time_zone)
+    yield order_fact(seen, "order_placed", calls[:1], amount=total, date=placed)
     if order.status == "cancelled":
         yield order_fact(seen, "order_cancelled", calls[:1], always_told=seen.payments is not None)
     if seen.payments is None:
@@ -144,15 +149,16 @@ def _about_charges(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]
         else:
             sentence = "charged_twice" if count == 2 else "charged_often"
         yield order_fact(seen, sentence, calls, always_told=True, count=count)
-    elif doubts - {"shipped", "marketplace", "return_terms"}:
+    elif doubts - _NOT_OF_CHARGES:
         # Any other doubt could make "there is no extra charge" false.
         yield order_fact(seen, "in_doubt", calls)
     elif not count:
         yield order_fact(seen, "not_charged", calls)
+    elif count == 1 and (_removed_minor(seen) or seen.captures[0].amount == order.total):
+        paid = amount(seen.captures[0].amount, order.currency)
+        yield order_fact(seen, "charged_once", calls, amount=paid, count=count)
     elif sum(payment.amount for payment in seen.captures) == order.total:
-        yield order_fact(
-            seen, "paid_in_parts" if count > 1 else "charged_once", calls, amount=total, count=count
-        )
+        yield order_fact(seen, "paid_in_parts", calls, amount=total, count=count)
 
 
 def _doubts(seen: SeenOrder, of_items: bool = False) -> set[str]:
@@ -174,7 +180,17 @@ def _extra_charges(seen: SeenOrder) -> int:
         )
         for row in seen.captures
     ]
-    return len(surplus_of(captures, to_minor(f"{seen.order.total:f}", seen.order.currency)))
+    total_minor = to_minor(f"{seen.order.total:f}", seen.order.currency)
+    return len(surplus_of(captures, total_minor, _removed_minor(seen)))
+
+
+def _removed_minor(seen: SeenOrder) -> int:
+    books = seen.books
+    return sum(
+        to_minor(f"{line.total:f}", books.currency) * line.removed // line.quantity
+        for line in (books.lines if books else [])
+        if books
+    )
 
 
 def _about_other_payments(seen: SeenOrder) -> Iterator[Fact]:

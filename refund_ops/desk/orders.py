@@ -3,20 +3,25 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 
 from refund_agent.backends.shop import Shop
 from refund_agent.backends.store import count_old_imports
 from refund_agent.backends.wiring import Backends
 from refund_agent.core.errors import BadInput, SetupError, ToolError
+from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords, Principal
+from refund_agent.core.terms import Policy
 from refund_agent.core.text import storable
-from refund_agent.ledger import search
+from refund_agent.ledger import overview, runs, search
 from refund_agent.money import store
 from refund_agent.money.books import Books, balance
+from refund_agent.money.ledger_doubts import ledger_doubts
 from refund_agent.money.model import Grant
 from refund_ops.desk.ledger import LedgerDesk
 
 MOST_FOUND = 10
+USUAL_PROFILE = "refund"
 _STAFF = Principal(customer_id="")
 
 
@@ -26,7 +31,8 @@ class OrderDesk(LedgerDesk):
     ) -> Books:
         """Raises `BadInput` if there is no such order, and `SetupError` if it cannot be read."""
         shop, records = await self._read(order_id, shop_name, seconds)
-        return await self._balance(shop, records, but=set())
+        policy = await self._policy_for(shop, records.order)
+        return await self._balance(shop, records, policy)
 
     async def books_behind(self, grant: Grant, seconds: float) -> Books:
         """As policy would see them now: at the grant's own gateway, without its waiting legs."""
@@ -35,8 +41,10 @@ class OrderDesk(LedgerDesk):
                 gateway = grant.account.gateway
                 raise SetupError(f"These settings have no key for {gateway}. Use the worker's.")
             records = await shop.reread(seconds, grant)
-            waiting = {leg.intent_id for leg in grant.waiting}
-            books = await self._balance(shop, records, but=waiting, fee_minor=grant.fee_minor)
+        async with self.ledger.reading() as db:
+            run = await runs.get(db, grant.run_id)
+            terms = await runs.terms_of(self.ledger, db, run)
+        books = await self._balance(shop, records, terms.policy if terms else None, run, grant)
         return books.for_staff() if grant.asked_by else books
 
     async def shop_name(self) -> str:
@@ -71,11 +79,35 @@ class OrderDesk(LedgerDesk):
             )
 
     async def _balance(
-        self, shop: Shop, records: OrderRecords, but: set[str], fee_minor: int = 0
+        self,
+        shop: Shop,
+        records: OrderRecords,
+        policy: Policy | None,
+        run: Run | None = None,
+        without: Grant | None = None,
     ) -> Books:
         async with self.ledger.reading() as db:
             legs = await store.bearing_on(db, shop.account, records)
-        return balance(records, [leg for leg in legs if leg.intent_id not in but], fee_minor)
+            doubts = await ledger_doubts(db, shop.name, records.order.order_id, run)
+        waiting = {leg.intent_id for leg in without.waiting} if without else set()
+        books = balance(records, [leg for leg in legs if leg.intent_id not in waiting], policy)
+        own = books.doubts_about(without.reason, without.items) if without else books.doubts
+        return replace(books, doubts=own + doubts)
+
+    async def _policy_for(self, shop: Shop, order: Order) -> Policy | None:
+        """Today's, in the profile of the customer's latest ticket. It prices only returns."""
+        if not order.returns:
+            return None
+        # Loading a profile is slow, and most commands need none.
+        from refund_agent.profiles.loading import load_profile, profile_folders
+
+        async with self.ledger.reading() as db:
+            tickets = await overview.runs_of_customer(db, shop.name, order.customer_id, 1)
+        folders = profile_folders(self.settings.profiles)
+        for name in (*(run.profile for run in tickets), USUAL_PROFILE):
+            if name in folders and (policy := load_profile(folders[name]).file.policy):
+                return policy
+        return None
 
     @asynccontextmanager
     async def _backends(self, order_id: str, seconds: float | None) -> AsyncIterator[Backends]:

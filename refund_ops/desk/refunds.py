@@ -92,7 +92,7 @@ class RefundDesk(HistoryDesk):
             usual, language = await _as_for_its_ticket(self.ledger, db, form, shop.name, order)
             policy = self._policy(profile := form.profile or usual).for_approvers(verify)
             inputs = await store.policy_inputs_of(db, shop.account, records, now)
-            books = balance(records, inputs.order_legs, policy.return_fee_minor(order.currency))
+            books = balance(records, inputs.order_legs, policy)
             items, amount = _wanted(form, books)
             reason = form.reason
             is_whole = not items and amount == books.refundable and reason == "customer_request"
@@ -104,9 +104,15 @@ class RefundDesk(HistoryDesk):
                 requester = await people.within_their_limits(
                     db, requester, approver, shop.account, inputs, verify
                 )
-        can_cancel = shop.canceller is not None
         wanted = Request(
-            "", "", shop.account, reason, items=items, can_cancel=can_cancel, requester=requester
+            installation="",
+            call_id="",
+            account=shop.account,
+            reason=reason,
+            items=items,
+            can_cancel=shop.canceller is not None,
+            can_stop_units=shop.platform is not None,
+            requester=requester,
         )
         grant = decide(wanted, policy, inputs, now)
         assert isinstance(grant, Grant), "only the agent is told that others' refunds cover it"

@@ -8,6 +8,7 @@ from refund_agent.money.books import Books
 from refund_agent.money.model import PROVED_REASONS, REASON_IN_WORDS, Grant, describe, total_minor
 from refund_ops.goods_words import (
     describe_items,
+    describe_line,
     describe_parcel,
     describe_return,
     what_approving_does,
@@ -41,7 +42,7 @@ def show_preview(grant: Grant, books: Books) -> None:
     rows = [
         ("Refund", plain(refund, "bold")),
         ("For", bullets(describe_items(books.records.order, grant.items))),
-        ("Order", what_approving_does(grant.reason, grant.cancels_order)),
+        ("Order", what_approving_does(dict(grant))),
         ("Goes back", bullets(legs)),
         ("Waits", bool(grant.waiting) and f"{grant.legs[0].verdict} Someone else must approve it."),
     ]
@@ -54,7 +55,7 @@ def show_goods(books: Books) -> None:
     lines: list[list[object]] = [
         [
             line.line_id,
-            one_line(line.title, 48),
+            one_line(describe_line(line), 64),
             line.quantity,
             refunded[line.line_id],
             books.format(line.total_minor),

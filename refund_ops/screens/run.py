@@ -124,7 +124,7 @@ def show_request(run: Json, books: Books | str = "They were not asked for.") -> 
     request = [
         ("Refund", plain(refund, "bold")),
         ("For", bullets(describe_items(order, items))),
-        ("Order", what_approving_does(pending["reason"], pending.get("cancels_order", False))),
+        ("Order", what_approving_does(pending)),
         ("Goes back", bullets(legs)),
         ("Owed" if pending["reason"] in PROVED_REASONS else "At most", owed),
         *(("Doubt", plain(doubt["detail"], "yellow")) for doubt in doubts),

@@ -14,6 +14,7 @@ from refund_agent.core.text import clip
 from refund_agent.money.model import PROVED_REASONS, total_minor
 from refund_ops.goods_words import (
     describe_items,
+    describe_line,
     describe_parcel,
     describe_return,
     what_approving_does,
@@ -51,6 +52,7 @@ _REASONS = {
     "wrong_item": "Wrong item",
     "not_received": "Not received",
     "unshipped": "Cancel before shipping",
+    "edited": "Edited order",
     "goodwill": "Goodwill",
 }
 _RULINGS = {
@@ -69,6 +71,11 @@ _DOUBTS = {
     "same_units": "These units may be refunded already.",
     "parcels_differ": "The parcels’ records disagree.",
     "return_terms": "A return may not be for money.",
+    "settled_otherwise": "The shop may have settled this another way.",
+    "with_staff": "Staff are already dealing with this.",
+    "estimated_price": "The price of an item is uncertain.",
+    "restored": "A restore lost a run on this order.",
+    "shipping_left": "The shipping may be owed too.",
     "far_apart": "The charges are far apart.",
     "shipped": "Goods had left.",
     "marketplace": "The money went to a seller.",
@@ -166,7 +173,7 @@ def _datetime(when: datetime | str) -> datetime:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (label, tone, moment, seconds_until, relative, took, decider)},
-    **{f.__name__: f for f in (describe_items, describe_parcel, describe_return)},
+    **{f.__name__: f for f in (describe_items, describe_line, describe_parcel, describe_return)},
     **{f.__name__: f for f in (order_path, share, ruled)},
     "what_approving_does": what_approving_does,
     "as_items": lambda rows: [Item(**row) for row in rows],

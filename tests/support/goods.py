@@ -72,6 +72,21 @@ def goods(
     return OrderRecords(order=made, payments=payments, refunds=list(refunds))
 
 
+def changed(records, **of_order):
+    return records.model_copy(update={"order": records.order.model_copy(update=of_order)})
+
+
+def with_lines(records, **changes_by_line):
+    lines = [
+        line.model_copy(update=changes_by_line.get(line.line_id, {}))
+        for line in records.order.lines
+    ]
+    return changed(records, lines=lines)
+
+
 async def add_goods(world, *args, **changes):
-    records = goods(*args, **changes)
+    await save_goods(world, goods(*args, **changes))
+
+
+async def save_goods(world, records):
     await world.save(ShopRows([records.order], records.payments, records.refunds))

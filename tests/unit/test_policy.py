@@ -39,7 +39,7 @@ def parts(grant):
     [
         (shop(), {}, None),
         (shop(), {"received_at": WINDOW_ENDS}, None),
-        (shop(), {"received_at": WINDOW_ENDS + timedelta(seconds=1)}, "outside_window"),
+        (shop(), {"received_at": WINDOW_ENDS + timedelta(days=1)}, "outside_window"),
         (shop(), {"part": ("p9", 1000)}, "wrong_payment"),
         (shop(not_theirs=[payment(9, 1000)]), {"part": ("p9", 1000)}, "wrong_payment"),
         (twins(disputed=True), {}, "disputed"),

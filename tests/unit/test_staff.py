@@ -64,7 +64,7 @@ def test_a_lowered_amount_has_new_keys_and_still_uses_up_its_units():
     grant = grant_on(goods(), items=items(L1=1))
     less = lowered(grant, "100", None, "asha", NOW)
     assert less.legs[0].intent_id != grant.legs[0].intent_id
-    assert grant_on(goods(), items=items(L1=1), legs=less.legs).denial == "not_left"
+    assert grant_on(goods(), items=items(L1=1), legs=less.legs).denial == "paid_in_part"
 
 
 def test_staff_need_no_window_and_no_proof_but_never_pass_what_was_captured():

@@ -40,8 +40,7 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> Json:
     records = await shop.records(context.principal, order_id)
     async with context.ledger.reading() as db:
         ours = await store.bearing_on(db, shop.account, records)
-    policy = context.terms.policy
-    books = balance(records, ours, policy.return_fee_minor(records.order.currency) if policy else 0)
+    books = balance(records, ours, context.terms.policy)
     if context.terms.replies == "prose":
         return books_view(books)
     return whole_view(books, shop.gateway.name)
