@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
+from refund_agent.core.cards import MASK, mask_cards
 from refund_agent.intake import is_quoted
 
 CACHED_TEXTS = 32
 CONTEXT_CHARACTERS = 40
+HISTORY_LIMIT = 20  # a history this long may leave out older orders
 MAX_ID_LENGTH = 64
 MIN_BARE_LENGTH = 3  # a shorter number is an order only where it is called one
 
@@ -81,6 +83,29 @@ def orders_named(text: str, theirs: Iterable[str]) -> list[str]:
     quoted = _numbers_in(text).quoted
     meant = [mention for mention in named if mention.start not in quoted] or named
     return list(dict.fromkeys(mention.order_id for mention in meant if mention.order_id in own))
+
+
+def orders_beyond(text: str, theirs: Iterable[str]) -> list[str]:
+    """The ids to look up for what may be an order of theirs that the history does not list.
+
+    A bare number gets the prefix that their latest order has: "440011" is "LH-440011".
+    """
+    own = tuple(theirs)
+    mentions, quoted = find_mentions(text, own), _numbers_in(text).quoted
+    meant = [mention for mention in mentions if mention.start not in quoted]
+    if not any(mention.certain or _is_like(mention.order_id, own) for mention in meant):
+        meant = [mention for mention in mentions if mention.certain]
+    ids = [m.order_id for m in meant if m.certain or _is_like(m.order_id, own)]
+    prefixed = re.fullmatch(r"(\D+)\d+", own[0].lstrip("#")) if own else None
+    prefix = prefixed[1] if prefixed else ""
+    unlisted = (prefix + one if one.isdigit() else one for one in ids if one not in own)
+    return list(dict.fromkeys(unlisted))
+
+
+def _is_like(word: str, theirs: tuple[str, ...]) -> bool:
+    """Whether a word has about as many digits as their ids. An older id can be shorter."""
+    digits = sum(map(str.isdigit, word))
+    return any(0 <= sum(map(str.isdigit, order_id)) - digits <= 2 for order_id in theirs)
 
 
 @lru_cache(maxsize=CACHED_TEXTS)
@@ -191,6 +216,18 @@ def _spellings(text: str, theirs: tuple[str, ...]) -> Iterator[tuple[int, int, s
             glued_to = text[hit.start() - 1 : hit.start()]
             if not glued_to.isalnum() or _LABEL.search(_before(text, hit.start())):
                 yield *hit.span(), order_id
+    yield from _masked_id(text, theirs)
+
+
+def _masked_id(text: str, theirs: tuple[str, ...]) -> Iterator[tuple[int, int, str]]:
+    """An id that passes for a card number is masked. It is known if only one of theirs does."""
+    if MASK not in text or len(theirs) >= HISTORY_LIMIT:
+        return
+    hidden = [order_id for order_id in theirs if MASK in mask_cards(order_id)]
+    if len(hidden) == 1:
+        for hit in re.finditer(re.escape(mask_cards(hidden[0].lstrip("#"))), text):
+            if hit[0] != MASK or _LABEL.search(_before(text, hit.start())):
+                yield *hit.span(), hidden[0]
 
 
 def _without_prefix(pieces: tuple[str, ...]) -> tuple[str, ...]:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from string import ascii_letters
 
-from refund_agent.core.order_ids import orders_named
+from refund_agent.core.order_ids import HISTORY_LIMIT, orders_beyond, orders_named
 from refund_agent.core.results import (
     Charges,
     DoubtRow,
@@ -20,6 +21,7 @@ from refund_agent.core.results import (
 from refund_agent.core.transcript import Observation, Transcript
 
 REFUND_TOOLS = ("issue_refund", "propose_refund")
+MAX_OLDER = 2  # a third order that is not found would end the run
 
 
 @dataclass
@@ -87,6 +89,16 @@ def seen_orders(transcript: Transcript) -> dict[str, SeenOrder]:
 def history_of(transcript: Transcript) -> list[OrderRow]:
     reads = [parsed(History, seen) for _, seen in transcript.observed("fetch_order_history")]
     return next((read.orders for read in reversed(reads) if read), [])
+
+
+def older_orders_named(transcript: Transcript, text: str) -> list[str]:
+    """What the text may name beyond a full history. A bare number that is a total is a sum."""
+    history = history_of(transcript)
+    if len(history) < HISTORY_LIMIT:
+        return []
+    totals = {f"{order.total.normalize():f}" for order in history}
+    named = orders_beyond(text, [order.order_id for order in history])
+    return [one for one in named if one.lstrip(ascii_letters + "-_/") not in totals][:MAX_OLDER]
 
 
 def is_named(order_id: str, *texts: str) -> bool:

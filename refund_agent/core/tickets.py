@@ -11,7 +11,6 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, ValidationInfo, model_validator
 
 from refund_agent import intake
-from refund_agent.core.cards import mask_cards
 from refund_agent.core.record import Record
 from refund_agent.core.text import admitted, storable
 
@@ -31,12 +30,11 @@ def as_written(raw: str) -> str:
 
 
 def reads_as(stored: str, text: str) -> bool:
-    """Whether a ticket that 0.1.0 stored, as it came, is this one. It masked some labelled ids."""
+    """Whether a stored ticket is this one. Earlier releases decoded, marked and masked less."""
     try:
-        earlier = as_written(stored)
+        return as_written(stored) == as_written(text)
     except ValueError:
-        earlier = stored
-    return mask_cards(earlier, heed_labels=False) == mask_cards(text, heed_labels=False)
+        return admitted(stored) == admitted(text)
 
 
 def _marked_and_masked(text: str) -> str:

@@ -4,9 +4,9 @@ import json
 
 from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.errors import Code
-from refund_agent.core.order_ids import orders_named
+from refund_agent.core.order_ids import orders_beyond, orders_named
 from refund_agent.core.record import Json, too_deep
-from refund_agent.core.seen import history_of
+from refund_agent.core.seen import history_of, older_orders_named
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import (
     FIRST_READ,
@@ -24,6 +24,7 @@ from refund_agent.core.transcript import (
 MAX_CALLS_PER_TURN = 32
 MAX_TURN_CHARACTERS = 100_000
 MAX_CONCEALED_ORDERS = 2
+MAX_ORDERS_NAMED = 50  # far more than any budget can read
 MAX_ORDERS_READ_FIRST = 3
 HISTORY_READ = Call(call_id=f"{FIRST_READ}1", name="fetch_order_history", arguments={})
 
@@ -105,6 +106,7 @@ def reads_after_history(terms: RunConfig, transcript: Transcript) -> list[Call]:
     """What code reads after `HISTORY_READ`, before the first turn: the orders that are meant."""
     theirs = [order.order_id for order in history_of(transcript)]
     meant = theirs if len(theirs) == 1 else orders_named(transcript.ticket, theirs)
+    meant = meant + older_orders_named(transcript, transcript.ticket)
     meant = meant or [one for one in transcript.earlier_order_ids if one in theirs]
     most = min(MAX_ORDERS_READ_FIRST, terms.budget.tool_calls // 2)
     return [
@@ -150,6 +152,10 @@ def check_progress(transcript: Transcript) -> None:
     if len(endings) > 1:
         raise Stopped(StopReason.ESCALATED, _GAVE_UP[endings[-1]])
     check_probing(transcript)
+    theirs = [order.order_id for order in history_of(transcript)]
+    if any(len(orders_beyond(text, theirs)) > MAX_ORDERS_NAMED for text in transcript.texts):
+        detail = f"The customer names more than {MAX_ORDERS_NAMED} orders."
+        raise Stopped(StopReason.ESCALATED, detail)
 
 
 def check_probing(transcript: Transcript) -> None:

@@ -1,9 +1,13 @@
-"""Earlier mail under a reply. However it was quoted, its lines come to start with `>`."""
+"""Earlier mail under a reply. However it was quoted, its lines come to start with `>`.
+
+A mail program's header is known in mail-parser-reply's languages. In any other language it is
+known by what only a program writes: a mail address beside a date and a time.
+"""
 
 import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 # mail-parser-reply's own reader takes minutes on some lines, so we give its patterns a few short
 # lines at a time.
@@ -11,28 +15,57 @@ MAX_ATTRIBUTION_CHARACTERS = 200
 MAX_ATTRIBUTIONS_TRIED = 12
 FIELD_CHARACTERS = 30  # enough of "From: …" to know it
 MIN_FIELDS = 3  # a contact form has two, and so has "From: 2 March", "To: 9 March"
-_LANGUAGES = ("en", "de", "es", "fr", "it", "nl")
-# A mail program gives a time or an address. "On 12 March your colleague wrote:" has neither.
-_BY_A_PROGRAM = re.compile(r"\d[:h]\d\d|@")
-_REPLY_SUBJECT = re.compile(r"(?i)(?:re|aw|sv|res|antw) ?:")
+MAX_FIELDS = 8
+HEADER_CHARACTERS = 400
+
+_TIME = re.compile(r"\d[:h]\d\d|\b(?:kl|klo)\.? \d\d?\.\d\d|\d{4},? \d\d?\.\d\d")
+_DATE = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|\d\d?[./-]\d\d?[./-]\d\d")
+_SENDER = re.compile(r"[<(\[] ?(?:mailto:)?[^\s<>@]{1,64}@[^\s<>@]{1,100} ?[>)\]]")
+_FIELD = re.compile(r"[* ]{0,3}[^\W\d][^:：\d]{0,24}[:：]")
+_FORM_FIELD = re.compile(r"(?i)\W*e-?mail")
+# "---- On … wrote ----", "----- Forwarded Message -----"
+_BANNER = re.compile(r"-{2,40} ?([^\W_].{0,200}?) ?-{2,40}")
+_NAMES_A_MAIL = re.compile(r"(?i)(?:original|forwarded|reply) (?:message|e?-?mail)")
+_EARLIER_SUBJECT = re.compile(r"(?i)(?:re|aw|sv|vs|res|antw|odp|fwd?|wg|tr|rv|enc|vb) ?:")
+_MACHINES_SUBJECT = re.compile(
+    r"(?i)\W{0,3}(?:auto(?:mat\w{1,6})?[ -]?(?:reply|response|antwort|antwoord|svar)"
+    r"|(?:réponse|respuesta|resposta|risposta) autom\w+"
+    r"|out of (?:the )?office(?: auto ?reply| reply)?"
+    r"|abwesen\w+|undeliverable(?: mail)?|unzustellbar|non remis|no se puede entregar"
+    r"|returned mail|auto|(?:not )?read)(?: ?[:：\]]| re:)"
+    r"|(?:delivery status notification|mail delivery (?:failed|failure|subsystem)|failure notice"
+    r"|undelivered mail returned|automatic reply|auto-?reply|out of office$)"
+)
+
+# The library's Spanish attribution can never match, and one field is a Polish header to it.
+_LIBRARY_SLIPS = {r"(?!El\s.+\s escribió:)": "", r"\s escribió": r"\sescribió", "){1,}": "){2,}"}
 
 
 def is_quoted(line: str) -> bool:
     return line.startswith(">")
 
 
+def own_words(text: str) -> str:
+    """The text without its earlier mail."""
+    return "\n".join(line for line in text.split("\n") if not is_quoted(line))
+
+
 def with_subject(subject: str | None, body: str) -> str:
     """A reply's subject was written for an earlier mail, so it is history too."""
+    if subject and _MACHINES_SUBJECT.match(subject):
+        return mark_history(f"{subject}\n\n{body}")
     if not subject or body.startswith(subject):  # a helpdesk makes one from a chat's first words
         return body
-    return f"{body}\n\n> {subject}" if _REPLY_SUBJECT.match(subject) else f"{subject}\n\n{body}"
+    return f"{body}\n\n> {subject}" if _EARLIER_SUBJECT.match(subject) else f"{subject}\n\n{body}"
 
 
 def mark_history(text: str) -> str:
     lines = text.split("\n")
+    if _MACHINES_SUBJECT.match(lines[0].strip()):  # no person wrote any of it today
+        return "\n".join(map(_quoted, lines))
     first_words = next((n for n, line in enumerate(lines) if _has_words(line)), len(lines))
-    for start, end in _headers([line.strip() for line in lines]):
-        below = next((line for line in lines[end:] if line.strip()), "")
+    for start, end in _headers([line.strip()[:HEADER_CHARACTERS] for line in lines]):
+        below = next((lines[n] for n in range(end, len(lines)) if lines[n].strip()), "")
         if is_quoted(below):  # so whatever is not quoted, further down, is the customer's
             lines[start:end] = map(_quoted, lines[start:end])
         elif first_words < start:
@@ -45,47 +78,75 @@ def _quoted(line: str) -> str:
     return f"> {line}" if line.strip() and not is_quoted(line) else line
 
 
+def _has_words(line: str) -> bool:
+    """Not a rule, nor a header's field."""
+    return bool(line.strip()) and not re.match(r"----|_____|[\w-]{1,30}: ", line)
+
+
 def _headers(lines: list[str]) -> Iterator[tuple[int, int]]:
     """The lines that each header of an earlier mail takes up."""
     tried, end = 0, 0
     for place, line in enumerate(lines):
-        if place < end or is_quoted(line):
+        if place < end or not line or is_quoted(line):
             continue
-        if line.startswith("-----") and _pattern("separator").match(line):
+        if _is_a_banner(line, lines[place + 1 : place + 2 + MAX_FIELDS]):
             yield place, (end := place + 1)
-        elif _are_fields(lines[place : place + MIN_FIELDS]):
+        elif _are_fields(lines[place : place + MAX_FIELDS]):
             end = next((n for n in range(place, len(lines)) if ":" not in lines[n]), len(lines))
-            yield place, end
-        elif line.endswith(":") and tried < MAX_ATTRIBUTIONS_TRIED:
-            # Gmail wraps it over two lines.
-            joined = {n: " ".join(lines[n : place + 1]) for n in (place, max(0, place - 1))}
-            likely = {n: words for n, words in joined.items() if _BY_A_PROGRAM.search(words)}
-            tried += any(len(words) > FIELD_CHARACTERS for words in likely.values())
-            for start in [n for n, words in likely.items() if _is_an_attribution(words)][:1]:
-                yield start, place + 1
+            yield place, (end := max(end, place + 1))
+        elif line.endswith((":", "：")) or _SENDER.search(line):
+            # Gmail wraps an attribution over two lines.
+            for start in (place, place - 1) if place and lines[place - 1] else (place,):
+                words = " ".join(lines[start : place + 1])
+                may_try = tried < MAX_ATTRIBUTIONS_TRIED and _could_be_an_attribution(words)
+                tried += may_try and len(words) > FIELD_CHARACTERS
+                if _is_stamped(words) or (may_try and _pattern("wrote_header").match(words)):
+                    yield start, (end := place + 1)
+                    break
 
 
-def _is_an_attribution(words: str) -> bool:
-    return len(words) <= MAX_ATTRIBUTION_CHARACTERS and bool(_pattern("wrote_header").match(words))
+def _is_a_banner(line: str, below: list[str]) -> bool:
+    if not (banner := _BANNER.match(line)):
+        return False
+    if _NAMES_A_MAIL.fullmatch(banner[1]) or (_DATE.search(line) and _TIME.search(line)):
+        return True
+    return bool(_SENDER.search(line)) or _are_fields(below[1:] if below[:1] == [""] else below)
 
 
-def _has_words(line: str) -> bool:
-    """Not a rule, nor a header's field."""
-    return bool(line.strip()) and not re.match(r"-----|_____|[\w-]{1,30}: ", line)
+def _could_be_an_attribution(words: str) -> bool:
+    """A mail program gives a time or an address. "On 12 March your colleague wrote:" has none."""
+    is_short = len(words) <= MAX_ATTRIBUTION_CHARACTERS
+    return is_short and words.endswith((":", "：")) and bool("@" in words or _TIME.search(words))
+
+
+def _is_stamped(words: str) -> bool:
+    """A date and a time, then `<an address>`, then a colon after a few words at most."""
+    if not (sender := _SENDER.search(words)) or not _DATE.search(words) or not _TIME.search(words):
+        return False
+    rest = words[sender.end() :]
+    if _DATE.search(words, 0, sender.start()):
+        return bool(re.match(r"[^:：]{0,40}[:：]", rest))
+    return rest.endswith((":", "："))
 
 
 def _are_fields(lines: list[str]) -> bool:
-    beginnings = [line[:FIELD_CHARACTERS] for line in lines]
-    if len(lines) < MIN_FIELDS or not all(":" in line for line in beginnings):
+    fields = list(takewhile(_FIELD.match, lines))
+    if len(fields) < MIN_FIELDS:
         return False
+    whole = "\n".join(fields)
+    is_dated = _DATE.search(whole) and _TIME.search(whole)
+    if is_dated and _SENDER.search(fields[0]) and not _FORM_FIELD.match(fields[0]):
+        return True
+    beginnings = [line[:FIELD_CHARACTERS] for line in fields[:MIN_FIELDS]]
     return all(_pattern("from_header").match("\n".join(pair)) for pair in pairwise(beginnings))
 
 
 @cache
 def _pattern(kind: str) -> re.Pattern[str]:
-    from mailparser_reply.constants import GENERIC_MAIL_SEPARATOR, MAIL_LANGUAGES
+    from mailparser_reply.constants import MAIL_LANGUAGES
 
-    if kind == "separator":
-        return re.compile(GENERIC_MAIL_SEPARATOR, re.IGNORECASE)
-    either = "|".join(MAIL_LANGUAGES[language][kind] for language in _LANGUAGES)
+    # "david" is a mail program, and its pattern is for more lines than we give.
+    either = "|".join(one[kind] for name, one in MAIL_LANGUAGES.items() if name != "david")
+    for slip, meant in _LIBRARY_SLIPS.items():
+        either = either.replace(slip, meant)
     return re.compile(either, re.IGNORECASE | re.MULTILINE)

@@ -19,7 +19,7 @@ from workflows.display import summary_of
         ("4242424242424242", "#"),
         ("paid with 4111-1111-1111-1111.", "paid with #."),
         ("amex 3782 822463 10005 exp 12/28", "amex # exp 12/28"),
-        ("5555\u00a05555\u00a05555\u00a04444 123", "# 123"),
+        ("5555\u00a05555\u00a05555\u00a04444 123 was taken", "# 123 was taken"),
         ("order 8472 4111 1111 1111 1111", "order 8472 #"),
         ("8472 4111 1111 1111 1111 4242 4242 4242 4242", "8472 # #"),
         ("my card number is 4111 1111 1111 1112", "my card number is #"),
@@ -33,6 +33,15 @@ from workflows.display import summary_of
         ("Orders 8472\n4111 1111 1111 1111", "Orders 8472\n#"),
         ("order no. 8472 4111 1111 1111 1111", "order no. 8472 #"),
         ("tracking 123456, 4111 1111 1111 1111", "tracking 123456, #"),
+        ("Card for my order 4111111111111111", "Card for my order #"),
+        ("Card used on invoice 4111 1111 1111 1111", "Card used on invoice #"),
+        ("Order 4242424242424242 was charged twice", "Order # was charged twice"),
+        ("ORD-4111111111111111", "ORD-#"),
+        ("Orders 4111, 1111, 1111, 1111, 2000", "Orders #, 2000"),
+        ("tracking number: 4111 1111 1111 1111 4284 90", "tracking number: # 4284 90"),
+        ("4111x1111x1111x1111", "#"),
+        ("4111 X 1111 X 1111 X 1111, 3782a822463b10005", "#, #"),
+        ("4111#1111#1111#1111 or 4111 dash 1111 dash 1111 dash 1111", "# or #"),
         ("４１１１１１１１１１１１１１１１", "#"),
     ],
 )
@@ -43,14 +52,9 @@ def test_a_card_number_is_masked(text, left):
 @pytest.mark.parametrize(
     "text",
     [
-        "Order 4242424242424242 was charged twice",
-        "order no. #4111111111111111",
-        "ORD-4111111111111111",
-        "Orders 6839 5091 6755 6665",
-        "Orders 4111, 1111, 1111, 1111, 2000",
-        "my order number is 4111111111111111",
-        "My card was charged twice for order 4242424242424242",
-        "tracking number: 4111 1111 1111 1111 4284 90",
+        "Orders #6839 #5091 #6755 #6665",
+        "ri_4111a1111b1111c1111d9",
+        "I typed the security code 3 times for order 737",
         "USPS lost 9400 4111 1111 1111 1111 90",
         "my card\n1234 5678 9012 3456",
         "at 10:41:11 1111-11-11 11:11",
@@ -60,6 +64,25 @@ def test_a_card_number_is_masked(text, left):
 )
 def test_a_long_order_id_a_phone_number_and_a_date_are_not(text):
     assert mask_cards(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cvv 737",
+        "CVV2: 737.",
+        "cvc737",
+        "the security code on the back is 737",
+        "the 3 digits on the back are 737",
+        "4111 1111 1111 1111 exp 12/28 737 thanks",
+        "4111111111111111|12|2028|737",
+        "4111 1111 1111 1111 737",
+    ],
+)
+def test_a_security_code_is_masked(text):
+    masked = mask_cards(f"Order 8472, {text}")
+    assert "737" not in masked and "8472" in masked and "[security code removed]" in masked
+    assert mask_cards(masked) == masked
 
 
 @pytest.mark.parametrize("card", ["4111111111111111", "5555555555554444", "2223003122003222"])
