@@ -1,8 +1,8 @@
 """An order's earlier refunds, each once, whether the gateway, the shop or the ledger lists it."""
 
-from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import accumulate
 
 from refund_agent.core.goods import Item, count_of
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund
@@ -75,11 +75,25 @@ def _listed(
             copied.append(refund)
         elif not refund.intent_id and purpose_of(listed[-1], surplus) != "duplicate":
             by_staff.append(refund)
-    # Staff refund through the shop, so its figures have theirs. It knows of ours, or of a twin's,
-    # only if it lists them.
-    in_its_list = _by_payment(copies) - _by_payment(by_staff)
-    in_its_sum = records.order.refunded_amount_minor - _sum(copied + by_staff)
-    return listed, copies, max(in_its_sum, in_its_list.total())
+    # Staff refund through the shop, so its figures may have theirs. It knows of ours, or of a
+    # twin's, only if it lists them.
+    in_its_list = sum(
+        _beyond(_sum(_of(payment_id, copies)), _of(payment_id, by_staff))
+        for payment_id in {copy.payment_id for copy in copies}
+    )
+    in_its_sum = _beyond(records.order.refunded_amount_minor - _sum(copied), by_staff)
+    return listed, copies, max(in_its_sum, in_its_list)
+
+
+def _beyond(shown_minor: int, at_gateway: list[Refund]) -> int:
+    """The part of the shop's figure that the gateway's refunds do not explain.
+
+    The figure may hold one of them, or all of them up to some day. It cannot hold a part of one:
+    200 in the shop beside a refund of 300 is other money, such as store credit.
+    """
+    amounts = [refund.amount_minor for refund in at_gateway]
+    may_hold = [0, *amounts, *accumulate(amounts)]
+    return min((shown_minor - held for held in may_hold if held <= shown_minor), default=0)
 
 
 def _take_copy(copies: list[Refund], refund: Refund) -> Refund | None:
@@ -124,11 +138,8 @@ def _sum(refunds: list[Refund]) -> int:
     return sum(refund.amount_minor for refund in refunds)
 
 
-def _by_payment(refunds: list[Refund]) -> Counter[str]:
-    amounts: Counter[str] = Counter()
-    for refund in refunds:
-        amounts[refund.payment_id] += refund.amount_minor
-    return amounts
+def _of(payment_id: str, refunds: list[Refund]) -> list[Refund]:
+    return [refund for refund in refunds if refund.payment_id == payment_id]
 
 
 def _in_order(refunds: list[Refund]) -> list[Refund]:
