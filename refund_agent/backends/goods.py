@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from refund_agent.backends.time_zones import with_time_zone
 from refund_agent.core.goods import Item, Line, Return, Shipment
 from refund_agent.core.shop import Order, Refund
 from refund_agent.core.text import admitted, storable
@@ -10,6 +11,7 @@ from refund_agent.core.text import admitted, storable
 MAX_LABEL_CHARACTERS = 300
 MAX_URL_CHARACTERS = 2_000
 NO_ITEMS = "name the parcel's items, or leave them out if it holds the whole order"
+TOO_MANY_REMOVED = "removed is more than quantity, which counts the units as they were bought"
 
 
 class OrphanRow(NamedTuple):
@@ -63,4 +65,6 @@ def with_goods(
         else one.model_copy(update={"items": []})
         for one in refunds
     ]
-    return order.model_copy(update=goods), refunds, strays
+    moments = [order.placed_at, order.cancelled_at, order.edited_at]
+    moments += [moment for one in parcels for moment in (one.shipped_at, one.delivered_at)]
+    return with_time_zone(order.model_copy(update=goods), moments), refunds, strays

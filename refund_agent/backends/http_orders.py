@@ -4,14 +4,23 @@ import asyncio
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 
 import httpx2
 from pydantic import ValidationError
 
 from refund_agent.backends import remote, store
-from refund_agent.backends.goods import MAX_URL_CHARACTERS, NO_ITEMS, as_code, as_label, with_goods
+from refund_agent.backends.goods import (
+    MAX_URL_CHARACTERS,
+    NO_ITEMS,
+    TOO_MANY_REMOVED,
+    as_code,
+    as_label,
+    with_goods,
+)
 from refund_agent.backends.store import ShopRows
+from refund_agent.backends.time_zones import with_time_zone
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.goods import Line, Return, Shipment
 from refund_agent.core.money import to_minor
@@ -24,6 +33,10 @@ R = TypeVar("R", Order, Payment, Refund, Line, Shipment, Return)
 
 MAX_REPLY_BYTES = 1_000_000
 MAX_NOTE_CHARACTERS = 2_000
+_FIRST_LIMIT = 50
+_READS_AT_ONCE = 8
+# We work these out ourselves, so a reply's are not taken.
+_NOT_READ = (*INTERNAL, *GOODS, "time_zone", "total_between_minor")
 _TEXTS: dict[str, Callable[[str], str]] = {
     "note": lambda text: clip(admitted(text), MAX_NOTE_CHARACTERS),
     "title": as_label,
@@ -69,8 +82,39 @@ class HttpOrders:
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         reply = await self._get(customer_id=principal.customer_id, limit=str(limit))
-        orders = _listed(reply, "orders", Order)
+        orders = [with_time_zone(one, [one.placed_at]) for one in _listed(reply, "orders", Order)]
         return sorted(orders, key=lambda order: order.placed_at, reverse=True)
+
+    async def placed_between(
+        self,
+        principal: Principal,
+        start: datetime,
+        end: datetime | None,
+        *,
+        with_payments: bool = False,
+    ) -> ShopRows:
+        """The endpoint lists only the newest orders, so ask for more until they reach `start`."""
+        limit = _FIRST_LIMIT
+        while len(newest := await self.history(principal, limit)) == limit:
+            if newest[-1].placed_at < start:
+                break
+            limit *= 4
+        orders = [
+            order
+            for order in newest
+            if principal.owns(order) and start <= order.placed_at <= (end or order.placed_at)
+        ]
+        if not with_payments:
+            return ShopRows(orders)
+        whole = ShopRows()
+        for first in range(0, len(orders), _READS_AT_ONCE):
+            some = orders[first : first + _READS_AT_ONCE]
+            for rows in await asyncio.gather(*(self.rows(principal, o.order_id) for o in some)):
+                if not rows:
+                    raise _unreadable("it lists an order that it does not serve by its id")
+                whole.orders += rows.orders
+                whole.payments += rows.payments
+        return whole
 
     async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
         """One order's rows. Whatever else the reply holds is left out."""
@@ -86,6 +130,7 @@ class HttpOrders:
         if any(refund.currency != currencies[refund.payment_id] for refund in refunds):
             raise _unreadable("a refund is not in its payment's currency")
         order, refunds = _with_goods(reply, orders[0], refunds)
+        order = with_time_zone(order, (payment.captured_at for payment in payments))
         return ShopRows([order], payments, refunds)
 
     async def _get(self, **query: str) -> Json:
@@ -130,6 +175,16 @@ class Mirrored:
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         return await self.source.history(principal, limit)
 
+    async def placed_between(
+        self,
+        principal: Principal,
+        start: datetime,
+        end: datetime | None,
+        *,
+        with_payments: bool = False,
+    ) -> ShopRows:
+        return await self.source.placed_between(principal, start, end, with_payments=with_payments)
+
 
 def _with_ids(rows: ShopRows | None) -> tuple[Order, list[str]] | None:
     return (rows.orders[0], [payment.payment_id for payment in rows.payments]) if rows else None
@@ -170,7 +225,7 @@ def _listed(reply: Json, name: str, shape: type[R]) -> list[R]:
 
 
 def _record(row: dict[str, Any], shape: type[R]) -> R:
-    given = {k: v for k, v in row.items() if v is not None and k not in (*INTERNAL, *GOODS)}
+    given = {k: v for k, v in row.items() if v is not None and k not in _NOT_READ}
     record = shape.model_validate(given | _amounts(row, shape) | _texts(row) | {"intent_id": None})
     if any(key.endswith("_at") and value and not value.tzinfo for key, value in record):
         raise ValueError("a time needs its zone")
@@ -178,6 +233,8 @@ def _record(row: dict[str, Any], shape: type[R]) -> R:
         raise ValueError("a captured payment needs captured_at")
     if isinstance(record, Shipment) and record.items == []:
         raise ValueError(NO_ITEMS)
+    if isinstance(record, Line) and record.removed > record.quantity:
+        raise ValueError(TOO_MANY_REMOVED)
     return record
 
 

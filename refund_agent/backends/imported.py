@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
 from refund_agent.backends.store import ORDER_COLUMNS, PAYMENT_COLUMNS, REFUND_COLUMNS, ShopRows
 from refund_agent.core.errors import Code, ToolError
@@ -53,6 +54,34 @@ class ImportedOrders:
                 limit,
             )
         return [Order.model_validate(dict(row)) for row in rows]
+
+    async def placed_between(
+        self,
+        principal: Principal,
+        start: datetime,
+        end: datetime | None,
+        *,
+        with_payments: bool = False,
+    ) -> ShopRows:
+        async with reading(self.database) as db:
+            orders = await db.fetch(
+                f"""select {ORDER_COLUMNS} from sandbox.orders where {_THEIRS}
+                and placed_at between $3 and coalesce($4::timestamptz, 'infinity')""",
+                self.shop,
+                principal.customer_id,
+                start,
+                end,
+            )
+            rows = ShopRows([Order.model_validate(dict(row)) for row in orders])
+            if with_payments:
+                payments = await db.fetch(
+                    f"""select {PAYMENT_COLUMNS} from sandbox.payments
+                    where shop = $1 and order_id = any($2)""",
+                    self.shop,
+                    [order.order_id for order in rows.orders],
+                )
+                rows.payments = [Payment.model_validate(dict(row)) for row in payments]
+        return rows
 
     async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
         """Without the play money that the agent refunded in the sandbox."""

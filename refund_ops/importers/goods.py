@@ -4,7 +4,13 @@ import re
 from collections import Counter
 from typing import Any, get_args
 
-from refund_agent.backends.goods import MAX_URL_CHARACTERS, NO_ITEMS, as_code, as_label
+from refund_agent.backends.goods import (
+    MAX_URL_CHARACTERS,
+    NO_ITEMS,
+    TOO_MANY_REMOVED,
+    as_code,
+    as_label,
+)
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import (
     MAX_QUANTITY,
@@ -35,6 +41,8 @@ class WrittenLine(Record):
     sku: str | None
     quantity: int
     total: str  # with a decimal point, and any currency that the row gave
+    removed: int = 0
+    ships: bool = True
 
     def priced(self, currency: str) -> Line:
         try:
@@ -52,6 +60,9 @@ def line_of(row: Row) -> WrittenLine:
         raise row.refuse("title", "a value is needed")
     currency = row.currency("currency") if row.filled("currency") else ""
     symbol = "" if currency else re.sub(r"[\d\s.,'’]", "", row.text("total"))
+    removed = row.quantity("removed", least=0) if row.filled("removed") else 0
+    if removed > row.quantity("quantity"):
+        raise row.refuse("removed", TOO_MANY_REMOVED)
     return WrittenLine(
         line_id=row.identifier("line_id"),
         order_id=row.order_id("order_id"),
@@ -59,6 +70,8 @@ def line_of(row: Row) -> WrittenLine:
         sku=as_code(row.text("sku")) if row.filled("sku") else None,
         quantity=row.quantity("quantity"),
         total=f"{currency or symbol} {row.major('total', currency)}".strip(),
+        removed=removed,
+        ships=row.flag("ships", default=True),
     )
 
 
@@ -70,8 +83,8 @@ def shipment_of(row: Row) -> Shipment:
         shipment_id=row.identifier("shipment_id"),
         order_id=row.order_id("order_id"),
         status=row.choice("status", _SHIPMENT_STATUSES),
-        shipped_at=row.moment("shipped_at"),
-        delivered_at=row.moment_if_any("delivered_at"),
+        shipped_at=row.local_moment("shipped_at"),
+        delivered_at=row.local_moment("delivered_at") if row.filled("delivered_at") else None,
         carrier=as_label(row.text("carrier")) if row.filled("carrier") else None,
         tracking=as_code(row.unspoilt("tracking")) if row.filled("tracking") else None,
         tracking_url=as_code(url, MAX_URL_CHARACTERS) or None,
@@ -86,6 +99,7 @@ def return_of(row: Row) -> Return:
         line_id=row.identifier("line_id"),
         quantity=row.quantity("quantity"),
         status=row.choice("status", _RETURN_STATUSES),
+        closed_unpaid=row.flag("closed_unpaid"),
     )
 
 

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, timedelta
 from typing import Any, TypeVar
 
 from refund_agent.backends.goods import with_goods
 from refund_agent.backends.store import STAND_IN, ShopRows
+from refund_agent.backends.time_zones import with_time_zone
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Line
 from refund_agent.core.record import Json
@@ -73,7 +74,18 @@ def join(sources: Sources) -> Joined:
         joined.strangers += [p for p in account.strangers if p.payment_id not in account.payments]
         joined.rows.refunds += account.listed + refunded_sums(account)
     _place_goods(sources, {key: account.listed for key, account in accounts.items()}, joined)
+    joined.rows.orders = [
+        with_time_zone(order, (p.captured_at for p in accounts[order.order_id].payments.values()))
+        for order in joined.rows.orders
+    ]
+    joined.rows.payments = [_in_utc(payment) for payment in joined.rows.payments]
     return joined
+
+
+def _in_utc(payment: Payment) -> Payment:
+    if not (payment.captured_at and payment.captured_at.utcoffset()):
+        return payment
+    return payment.model_copy(update={"captured_at": payment.captured_at.astimezone(UTC)})
 
 
 def _place_goods(sources: Sources, refunds: dict[str, list[Refund]], joined: Joined) -> None:
@@ -137,7 +149,7 @@ def _place_payments(
         payment = _exported(charge.payment)
         payment = payment.model_copy(update={"order_id": order_id, "disputed": disputed})
         elsewhere = points_elsewhere(payment, orders[order_id], [])
-        if elsewhere and twins:  # the shop's own row settles whose it is
+        if twins and (elsewhere or payment.origin == "export"):  # the shop says whose it is
             payment = payment.model_copy(update={"origin": "shop"})
         elif elsewhere:
             why = f"it has the number of order {order_id}, but another payer or order is on it"

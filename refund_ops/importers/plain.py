@@ -24,6 +24,7 @@ from refund_ops.importers.sources import Kind
 from refund_ops.importers.tables import Layout
 
 MAX_NOTE_CHARACTERS = 2_000
+_ORDER_DATES = ("placed_at", "cancelled_at", "edited_at")
 LAYOUTS: dict[Kind, Layout] = {
     "orders": Layout(
         "orders",
@@ -35,9 +36,11 @@ LAYOUTS: dict[Kind, Layout] = {
             "refunded_amount",
             "outstanding_balance",
             "shipping",
+            "edited_at",
+            "time_zone",
         ],
         amounts=["total", "refunded_amount", "outstanding_balance", "shipping"],
-        dates=["placed_at", "cancelled_at"],
+        dates=_ORDER_DATES,
     ),
     "payments": Layout(
         "payments",
@@ -56,7 +59,8 @@ LAYOUTS: dict[Kind, Layout] = {
     "lines": Layout(
         "lines",
         ["line_id", "order_id", "title", "quantity", "total"],
-        ["sku", "currency", "refunded"],  # `order` prints the last, and the books work it out
+        # `order` prints `refunded`, and the books work it out.
+        ["sku", "currency", "removed", "ships", "refunded"],
         amounts=["total"],
     ),
     "shipments": Layout(
@@ -65,7 +69,9 @@ LAYOUTS: dict[Kind, Layout] = {
         ["delivered_at", "carrier", "tracking", "tracking_url", "items"],
         dates=["shipped_at", "delivered_at"],
     ),
-    "returns": Layout("returns", ["return_id", "order_id", "line_id", "quantity", "status"]),
+    "returns": Layout(
+        "returns", ["return_id", "order_id", "line_id", "quantity", "status"], ["closed_unpaid"]
+    ),
 }
 _LISTS: dict[str, Kind] = {"order": "orders", **{kind: kind for kind in LAYOUTS}}
 _ORDER_STATUSES, _PAYMENT_STATUSES, _REFUND_STATUSES, _TENDERS = (
@@ -143,6 +149,10 @@ def _order(row: Row) -> Order:
         outstanding_balance_minor=row.minor_if_any("outstanding_balance", currency),
         shipping_minor=row.minor_if_any("shipping", currency),
         cancelled_at=row.moment_if_any("cancelled_at"),
+        edited_at=row.moment_if_any("edited_at"),
+        time_zone=row.zone_name("time_zone")
+        if row.filled("time_zone")
+        else row.time_zone(_ORDER_DATES),
     )
 
 
@@ -153,7 +163,7 @@ def _payment(row: Row) -> Payment:
         status=(status := row.choice("status", _PAYMENT_STATUSES)),
         currency=(currency := row.currency("currency")),
         amount_minor=row.minor("amount", currency),
-        captured_at=row.moment("captured_at") if status == "captured" else None,
+        captured_at=row.local_moment("captured_at") if status == "captured" else None,
         disputed=row.flag("disputed"),
         tender=row.choice("tender", _TENDERS) if row.filled("tender") else "card",
         marketplace=row.flag("marketplace"),

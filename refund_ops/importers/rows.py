@@ -8,13 +8,14 @@ from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from refund_agent.backends.time_zones import zone_of
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import MAX_QUANTITY
 from refund_agent.core.money import to_minor
 from refund_agent.core.runs import MAX_ID_CHARACTERS
 from refund_agent.core.text import clip, storable
 from refund_ops.importers.amounts import decimal_shown_by, read_amount
-from refund_ops.importers.dates import order_shown_by, read_moment
+from refund_ops.importers.dates import order_shown_by, read_moment, zone_named
 
 T = TypeVar("T")
 
@@ -129,10 +130,12 @@ class Row:
     def flag(self, column: str, default: bool = False) -> bool:
         return self.choice(column, _YES_NO) if self.filled(column) else default
 
-    def quantity(self, column: str) -> int:
+    def quantity(self, column: str, least: int = 1) -> int:
         whole = re.fullmatch(r"([0-9]{1,7})(?:[.,]00?)?", self.value(column))
-        if not whole or not 0 < int(whole[1]) <= MAX_QUANTITY:
-            raise self.refuse(column, f"a quantity is a whole number from 1 to {MAX_QUANTITY}")
+        if not whole or not least <= int(whole[1]) <= MAX_QUANTITY:
+            raise self.refuse(
+                column, f"a quantity is a whole number from {least} to {MAX_QUANTITY}"
+            )
         return int(whole[1])
 
     def currency(self, column: str) -> str:
@@ -155,15 +158,36 @@ class Row:
     def minor_if_any(self, column: str, currency: str) -> int:
         return self.minor(column, currency) if self.filled(column) else 0
 
-    def moment(self, column: str, zone: tzinfo | None = None) -> datetime:
-        """`zone` is the column's own, if its name gives one."""
+    def local_moment(self, column: str, zone: tzinfo | None = None) -> datetime:
+        """The moment, in the zone it was written in. `zone` is one that the column's name gives."""
         try:
             moment = read_moment(self.value(column), self.sheet.spelling.date_order)
         except ValueError as error:
             raise self.refuse(column, str(error)) from None
         if not (zone := moment.tzinfo or zone or self.sheet.spelling.zone):
             self.sheet.notes["zone"] = "Times with no zone were read as UTC; --timezone sets it."
-        return moment.replace(tzinfo=zone or UTC).astimezone(UTC)
+        return moment.replace(tzinfo=zone or UTC)
+
+    def moment(self, column: str, zone: tzinfo | None = None) -> datetime:
+        return self.local_moment(column, zone).astimezone(UTC)
+
+    def time_zone(self, columns: Sequence[str]) -> str | None:
+        """The zone of the times in these columns, as `Order.time_zone` has it."""
+        given = self.sheet.spelling.zone
+        moments = [self.local_moment(column) for column in columns if self.filled(column)]
+        written = next((moment for moment in moments if moment.utcoffset()), moments[0])
+        # A named zone knows of summer time, so it stands for any offset that it agrees with.
+        if given and (
+            not written.utcoffset() or written.astimezone(given).utcoffset() == written.utcoffset()
+        ):
+            return zone_of(written.astimezone(given))
+        return zone_of(written)
+
+    def zone_name(self, column: str) -> str | None:
+        try:
+            return zone_of(datetime.now(zone_named(self.value(column))))
+        except BadInput:
+            raise self.refuse(column, "write a time zone like Asia/Kolkata or +05:30") from None
 
     def moment_if_any(self, column: str, zone: tzinfo | None = None) -> datetime | None:
         return self.moment(column, zone) if self.filled(column) else None

@@ -7,7 +7,7 @@ from refund_agent.backends.store import STAND_IN
 from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus, Tender
 from refund_ops.importers import shopify_lines
 from refund_ops.importers.plain import as_note
-from refund_ops.importers.rows import Row, Sheet
+from refund_ops.importers.rows import Row, Sheet, key_of
 from refund_ops.importers.sources import Sale
 from refund_ops.importers.spool import Spool
 from refund_ops.importers.tables import Layout
@@ -48,6 +48,7 @@ _PAYMENTS: dict[str, PaymentStatus | None] = {
 _GIFT_CARD = re.compile(r"gift[\s_-]*(card|voucher)|store[\s_-]*credit")
 _CASH = re.compile(r"\bcash\b|\bcod\b")
 _MANUAL = re.compile(rf"{_CASH.pattern}|paypal|bank|deposit|transfer|manual|money order|cheque")
+_MINUS = re.compile("[-()\u2212]")
 _SHIPPED = ("fulfilled", "partial", "partially_fulfilled", "partially fulfilled")
 _STATUSES = {word: word for word in _PAYMENTS}
 
@@ -92,6 +93,8 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
     refunded = row.minor("Refunded Amount", currency) if row.text("Refunded Amount") else 0
     if financial == "partially_refunded" and not refunded:
         raise row.refuse("Refunded Amount", "the order is partially refunded, so it is needed")
+    if shopify_lines.was_edited(lines) and not row.filled("Cancelled at"):
+        paid += _owed_by_shop(row, currency)  # it was paid before the edit lowered the total
     methods = row.text("Payment Method").lower()
     order = Order(
         order_id=row.order_id("Name"),
@@ -107,6 +110,7 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
         other_tender=_tender(methods) != "card",
         origin="export",
         cancelled_at=row.moment_if_any("Cancelled at"),
+        time_zone=row.time_zone(_DATES),
     )
     paid_at = row.moment_if_any("Paid at") or order.placed_at
     stand_in = None
@@ -135,8 +139,14 @@ def _customer(row: Row) -> str:
 
 def _outstanding(row: Row, currency: str) -> int:
     """Below zero it is what the shop owes, which the books work out for themselves."""
-    owed_by_shop = re.search("[-(\u2212]", row.text("Outstanding Balance"))
-    return 0 if owed_by_shop else row.minor_if_any("Outstanding Balance", currency)
+    is_negative = _MINUS.search(row.text("Outstanding Balance"))
+    return 0 if is_negative else row.minor_if_any("Outstanding Balance", currency)
+
+
+def _owed_by_shop(row: Row, currency: str) -> int:
+    size, signs = _MINUS.subn("", row.text("Outstanding Balance"))
+    unsigned = Row(row.sheet, row.place, {key_of("Outstanding Balance"): 0}, [size.lstrip("'")])
+    return unsigned.minor_if_any("Outstanding Balance", currency) if signs else 0
 
 
 def _tender(methods: str) -> Tender:

@@ -14,7 +14,14 @@ from refund_ops.importers.rows import Row
 
 _TAXES = tuple(f"Tax {number} Value" for number in range(1, 6))
 AMOUNTS = ("Subtotal", "Shipping", "Taxes", "Discount Amount", "Lineitem price")
-COLUMNS = (*AMOUNTS, *_TAXES, "Lineitem discount", "Lineitem sku", "Lineitem taxable")
+COLUMNS = (
+    *AMOUNTS,
+    *_TAXES,
+    "Lineitem discount",
+    "Lineitem sku",
+    "Lineitem taxable",
+    "Lineitem requires shipping",
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class _Item:
     discount_minor: int  # its own, apart from the order's
     taxable: bool
     tax_minor: int
+    ships: bool
 
     @property
     def net_minor(self) -> int:
@@ -53,6 +61,11 @@ def with_lines(order: Order, head: Row, rows: list[Row]) -> tuple[Order, str | N
     return _with(order, items, totals, shipping), why
 
 
+def was_edited(rows: list[Row]) -> bool:
+    """The export shows only that an edit took a whole line off, and not how many units it had."""
+    return any(row.text("Lineitem name") and not _is_sold(row) for row in rows)
+
+
 def _is_sold(row: Row) -> bool:
     """A line that an edit took off the order stays in the export, with no units."""
     return bool(row.text("Lineitem name")) and row.text("Lineitem quantity") != "0"
@@ -68,6 +81,7 @@ def _item(row: Row, currency: str) -> _Item:
         discount_minor=row.minor_if_any("Lineitem discount", currency),
         taxable=row.flag("Lineitem taxable", default=True),
         tax_minor=sum(row.minor_if_any(name, currency) for name in _TAXES if row.peek(name)),
+        ships=row.flag("Lineitem requires shipping", default=True),
     )
 
 
@@ -122,6 +136,7 @@ def _with(order: Order, items: list[_Item], totals: list[int], shipping_minor: i
             sku=item.sku,
             quantity=item.quantity,
             total_minor=total,
+            ships=item.ships,
         )
         for line_id, item, total in zip(_line_ids(items), items, totals, strict=True)
     ]

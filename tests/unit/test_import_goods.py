@@ -31,7 +31,7 @@ def test_the_shop_file_gives_its_goods_and_what_is_printed_reads_the_same(read):
 
     assert (records["lines"], records["returns"]) == (SHOP["lines"], SHOP["returns"])
     assert records["orders"][0]["shipping"] == "50.00"
-    times = {"shipped_at": "2026-09-19T03:30:00Z", "delivered_at": "2026-09-21T09:50:00Z"}
+    times = {"shipped_at": "2026-09-19T09:00:00+05:30", "delivered_at": "2026-09-21T15:20:00+05:30"}
     assert records["shipments"] == [PARCEL | times]
     assert read(json.dumps(records))["records"] == records
 
