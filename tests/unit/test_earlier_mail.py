@@ -16,7 +16,7 @@ HEADERS = {
     "swedish": f"Den tis 29 dec. 2026 kl 10:12 skrev {WHO}:",
     "swedish, no address": "tis 29 dec. 2026 kl. 10:12 skrev Mira Rao:",
     "swedish fields": "Från: Mira\nSkickat: den 29 december 2026\nTill: Shop\nÄmne: Hej",
-    "spanish": f"El mar, 29 dic 2026 a las 10:12, Mira (<mira@example.com>)\nescribió:",
+    "spanish": "El mar, 29 dic 2026 a las 10:12, Mira (<mira@example.com>)\nescribió:",
     "spanish, no address": "El 29/12/2026 a las 10:12, Mira Rao escribió:",
     "portuguese": f"Em ter., 29 de dez. de 2026 às 10:12, {WHO} escreveu:",
     "finnish": f"{WHO} kirjoitti 29.12.2026 kello 10:12:",

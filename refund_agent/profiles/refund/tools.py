@@ -4,14 +4,13 @@ from typing import Literal
 
 from refund_agent.core.arguments import Id, Prose, QuestionArguments, RefundArguments, TypedQuestion
 from refund_agent.core.draft import FactsReport, ProseReport
+from refund_agent.core.order_ids import HISTORY_LIMIT
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.views import books_view, charges_view, history_row, whole_view
 from refund_agent.ledger import passages
 from refund_agent.money import store
 from refund_agent.money.books import balance
 from refund_agent.profiles.tools import Tool, ToolContext, tool
-
-HISTORY_LIMIT = 20
 
 
 @tool
