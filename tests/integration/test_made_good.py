@@ -12,7 +12,7 @@ BOTH_BACK = [(key, 1, "received") for key in PAIR]
 
 async def test_an_open_case_holds_up_all_but_a_duplicate_on_each_order_of_its_ticket(world):
     for order_id in "123":
-        await add_goods(world, order_id, parcels=["lost"], lines=PAIR)
+        await add_goods(world, order_id, parcels=["lost"], lines=PAIR, days=5 + int(order_id))
     await world.add_order("4", "400.00")
     lost = [calls(claim("lost", order_id), picks()) for order_id in "23"]
     await world.use_model(
