@@ -1,4 +1,4 @@
-"""One pass of the reconciler. It sends nothing, so it can never move money or call an action."""
+"""One pass of the reconciler. It never moves money or calls an action."""
 
 import asyncio
 from collections import Counter
@@ -21,7 +21,7 @@ from refund_agent.core.errors import ToolError
 from refund_agent.core.shop import OrderRecords
 from refund_agent.database import DatabaseDown
 from refund_agent.ledger import cases, recovery
-from refund_agent.money import store
+from refund_agent.money import paid_by_hand, store
 from refund_agent.money.books import balance, over_refunded
 from refund_agent.money.model import UNCONFIRMED, Leg, grants_of
 
@@ -50,6 +50,7 @@ class ReconcileActivities:
             await _side_by_side(self._check(grant.legs, counts) for grant in grants_of(legs))
             async with self._ledger.reading() as db:
                 await store.mark_checked(db, legs)
+        await self._record_refunds_paid_by_hand()
         async with self._ledger.reading() as db:
             return Reconciled(**counts, open_cases=await cases.count_open(db))
 
@@ -74,6 +75,13 @@ class ReconcileActivities:
                 await recovery.mark_reconciled(db, began)
             open_runs = await recovery.open_runs(db)
         await _side_by_side(map(runs.check, open_runs))
+
+    async def _record_refunds_paid_by_hand(self) -> None:
+        async with self._ledger.reading() as db:
+            legs = await paid_by_hand.unrecorded(db)
+        timeout_seconds = self._services.settings.tool_timeout_seconds
+        recorder = paid_by_hand.Recorder(self._ledger, self._services.backends, timeout_seconds)
+        await _side_by_side(map(recorder.record, legs))
 
     async def _actions_due(self, began: datetime, everything: bool) -> list[Action]:
         async with self._ledger.reading() as db:

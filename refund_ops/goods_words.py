@@ -18,12 +18,13 @@ def describe_items(order: Order | None, items: Iterable[Item]) -> list[str]:
 
 
 def describe_parcel(order: Order, parcel: Shipment) -> str:
-    state = "not tracked" if parcel.untracked else parcel.status.replace("_", " ")
+    state = "not tracked" if parcel.untracked else (parcel.stage or parcel.status).replace("_", " ")
     if parcel.delivered_at:
         state += f" on {parcel.delivered_at:%d %b %Y}"
     by = " ".join(filter(None, [parcel.carrier, parcel.tracking]))
     holds = ", ".join(describe_items(order, parcel.items or [])) or "the whole order"
-    sent = f"Sent on {parcel.shipped_at:%d %b %Y}"
+    verb = "Labelled" if parcel.stage == "not_left" else "Sent"
+    sent = f"{verb} on {parcel.shipped_at:%d %b %Y}"
     if by:
         sent += f" by {by}"
     return f"{parcel.shipment_id}: {state}. {sent}, with {holds}."

@@ -19,6 +19,9 @@ Count = Counter[str]  # units, by line id
 MAX_QUANTITY = 1_000_000
 Quantity = Annotated[int, Field(gt=0, le=MAX_QUANTITY)]
 ShipmentStatus = Literal["in_transit", "delivered", "lost"]
+# Where a parcel in transit stands, if it is not simply on its way. `not_left` has only its label,
+# and `undelivered` is one that the carrier gave up on, or whose label was voided.
+ParcelStage = Literal["not_left", "ready_to_collect", "undelivered"]
 ReturnStatus = Literal["requested", "received", "declined"]
 
 
@@ -68,6 +71,7 @@ class Shipment(Record):
     tracking_url: str | None = None
     items: list[Item] | None = None  # without them, the whole order
     untracked: bool | None = None  # it left, and nothing says whether it is still on its way
+    stage: ParcelStage | None = None
 
     def row(self) -> Json:
         return self.model_dump(mode="json", exclude_none=True)

@@ -56,6 +56,7 @@ class OrderRow(Result):
     cancelled_at: datetime | None = None
     time_zone: str | None = None
     titles: list[str] = Field(default_factory=list)  # in a history
+    confirmation_number: str | None = None  # in a history
 
 
 class LineRow(Result):

@@ -1,5 +1,6 @@
 """What a run has seen of each order, gathered from all of its calls."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from string import ascii_letters
@@ -91,13 +92,22 @@ def history_of(transcript: Transcript) -> list[OrderRow]:
     return next((read.orders for read in reversed(reads) if read), [])
 
 
+def orders_confirmed(transcript: Transcript, text: str) -> list[str]:
+    """The orders in the history whose confirmation number the text gives."""
+    words = set(re.findall(r"[^\W_]+", text.upper()))
+    history = history_of(transcript)
+    return [one.order_id for one in history if (one.confirmation_number or "").upper() in words]
+
+
 def older_orders_named(transcript: Transcript, text: str) -> list[str]:
     """What the text may name beyond a full history. A bare number that is a total is a sum."""
     history = history_of(transcript)
     if len(history) < HISTORY_LIMIT:
         return []
     totals = {f"{order.total.normalize():f}" for order in history}
+    confirmations = {(order.confirmation_number or "").upper() for order in history}
     named = orders_beyond(text, [order.order_id for order in history])
+    named = [one for one in named if one.upper() not in confirmations]
     return [one for one in named if one.lstrip(ascii_letters + "-_/") not in totals][:MAX_OLDER]
 
 

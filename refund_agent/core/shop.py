@@ -120,6 +120,7 @@ class ListedOrder(Order):
     """In a history that was read without its goods."""
 
     first_titles: list[str] = Field(default_factory=list, exclude=True)
+    confirmation_number: str | None = None  # which the customer may give in place of its id
 
     @property
     def titles(self) -> list[str]:
@@ -204,6 +205,7 @@ class OrderRecords(Record):
     unpaid_orders: list[UnpaidOrder] = Field(default_factory=list)  # since `setback_at`, less a day
     # What a platform that is read live says that the shop owes the customer on this order.
     in_customers_favour_minor: int | None = None
+    can_stop_units: bool = False  # whether a refund there can also keep its units from shipping
 
     def payments_by_id(self) -> dict[str, Payment]:
         """Under each id that a payment has."""

@@ -6,7 +6,7 @@ from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.errors import Code
 from refund_agent.core.order_ids import orders_beyond, orders_named
 from refund_agent.core.record import Json, too_deep
-from refund_agent.core.seen import history_of, older_orders_named
+from refund_agent.core.seen import history_of, older_orders_named, orders_confirmed
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import (
     FIRST_READ,
@@ -106,6 +106,7 @@ def reads_after_history(terms: RunConfig, transcript: Transcript) -> list[Call]:
     """What code reads after `HISTORY_READ`, before the first turn: the orders that are meant."""
     theirs = [order.order_id for order in history_of(transcript)]
     meant = theirs if len(theirs) == 1 else orders_named(transcript.ticket, theirs)
+    meant = list(dict.fromkeys(meant + orders_confirmed(transcript, transcript.ticket)))
     meant = meant + older_orders_named(transcript, transcript.ticket)
     meant = meant or [one for one in transcript.earlier_order_ids if one in theirs]
     most = min(MAX_ORDERS_READ_FIRST, terms.budget.tool_calls // 2)

@@ -15,7 +15,11 @@ from refund_agent.core.money import format_money
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund, oldest_first
 from refund_agent.core.terms import Policy
 from refund_agent.money.earlier import earlier_refunds, purpose_of
-from refund_agent.money.item_doubts import doubts_about_items, estimated_price
+from refund_agent.money.item_doubts import (
+    doubts_about_delivery,
+    doubts_about_items,
+    estimated_price,
+)
 from refund_agent.money.items import Units
 from refund_agent.money.model import (
     ACCEPTED,
@@ -159,6 +163,7 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None = None
         *_doubts_about_paying(books),
         *_doubts_about_what_is_proved(books, goodwill),
         *_gaps_in_the_picture(books),
+        *doubts_about_delivery(units),
         *(doubts_about_items(units) if purchase else []),
     ]
     return replace(books, doubts=doubts)

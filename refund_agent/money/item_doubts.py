@@ -87,6 +87,29 @@ def estimated_price(units: Units, reason: Reason, wanted: Count) -> Iterator[Dou
         return
 
 
+def doubts_about_delivery(units: Units) -> Iterator[Doubt]:
+    """Parcels that count as shipped, and are not on their way, even on an unpaid order."""
+    to_receive = units.ordered - (units.refunded() | units.in_parcels("delivered"))
+    for parcel in units.order.shipments:
+        is_awaited = not parcel.items or count_of(parcel.items) & to_receive
+        if parcel.stage == "undelivered" and is_awaited:
+            yield Doubt(
+                code="undelivered",
+                detail=f"Parcel {parcel.shipment_id} could not be delivered, or its label was "
+                "voided. The customer may be owed the goods or their price.",
+                needs_person_for=[*ITEM_REASONS, "customer_request"],
+                hand_over="always",
+            )
+        elif parcel.stage == "not_left" and is_awaited:
+            yield Doubt(
+                code="not_left",
+                detail=f"Parcel {parcel.shipment_id} has its label, and has not left. A refund "
+                "does not stop it.",
+                needs_person_for=[*ITEM_REASONS, "customer_request"],
+                hand_over="no",
+            )
+
+
 def _doubts_about_parcels(units: Units) -> Iterator[Doubt]:
     parcels = units.order.shipments
     if not (lost := [one for one in parcels if one.status == "lost"]):

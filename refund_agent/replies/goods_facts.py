@@ -17,6 +17,7 @@ from refund_agent.replies.rendering import PLAIN_LINK
 # One of these is about all of an order's parcels, so picking it tells them all.
 PARCELS = (
     "parcel_in_transit", "parcel_sent", "parcel_delivered", "parcel_arrived", "parcel_lost",
+    "parcel_not_left", "parcel_ready_to_collect", "parcel_undelivered",
     "order_not_shipped", "order_shipped", "order_delivered",
 )  # fmt: skip
 RETURNS = ("return_requested", "return_received", "return_declined", "no_return")
@@ -144,6 +145,8 @@ class _Goods:
     def _parcel(self, parcel: Shipment) -> Iterator[Fact]:
         if parcel.status == "delivered" and parcel.delivered_at:
             yield self._fact("parcel_delivered", date=self._day_of(parcel.delivered_at))
+        elif parcel.status == "in_transit" and parcel.stage:
+            yield self._fact(f"parcel_{parcel.stage}", date=self._today)
         else:
             state: str = "arrived" if parcel.status == "delivered" else parcel.status
             state = "sent" if parcel.untracked else state

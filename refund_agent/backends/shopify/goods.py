@@ -9,7 +9,15 @@ from datetime import datetime
 
 from refund_agent.backends.goods import MAX_URL_CHARACTERS, as_code, as_label
 from refund_agent.backends.shopify.scalars import minor, number_of
-from refund_agent.core.goods import Count, Line, Return, ReturnStatus, Shipment, items_of
+from refund_agent.core.goods import (
+    Count,
+    Line,
+    ParcelStage,
+    Return,
+    ReturnStatus,
+    Shipment,
+    items_of,
+)
 from refund_agent.core.record import Json
 
 _ARRIVED = ("DELIVERED", "PICKED_UP")
@@ -20,6 +28,16 @@ _ON_ITS_WAY = (
     "ATTEMPTED_DELIVERY",
     "DELAYED",
 )
+_STAGES: dict[str, ParcelStage] = {
+    "LABEL_PURCHASED": "not_left",
+    "LABEL_PRINTED": "not_left",
+    "CONFIRMED": "not_left",  # the carrier expects the parcel, and does not have it yet
+    "READY_FOR_PICKUP": "ready_to_collect",
+    "NOT_DELIVERED": "undelivered",
+    "FAILURE": "undelivered",
+    "LABEL_VOIDED": "undelivered",
+    "CANCELED": "undelivered",
+}
 _CAME_BACK = ("RESTOCKED", "NOT_RESTOCKED", "PROCESSING_REQUIRED")
 FAILED = ("FAILURE", "ERROR")  # of a transaction
 
@@ -96,19 +114,21 @@ def parcels_of(order_id: str, order: Json) -> Iterator[Shipment]:
         if fulfilment["status"] != "SUCCESS" or (held and not goods):
             continue
         shown = fulfilment["displayStatus"]
-        arrived = fulfilment["deliveredAt"] or shown in _ARRIVED
+        stage = _STAGES.get(shown)  # it is the latest word, even after a delivery
+        arrived = not stage and (fulfilment["deliveredAt"] or shown in _ARRIVED)
         tracking: Json = next(iter(fulfilment["trackingInfo"]), {})
         yield Shipment(
             shipment_id=number_of(fulfilment["id"]),
             order_id=order_id,
             status="delivered" if arrived else "in_transit",
             shipped_at=fulfilment["createdAt"],
-            delivered_at=fulfilment["deliveredAt"],
+            delivered_at=fulfilment["deliveredAt"] if arrived else None,
             carrier=as_label(tracking.get("company") or "") or None,
             tracking=as_code(tracking.get("number") or "") or None,
             tracking_url=as_code(tracking.get("url") or "", MAX_URL_CHARACTERS) or None,
             items=goods or None,
-            untracked=None if arrived or shown in _ON_ITS_WAY else True,
+            untracked=None if arrived or stage or shown in _ON_ITS_WAY else True,
+            stage=stage,
         )
 
 
