@@ -1,5 +1,6 @@
 """Reading a text file as people save it."""
 
+import codecs
 import io
 import shutil
 import tempfile
@@ -55,6 +56,8 @@ def as_text(name: str, file: BinaryIO) -> Iterator[TextIO]:
     )
     if not (encoding := found["encoding"]) or encoding in _OTHER_ALPHABETS:
         raise unsure_of_encoding(name)
+    if encoding == "cp1252":
+        _refuse_damaged_utf8(name, file)
     file.seek(0)
     try:
         with io.TextIOWrapper(file, encoding, newline="") as text:
@@ -65,6 +68,23 @@ def as_text(name: str, file: BinaryIO) -> Iterator[TextIO]:
 
 def unsure_of_encoding(name: str) -> BadInput:
     return BadInput(f"{name} is not in an encoding that we can be sure of. Save it as UTF-8.")
+
+
+def _refuse_damaged_utf8(name: str, file: BinaryIO) -> None:
+    """One bad byte makes UTF-8 look like Windows-1252, which would change every other accent."""
+    file.seek(0)
+    blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
+    if all(text.isascii() for text in codecs.iterdecode(blocks, "utf-8", "ignore")):
+        return
+    file.seek(0)
+    for number, line in enumerate(file, 1):
+        try:
+            line.decode()
+        except UnicodeDecodeError:
+            raise BadInput(
+                f"{name}, line {number}: a character here is not UTF-8, though others in the file "
+                "are. Retype it, or export the file again as UTF-8."
+            ) from None
 
 
 def _sample(file: BinaryIO) -> bytes:

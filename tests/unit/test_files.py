@@ -74,3 +74,12 @@ def test_another_alphabets_code_page_is_refused(tmp_path, words, encoding):
     (path := tmp_path / "tickets.csv").write_bytes(f"id,text\n1,{words}\n".encode(encoding))
     with pytest.raises(BadInput, match="Save it as UTF-8"):
         read_text(path)
+
+
+@pytest.mark.parametrize("plain_rows", [0, 20_000])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_utf8_with_one_cut_byte_is_refused(tmp_path, plain_rows, is_first):
+    parts = ["1,josé@example.com\n".encode() * 50, b"2,plain\n" * plain_rows, b"3,Ren\xc3\n"]
+    (path := tmp_path / "orders.csv").write_bytes(b"".join(parts[:: -1 if is_first else 1]))
+    with pytest.raises(BadInput, match="line 1: .*UTF-8" if is_first else "UTF-8"):
+        read_text(path)
