@@ -3,10 +3,12 @@
 Every call names the principal that it acts for, and raises `ToolError` when it has no answer.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Protocol, runtime_checkable
 
+from refund_agent.backends.payers import Marks
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund, RefundRequest
 from refund_agent.money.model import Grant
@@ -19,6 +21,9 @@ class Payments:
     searched: bool = True
     # In place of `Gateway.refunds`, where that would read a payment a second time.
     refunds: Callable[[str], Awaitable[list[Refund]]] | None = field(default=None, compare=False)
+    # Who made each payment, by its id. None from a gateway that knows whose its payments are, and
+    # does not search for them by the order's number.
+    marks: Mapping[str, Marks] | None = field(default=None, compare=False)
 
 
 class OrderSource(Protocol):
@@ -29,6 +34,19 @@ class OrderSource(Protocol):
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         """The customer's orders, newest first."""
+
+    async def placed_between(
+        self,
+        principal: Principal,
+        start: datetime,
+        end: datetime | None,
+        *,
+        with_payments: bool = False,
+    ) -> ShopRows:
+        """All the customer's orders placed from `start` to `end`, both included, in any order.
+
+        An `end` of None means up to now. The orders need no lines, and the rows no refunds.
+        """
 
 
 class ShopBooks(Protocol):

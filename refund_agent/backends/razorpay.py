@@ -1,7 +1,6 @@
 """Razorpay, through its REST API. Its SDK is synchronous and drops the HTTP status of an error."""
 
 import asyncio
-import logging
 import re
 from typing import Any, Generic
 
@@ -9,6 +8,7 @@ import httpx2
 
 from refund_agent.backends import Payments, remote
 from refund_agent.backends.descriptions import numbers_in
+from refund_agent.backends.payers import Marks, marks, phone_digits
 from refund_agent.backends.remote import Amount, Currency, Entity, Seconds, W, Wire
 from refund_agent.backends.units import RAZORPAY_UNITS
 from refund_agent.core.errors import ToolError
@@ -25,11 +25,8 @@ from refund_agent.core.shop import (
 )
 from refund_agent.money.model import Mode
 
-log = logging.getLogger(__name__)
-
 _RAZORPAY = "Razorpay"
 _NO_EMAIL = "void@razorpay.com"  # on a payment whose checkout asked for none
-_OWN_HOST = "api.razorpay.com"
 # Staff use receipts too, so one counts as ours only when it has the form of an intent id.
 _INTENT_ID = re.compile(r"ri_[0-9a-f]{32}")
 _PAYMENT_STATUSES: dict[str | None, PaymentStatus] = {
@@ -89,6 +86,20 @@ class _Payment(Entity):
     email: str | None = None
     description: str | None = None
     amount_transferred: Amount | None = None
+    customer_id: str | None = None
+    contact: str | int | None = None
+    card_id: str | None = None
+    vpa: str | None = None  # a UPI address
+
+    @property
+    def marks(self) -> Marks:
+        return marks(
+            checkout=self.order_id,
+            customer=self.customer_id,
+            phone=phone_digits(str(self.contact)),
+            card=self.card_id,
+            upi=self.vpa,
+        )
 
     def as_payment(self, order_id: str, disputed: bool, passed_on: bool) -> Payment:
         email = (self.email or "").strip().lower()
@@ -148,9 +159,6 @@ class RazorpayGateway:
             timeout=remote.timeouts(),
         )
         self.mode: Mode = "test" if key_id.startswith("rzp_test_") else "live"
-        # A stand-in may have no disputes API. Razorpay has one, so there its absence is a fault.
-        self.requires_disputes = self._http.base_url.host == _OWN_HOST
-        self._warned = False
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -170,7 +178,7 @@ class RazorpayGateway:
             payment.as_payment(order.order_id, payment.id in disputed, to_a_seller)
             for payment, to_a_seller in zip(found, passed_on, strict=True)
         ]
-        return Payments(payments, searched)
+        return Payments(payments, searched, marks={payment.id: payment.marks for payment in found})
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         return await remote.about(payment_id, self._refunds(payment_id))
@@ -215,7 +223,8 @@ class RazorpayGateway:
         try:
             transfers = await self._call(_Page[_Transfer], "GET", path)
         except remote.Rejected as error:
-            if error.status not in (400, 404):  # as an account without Route answers
+            # An account without Route gets Razorpay's own refusal. A proxy's says nothing.
+            if not (error.certain and error.status in (400, 404)):
                 raise
             return False
         return any(transfer.status not in ("failed", "reversed") for transfer in transfers.items)
@@ -227,15 +236,11 @@ class RazorpayGateway:
         except remote.Rejected as error:
             if error.status not in (400, 404):
                 raise
-            if self.requires_disputes:
-                why = (
-                    "Razorpay does not list disputes for this key. Ask its support to enable that."
-                )
-                raise ToolError(error.code, why) from None
-            if not self._warned:
-                log.warning("The server at RAZORPAY_API_BASE lists no disputes, so none are seen.")
-                self._warned = True
-            return set()
+            raise ToolError(
+                error.code,
+                "Razorpay did not list disputes. Ask its support to enable that for this key, and "
+                "let any proxy at RAZORPAY_API_BASE pass on /v1/disputes.",
+            ) from None
         return {dispute.payment_id for dispute in disputes}
 
     async def _refunds(self, payment_id: str) -> list[Refund]:

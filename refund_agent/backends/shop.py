@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
@@ -16,6 +16,8 @@ from refund_agent.backends import (
     Platform,
     ShopBooks,
 )
+from refund_agent.backends.other_orders import twins_of, unpaid_orders
+from refund_agent.backends.payers import unmatched
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.errors import Code, Refused, ToolError
 from refund_agent.core.shop import (
@@ -35,8 +37,6 @@ from refund_agent.money.model import Account, Decision, Grant, Leg
 
 T = TypeVar("T")
 NO_SUCH_ORDER = "This customer's account has no order with that id."
-TWINS_WITHIN = timedelta(hours=1)
-TWINS_AMONG = 50  # of the customer's latest orders
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Shop:
     async def charges(self, principal: Principal, order_id: str) -> OrderRecords:
         """The records, short of asking the gateway for refunds."""
         records, _ = await self._payments(principal, order_id, [])
-        return await self._with_twins(principal, records)
+        return await self._with_twins(principal, await self._with_unpaid_orders(principal, records))
 
     async def records(self, principal: Principal, order_id: str) -> OrderRecords:
         return await self._with_twins(principal, await self._whole(principal, order_id, []))
@@ -142,9 +142,11 @@ class Shop:
         )
         payments = [_as_listed(payment, rows) for payment in read.found] if rows else read.found
         strangers = [payment for payment in payments if points_elsewhere(payment, order, payments)]
+        payments = [payment for payment in payments if payment not in strangers]
         records = OrderRecords(
             order=order,
-            payments=[payment for payment in payments if payment not in strangers],
+            payments=payments,
+            unmatched_payments=unmatched(order, payments, read.marks) if read.marks else [],
             refunds=[],
             not_theirs=strangers,
             searched=read.searched,
@@ -155,6 +157,7 @@ class Shop:
         self, principal: Principal, order_id: str, found_before: list[str]
     ) -> OrderRecords:
         records, read = await self._payments(principal, order_id, found_before)
+        records = await self._with_unpaid_orders(principal, records)
         if self.platform:
             return records
         refunds_of = read.refunds or partial(self.gateway.refunds, principal)
@@ -165,19 +168,18 @@ class Shop:
         refunds = [refund for refunds in lists for refund in refunds]
         return records.model_copy(update={"refunds": refunds + records.refunds})
 
+    async def _with_unpaid_orders(
+        self, principal: Principal, records: OrderRecords
+    ) -> OrderRecords:
+        """A failure here fails the read: a replacement that went unseen would be paid for again."""
+        unpaid = await unpaid_orders(self.orders, principal, records)
+        return records.model_copy(update={"unpaid_orders": unpaid})
+
     async def _with_twins(self, principal: Principal, records: OrderRecords) -> OrderRecords:
-        order = records.order
         try:
-            others = await self.history(principal, TWINS_AMONG)
+            twins = await twins_of(self.orders, principal, records.order)
         except ToolError:
             return records.model_copy(update={"searched": False})
-        twins = [
-            other.order_id
-            for other in others
-            if other.order_id != order.order_id
-            and (other.total_minor, other.currency) == (order.total_minor, order.currency)
-            and abs(other.placed_at - order.placed_at) <= TWINS_WITHIN
-        ]
         return records.model_copy(update={"twin_orders": twins})
 
 
@@ -209,6 +211,18 @@ class _ReadOnlyPlatform(_ReadOnly):
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         return await self._platform.history(principal, limit)
+
+    async def placed_between(
+        self,
+        principal: Principal,
+        start: datetime,
+        end: datetime | None,
+        *,
+        with_payments: bool = False,
+    ) -> ShopRows:
+        return await self._platform.placed_between(
+            principal, start, end, with_payments=with_payments
+        )
 
     async def records(self, principal: Principal, order_id: str) -> OrderRecords | None:
         return await self._platform.records(principal, order_id)

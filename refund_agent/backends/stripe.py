@@ -78,6 +78,7 @@ class StripeGateway:
             [payment.as_payment_of(order) for payment in found],
             searched,
             lambda id_: remote.about(id_, self._refunds(id_, read.get(id_))),
+            {payment.id: payment.marks for payment in found},
         )
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:

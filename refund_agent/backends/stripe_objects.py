@@ -5,6 +5,7 @@ from typing import Any, Generic, Self
 from pydantic import model_validator
 
 from refund_agent.backends.descriptions import numbers_in
+from refund_agent.backends.payers import Marks, marks, phone_digits
 from refund_agent.backends.remote import (
     INTENT_KEY,
     REASON_KEY,
@@ -82,12 +83,14 @@ class StripeRefund(StripeObject):
 
 class BillingDetails(Wire):
     email: str | None = None
+    phone: str | None = None
 
 
 class StripePayment(StripeObject):
     """What an intent and a charge both say of who paid, for what, and where the money went."""
 
     description: str | None = None
+    customer: str | None = None
     receipt_email: str | None = None
     billing_details: BillingDetails | None = None
     transfer: Any = None
@@ -101,6 +104,12 @@ class StripePayment(StripeObject):
         return [email.strip().lower() for email in given if email]
 
     @property
+    def marks(self) -> Marks:
+        phone = phone_digits(self.billing_details.phone) if self.billing_details else None
+        emails = (marks(email=email) for email in self.emails)
+        return marks(customer=self.customer, phone=phone).union(*emails)
+
+    @property
     def passed_on(self) -> bool:
         return bool(self.transfer or self.transfer_data or self.transfer_group or self.destination)
 
@@ -112,6 +121,14 @@ class Charge(StripePayment):
     refunded: bool = False
     disputed: bool = False
     payment_intent: str | None = None
+    payment_method_details: dict[str, Any] | None = None
+
+    @property
+    def marks(self) -> Marks:
+        """Cards and bank accounts have a fingerprint, under the name of the method's type."""
+        methods = (self.payment_method_details or {}).values()
+        fingerprints = (one.get("fingerprint") for one in methods if isinstance(one, dict))
+        return super().marks | marks(card=next(filter(None, fingerprints), None))
 
     @property
     def taken(self) -> int:
@@ -180,6 +197,10 @@ class PaymentIntent(StripePayment):
     @property
     def charge(self) -> Charge | None:
         return self.latest_charge
+
+    @property
+    def marks(self) -> Marks:
+        return super().marks | self.charge.marks if self.charge else super().marks
 
     @property
     def names(self) -> set[str]:

@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
 
@@ -81,6 +82,17 @@ class _Records:
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         return sorted(self.rows.orders, key=lambda order: order.placed_at, reverse=True)
+
+    async def placed_between(
+        self,
+        principal: Principal,
+        start: datetime,
+        end: datetime | None,
+        *,
+        with_payments: bool = False,
+    ) -> ShopRows:
+        orders = [o for o in self.rows.orders if start <= o.placed_at <= (end or o.placed_at)]
+        return ShopRows(orders, self.rows.payments)
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
         return Payments([one for one in self.rows.payments if one.order_id == order.order_id])

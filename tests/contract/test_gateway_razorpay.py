@@ -64,12 +64,9 @@ async def test_a_dispute_is_found_past_the_first_page(fake):
 
 
 @pytest.mark.parametrize("status", [400, 404])
-async def test_only_a_stand_in_may_have_no_disputes_api(fake, status, caplog):
+async def test_a_proxy_that_does_not_pass_on_disputes_fails_the_read(fake, status):
     fake.canned["/v1/disputes"] = error(status, "The requested URL was not found on the server.")
     gateway = fake.gateway()
-    assert not (await gateway.payments(WHO, ORDER, ["pay_1"])).found[0].disputed
-    assert "lists no disputes" in caplog.text
-    gateway.requires_disputes = True
     with pytest.raises(ToolError, match="disputes"):
         await gateway.payments(WHO, ORDER, ["pay_1"])
 
@@ -78,4 +75,10 @@ async def test_only_a_stand_in_may_have_no_disputes_api(fake, status, caplog):
 async def test_unreadable_disputes_are_not_no_disputes(fake, status):
     fake.canned["/v1/disputes"] = error(status, "No.")
     with pytest.raises(ToolError):
+        await fake.gateway().payments(WHO, ORDER, ["pay_1"])
+
+
+async def test_a_proxy_that_does_not_pass_on_transfers_fails_the_read(fake):
+    fake.canned["/v1/payments/pay_1/transfers"] = (404, {"message": "no such route"})
+    with pytest.raises(ToolError, match="404"):
         await fake.gateway().payments(WHO, ORDER, ["pay_1"])

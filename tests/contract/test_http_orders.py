@@ -171,3 +171,21 @@ async def test_a_real_gateway_is_asked_for_the_served_ids(world, endpoint):
 
     (payment,) = (await read_order(world.desk, "1")).payments
     assert (payment.payment_id, payment.amount_minor) == (payment_id, 50_000)
+
+
+async def test_an_endpoint_gives_edits_closed_returns_and_its_time_zone(endpoint, source):
+    west = "2026-12-22T18:30:00-08:00"
+    endpoint.shop |= {
+        "orders": [ORDER | {"edited_at": NOW}],
+        "lines": [LINE | {"removed": 1, "ships": False}],
+        "shipments": [PARCEL | {"shipped_at": west}],
+        "returns": [RETURN | {"closed_unpaid": True}],
+    }
+    order, _ = await source.order(ASKER, "1")
+    assert (order.edited_at.isoformat(), order.time_zone) == (NOW, "-08:00")
+    assert (order.lines[0].removed, order.lines[0].ships) == (1, False)
+    assert order.returns[0].closed_unpaid and order.shipments[0].shipped_at.isoformat() == west
+
+    endpoint.shop["lines"] = [LINE | {"removed": 3}]
+    with pytest.raises(ToolError, match="removed is more than quantity"):
+        await source.order(ASKER, "1")

@@ -44,7 +44,7 @@ def test_every_operation_and_its_variables_fit_the_real_schema():
     with gzip.open(os.environ["SHOPIFY_SCHEMA"]) as file:
         schema = build_client_schema(json.load(file)["data"], assume_valid=True)
     rules = [*specified_rules, NoDeprecatedCustomRule]
-    assert len(OPERATIONS) == 23
+    assert len(OPERATIONS) == 24
     assert [error for one in OPERATIONS for error in validate(schema, parse(one), rules)] == []
 
     units = {"items": items(**{"2": 2}), "to_stop": items(**{"2": 1})}

@@ -2,11 +2,14 @@
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
+from datetime import datetime
 
 from refund_agent.backends import Payments, remote
 from refund_agent.backends.shopify import objects, queries
 from refund_agent.backends.shopify.api import NAME, Api, NeverRun, said
 from refund_agent.backends.shopify.scalars import gid_of, minor, number_of
+from refund_agent.backends.store import ShopRows
 from refund_agent.backends.tokens import OnRefused
 from refund_agent.core.errors import Code, NotSent, RefundRefused, Refused, ToolError
 from refund_agent.core.goods import Item, count_of, items_of
@@ -64,16 +67,34 @@ class Shopify:
         return (records.order, list(records.payments_by_id())) if records else None
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
-        """Its search matches parts of an address, so each result is compared."""
-        address, found = customer_key(principal.customer_id), list[Order]()
-        field = "email" if "@" in address else "phone"
+        found = []
         with remote.readable(NAME):
-            async for order in self._api.orders(queries.HISTORY, _search(field, address)):
-                if objects.customer_of(order) == address:
-                    found.append(await self._listed(order))
+            async for order in self._orders_of(principal):
+                found.append(await self._listed(order))
                 if len(found) >= limit:
                     break
         return found
+
+    async def placed_between(
+        self,
+        principal: Principal,
+        start: datetime,
+        end: datetime | None,
+        *,
+        with_payments: bool = False,
+    ) -> ShopRows:
+        rows = ShopRows()
+        with remote.readable(NAME):
+            async for order in self._orders_of(principal):
+                if (placed_at := datetime.fromisoformat(order["processedAt"])) < start:
+                    break
+                if end and placed_at > end:
+                    continue
+                rows.orders.append(await self._listed(order))
+                if with_payments:
+                    paid = await self._api.read(queries.PAYMENTS, id=order["id"])
+                    rows.payments += objects.payments_of(order | paid["order"])
+        return rows
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
         records = await self.records(principal, order.order_id)
@@ -218,6 +239,14 @@ class Shopify:
         if len(theirs) > 1:
             raise ToolError(Code.TOOL_FAILED, f"{NAME} has several orders with that number.")
         return theirs[0] if theirs else None
+
+    async def _orders_of(self, principal: Principal) -> AsyncIterator[Json]:
+        """Newest first. The search matches parts of an address, so each result is compared."""
+        address = customer_key(principal.customer_id)
+        field = "email" if "@" in address else "phone"
+        async for order in self._api.orders(queries.HISTORY, _search(field, address)):
+            if objects.customer_of(order) == address:
+                yield order
 
     async def _listed(self, order: Json) -> Order:
         """An order's edits are read only if something has lowered its total."""

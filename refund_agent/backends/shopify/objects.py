@@ -62,7 +62,7 @@ def listed_order(order: Json) -> ListedOrder:
 
 def records_of(order: Json) -> OrderRecords:
     order_id, with_tax = order_id_of(order), not order["taxesIncluded"]
-    payments = list(_payments(order))
+    payments = list(payments_of(order))
     lines = list(goods.lines_of(order_id, order))
     parcels = list(goods.parcels_of(order_id, order))
     refunds = [
@@ -162,7 +162,7 @@ def _status(
     return "delivered" if sum(item.quantity for item in arrived) >= to_ship else "shipped"
 
 
-def _payments(order: Json) -> Iterator[Payment]:
+def payments_of(order: Json) -> Iterator[Payment]:
     """A hold or a pending sale gives way to the capture that follows from it."""
     is_disputed = any(dispute["status"] != "WON" for dispute in order["disputes"])
     for one in order["transactions"]:

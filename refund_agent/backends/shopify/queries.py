@@ -65,6 +65,8 @@ _LISTED = f"""{_OWNER} processedAt cancelledAt displayFinancialStatus displayFul
 _NEWEST = ", after: $after, query: $search, sortKey: PROCESSED_AT, reverse: true"
 HISTORY = f"""query History($search: String!, $after: String) {{
     {_SHOP} {_page("orders", 25, _LISTED, _NEWEST)} }}"""
+PAYMENTS = f"""query Payments($id: ID!) {{ order(id: $id) {{
+    disputes {{ status }} transactions {{ {_TRANSACTION} }} }} }}"""
 
 # The three plain lists take no `first`, which would cut them short with no sign.
 ORDER = f"""query Order($id: ID!) {{ {_SHOP} order(id: $id) {{

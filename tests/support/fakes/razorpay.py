@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import zlib
 
 from aiohttp import web
 
@@ -181,6 +182,7 @@ class FakeRazorpay(FakeGateway):
             "amount_refunded": refunded,
             "refund_status": "full" if in_full else "partial" if refunded else None,
             "order_id": _order_of(payment),
+            "contact": _contact_of(payment),
             "notes": [],
             "created_at": payment.created,
         } | payment.fields
@@ -197,6 +199,11 @@ class FakeRazorpay(FakeGateway):
             "status": _REFUND_STATUSES.get(refund.status, refund.status),
             "created_at": refund.created,
         }
+
+
+def _contact_of(payment: FakePayment) -> str:
+    """Unless a test says otherwise, the payments of one order give one phone number."""
+    return f"+919{zlib.crc32(str(payment.order_id).encode()) % 10**9:09}"
 
 
 def _order_of(payment: FakePayment) -> str | None:

@@ -192,6 +192,7 @@ class FakeStripe(FakeGateway):
             "amount_refunded": refunded,
             "refunded": payment.status == "voided" or 0 < payment.captured <= refunded,
             "disputed": payment.disputed,
+            "payment_method_details": payment.fields.get("payment_method_details", _card(payment)),
         }
 
     def _refund(self, refund: FakeRefund) -> Json:
@@ -206,6 +207,11 @@ class FakeStripe(FakeGateway):
             "metadata": refund.tags,
             "created": refund.created,
         }
+
+
+def _card(payment: FakePayment) -> Json:
+    """Unless a test says otherwise, the payments of one order are made with one card."""
+    return {"type": "card", "card": {"brand": "visa", "fingerprint": f"fp{payment.order_id}"}}
 
 
 def _common(payment: FakePayment) -> Json:

@@ -1,0 +1,47 @@
+"""Whether a payment that bears an order's number was made by that order's customer.
+
+Two sites that share a gateway account may use the same order number. So a gateway gives each
+payment its marks: strings such as "card:Xt5EWLLD" that two payments share only if one person made
+both.
+"""
+
+import re
+from collections.abc import Mapping
+
+from refund_agent.core.shop import Order, Payment
+
+Marks = frozenset[str]
+_NATIONAL_DIGITS = 10
+
+
+def marks(**values: str | None) -> Marks:
+    """Each keyword is a kind of mark. An empty value matches nothing."""
+    return frozenset(f"{kind}:{value}" for kind, value in values.items() if value)
+
+
+def phone_digits(number: str | None) -> str | None:
+    """The number without its country code. None for a filler such as 9999999999."""
+    if not (number and re.fullmatch(r"\+?[\d ()-]+", number)):
+        return None
+    digits = re.sub(r"\D", "", number)[-_NATIONAL_DIGITS:]
+    return digits if len(digits) == _NATIONAL_DIGITS and len(set(digits)) > 1 else None
+
+
+def unmatched(order: Order, payments: list[Payment], marks_by_id: Mapping[str, Marks]) -> list[str]:
+    """The ids of the payments that nothing but the order's number ties to its customer."""
+
+    def marks_of(payment: Payment) -> Marks:
+        return marks_by_id.get(payment.payment_id, frozenset()) | marks(email=payment.payer)
+
+    customer = order.customer_id
+    known = marks(email=customer.lower(), customer=customer, phone=phone_digits(customer))
+    theirs = [p for p in payments if not p.joined_by_number or marks_of(p) & known]
+    if all(payment.status == "failed" for payment in theirs):
+        # The shop's export is then its only record of how the order was paid.
+        exported = [p for p in payments if p.origin != "search" and p.status != "failed"]
+        theirs += exported[:1]
+    while theirs:
+        known = known.union(*map(marks_of, theirs))
+        payments = [payment for payment in payments if payment not in theirs]
+        theirs = [payment for payment in payments if marks_of(payment) & known]
+    return [payment.payment_id for payment in payments if payment.status != "failed"]
