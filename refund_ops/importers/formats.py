@@ -74,7 +74,8 @@ def read_file(path: Path, spelling: Spelling, track: Track = untracked) -> ShopF
     elif stripe.LAYOUT.name not in file.formats and (key := file.entries.key_with_two_values()):
         repeated = key.rpartition("\t")[2]
         file.notes.append(
-            f"{path}: An id is on rows that differ, such as {repeated}. The last counts."
+            f"{path}: An id is on rows that differ, such as {repeated}. The last counts, "
+            "unless it shows less to have happened."
         )
     return file
 

@@ -23,6 +23,7 @@ from refund_agent.core.shop import (
 )
 from refund_ops.importers.refunded import Account, refunded_sums
 from refund_ops.importers.sources import Charge, Sources
+from refund_ops.importers.updates import with_goods_left
 
 _PAID_WITHIN = timedelta(days=2)
 R = TypeVar("R", Order, Payment)
@@ -62,6 +63,7 @@ def join(sources: Sources) -> Joined:
     joined.outranked += [
         key for key, order in sources.orders.items() if order.row() != orders[key].row()
     ]
+    orders |= {key: _beside(orders[key], sources.orders[key]) for key in joined.outranked}
     accounts = {key: Account(sources.sales.get(key)) for key in orders}
     owners = _place_payments(sources, orders, accounts, joined)
     for account in accounts.values():
@@ -120,9 +122,15 @@ def _lines_of(order: Order, plain: list[Line], joined: Joined) -> list[Line]:
     for line in plain if exported else []:
         if line.line_id not in exported:
             joined.leave("line", line.line_id, f"order {order.order_id} has its export's lines")
-        elif line != exported[line.line_id]:
+        elif line.row(order.currency) != exported[line.line_id].row(order.currency):
             joined.outranked.append(line.line_id)
     return order.lines or plain
+
+
+def _beside(exported: Order, plain: Order) -> Order:
+    """The export counts, but it may be the older: it undoes no shipment and no refund."""
+    refunded = max(exported.refunded_amount_minor, plain.refunded_amount_minor)
+    return with_goods_left(exported, plain).model_copy(update={"refunded_amount_minor": refunded})
 
 
 def _exported(record: R) -> R:
@@ -149,7 +157,7 @@ def _place_payments(
         payment = _exported(charge.payment)
         payment = payment.model_copy(update={"order_id": order_id, "disputed": disputed})
         elsewhere = points_elsewhere(payment, orders[order_id], [])
-        if twins and (elsewhere or payment.origin == "export"):  # the shop says whose it is
+        if elsewhere and twins:  # the shop's own row settles whose it is
             payment = payment.model_copy(update={"origin": "shop"})
         elif elsewhere:
             why = f"it has the number of order {order_id}, but another payer or order is on it"

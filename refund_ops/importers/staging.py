@@ -8,6 +8,7 @@ from refund_agent.core.shop import REFUNDED_SUM, Order, Payment, Refund
 from refund_ops.importers.join import bears_out
 from refund_ops.importers.sources import KINDS, Charge, Kind, Sale, Sources, UnlistedRefund
 from refund_ops.importers.spool import Spool, scratch_database
+from refund_ops.importers.updates import updated
 
 BATCH_ROWS = 1_000  # and the rows that they are linked to
 
@@ -34,7 +35,7 @@ class Staging:
     def __init__(self, *, overwrite: bool = False) -> None:
         self._db = scratch_database(self, _SCHEMA)
         self._overwrite = overwrite
-        self.stale = Spool()  # the ids of exports' rows that were passed over
+        self.stale = Spool()  # the ids of rows that were passed over as older
 
     def __len__(self) -> int:
         return int(self._db.execute("select coalesce(max(n), 0) from rows").fetchone()[0])
@@ -44,17 +45,16 @@ class Staging:
         self._db.execute("insert into rows values (null, ?, ?, ?, 0)", (kind, key, body))
 
     def add(self, kind: Kind, key: str, body: str) -> None:
-        """Replace the row that has this id.
-
-        An export does not say when it was made, and an old one must not take back a refund. So
-        its row is passed over if it shows less to have happened than the one that we hold.
-        """
-        if kind in ("sales", "charges") and (earlier := self._find(kind, key)):
-            row: Any = KINDS[kind].model_validate_json(body)
-            if row.progress < earlier.progress and not self._overwrite:
-                self.stale.add(key, key)
-                return
-            body = (row.with_lines_of(earlier) if kind == "sales" else row).model_dump_json()
+        """Update the row that has this id. Only `overwrite` lets an older row replace it."""
+        if (loaded := self._body(kind, key)) and loaded != body:
+            earlier, row = map(KINDS[kind].model_validate_json, (loaded, body))
+            if not self._overwrite:
+                row, is_older = updated(kind, earlier, row)
+                if is_older:
+                    self.stale.add(key, key.replace("\t", " "))
+            elif isinstance(row, Sale) and isinstance(earlier, Sale):
+                row = row.with_lines_of(earlier)
+            body = row.model_dump_json()
         self._db.execute(
             """insert into rows values (null, ?, ?, ?, 1) on conflict (kind, id)
             do update set body = excluded.body, is_new = 1 where body <> excluded.body""",
@@ -78,10 +78,14 @@ class Staging:
             if rows:
                 yield sources
 
-    def _find(self, kind: Kind, key: str) -> Any:
+    def _body(self, kind: Kind, key: str) -> str | None:
         query = "select body from rows where kind = ? and id = ?"
         found = self._db.execute(query, (kind, key)).fetchone()
-        return found and KINDS[kind].model_validate_json(found[0])
+        return found[0] if found else None
+
+    def _find(self, kind: Kind, key: str) -> Any:
+        body = self._body(kind, key)
+        return body and KINDS[kind].model_validate_json(body)
 
     def _links(self) -> Iterator[tuple[int, str]]:
         for n, kind, key, body in self._db.execute("select n, kind, id, body from rows"):
