@@ -17,6 +17,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from refund_agent.core import moves as shared
+from refund_agent.core.approvals import Ruling
 from refund_agent.core.errors import BadInput, Code, NotSent, RefundRefused, ToolError
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn
 from refund_agent.core.unfinished import unfinished
@@ -57,6 +58,7 @@ class Cell(NamedTuple):
     made: int = 0  # refunds at the gateway
     has_case: bool = False
     promised: bool = False  # it was approved once
+    voided: bool = False  # it waits because a person's approval was voided
 
     @property
     def leg(self):
@@ -89,6 +91,8 @@ def number_of(leg):
     same = {"detail": "", "verdict": "", "verified_at": None, "last_sent_at": NOW}
     if leg.state not in (State.APPROVED, *UNCONFIRMED) or leg.gave_up:
         same |= {"expires_at": LATER, "approver": leg.approver and "ben"}
+    if leg.state != State.AWAITING_APPROVAL:
+        same["round"] = 1  # only one approver is revoked, so no approval is voided twice
     if leg.refund_id or leg.state == State.FAILED:
         same |= {"sends": 1, "gave_up": True}
     if leg.refund_id:
@@ -315,6 +319,8 @@ def broken(world):
     if sum(cell.made * TWIN for cell in cells if not cell.leg.approver) > THRESHOLD:
         return "G4: more than the threshold left without approval"
     for run in world.runs:
+        if any(cell.voided and takes_a_replay(cell.number) for cell in run.cells):
+            return "G4: a voided approval would count again"
         if run.phase == "ended" and run.leaves_owed and not decided_by_a_person(run):
             return "G9: a run ended over money that is owed"
         for cell in run.cells if run.phase in ("ended", "handed over") else ():
@@ -328,19 +334,27 @@ def broken(world):
     return None
 
 
+def takes_a_replay(number):
+    """Whether the signal of the first round, sent again, would approve this leg."""
+    leg = LEGS[number]
+    ids = {"intent_id": leg.intent_id, "payment_id": leg.payment_id}
+    replay = Ruling(**ids, amount=leg.amount, approver="asha")
+    return not policy.objection_to_ruling("approve_refund", replay, Grant.of([leg]), 0, NOW)
+
+
 def decided_by_a_person(run):
     return any(cell.leg.state == State.REJECTED for cell in run.cells)
 
 
 def written(run, changes):
     cells = run.cells
-    for place, number, _, closes_case, opens_case in changes:
+    for place, number, event, closes_case, opens_case in changes:
         cell = cells[place]
         has_case = opens_case or (cell.has_case and not closes_case)
         promised = cell.promised or LEGS[number].state == State.APPROVED
-        cells = replaced(
-            cells, place, Cell(number, cell.made, has_case and not LEGS[number].refund_id, promised)
-        )
+        voided = event == Event.APPROVAL_VOIDED and bool(cell.leg.approver)
+        has_case = has_case and not LEGS[number].refund_id
+        cells = replaced(cells, place, Cell(number, cell.made, has_case, promised, voided))
     return run._replace(cells=cells) if changes else run
 
 

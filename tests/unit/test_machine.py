@@ -57,6 +57,7 @@ GUARDS = {
         lambda real: lambda grant, now: real(grant, replace(now, revoked=frozenset())),
         "G4",
     ),
+    "rounds": (policy, "objection_to_timing", lambda _: lambda *_: None, "G4"),
     "a case for what goes unpaid": (machine, "cases_for", lambda _: lambda _: [], "G9"),
     "the books at the close": (unfinished, "_books_left_open", lambda _: lambda *_: [], "G9"),
 }
