@@ -48,6 +48,8 @@ class SignalQueue:
         plain = storable(list(args)) if fits else []
         if name == "customer_message":
             plain = [_without_cards(arg) for arg in plain]
+        else:
+            plain = [_with_masked_note(arg) for arg in plain]
         # A sender who wants a receipt names the signal. Otherwise its place in the history does.
         own_id = plain[0].get("signal_id") if plain and isinstance(plain[0], dict) else None
         signal_id = str(own_id or f"{workflow.info().run_id}/{self._arrived}")[:100]
@@ -108,8 +110,15 @@ def _decoded(arg: Any) -> Any:
         return None
 
 
+def _with_masked_note(ruling: Any) -> Any:
+    """A proof covers the note, so a signed note stays as it is. `ruling_for` masks it first."""
+    if not isinstance(ruling, dict) or ruling.get("proof") or "note" not in ruling:
+        return ruling
+    return ruling | {"note": _without_cards(ruling["note"])}
+
+
 def _without_cards(value: Any, key: str = "") -> Any:
-    """The signal holds them for good, but no copy need. A ruling's note is signed, and stays."""
+    """The signal itself holds a card number for good, but its copies need not."""
     if isinstance(value, dict):
         return {name: _without_cards(inner, name) for name, inner in value.items()}
     if isinstance(value, list):

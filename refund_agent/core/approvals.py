@@ -21,6 +21,7 @@ from refund_agent.core.effects import Effect, State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item
 from refund_agent.core.identifiers import Identifier
+from refund_agent.core.message_limits import TOO_MANY_MESSAGES, is_full
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json, Record, checked
 from refund_agent.core.text import admitted
@@ -242,6 +243,8 @@ def objection_to_timing(ruling: AnyRuling, effect: Effect, now: datetime) -> str
 
 
 def objection_to_unread(ruling: Signed, signal: Signal, messages: int) -> str | None:
+    if approves(signal) and is_full(messages):
+        return TOO_MANY_MESSAGES
     if approves(signal) and ruling.messages_seen not in (None, messages):
         return "The customer wrote again after this was decided. Read the message, then decide."
     return None

@@ -9,6 +9,8 @@ from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.budget import Spend, StopReason
 from refund_agent.core.identifiers import MAX_ID_CHARACTERS as MAX_ID_CHARACTERS
 from refund_agent.core.identifiers import Identifier as Identifier
+from refund_agent.core.message_limits import MAX_MESSAGES as MAX_MESSAGES
+from refund_agent.core.message_limits import TOO_MANY_MESSAGES as TOO_MANY_MESSAGES
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Principal
 from refund_agent.core.tickets import MAX_TICKET_CHARACTERS as MAX_TICKET_CHARACTERS
@@ -19,8 +21,6 @@ RunState = Literal["running", "waiting_for_approval", "waiting_for_reply", "fini
 # For a person, for the stop switch, for a gateway that is down or throttling, or for a worker that
 # has the run's profile.
 WaitKind = Literal["approval", "reply", "pause", "gateway", "worker"]
-MAX_MESSAGES = 20
-TOO_MANY_MESSAGES = f"A run takes at most {MAX_MESSAGES} messages."
 
 
 class RunRequest(Mail):

@@ -12,6 +12,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from refund_agent.core.effects import UNCONFIRMED, Effect
 from refund_agent.core.errors import BadInput, Code, NotSent, Refused, ToolError
+from refund_agent.core.message_limits import TOO_MANY_MESSAGES, is_full
 from refund_agent.core.moves import Conditions, E, Hold
 from refund_agent.core.runs import Run
 from refund_agent.database import Connection
@@ -95,11 +96,12 @@ async def settle(
 async def conditions_of(
     db: Connection, run: Run, now: datetime, messages_seen: int, revoked: frozenset[str]
 ) -> Conditions:
+    messages = await runs.count_messages(db, run.run_id)
     return Conditions(
         now=now,
         run_is_ending=bool(run.status or run.stopping),
         paused=await is_paused(db),
-        unread_message=await runs.count_messages(db, run.run_id) > messages_seen,
+        unread_message=messages > messages_seen or is_full(messages),
         revoked=revoked,
     )
 
@@ -108,7 +110,10 @@ async def require_current(db: Connection, run: Run, slot: CallSlot, messages_see
     """Raises `ToolError` if a request on a locked run has been overtaken."""
     if run.status or await attempts.has_result(db, slot):
         raise ToolError(Code.TOOL_FAILED, "The run went on without this attempt.")
-    if await runs.count_messages(db, run.run_id) > messages_seen:
+    messages = await runs.count_messages(db, run.run_id)
+    if is_full(messages):
+        raise ToolError(Code.TOOL_FAILED, TOO_MANY_MESSAGES)
+    if messages > messages_seen:
         raise ToolError(Code.UNREAD_MESSAGE, UNREAD)
 
 

@@ -13,18 +13,19 @@ from pydantic import ValidationError
 from refund_agent.actions import gate as action_gate
 from refund_agent.core.approvals import ActionRuling, Lowering, Ruling, Signal, contradiction
 from refund_agent.core.documents import Receipt as Receipt
+from refund_agent.core.message_limits import MAX_MESSAGES as MAX_MESSAGES
+from refund_agent.core.message_limits import MAX_SIGNALLED, TOO_MANY_MESSAGES, is_full
 from refund_agent.core.record import Json, Record, explain
-from refund_agent.core.runs import MAX_MESSAGES as MAX_MESSAGES
-from refund_agent.core.runs import TOO_MANY_MESSAGES, Run
 from refund_agent.core.runs import Message as Message
+from refund_agent.core.runs import Run
 from refund_agent.core.text import admitted
 from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit, lifecycle, runs
 from refund_agent.ledger.runs import count_messages as count_messages  # where 0.1.0 had it
 from refund_agent.money import gate
 
-# Messages that may be signalled to one run, counted or not. Each swells its history.
-MAX_SIGNALLED = 3 * MAX_MESSAGES
+# Only a signal wakes a run that has asked a question, so answers get room past `MAX_SIGNALLED`.
+ROOM_FOR_ANSWERS = 20
 _RULINGS: dict[str, Signal] = {name: name for name in get_args(Signal)}
 NAMES = (*_RULINGS, "customer_message")
 
@@ -81,24 +82,29 @@ async def record(
     await audit(db, event, run_id, name=receipt.name, sender=receipt.sender, why=receipt.reason)
 
 
-async def answer_unsent(db: Connection, run_id: str, signal_id: str, text: str) -> Receipt | None:
-    """The receipt of a message that need not be signalled: a repeat, or one too many. Temporal
-    terminates a run whose history grows too large."""
-    if await receipt_of(db, run_id, signal_id):
-        return await take(db, run_id, signal_id, "customer_message", [{"text": text}], verify=True)
-    if await count_messages(db, run_id) < MAX_MESSAGES and await _may_signal(db, run_id, signal_id):
-        return None
-    return _refused("customer_message", TOO_MANY_MESSAGES)
+async def take_if_unsignalled(
+    db: Connection, run_id: str, signal_id: str, text: str
+) -> Receipt | None:
+    """Take a message that is not to be signalled: a repeat, or one that the run's history has no
+    room for. None means that the caller has to signal it."""
+    if not await receipt_of(db, run_id, signal_id):
+        if is_full(await count_messages(db, run_id)):  # unrecorded, or a flood would have no end
+            return _refused("customer_message", TOO_MANY_MESSAGES)
+        if await may_signal(db, run_id, signal_id):
+            return None
+    return await take(db, run_id, signal_id, "customer_message", [{"text": text}], verify=True)
 
 
-async def _may_signal(db: Connection, run_id: str, signal_id: str) -> bool:
-    """With no worker, no message is ever counted, and this is the only limit. A retry is free."""
+async def may_signal(db: Connection, run_id: str, signal_id: str) -> bool:
+    """Reserve room for a message in the run's history. A retry needs no more room."""
     allowed = await db.fetchval(
         """update ledger.runs set signalled_ids = array_remove(signalled_ids, $2) || $2::text
-        where run_id = $1 and cardinality(array_remove(signalled_ids, $2)) < $3 returning true""",
+        where run_id = $1 and ($2 = any(signalled_ids) or cardinality(signalled_ids)
+            < $3::integer + case when waiting_for = 'reply' then $4 else 0 end) returning true""",
         run_id,
         signal_id,
         MAX_SIGNALLED,
+        ROOM_FOR_ANSWERS,
     )
     return bool(allowed)
 
@@ -147,7 +153,7 @@ async def _judge(db: Connection, run: Run, name: str, args: list[Any], verify: b
 async def _take_message(db: Connection, run: Run, message: Message) -> Receipt:
     if run.status:
         objection = "The run has finished. Start a new one with this message."
-    elif await count_messages(db, run.run_id) >= MAX_MESSAGES:
+    elif is_full(await count_messages(db, run.run_id)):
         objection = TOO_MANY_MESSAGES
     else:
         objection = None

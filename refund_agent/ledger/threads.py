@@ -15,6 +15,7 @@ class PlacedMessage(NamedTuple):
     run: Run
     request: RunRequest
     signal_id: str | None = None  # if it joined the run, rather than started it
+    is_to_signal: bool = False  # a joined message that the run's history has room for
 
 
 def signal_id_of(message_id: str) -> str:
@@ -43,8 +44,11 @@ async def place(
         ]
         for run in joined or takers[-1:]:
             if joined or not (await runs.lock(db, run.run_id)).status:
+                is_to_signal = not run.status and await signals.may_signal(
+                    db, run.run_id, signal_id
+                )
                 await _join(db, run, signal_id, message)
-                return PlacedMessage(run, message, signal_id)
+                return PlacedMessage(run, message, signal_id, is_to_signal)
     return PlacedMessage(await runs.admit(db, run_id, message, where), message)
 
 

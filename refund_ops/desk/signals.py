@@ -42,7 +42,7 @@ class SignalDesk(TemporalDesk):
         await self._require_key(has_words=True)
         async with self.ledger.transaction() as db:
             await runs.get(db, run_id)
-            answer = await signals.answer_unsent(db, run_id, signal_id, text)
+            answer = await signals.take_if_unsignalled(db, run_id, signal_id, text)
         return answer or await self._signal(run_id, "customer_message", {"text": text}, signal_id)
 
     async def _signal(
