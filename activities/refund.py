@@ -26,6 +26,7 @@ from refund_agent.core.turns import check_probing
 from refund_agent.core.views import covered_view, grant_observation, whole_view
 from refund_agent.ledger import lifecycle, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
+from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
 from refund_agent.money import gate, store
 from refund_agent.money.asking import PaymentShare, Request
 from refund_agent.money.books import Books, balance
@@ -55,9 +56,8 @@ class RefundActivities:
     async def send_refund(self, call: ToolCall) -> ToolResult:
         """Temporal repeats it until each leg is settled, or a person or the decider is needed."""
         terms, grant = await self._services.terms(call.run_id), await self._grant(call)
-        profile = self._services.profiles.get(terms.profile)
         # Both the limits that the run froze and today's must pass.
-        policies = [one for one in (terms.policy, profile and profile.file.policy) if one]
+        policies = [one for one in (terms.policy, self._todays_policy(terms.profile)) if one]
         both = policies if len(policies) == 2 else None
         hold = await self._services.sender.settle(grant, both, interruptions_of(call.run_id))
         retry_after(hold)
@@ -97,15 +97,22 @@ class RefundActivities:
         )
         verify = job.terms.verify_approvers or self._services.settings.verify_approvers
         async with self._ledger.transaction() as db:
-            granted = await gate.request(
-                db, job.slot, wanted, records, policy, transcript.staff, verify
-            )
+            if staff := transcript.staff:
+                of_ticket = await policy_of_ticket(
+                    self._ledger, db, run.shop, run.customer_id, staff.case_id, self._todays_policy
+                )
+                policy = capped_by(policy, of_ticket, verify)
+            granted = await gate.request(db, job.slot, wanted, records, policy, staff, verify)
         if isinstance(granted, Books):
             return observed(job.call.call_id, "refund gate", covered_view(granted))
         seen = grant_observation(granted, job.call.call_id, policy, datetime.now(UTC))
         if granted.denial and job.terms.replies == "facts":
             return await self._with_books(seen, shop, records, policy)
         return seen
+
+    def _todays_policy(self, name: str) -> Policy | None:
+        profile = self._services.profiles.get(name)
+        return profile.file.policy if profile else None
 
     async def _verify(self, terms: RunConfig, call: ToolCall, started: Started) -> Outcome:
         asked = (await self._grant(call)).legs

@@ -13,6 +13,7 @@ from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
 from refund_agent.core.seen import is_named, seen_orders
 from refund_agent.core.shop import customer_key
+from refund_agent.core.subject import orders_meant
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Transcript
@@ -123,13 +124,21 @@ async def _hand_over(db: Connection, closure: Closure) -> None:
 
 
 def _about(closure: Closure, issues: list[OpenIssue]) -> cases.About:
-    first = next((issue for issue in issues if issue.money), issues[0] if issues else OpenIssue(""))
-    looked_up = [key for key, seen in seen_orders(closure.transcript).items() if seen.books]
+    """Money comes first. Otherwise the case is on the order that the customer meant."""
+    meant = orders_meant(closure.transcript)
+    concerned = {*meant, *(leg.order_id for leg in closure.intents)}
+    first = min(
+        issues,
+        key=lambda issue: (not issue.money, issue.order_id not in {*concerned, None}),
+        default=OpenIssue(""),
+    )
     amount, currency = first.money if first.money and first.money[0] else (None, None)
     cause = _CAUSES[closure.report.status]
     if closure.report.status == StopReason.ESCALATED:
         cause = first.cause or cause
-    order_id, texts = first.order_id or next(iter(looked_up), None), closure.transcript.texts
+    order_id, texts = first.order_id, closure.transcript.texts
+    if meant and not amount and order_id not in concerned:
+        order_id = meant[0]
     others = {key for key in seen_orders(closure.transcript) if is_named(key, *texts)}
     others |= {issue.order_id for issue in issues if issue.order_id}
     return cases.About(order_id, amount, currency, cause, tuple(sorted(others - {order_id})))

@@ -13,7 +13,7 @@ from refund_agent.core.approvals import (
 from refund_agent.core.money import format_money
 from refund_agent.core.runs import Run
 from refund_agent.database import Connection
-from refund_agent.ledger import approvers
+from refund_agent.ledger import approvers, staff_refunds
 from refund_agent.money import store
 from refund_agent.money.asking import PolicyInputs, Requester
 from refund_agent.money.model import HOLDS_MONEY, Account, Grant, Leg, total_minor
@@ -50,6 +50,8 @@ async def requester_of(
     order_id = inputs.records.order.order_id
     if (asked.request_id, asked.profile, asked.order_id) != (run.request_id, run.profile, order_id):
         objection = "It was made out for another run."
+    if asked.case_id and not objection:
+        objection = await staff_refunds.objection_to_case(db, asked.case_id)
     requester = Requester(asked.approver, asked.amount_minor, asked.refunded_minor, objection)
     if objection or not (approver and asked.proof):
         return requester

@@ -13,7 +13,8 @@ from refund_agent.core.runs import Person, RunRequest
 from refund_agent.core.shop import Order, Principal
 from refund_agent.core.terms import Policy
 from refund_agent.database import Connection
-from refund_agent.ledger import Ledger, approvers, attempts, cases, overview, runs
+from refund_agent.ledger import Ledger, approvers, attempts, cases, overview, runs, staff_refunds
+from refund_agent.ledger.staff_refunds import USUAL_PROFILE, CaseRefund, capped_by, policy_of_ticket
 from refund_agent.money import people, store
 from refund_agent.money.asking import Request, Requester
 from refund_agent.money.books import Books, balance
@@ -24,7 +25,6 @@ from refund_agent.profiles.loading import profile_folders
 from refund_ops.desk.history import HistoryDesk
 from refund_ops.typed import typed_amount
 
-USUAL_PROFILE = "refund"
 _OF_THE_PROFILE = ("no_limits", "over_cap")
 
 
@@ -90,7 +90,11 @@ class RefundDesk(HistoryDesk):
         async with self.ledger.reading() as db:
             approver = await _who(db, form, verify)
             usual, language = await _as_for_its_ticket(self.ledger, db, form, shop.name, order)
-            policy = self._policy(profile := form.profile or usual).for_approvers(verify)
+            chosen = self._policy(profile := form.profile or usual).for_approvers(verify)
+            of_ticket = await policy_of_ticket(
+                self.ledger, db, shop.name, order.customer_id, form.case_id, self._policy_if_any
+            )
+            policy = capped_by(chosen, of_ticket, verify)
             inputs = await store.policy_inputs_of(db, shop.account, records, now)
             books = balance(records, inputs.order_legs, policy)
             items, amount = _wanted(form, books)
@@ -118,7 +122,9 @@ class RefundDesk(HistoryDesk):
         assert isinstance(grant, Grant), "only the agent is told that others' refunds cover it"
         if grant.denial:
             why = grant.legs[0].verdict
-            if grant.denial in _OF_THE_PROFILE:
+            if grant.denial == "over_cap" and _cap(policy, order) != _cap(chosen, order):
+                why += f" That is the ticket's own cap, which the profile {profile} cannot raise."
+            elif grant.denial in _OF_THE_PROFILE:
                 why += f" Those are the profile {profile}'s limits."
             raise BadInput(why)
         thread_id = None
@@ -133,6 +139,10 @@ class RefundDesk(HistoryDesk):
             on_order = await store.on_order(db, grant.account, grant.order_id)
         return people.beyond_their_right(grant, on_order, amount_minor, approver)
 
+    async def refunds_from_cases(self) -> dict[int, CaseRefund]:
+        async with self.ledger.reading() as db:
+            return await staff_refunds.under_way(db)
+
     def _policy(self, name: str) -> Policy:
         folders = profile_folders(self.settings.profiles)
         if name not in folders:
@@ -140,6 +150,15 @@ class RefundDesk(HistoryDesk):
         policy = load_profile(folders[name]).staff_terms().policy
         assert policy
         return policy
+
+    def _policy_if_any(self, name: str) -> Policy | None:
+        folder = profile_folders(self.settings.profiles).get(name)
+        return load_profile(folder).file.policy if folder else None
+
+
+def _cap(policy: Policy, order: Order) -> str:
+    limits = policy.limits[order.currency]
+    return limits.staff_cap or limits.cap
 
 
 async def _who(db: Connection, form: RefundForm, verify: bool) -> Approver | None:
@@ -164,8 +183,8 @@ async def _as_for_its_ticket(
     if form.case_id is not None:
         case = await cases.get(db, form.case_id)
         tickets = [await runs.get(db, case.run_id)]
-        if case.handled_at:
-            raise BadInput(f"Case {case.case_id} was already handled by {case.handled_by}.")
+        if objection := await staff_refunds.objection_to_case(db, case.case_id):
+            raise BadInput(objection)
         if case.kind in cases.TO_RESOLVE:
             raise BadInput(
                 f"Case {case.case_id} holds money. Resolve it, rather than refund again."

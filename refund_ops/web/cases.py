@@ -19,7 +19,8 @@ Outcome = Literal["handled", "succeeded", "failed"]
 @router.get("/cases")
 async def listed(visit: ThisVisit, page: PageNumber = 1, only: CaseFilter = "open") -> Response:
     rows = await visit.desk.case_queue(*window(page), only)
-    return await visit.show("cases.html", rows=rows, page=page, only=only)
+    refunding = await visit.desk.refunds_from_cases()
+    return await visit.show("cases.html", rows=rows, page=page, only=only, refunding=refunding)
 
 
 @router.post("/cases")

@@ -67,6 +67,7 @@ async def summary(visit: ThisVisit, run_id: str, draft: str = "") -> Response:
         offer=offer,
         history=history,
         lost=lost,
+        refunding=await desk.refunds_from_cases() if view["cases"] else {},
         conversation=_conversation(view),
         draft=view["suggested_reply"] if draft == "suggested" else None,
         money_told=money_told(view),

@@ -1,0 +1,95 @@
+"""What binds a person's refund besides their own limits: its case, and its ticket's cap."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from refund_agent.core.approvals import StaffRequest
+from refund_agent.core.effects import HOLDS_MONEY
+from refund_agent.core.money import format_money, to_minor
+from refund_agent.core.terms import Policy
+from refund_agent.database import Connection
+from refund_agent.ledger import Ledger, runs
+
+USUAL_PROFILE = "refund"
+
+
+class CaseRefund(NamedTuple):
+    """A refund that holds money, and that will close its case when its run ends."""
+
+    run_id: str
+    words: str
+
+
+async def under_way(db: Connection) -> dict[int, CaseRefund]:
+    """By the id of the case that each was started from."""
+    rows = await db.fetch(
+        """select run_id, staff_request, total_minor, currency
+        from ledger.runs join ledger.grants using (run_id)
+        where runs.state <> 'finished' and staff_request is not null and exists (
+            select from ledger.intents where grant_id = grants.grant_id and state = any($1))""",
+        list(HOLDS_MONEY),
+    )
+    found = {}
+    for run_id, request, total_minor, currency in rows:
+        asked, amount = (
+            StaffRequest.model_validate_json(request),
+            format_money(total_minor, currency),
+        )
+        if asked.case_id:
+            words = f"{asked.approver} is refunding {amount} on order {asked.order_id}."
+            found[asked.case_id] = CaseRefund(run_id, words)
+    return found
+
+
+async def objection_to_case(db: Connection, case_id: int) -> str | None:
+    """A case gets one refund. The gate asks under the money lock, so two cannot both pass."""
+    # In this order: a run that ends stops being under way and closes its case in one commit.
+    if first := (await under_way(db)).get(case_id):
+        return f"Case {case_id} already has a refund, in {first.run_id}: {first.words}"
+    by = await db.fetchval("select handled_by from ledger.cases where case_id = $1", case_id)
+    return f"Case {case_id} was already handled by {by}." if by else None
+
+
+async def policy_of_ticket(
+    ledger: Ledger,
+    db: Connection,
+    shop: str,
+    customer_id: str,
+    case_id: int | None,
+    todays_policy: Callable[[str], Policy | None],
+) -> Policy | None:
+    """The policy of the case's ticket, or of the customer's latest, or of the usual profile.
+
+    Earlier refunds by staff are not tickets: whoever starts one chooses its profile.
+    """
+    run_id = await db.fetchval(
+        """select run_id from ledger.runs
+        where ledger.customer_key(customer_id) = ledger.customer_key($2)
+            and coalesce(shop, $1) = $1 and asked_by is null and not dry_run
+        order by run_id in (select run_id from ledger.cases where case_id = $3) is true desc,
+            received_at desc
+        limit 1""",
+        shop,
+        customer_id,
+        case_id,
+    )
+    if run_id:
+        ticket = await runs.get(db, run_id)
+        terms = await runs.terms_of(ledger, db, ticket)
+        if policy := todays_policy(ticket.profile) or (terms and terms.policy):
+            return policy
+    return todays_policy(USUAL_PROFILE)
+
+
+def capped_by(policy: Policy, of_ticket: Policy | None, verified: bool) -> Policy:
+    """The policy that a person chose, with no cap for staff above the ticket's own."""
+    if not of_ticket:
+        return policy
+    limits = dict(policy.limits)
+    for currency, own in of_ticket.for_approvers(verified).limits.items():
+        if chosen := limits.get(currency):
+            caps = chosen.staff_cap or chosen.cap, own.staff_cap or own.cap
+            lower = min(caps, key=partial(to_minor, currency=currency))
+            limits[currency] = chosen.model_copy(update={"staff_cap": lower})
+    return policy.model_copy(update={"limits": limits})
