@@ -57,6 +57,9 @@ class Line(Record):
     def row(self, currency: str) -> Json:
         hidden = {"total_minor", "total_between_minor"}
         row = self.model_dump(mode="json", exclude=hidden, exclude_defaults=True)
+        if self.total_between_minor:
+            least, most = (to_major(total, currency) for total in self.total_between_minor)
+            row |= {"total_at_least": least, "total_at_most": most}
         return row | {"total": to_major(self.total_minor, currency)}
 
 

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from typing import Any, get_args
 
+from pydantic import Field
+
 from refund_agent.backends.goods import (
     MAX_URL_CHARACTERS,
     NO_ITEMS,
@@ -27,6 +29,7 @@ from refund_ops.importers.amounts import read_amount
 from refund_ops.importers.documents import row_of, values_in
 from refund_ops.importers.rows import Row
 
+ESTIMATE = ("total_at_least", "total_at_most")  # the columns of a line whose total is not certain
 _SHIPMENT_STATUSES = {word: word for word in get_args(ShipmentStatus)}
 _RETURN_STATUSES = {word: word for word in get_args(ReturnStatus)}
 _ITEMS = 'write them like L1=2; L2=1, or as [{"line_id": "L1", "quantity": 2}]'
@@ -43,16 +46,24 @@ class WrittenLine(Record):
     total: str  # with a decimal point, and any currency that the row gave
     removed: int = 0
     ships: bool = True
+    total_between: list[str] = Field(default_factory=list)  # the least and the most, or empty
 
     def priced(self, currency: str) -> Line:
+        between = [self._minor(total, currency) for total in self.total_between]
+        return Line(
+            **self.model_dump(exclude={"total", "total_between"}),
+            total_minor=self._minor(self.total, currency),
+            total_between_minor=(min(between), max(between)) if between else None,
+        )
+
+    def _minor(self, total: str, currency: str) -> int:
         try:
-            total_minor = to_minor(read_amount(self.total, "point", currency), currency)
+            return to_minor(read_amount(total, "point", currency), currency)
         except ValueError as error:
             raise BadInput(
-                f"Line {self.line_id} of order {self.order_id} has the total {self.total}, but "
+                f"Line {self.line_id} of order {self.order_id} has the total {total}, but "
                 f"{error}. Correct the line or its order. Nothing was loaded."
             ) from None
-        return Line(**self.model_dump(exclude={"total"}), total_minor=total_minor)
 
 
 def line_of(row: Row) -> WrittenLine:
@@ -63,6 +74,7 @@ def line_of(row: Row) -> WrittenLine:
     removed = row.quantity("removed", least=0) if row.filled("removed") else 0
     if removed > row.quantity("quantity"):
         raise row.refuse("removed", TOO_MANY_REMOVED)
+    bounds = ESTIMATE if any(map(row.filled, ESTIMATE)) else ()
     return WrittenLine(
         line_id=row.identifier("line_id"),
         order_id=row.order_id("order_id"),
@@ -70,6 +82,7 @@ def line_of(row: Row) -> WrittenLine:
         sku=as_code(row.text("sku")) if row.filled("sku") else None,
         quantity=row.quantity("quantity"),
         total=f"{currency or symbol} {row.major('total', currency)}".strip(),
+        total_between=[row.major(column, currency) for column in bounds],
         removed=removed,
         ships=row.flag("ships", default=True),
     )

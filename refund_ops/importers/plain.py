@@ -18,7 +18,7 @@ from refund_agent.core.shop import (
 )
 from refund_agent.core.text import admitted, clip
 from refund_ops.importers.documents import Document, row_of
-from refund_ops.importers.goods import items_of, line_of, return_of, shipment_of
+from refund_ops.importers.goods import ESTIMATE, items_of, line_of, return_of, shipment_of
 from refund_ops.importers.rows import Row, Sheet, key_of
 from refund_ops.importers.sources import Kind
 from refund_ops.importers.tables import Layout
@@ -60,8 +60,8 @@ LAYOUTS: dict[Kind, Layout] = {
         "lines",
         ["line_id", "order_id", "title", "quantity", "total"],
         # `order` prints `refunded`, and the books work it out.
-        ["sku", "currency", "removed", "ships", "refunded"],
-        amounts=["total"],
+        ["sku", "currency", "removed", "ships", *ESTIMATE, "refunded"],
+        amounts=["total", *ESTIMATE],
     ),
     "shipments": Layout(
         "shipments",

@@ -1,11 +1,13 @@
 """Where a line's price in Shopify's export is certain, and where it is our estimate."""
 
+import json
+
 import pytest
 
 from refund_ops.importers.formats import read_file
 from refund_ops.importers.rows import Spelling
 from refund_ops.importers.sources import Sale
-from tests.support.exports import WHEN, table
+from tests.support.exports import WHEN, check_texts, table
 
 COAT, SCARF = {"Lineitem price": "2000"}, {"Lineitem price": "600"}
 
@@ -97,6 +99,14 @@ def test_a_price_is_an_estimate_only_where_another_fits(tmp_path, name):
     order = sale(tmp_path, *items, **sums).order
     assert [(line.total_minor, line.total_between_minor) for line in order.lines] == expected
     assert sum(line.total_minor for line in order.lines) + order.shipping_minor == sums["Total"]
+
+
+def test_an_estimate_stays_one_when_it_is_printed_and_imported_elsewhere(tmp_path):
+    sale(tmp_path, COAT, SCARF, Discount_Amount=500, Total=2100)
+    printed = check_texts(tmp_path, (tmp_path / "orders.csv").read_text())["records"]
+    lines = check_texts(tmp_path, json.dumps(printed))["records"]["lines"]
+    bounds = {(line["total_at_least"], line["total_at_most"]) for line in lines}
+    assert bounds == {("1500", "2000"), ("100", "600")}
 
 
 def test_a_line_that_requires_no_shipping_never_ships(tmp_path):
