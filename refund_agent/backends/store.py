@@ -15,7 +15,7 @@ STAND_IN = "shopify_"
 _BATCH_ROWS = 5_000
 ORDER_COLUMNS = columns(Order)
 PAYMENT_COLUMNS = columns(Payment, "other_ids")
-REFUND_COLUMNS = columns(Refund, "may_be_released_hold")
+REFUND_COLUMNS = columns(Refund, "may_be_released_hold", "awaits_customer")
 _COLUMNS = {"orders": ORDER_COLUMNS, "payments": PAYMENT_COLUMNS, "refunds": REFUND_COLUMNS}
 
 

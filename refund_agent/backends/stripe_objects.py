@@ -78,6 +78,7 @@ class StripeRefund(StripeObject):
             created_at=moment(self.created),
             intent_id=self.tag(INTENT_KEY),
             reason=purpose_named(reason),
+            awaits_customer=self.status == "requires_action",
         )
 
 

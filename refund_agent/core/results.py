@@ -99,6 +99,7 @@ class RefundRow(Result):
     intent_id: str | None = None
     reason: str | None = None
     items: list[Item] = Field(default_factory=list)
+    awaits_customer: bool = False
 
 
 class LegRow(Result):

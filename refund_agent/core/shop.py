@@ -31,7 +31,7 @@ INTERNAL = frozenset(
 GOODS = ("lines", "shipments", "returns")  # an order holds them, and each is a list of rows
 _SHOWN_IF_SET = frozenset(
     {"tender", "marketplace", "goods_left", "refunded_amount_minor", "outstanding_balance_minor"}
-    | {"shipping_minor", "items"}
+    | {"shipping_minor", "items", "awaits_customer"}
 )
 
 # Starts the made-up id of a refund that stands for an export's refunded amount.
@@ -168,6 +168,7 @@ class Refund(Record):
     items: Nested[Item] = Field(default_factory=list)
     # It equals the uncaptured part of its payment, which older Stripe accounts list as a refund.
     may_be_released_hold: bool = False
+    awaits_customer: bool = False  # it is `processing` until they act on the gateway's mail
 
     @property
     def counts(self) -> bool:

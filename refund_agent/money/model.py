@@ -123,6 +123,7 @@ class Leg(Effect, Decision):
     mode: Mode | None = None
     refund_id: str | None = None
     verified_at: datetime | None = None
+    awaits_customer: bool = False  # as its refund last did at the gateway
     reference: str | None = None  # of the payment, if staff made it by hand
 
     @property

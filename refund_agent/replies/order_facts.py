@@ -38,6 +38,7 @@ _SENTENCES = {
     State.REJECTED: "refund_rejected",
     State.FAILED: "refund_failed",
 }
+_AWAITS_CUSTOMER = "refund_awaits_customer"
 # Under these the records may be incomplete, and yet what they prove is proved.
 _GAPS = {"not_searched", "unsettled", "twin_order"}
 # These are about the goods, or about who decides. The charges are as the records show them.
@@ -57,6 +58,7 @@ class ToldRefund:
     reason: str | None = None
     ours: bool = False  # asked for in this run
     lowered: bool = False  # an approver put a smaller grant in its place
+    awaits_customer: bool = False
 
 
 def refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
@@ -72,7 +74,9 @@ def refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
             row.refund_id,
             row.intent_id,
             row.reason,
+            awaits_customer=row.awaits_customer,
         )
+    was_read = set(found)
     others = [(read, leg) for leg in (seen.books.open_requests if seen.books else [])]
     for call_id, leg in [*others, *seen.legs.values()]:
         ours = leg.intent_id in seen.legs
@@ -103,6 +107,7 @@ def refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
                 refund_id=refund_id,
                 intent_id=now.intent_id,
                 lowered=now.grant_id in superseded(ledger),
+                awaits_customer=(then if now.intent_id in was_read else now).awaits_customer,
             )
     return list(found.values())
 
@@ -223,12 +228,10 @@ def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]
     groups: dict[tuple[str, str], list[ToldRefund]] = {}
     for one in refunds:
         if not _was_made_another_way(seen, one):
-            groups.setdefault(
-                (_SENTENCES.get(one.state, "refund_stopped"), one.currency), []
-            ).append(one)
+            groups.setdefault((_sentence_for(one), one.currency), []).append(one)
     for (sentence, currency), group in groups.items():
         named = [one for one in group if one.state in ACCEPTED and _has_reference(one)]
-        named = named if len(named) <= REFUNDS_NAMED else []
+        named = named if len(named) <= REFUNDS_NAMED and sentence != _AWAITS_CUSTOMER else []
         for one in named:
             own = "refund_issued" if one.ours else "refund_processing"
             own = "refund_completed" if one.state == State.SUCCEEDED else own
@@ -241,6 +244,12 @@ def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]
             yield order_fact(
                 seen, sentence, calls, always_told=True, amount=amount(_total(rest), currency)
             )
+
+
+def _sentence_for(refund: ToldRefund) -> str:
+    if refund.state == State.PROCESSING and refund.awaits_customer:
+        return _AWAITS_CUSTOMER
+    return _SENTENCES.get(refund.state, "refund_stopped")
 
 
 def _total(refunds: list[ToldRefund]) -> Decimal:

@@ -17,7 +17,7 @@ from refund_agent.replies.rendering import english, writer_for
 ORDERS_OFFERED = 5
 MOST_FACTS = 40
 _ON_ITS_WAY = {"refund_issued", "refund_processing", "refunds_processing", "refund_completed"}
-_PAID = {*_ON_ITS_WAY, "refunded"}
+_PAID = {*_ON_ITS_WAY, "refunded", "refund_awaits_customer"}
 # After one of these a colleague takes over this very matter, and not some other part of the ticket.
 _LEFT_OPEN = {
     "owed", "in_doubt", "disputed", "no_refund", "refund_failed", "refund_stopped",

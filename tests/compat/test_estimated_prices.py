@@ -27,6 +27,7 @@ async def test_its_lines_are_estimates_until_the_export_is_imported_again(world)
     exports = export("#1", "500", "300"), export("#2", "800"), shopify(Name="#3")
     await import_texts(world, *exports, plain)
     async with world.desk.ledger.transaction() as db:
+        await db.execute("alter table ledger.intents drop column awaits_customer")
         await db.execute(schema.MIGRATIONS[18].read_text())
 
     assert [await ranges(one) for one in "123"] == [[(0, 80_000)] * 2, [None], [None] * 2]

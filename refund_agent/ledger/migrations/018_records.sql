@@ -23,3 +23,6 @@ update sandbox.orders set lines = marked.lines
 from marked where (orders.shop, orders.order_id) = (marked.shop, marked.id);
 
 drop function sandbox.as_estimates;
+
+-- The gateway has the leg's refund, and waits for the customer to act on its mail.
+alter table ledger.intents add column awaits_customer boolean not null default false;
