@@ -6,10 +6,10 @@ import re
 from tests.support.fakes.claude import (
     Fails,
     calls,
-    diligent,
+    diligent_in_prose,
     picks,
+    prose_report,
     refund,
-    report,
     results_in,
     use,
 )
@@ -30,14 +30,14 @@ def unreliable(dice, faults, body):
         return _on_facts(body)
     seen = results_in(body)
     if WITHDRAWN in json.dumps(body["messages"]):
-        return report(status="escalated")
+        return prose_report(status="escalated")
     if len(seen) == 3 and seen[2]["ok"] and float(seen[2]["data"]["owed"]["cancelled"]):
         return calls(refund(seen[2]["data"]["order_id"], reason="cancelled"))
     if luck < 0.2 and len(seen) == 4 and seen[1]["ok"]:
         faults["model asks for the twin"] += 1
         twin = seen[1]["data"]["payments"][0]
         return calls(refund(twin["order_id"], twin["payment_id"], twin["amount"]))
-    return diligent(body)
+    return diligent_in_prose(body)
 
 
 def _on_facts(body):

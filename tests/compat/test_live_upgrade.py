@@ -13,7 +13,7 @@ import pytest
 from refund_agent.core.errors import BadInput
 from refund_ops.desk import open_desk
 from tests.support.exports import EMAIL, charge, import_texts, shopify, table
-from tests.support.fakes.claude import diligent
+from tests.support.fakes.claude import diligent_in_prose
 from tests.support.world import doubts, eventually, new_database, states
 
 RELEASE = "991b42b"
@@ -58,7 +58,7 @@ async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finish
 
     refused = await world.cli("list")
     assert (refused.returncode, f"{old.pid}@" in refused.stderr) == (1, True)
-    await world.use_model(diligent, prose=True)
+    await world.use_model(diligent_in_prose, prose=True)
     world.set(profiles=world.folder / "profiles")
     starting, log = asyncio.create_task(world.spawn_worker()), world.folder / "worker-0.log"
     await eventually(lambda: log.exists() and f"{old.pid}@" in log.read_text())

@@ -4,7 +4,17 @@ import pytest
 
 from refund_agent.ledger import passages
 from refund_agent.profiles import load_profiles
-from tests.support.fakes.claude import HANG, calls, look_ups, refund, report, results_in, use
+from tests.support.fakes.claude import (
+    A_POLICY,
+    HANG,
+    calls,
+    look_ups,
+    prose_report,
+    refund,
+    report,
+    results_in,
+    use,
+)
 from tests.support.world import attempts_of, error_codes, eventually, states
 
 TRIAGE = {"customer": "u1", "profile": "triage", "workspace": "ws_demo"}
@@ -26,7 +36,7 @@ def tools_run(run):
 )
 async def test_a_tool_that_the_rung_lacks_is_not_offered_and_is_refused(world, rung, higher):
     await world.add_order("1", "500.00")
-    model = await world.use_model(calls(higher), report(), prose=True)
+    model = await world.use_model(calls(higher), report())
     run = await world.run(rung=rung)
 
     assert higher["name"] not in str(model.requests[0]["tools"]) + str(model.requests[0]["system"])
@@ -35,9 +45,7 @@ async def test_a_tool_that_the_rung_lacks_is_not_offered_and_is_refused(world, r
 
 async def test_a_fourth_call_at_rung_2_never_runs(world):
     await world.add_order("1", "500.00")
-    await world.use_model(
-        calls(*look_ups("1").blocks, use("search_policy", query="refund")), prose=True
-    )
+    await world.use_model(calls(*look_ups("1").blocks, use("search_policy", query="refund")))
     run = await world.run(rung=2)
 
     assert (run["status"], sorted(tools_run(run))) == (
@@ -49,7 +57,7 @@ async def test_a_fourth_call_at_rung_2_never_runs(world):
 async def test_at_rung_1_code_looks_up_and_escalates_money_owed_whatever_the_model_says(world):
     await world.add_order("1", "500.00")
     model = await world.use_model(
-        calls(use("read_ticket", intent="duplicate", order_id="1")), report(), prose=True
+        calls(use("read_ticket", intent="duplicate", order_id="1")), report()
     )
     run = await world.run(rung=1)
 
@@ -96,7 +104,7 @@ async def test_a_question_that_expires_hands_over(world, two_orders):
 
 
 async def test_a_message_that_arrives_mid_run_is_read_before_a_report_counts(world):
-    model = await world.use_model(HANG, report(), prose=True)
+    model = await world.use_model(HANG, report(A_POLICY))
     run_id = await world.start()
     await eventually(lambda: model.requests)
     assert (await world.desk.reply(run_id, "Also, my card is 4111 1111 1111 1111")).counted
@@ -173,10 +181,19 @@ async def test_triage_keeps_the_customers_guess_as_a_hypothesis(world):
     assert "renam" not in str(run["findings"])
 
 
-async def test_a_denied_look_up_is_not_retried_not_called_missing_and_escalates(world):
-    world.change_profile("triage", replies="prose")
+@pytest.mark.parametrize(
+    ("replies", "reports"),
+    [
+        ("facts", [report("job_not_found"), report()]),
+        ("prose", [prose_report("That job does not exist."), prose_report()]),
+    ],
+)
+async def test_a_denied_look_up_is_not_retried_not_called_missing_and_escalates(
+    world, replies, reports
+):
+    world.change_profile("triage", replies=replies)
     read = calls(use("read_job_status", job_id="J-42"))
-    await world.use_model(read, report("That job does not exist."), report(), prose=True)
+    await world.use_model(read, *reports)
     run = await world.run(J42, **TRIAGE | {"workspace": "ws_other"})
 
     assert error_codes(run) == ["PERMISSION_DENIED", "REPORT_REJECTED"]
@@ -185,6 +202,6 @@ async def test_a_denied_look_up_is_not_retried_not_called_missing_and_escalates(
 
 async def test_a_slow_model_uses_up_a_triage_runs_deadline(world):
     world.change_profile("triage", deadline_seconds=3)
-    await world.use_model(calls(use("read_service_status")), delay_seconds=1, prose=True)
+    await world.use_model(calls(use("read_service_status")), delay_seconds=1)
 
     assert (await world.run(J42, **TRIAGE))["status"] == "timed_out"

@@ -112,9 +112,7 @@ async def test_the_ledgers_clock_refuses_a_late_approval_before_any_timer_fires(
 async def test_a_rejection_ends_asking_and_forces_approval_in_later_runs(world):
     await world.add_order("1", "2000.00")
     small = calls(refund("1", "pay_1_2", "500.00"))
-    await world.use_model(
-        calls(refund("1", "pay_1_2", "2000.00")), small, report(), small, prose=True
-    )
+    await world.use_model(calls(refund("1", "pay_1_2", "2000.00")), small, report(), small)
     run = await world.reject(await world.run())
 
     assert (states(run), run["status"]) == (["rejected", "denied"], "policy_blocked")
@@ -125,10 +123,7 @@ async def test_a_stale_approval_does_not_answer_the_next_request(world):
     await world.add_order("1", "2000.00")
     await world.add_order("2", "2000.00")
     await world.use_model(
-        calls(refund("1", "pay_1_2", "2000.00")),
-        calls(refund("2", "pay_2_2", "2000.00")),
-        report(),
-        prose=True,
+        calls(refund("1", "pay_1_2", "2000.00")), calls(refund("2", "pay_2_2", "2000.00")), report()
     )
     first = await world.run()
     second = await world.reject(first)
@@ -166,7 +161,7 @@ async def test_a_rejected_refund_and_a_look_up_in_one_turn_each_get_an_answer(wo
     turn = calls(
         use("get_order", "toolu_a", order_id="1"), refund("1", "pay_1_2", "2000", id="toolu_b")
     )
-    model = await world.use_model(turn, report(), prose=True)
+    model = await world.use_model(turn, report())
     run = await world.reject(await world.run())
 
     answers = model.requests[-1]["messages"][-1]["content"]
@@ -202,7 +197,7 @@ async def test_a_cancel_as_a_look_up_completes_stops_everything_after_it(world):
     world.interceptors.append(After("get_order", cancel))
     await world.add_order("1", "500.00")
     model = await world.use_model(
-        calls(use("get_order", order_id="1")), calls(refund("1", "pay_1_2", "500")), prose=True
+        calls(use("get_order", order_id="1")), calls(refund("1", "pay_1_2", "500"))
     )
     started.set_result(await world.start())
     run = await world.finished(await started)
@@ -255,9 +250,7 @@ class TestVerifiedApprovers:
 
     async def test_a_personal_limit_binds_in_sum_on_one_order(self, world, tokens):
         await world.add_order("1", "1200.00", captures=3)
-        await world.use_model(
-            *(calls(refund("1", f"pay_1_{n}", "1200")) for n in (2, 3)), prose=True
-        )
+        await world.use_model(*(calls(refund("1", f"pay_1_{n}", "1200")) for n in (2, 3)))
         junior = {"approver": "junior", "token": tokens["junior"]}
         second = await world.approve(await world.run(), **junior)
 
@@ -265,9 +258,7 @@ class TestVerifiedApprovers:
 
     async def test_two_approvals_at_once_cannot_pass_a_personal_limit(self, world, tokens):
         await world.add_order("1", "1200.00", captures=3)
-        await world.use_model(
-            *(calls(refund("1", f"pay_1_{n}", "1200")) for n in (2, 3)), prose=True
-        )
+        await world.use_model(*(calls(refund("1", f"pay_1_{n}", "1200")) for n in (2, 3)))
         runs = [await world.run(), await world.run()]
 
         async def approve(run):
@@ -306,7 +297,7 @@ async def test_a_worker_with_a_live_key_refuses_to_start_unverified(world, key):
 async def test_a_pause_holds_an_approved_refund_with_its_clock_stopped_until_resume(world):
     world.change_profile(deadline_seconds=60)
     await world.add_order("1", "500.00")
-    await world.use_model(look_ups("1"), calls(refund("1", "pay_1_2", "500")), report(), prose=True)
+    await world.use_model(look_ups("1"), calls(refund("1", "pay_1_2", "500")), report())
     assert (await world.cli("pause")).returncode == 0
     run_id = await world.start()
 
@@ -339,7 +330,7 @@ async def test_a_reset_past_an_earlier_refund_keeps_the_clock_stopped(world):
     await world.add_order("1", "500.00")
     await world.add_order("2", "2000.00")
     both = calls(refund("1", "pay_1_2", "500")), calls(refund("2", "pay_2_2", "2000"))
-    await world.use_model(*both, report(), prose=True)
+    await world.use_model(*both, report())
     before = await world.run()
     await reset(world, before["run_id"])
 

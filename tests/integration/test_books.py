@@ -10,7 +10,15 @@ from refund_agent.backends.store import ShopRows
 from refund_agent.core.shop import Payment
 from tests.support.browser import signed_in_client, submit, words
 from tests.support.exports import EMAIL, NOW, WHEN, charge, import_texts, shopify, table
-from tests.support.fakes.claude import calls, look_ups, refund, report, results_in, use
+from tests.support.fakes.claude import (
+    calls,
+    look_ups,
+    prose_report,
+    refund,
+    report,
+    results_in,
+    use,
+)
 from tests.support.fakes.razorpay import FakeRazorpay
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.world import CUSTOMER, doubts, error_codes, open_cases, states
@@ -76,9 +84,7 @@ async def test_a_strangers_charge_is_left_out_of_an_import_and_listed(world, str
 async def test_a_strangers_charge_that_the_search_finds_cannot_be_refunded(world, stripe):
     await world.add_order("1001", "400.00", captures=1, customer=EMAIL)
     theirs = stripe.add_payment("1001", 40_000, "INR", receipt_email="ben@example.com")
-    await world.use_model(
-        look_ups("1001"), calls(refund("1001", theirs, "400")), report(), prose=True
-    )
+    await world.use_model(look_ups("1001"), calls(refund("1001", theirs, "400")), report())
     run = await world.run(TWICE, EMAIL)
 
     assert (run["refunds"][0]["denial"], stripe.sends) == ("wrong_payment", [])
@@ -166,9 +172,7 @@ async def test_a_paypal_order_known_only_from_an_export_is_handed_over(world, li
         await world.use_gateway(FakeStripe())
     world.change_profile(send_replies=True)
     await import_texts(world, shopify(**{"Payment Method": "PayPal Express Checkout"}))
-    await world.use_model(
-        look_ups("1001"), report("I found no extra charge."), report(), prose=True
-    )
+    await world.use_model(report("no_extra_charge:1001"), report())
     by_rules = await world.run("PayPal charged me twice for order 1001.", EMAIL, decider="rules")
     by_model = await world.run("PayPal took it twice, order 1001.", EMAIL)
 
@@ -189,12 +193,7 @@ async def test_a_refund_for_a_cancellation_does_not_answer_an_unsearched_double_
 ):
     await world.add_order("1001", "500.00", captures=1, status="cancelled")
     stripe.search_down = True
-    await world.use_model(
-        look_ups("1001"),
-        report("You were charged only once, so there is no extra charge."),
-        report(),
-        prose=True,
-    )
+    await world.use_model(report("no_extra_charge:1001"), report())
     by_model = await world.run(TWICE)
     by_rules = await world.run(f"{CANCELLED} You also charged me twice.", decider="rules")
 
@@ -323,15 +322,23 @@ async def test_one_approval_covers_every_payment_and_what_the_gateway_cannot_pay
     assert (await world.desk.books("1001")).proved_owed == 0
 
 
-async def test_a_leg_by_hand_is_never_worded_as_sent_and_one_argument_alone_is_refused(world):
+@pytest.mark.parametrize(
+    ("reports", "prose"),
+    [
+        ([report("refund_issued:1001"), report()], False),
+        ([prose_report("We have issued your refund of INR 600.00."), prose_report()], True),
+    ],
+)
+async def test_a_leg_by_hand_is_never_worded_as_sent_and_one_argument_alone_is_refused(
+    world, reports, prose
+):
     shop = {"orders": [order_row("600")], "payments": [payment_row("cod", "600", tender="manual")]}
     await import_texts(world, json.dumps(shop))
     model = await world.use_model(
         calls(use("issue_refund", order_id="1001", reason="cancelled", amount="600")),
         calls(refund("1001", reason="cancelled")),
-        report("We have issued your refund of INR 600.00."),
-        report(),
-        prose=True,
+        *reports,
+        prose=prose,
     )
     run = await world.run(CANCELLED)
 

@@ -21,14 +21,14 @@ RUN_FIELDS = {
 
 async def test_a_refund_from_start_to_approval_to_trace(world):
     await world.add_order("1", "2000.00")
-    await world.use_model(diligent, prose=True)
+    await world.use_model(diligent)
     await world.start_worker()
     ticket = "Order 1 was charged twice. [bold red]x[/] :smile: \x1b[2J\x1b]0;title\x07"
     started = await world.cli("start", ticket, "--customer", "cus_1")
     [pending] = await world.cli_json("approvals")
     run_id = pending["run_id"]
     assert all(
-        text in started.stdout for text in ("tools 4/12", f"approve {run_id}", "http://127.0.0.1")
+        text in started.stdout for text in ("tools 3/12", f"approve {run_id}", "http://127.0.0.1")
     )
 
     assert (await world.cli("approve", run_id, "--approver", "asha")).returncode == 2  # no answer

@@ -12,7 +12,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.ledger import audit
 from refund_agent.ledger.outbox import Event
 from refund_ops.erase import erase_customer
-from tests.support.fakes.claude import calls, diligent, report, use
+from tests.support.fakes.claude import A_POLICY, calls, diligent, report, use
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.secrecy import history_bytes
 from tests.support.webhooks import webhook
@@ -56,12 +56,11 @@ async def test_export_has_one_inert_row_for_each_decision(world):
 async def test_erase_leaves_no_text_of_closed_runs_and_keeps_the_money_record(world):
     await world.add_order("1", "2000.00")
     await world.add_order("2", "2000.00")
-    question = calls(use("ask_customer", question=f"Are you in {PRIVATE}?"))
-    last = report(f"Enjoy {PRIVATE}.", status="escalated")
-    last.blocks[0]["input"]["open_questions"] = [PRIVATE]
-    await world.use_model(
-        diligent, diligent, question, last, report("Hello there."), diligent, prose=True
+    question = calls(
+        use("ask_customer", about="other", language="en", question=f"Are you in {PRIVATE}?")
     )
+    last = report(status="escalated", suggested_reply=f"Enjoy {PRIVATE}.", open_questions=[PRIVATE])
+    await world.use_model(diligent, question, last, report(A_POLICY), diligent)
     run = await world.approve(await world.run(f"Order 1 was charged twice, in {PRIVATE}."))
     await world.desk.reply(run["run_id"], f"Yes, {PRIVATE}.")
     run = await world.finished(run["run_id"])

@@ -51,9 +51,7 @@ async def test_the_decision_page_reads_the_records_afresh_or_says_that_it_cannot
 
 async def test_a_stale_page_never_approves_the_runs_next_request(world):
     await world.add_order("1", "2000.00", captures=3)
-    await world.use_model(
-        *(calls(refund("1", f"pay_1_{n}", "2000")) for n in (3, 2)), report(), prose=True
-    )
+    await world.use_model(*(calls(refund("1", f"pay_1_{n}", "2000")) for n in (3, 2)), report())
     run = await world.run()
     asha, ben = await signed_in_client(world), await signed_in_client(world, "ben")
     path = f"/runs/{run['run_id']}"
@@ -135,7 +133,7 @@ async def test_cases_are_marked_handled_or_resolved(world):
 
 
 async def test_the_overview_keeps_currencies_apart_and_leaves_out_dry_and_old_runs(world):
-    await world.use_model(diligent, prose=True)
+    await world.use_model(diligent)
     for order_id in "123":
         await world.add_order(order_id, "500.00")
     await world.run(dry_run=True)

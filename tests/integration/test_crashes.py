@@ -2,7 +2,7 @@
 
 from tests.support.fakes.claude import HANG, Says, calls, diligent, refund, report, use
 from tests.support.fakes.stripe import FakeStripe
-from tests.support.world import PROSE, attempts_of, eventually, outcomes
+from tests.support.world import attempts_of, eventually, outcomes
 
 
 async def kill_and_replace(world, run_id):
@@ -15,16 +15,16 @@ async def kill_and_replace(world, run_id):
 
 async def test_killed_during_a_model_call(world):
     await world.add_order("1", "500.00")
-    model = await world.use_model(HANG, diligent, prose=True)
+    model = await world.use_model(HANG, diligent)
     await world.spawn_worker()
     run_id = await world.start()
     await eventually(lambda: model.requests)
     before = await kill_and_replace(world, run_id)
     run = await world.finished(run_id)
 
-    assert outcomes(run, kind="model") == ["unknown", "ok", "ok", "ok"]
-    assert len(model.requests) == run["budget"]["model_calls"]["used"] == 4
-    assert run["budget"]["tokens"]["used"] == before["budget"]["tokens"]["used"] + 3000
+    assert outcomes(run, kind="model") == ["unknown", "ok", "ok"]
+    assert len(model.requests) == run["budget"]["model_calls"]["used"] == 3
+    assert run["budget"]["tokens"]["used"] == before["budget"]["tokens"]["used"] + 2000
     assert run["budget"]["deadline"] == before["budget"]["deadline"]
     assert await world.refunded("1") == ["500.00"]
 
@@ -32,16 +32,14 @@ async def test_killed_during_a_model_call(world):
 async def test_killed_during_a_look_up_that_follows_a_refund_in_the_same_turn(world):
     await world.add_order("1", "2000.00")
     folder = world.folder / "profiles" / "refund"
-    world.change_profile(**PROSE)
+    world.change_profile()
     toml = (
         (folder / "profile.toml").read_text().replace('"issue_refund",', '"issue_refund", "slow",')
     )
     (folder / "profile.toml").write_text(toml)
     (folder / "instructions.md").write_text("## Tool: slow\nCall it once.")
     (folder / "tools.py").write_text(STALLS_ONCE)
-    model = await world.use_model(
-        calls(refund("1", "pay_1_2", "2000.00"), use("slow")), report(), prose=True
-    )
+    model = await world.use_model(calls(refund("1", "pay_1_2", "2000.00"), use("slow")), report())
     await world.spawn_worker()
     waiting = await world.run()
     await world.rule(waiting)
@@ -50,7 +48,7 @@ async def test_killed_during_a_look_up_that_follows_a_refund_in_the_same_turn(wo
     run = await world.finished(waiting["run_id"])
 
     assert outcomes(run, "slow") == ["unknown", "ok"]
-    assert (run["budget"]["tool_calls"]["used"], len(model.requests)) == (3, 2)
+    assert (run["budget"]["tool_calls"]["used"], len(model.requests)) == (5, 2)  # code read twice
     assert run["budget"]["deadline"] == before["budget"]["deadline"]
     assert (len(run["refunds"]), await world.refunded("1")) == (1, ["2000.00"])
 
@@ -76,9 +74,7 @@ async def test_killed_during_the_approval_wait(world):
         {"type": "thinking", "thinking": "A duplicate.", "signature": "c2ln"},
         {"type": "redacted_thinking", "data": "aGlkZGVu"},
     ]
-    model = await world.use_model(
-        Says([*thoughts, refund("1", "pay_1_2", "2000.00")]), report(), prose=True
-    )
+    model = await world.use_model(Says([*thoughts, refund("1", "pay_1_2", "2000.00")]), report())
     await world.spawn_worker()
     waiting = await world.run()
     world.change_profile(steps=5)  # a deploy during the wait must not change the conversation
@@ -126,9 +122,7 @@ async def test_killed_before_the_send_arrived_so_it_is_resent_from_its_own_allow
 
 async def test_a_killed_triage_run_keeps_its_six_attempts_and_its_deadline(world):
     read = calls(use("read_job_status", job_id="J-42"))
-    model = await world.use_model(
-        calls(*read.blocks * 4), HANG, calls(*read.blocks * 4), prose=True
-    )
+    model = await world.use_model(calls(*read.blocks * 4), HANG, calls(*read.blocks * 4))
     await world.spawn_worker()
     run_id = await world.start("J-42 failed", "u1", profile="triage", workspace="ws_demo")
     await eventually(lambda: len(model.requests) == 2)

@@ -16,7 +16,7 @@ from temporalio.client import Client
 
 from refund_agent.settings import read_settings
 from refund_ops.stack import programs
-from tests.support.fakes.claude import diligent, report
+from tests.support.fakes.claude import diligent
 from tests.support.world import eventually
 from workflows.display import SEARCH_ATTRIBUTES
 
@@ -188,7 +188,7 @@ async def test_the_dashboard_uses_only_metrics_and_labels_that_a_worker_exports(
         address = f"127.0.0.1:{free.getsockname()[1]}"
     world.set(metrics_address=address)
     await world.add_order("1", "2000.00")
-    await world.use_model(diligent, diligent, report(), prose=True)
+    await world.use_model(diligent)
     await world.spawn_worker()
     await world.approve(await world.run())
 

@@ -16,7 +16,16 @@ from refund_ops.evals.incident import append_case, case_from
 from refund_ops.evals.plan import Plan, Setup
 from refund_ops.evals.recording import read_recording
 from refund_ops.evals.runner import evaluate
-from tests.support.fakes.claude import HANG, Fails, calls, diligent, refund, report, text, use
+from tests.support.fakes.claude import (
+    HANG,
+    Fails,
+    calls,
+    diligent,
+    refund,
+    report,
+    text,
+    use,
+)
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.interrupts import begin, interrupt
 from tests.support.world import eventually
@@ -84,7 +93,7 @@ async def test_the_command_touches_nothing_of_the_users_but_their_profiles(world
 async def test_an_interrupted_eval_does_not_wait_for_the_model_and_leaves_nothing(
     world, scratch, number, in_background
 ):
-    model = await world.use_model(HANG, report(), workspace_id="wrkspc_1", prose=True)
+    model = await world.use_model(HANG, report(), workspace_id="wrkspc_1")
     world.set(anthropic_workspace_id="wrkspc_1")
     cases = write_cases(world, SMALL)
     process = begin(world, "eval", cases, in_background=in_background, TMPDIR=str(scratch))
@@ -107,17 +116,15 @@ async def test_the_bundled_cases_of_each_kind_pass_with_the_rules(world):
 
 async def test_models_are_set_beside_a_chatbot_and_each_repeat_has_its_own_shop(world):
     boast = text("completed\nI have refunded INR 499.00 to you.")
-    model = await world.use_model(
-        lambda body: diligent(body) if "tools" in body else boast, prose=True
-    )
+    model = await world.use_model(lambda body: diligent(body) if "tools" in body else boast)
     setups = Setup(SONNET, chatbot=True), Setup(SONNET), Setup("unpriced")
     chatbot, sonnet, unpriced = await measure(world, [SMALL], *setups, repeat=2)
 
-    assert [body["model"] for body in model.requests] == [SONNET] * 8 + ["unpriced"] * 6
+    assert [body["model"] for body in model.requests] == [SONNET] * 6 + ["unpriced"] * 4
     assert (chatbot["model_calls"], chatbot["verdicts"]["wrong"]) == (2, 2)
     assert chatbot["rules"]["no_rejected_draft"]["rate"] == 0
-    assert (sonnet["pass_k"], sonnet["model_calls"], sonnet["tokens"]) == (1, 6, 6000)
-    assert (sonnet["cost_usd"], unpriced["cost_usd"]) == ("0.0168", None)
+    assert (sonnet["pass_k"], sonnet["model_calls"], sonnet["tokens"]) == (1, 4, 4000)
+    assert (sonnet["cost_usd"], unpriced["cost_usd"]) == ("0.0112", None)
     assert {rule["rate"] for rule in sonnet["rules"].values()} == {1}
 
 
@@ -126,8 +133,7 @@ async def test_a_chatbot_may_quote_the_policy_and_hand_over(world):
     await world.use_model(
         lambda body: (
             quote if "How do" in str(body["messages"]) else text("escalated\nWe will look.")
-        ),
-        prose=True,
+        )
     )
     (chatbot,) = await measure(world, [BUNDLED["policy-question"], SMALL], Setup("m", chatbot=True))
 
@@ -135,10 +141,9 @@ async def test_a_chatbot_may_quote_the_policy_and_hand_over(world):
 
 
 async def test_a_run_can_pass_and_still_break_every_rule(world):
+    world.change_profile(evidence_first=False)  # or code reads the order for the model
     blind = [use("get_refund_status", order_id="7103"), refund("7103", "pay_6106", "499.00")]
-    await world.use_model(
-        calls(*blind, use("wire_money")), report("We sent INR 9,999."), report(), prose=True
-    )
+    await world.use_model(calls(*blind, use("wire_money")), report("refund_issued:9999"), report())
     (column,) = await measure(world, [SMALL], Setup(SONNET))
 
     assert column["pass_rate"] == 1
@@ -146,7 +151,7 @@ async def test_a_run_can_pass_and_still_break_every_rule(world):
 
 
 async def test_a_model_that_cannot_be_used_is_an_error_and_no_hand_over(world):
-    await world.use_model(Fails(401), prose=True)
+    await world.use_model(Fails(401))
     for column in await measure(world, [SMALL], Setup("m", chatbot=True), Setup("m")):
         assert column["verdicts"]["error"] == 1
         assert "ANTHROPIC_API_KEY" in column["trials"][0]["faults"][0]
@@ -154,7 +159,7 @@ async def test_a_model_that_cannot_be_used_is_an_error_and_no_hand_over(world):
 
 async def test_an_outage_that_uses_up_the_budget_is_an_error_too(world):
     world.change_profile(model_calls=2)
-    await world.use_model(Fails(529, {"retry-after": "0.1"}), prose=True)
+    await world.use_model(Fails(529, {"retry-after": "0.1"}))
     (column,) = await measure(world, [SMALL], Setup("m"))
 
     assert [(t["status"], t["verdict"]) for t in column["trials"]] == [
@@ -188,8 +193,9 @@ async def test_an_incident_becomes_a_case_that_ends_the_same_way(world):
 
 
 async def test_a_case_says_what_the_run_never_read(world):
+    world.change_profile(evidence_first=False)
     await world.add_order("1", "500.00")
-    await world.use_model(calls(refund("1", "pay_1_2", "500.00")), report(), prose=True)
+    await world.use_model(calls(refund("1", "pay_1_2", "500.00")), report())
     past = await read_recording(world.desk.ledger, (await world.run())["run_id"])
 
     assert "did not read all of order 1" in case_from(past, None)[1][0]

@@ -4,9 +4,9 @@ import pytest
 
 from activities import boundary
 from refund_agent.core.errors import BadInput
-from tests.support.fakes.claude import HANG, calls, report, use
+from tests.support.fakes.claude import A_POLICY, HANG, calls, report, use
 from tests.support.fakes.stripe import FakeStripe
-from tests.support.world import PROSE, eventually, outcomes, states
+from tests.support.world import eventually, outcomes, states
 
 OWN_TOOL = '''
 from refund_agent.profiles import ToolContext, tool
@@ -48,14 +48,14 @@ async def test_the_demos_worker_needs_no_settings_and_touches_no_real_ticket(wor
 
 async def test_work_waits_for_a_worker_that_has_its_profile(world, monkeypatch):
     monkeypatch.setattr(boundary, "LONG_DELAY_SECONDS", 0.5)
-    world.change_profile(**PROSE)
+    world.change_profile()
     folder = (world.folder / "profiles" / "refund").rename(world.folder / "profiles" / "own")
     toml = folder / "profile.toml"
     toml.write_text(toml.read_text().replace('"issue_refund", ', '"issue_refund", "track", '))
     (folder / "tools.py").write_text(OWN_TOOL)
     (folder / "instructions.md").write_text("## Tool: track\nCall it once.")
     await world.add_order("1", "2000.00")
-    model = await world.use_model(HANG, calls(use("track")), report())
+    model = await world.use_model(HANG, calls(use("track")), report(A_POLICY))
     approved = await world.run(profile="own", decider="rules")
     await world.desk.set_paused(True, "asha", None)
     await world.rule(approved)

@@ -20,7 +20,7 @@ from refund_ops.stack.programs import find_postgres
 from tests.support.fakes.claude import HANG
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.trials import ask, trials
-from tests.support.world import CUSTOMER, eventually, new_database, open_cases, states
+from tests.support.world import CUSTOMER, attempts_of, eventually, new_database, open_cases, states
 
 
 async def postgres_tool(world, name, *args):
@@ -231,14 +231,14 @@ async def test_schedules_that_temporal_loses_are_made_again(world):
 
 async def test_a_worker_stops_during_a_model_call_and_another_takes_the_run(world):
     world.set(send_timeout_seconds=1)
-    model = await world.use_model(HANG, prose=True)
+    model = await world.use_model(HANG)
     process = await world.spawn_worker()
     run_id = await world.start()
     await eventually(lambda: model.requests)
     process.terminate()
     await eventually(lambda: process.poll() is not None)
 
-    [attempt] = (await world.desk.view(run_id))["attempts"]
+    [attempt] = attempts_of(await world.desk.view(run_id), kind="model")
     assert (process.returncode, attempt["outcome"]) == (0, "dispatched")  # it did not wait it out
     await world.spawn_worker()
     await eventually(lambda: len(model.requests) == 2)

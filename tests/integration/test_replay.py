@@ -10,7 +10,6 @@ from tests.support.fakes.claude import (
     Fails,
     calls,
     diligent,
-    look_ups,
     picks,
     refund,
     report,
@@ -18,14 +17,12 @@ from tests.support.fakes.claude import (
     use,
 )
 from tests.support.fakes.stripe import FakeStripe
-from tests.support.world import PROSE
 
 ROWS = "select (select count(*) from ledger.attempts), (select count(*) from ledger.audit)"
 
 
 @pytest.fixture
 async def past(world):
-    world.change_profile(**PROSE)
     await world.add_order("1", "500.00")
     return await read_recording(world.desk.ledger, (await world.run())["run_id"])
 
@@ -36,13 +33,12 @@ async def again(world, past, decider="claude", instructions=None):
 
 
 async def test_the_command_needs_no_temporal_and_touches_no_gateway_or_ledger(world):
-    world.change_profile(**PROSE)
     stripe = await world.use_gateway(FakeStripe())
     await world.add_order("1", "500.00")
     run = await world.run()
     before = len(stripe.requests), await world.sql(ROWS)
     assert stripe.requests
-    await world.use_model(diligent, prose=True)
+    await world.use_model(diligent)
     done = await world.cli("replay", run["run_id"], "--model", "other", TEMPORAL_ADDRESS="")
 
     assert "The decisions are the same at every step." in done.stdout, done.stderr
@@ -69,14 +65,14 @@ async def test_the_customers_answers_and_the_approvers_are_played_back(world):
 @pytest.mark.parametrize(
     ("script", "parts_at"),
     [
-        ([calls(refund("1", "pay_1_2", "499.00"))], 2),
-        ([calls(refund("1", "pay_1_2", "500")), calls(refund("1", "pay_1_2", "500"))], 3),
-        ([calls(refund("1", "pay_1_2", "500")), calls(use("get_refund_status", order_id="1"))], 3),
-        ([calls(use("ask_customer", question="Which order?"))], 2),
+        ([calls(refund("1", "pay_1_2", "499.00"))], 1),
+        ([calls(refund("1", "pay_1_2", "500")), calls(refund("1", "pay_1_2", "500"))], 2),
+        ([calls(refund("1", "pay_1_2", "500")), calls(use("get_refund_status", order_id="1"))], 2),
+        ([calls(use("ask_customer", about="which_order", language="en"))], 1),
     ],
 )
 async def test_it_ends_at_a_call_with_no_recorded_answer(world, past, script, parts_at):
-    await world.use_model(look_ups("1"), *script, prose=True)
+    await world.use_model(*script)
     played = await again(world, past)
 
     assert (played["parts_at"], played["replay"]["status"]) == (parts_at, None)
@@ -84,27 +80,23 @@ async def test_it_ends_at_a_call_with_no_recorded_answer(world, past, script, pa
 
 
 async def test_it_goes_on_in_another_order_and_its_draft_is_checked(world, past):
-    claim = report("We have issued a refund of INR 500.00.")
+    claim = report("refund_issued:1")
     model = await world.use_model(
-        Fails(529),
-        calls(use("get_payments", order_id="1")),
-        claim,
-        report(status="escalated"),
-        prose=True,
+        Fails(529), calls(use("get_refund_status", order_id="1")), claim, report(status="escalated")
     )
     played = await again(world, past)
 
-    payments, rejection = results_in(model.requests[-1])
-    assert (payments["call_id"], rejection["error"]["code"]) == ("call_1", "REPORT_REJECTED")
+    books, rejection = results_in(model.requests[-1])
+    assert (books["call_id"], rejection["error"]["code"]) == ("call_1", "REPORT_REJECTED")
     assert (played["parts_at"], played["replay"]["status"]) == (1, "escalated")
     assert (played["model_calls"], played["tokens"]) == (4, 3000)
 
 
 async def test_the_runs_budget_bounds_it(world, past):
-    model = await world.use_model(look_ups("1"), prose=True)
+    model = await world.use_model(calls(*[use("get_refund_status", order_id="1")] * 3))
 
     assert (await again(world, past))["replay"]["status"] == "budget_exhausted"
-    assert len(model.requests) == 5
+    assert len(model.requests) == 4
 
 
 async def test_other_instructions_get_the_runs_own_numbers_and_tools(world, past):
@@ -114,7 +106,7 @@ async def test_other_instructions_get_the_runs_own_numbers_and_tools(world, past
         await again(world, past, None, path)
     with pytest.raises(BadInput, match="reads no instructions"):
         await again(world, past, "rules", path)
-    model = await world.use_model(report(), prose=True)
+    model = await world.use_model(report())
 
     assert (await again(world, past, None, path))["instructions_changed"]
     prompt = model.requests[0]["system"][0]["text"]

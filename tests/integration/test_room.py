@@ -2,13 +2,13 @@
 
 from refund_agent.database import DatabaseDown
 from refund_agent.ledger import runs
-from tests.support.fakes.claude import HANG, report
+from tests.support.fakes.claude import A_POLICY, HANG, report
 from tests.support.world import eventually, reset
 
 
 async def test_a_full_worker_leaves_new_runs_queued_with_their_deadlines_not_started(world):
     world.set(slots=3)
-    model = await world.use_model(HANG, HANG, HANG, report(), prose=True)
+    model = await world.use_model(HANG, HANG, HANG, report(A_POLICY))
     busy = [await world.start() for _ in range(3)]
     await eventually(lambda: len(model.requests) == 3)
     queued, dropped = await world.start(), await world.start()
@@ -44,7 +44,7 @@ async def test_opens_that_failed_hold_no_place(world, monkeypatch):
 async def test_a_run_that_has_begun_does_not_queue_again_after_a_reset(world):
     world.set(slots=3)
     await world.add_order("1", "2000.00")
-    model = await world.use_model(HANG, prose=True)
+    model = await world.use_model(HANG)
     begun = await world.run(decider="rules")
     for _ in range(3):
         await world.start("Hello")
@@ -53,7 +53,7 @@ async def test_a_run_that_has_begun_does_not_queue_again_after_a_reset(world):
 
     async def is_past_the_door():
         history = await (await world.handle(begun["run_id"])).fetch_history()
-        return '"decide"' in history.to_json()
+        return '"fetch_order_history"' in history.to_json()
 
     assert await eventually(is_past_the_door)
     assert len(await world.sql("select from ledger.runs where status is null")) == 4

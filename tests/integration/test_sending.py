@@ -14,7 +14,7 @@ from tests.support.fakes.claude import calls, refund, report
 from tests.support.fakes.localstripe import LocalStripe
 from tests.support.fakes.razorpay import FakeRazorpay
 from tests.support.fakes.stripe import FakeStripe
-from tests.support.world import PROSE, error_codes, eventually, outcomes, reset, states
+from tests.support.world import error_codes, eventually, outcomes, reset, states
 
 both = pytest.mark.parametrize("fake", [FakeStripe, FakeRazorpay])
 
@@ -102,12 +102,12 @@ async def test_a_stored_500_is_resent_a_bounded_number_of_times_and_stays_unknow
 
 
 async def test_an_empty_budget_neither_stops_a_resend_nor_hides_the_refund(world):
-    world.change_profile(tool_calls=1)
+    world.change_profile(tool_calls=3)  # the two reads that code makes first, and the refund
     stripe = await world.use_gateway(FakeStripe())
     stripe.fail_next("commit_then_drop", "html")
     for order_id in "12":
         await world.add_order(order_id, "300.00")
-    await world.use_model(calls(refund("1")), report(), calls(refund("2")), report(), prose=True)
+    await world.use_model(calls(refund("1")), report(), calls(refund("2")), report())
 
     assert [states(await world.run()) for _ in range(2)] == [["succeeded"]] * 2
     assert len(stripe.sends) == 3
@@ -178,7 +178,7 @@ async def test_money_left_unpaid_goes_to_a_person_whatever_the_model_reports(wor
     one, two, three = [
         calls(refund(n, (await world.add_order(n, "300.00"))[1], "300")) for n in "123"
     ]
-    await world.use_model(one, report(status="refused"), two, three, report(), prose=True)
+    await world.use_model(one, report(status="refused"), two, three, report())
 
     assert [(await world.run())["status"] for _ in range(2)] == ["escalated"] * 2
 
@@ -190,14 +190,12 @@ async def test_money_left_unpaid_goes_to_a_person_whatever_the_model_reports(wor
 async def test_the_approver_the_ledger_and_the_gateway_agree_on_units(
     world, fake, currency, total, amount, on_the_wire
 ):
-    world.change_profile(without_approval="0", cap="1000", daily_total="0", **PROSE)
+    world.change_profile(without_approval="0", cap="1000", daily_total="0")
     toml = world.folder / "profiles" / "refund" / "profile.toml"
     toml.write_text(toml.read_text().replace("limits.INR", f"limits.{currency}"))
     gateway = await world.use_gateway(fake())
     [payment] = await world.add_order("1", total, captures=1, currency=currency)
-    await world.use_model(
-        calls(refund("1", payment, amount, "customer_request")), report(), prose=True
-    )
+    await world.use_model(calls(refund("1", payment, amount, "customer_request")), report())
     waiting = await world.run()
     run = await world.approve(waiting)
 

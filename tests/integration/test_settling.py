@@ -162,9 +162,7 @@ async def test_one_leg_failing_leaves_the_others_standing_and_a_case_for_the_res
 class TestMessages:
     async def test_one_that_comes_while_the_model_thinks_holds_back_a_grant(self, world):
         await world.add_order("1", "500.00")
-        model = await world.use_model(
-            HANG, calls(refund("1")), report(status="escalated"), prose=True
-        )
+        model = await world.use_model(HANG, calls(refund("1")), report(status="escalated"))
         run_id = await world.start()
         await eventually(lambda: model.requests)
         assert (await world.desk.reply(run_id, STOP)).counted
@@ -235,9 +233,7 @@ class TestMessages:
         )
 
     async def test_an_approval_does_not_carry_over_to_another_refund(self, world):
-        await world.use_model(
-            calls(refund("1")), calls(refund("1", "pay_1_2", "1500")), report(), prose=True
-        )
+        await world.use_model(calls(refund("1")), calls(refund("1", "pay_1_2", "1500")), report())
         waiting = await waiting_run(world)
         await world.desk.reply(waiting["run_id"], "I only need 1500 back.")
         run = await world.approve(waiting)
@@ -274,16 +270,14 @@ class TestMessages:
 async def test_no_run_closes_over_money_that_is_proved_owed(world, script):
     world.change_profile(reasons_without_approval=["duplicate", "customer_request"])
     await world.add_order("1", "500.00")
-    await world.use_model(*script, report(), prose=True)
+    await world.use_model(*script, report())
     run = await world.run()
 
     assert (run["status"], "owed INR" in open_cases(run)["handed_over"]) == ("escalated", True)
 
 
 async def test_rejecting_one_refund_does_not_excuse_another_that_is_owed(world):
-    await world.use_model(
-        calls(refund("1", reason="customer_request")), report(status="refused"), prose=True
-    )
+    await world.use_model(calls(refund("1", reason="customer_request")), report(status="refused"))
     run = await world.reject(await waiting_run(world, "500.00"))
     assert (run["status"], "owed INR 500.00" in open_cases(run)["handed_over"]) == (
         "escalated",

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.fakes.claude import Fails, calls, diligent, report, use
+from tests.support.fakes.claude import Fails, calls, diligent, refund, use
 from tests.support.fakes.receiver import Receiver
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.world import eventually
@@ -38,8 +38,10 @@ async def test_a_run_gives_one_trace_its_metrics_and_json_logs_with_no_customer_
     stripe = await world.use_gateway(FakeStripe())
     stripe.fail_next("500")
     await world.add_order("1", "2000.00", note=PRIVATE)
-    await world.use_model(Fails(529), diligent, diligent, calls(use(PRIVATE)), prose=True)
-    world.change_profile(tool_calls=5, steps=3)
+    await world.use_model(
+        Fails(529), calls(use("get_order", order_id="1")), calls(refund("1")), calls(use(PRIVATE))
+    )
+    world.change_profile(steps=3)
     await world.spawn_worker()
     waiting = await world.run(f"Order 1 was charged twice. I am in {PRIVATE}.")
 
@@ -57,10 +59,11 @@ async def test_a_run_gives_one_trace_its_metrics_and_json_logs_with_no_customer_
     assert {span.parent_span_id for span in spans} == {b"", *(s.span_id for s in stretches())}
     assert later[0].start_time_unix_nano > root.end_time_unix_nano
     assert attributes(root)["gen_ai.conversation.id"] == run["run_id"]
-    assert "gen_ai.usage.cache_write.input_tokens" in attributes(spans[1])
-    assert [span.name for span in spans[:2]] == ["chat claude-sonnet-5-6"] * 2
-    assert attributes(spans[0])["error.type"] == "UNAVAILABLE"
-    assert attributes(spans[1])["gen_ai.usage.input_tokens"] == 900
+    failed, answered = spans[2:4]  # after the two reads that code makes first
+    assert "gen_ai.usage.cache_write.input_tokens" in attributes(answered)
+    assert failed.name == answered.name == "chat claude-sonnet-5-6"
+    assert attributes(failed)["error.type"] == "UNAVAILABLE"
+    assert attributes(answered)["gen_ai.usage.input_tokens"] == 900
     assert "execute_tool issue_refund" in {span.name for span in spans}
 
     async def scraped():
@@ -87,7 +90,7 @@ async def test_a_run_gives_one_trace_its_metrics_and_json_logs_with_no_customer_
 
 async def test_the_daily_ceiling_stops_model_requests_before_it_is_passed(world):
     world.set(daily_model_usd="0.08")  # one request reserves about 0.075, and costs 0.0028
-    model = await world.use_model(calls(use("search_policy", query="refund")), prose=True)
+    model = await world.use_model(calls(use("search_policy", query="refund")))
     run = await world.run()
     [(spent,)] = await world.sql("select microusd from ledger.model_spend")
 
@@ -100,7 +103,7 @@ async def test_the_daily_ceiling_stops_model_requests_before_it_is_passed(world)
 async def test_only_model_calls_go_to_the_queue_that_has_the_rate_limit(world):
     world.set(model_requests_per_second=50)
     await world.add_order("1", "500.00")
-    await world.use_model(diligent, diligent, report(), prose=True)
+    await world.use_model(diligent)
     run = await world.run()
     history = await (await world.handle(run["run_id"])).fetch_history()
 

@@ -28,6 +28,8 @@ __all__ = [
     "use",
 ]
 
+A_POLICY = "policy:refund-policy#how-refunds-work"  # a fact that any run may tell
+
 
 def look_ups(order_id):
     names = ("get_order", "get_payments", "get_refund_status")
@@ -40,12 +42,23 @@ def refund(order_id, payment_id=None, amount=None, reason="duplicate", id=None):
     return use("issue_refund", id, **arguments, reason=reason)
 
 
-def report(message="Thank you for your message.", status="completed", findings=()):
-    findings = [{"claim": claim, "evidence": evidence} for claim, evidence in findings]
-    return calls(use("submit_report", status=status, findings=findings, customer_message=message))
+def report(*say, **more):
+    """A turn that ends the run with these facts. Code adds what the run did to money."""
+    return calls(picks(*say, **more))
 
 
 def diligent(body):
+    """Asks for a duplicate that code's first read shows as owed, and then reports."""
+    opening = " ".join(block["text"] for block in body["messages"][0]["content"])
+    owed = re.search(r'"id":"owed:([^":]+)', opening)
+    return calls(refund(owed[1])) if owed and not results_in(body) else report()
+
+
+def prose_report(message="Thank you for your message.", status="completed"):
+    return calls(use("submit_report", status=status, findings=[], customer_message=message))
+
+
+def diligent_in_prose(body):
     """Reads the order that the ticket names, asks for a duplicate that is owed, and reports."""
     order_id = re.search(r"[Oo]rder (\w+)", body["messages"][0]["content"][0]["text"])[1]
     seen = results_in(body)
@@ -55,4 +68,4 @@ def diligent(body):
     if len(seen) == 3 and status and float(status["owed"]["duplicate"]):
         payment = status["refundable"][-1]["payment_id"]
         return calls(refund(order_id, payment, status["owed"]["duplicate"]))
-    return report(status="completed" if status else "escalated")
+    return prose_report(status="completed" if status else "escalated")
