@@ -2,6 +2,7 @@
 
 from refund_agent.core.runs import Run
 from refund_agent.database import Connection
+from refund_agent.ledger.conversations import why_staff_have
 from refund_agent.money.books import ANY_REASON
 from refund_agent.money.model import Doubt
 
@@ -21,6 +22,8 @@ async def ledger_doubts(db: Connection, shop: str, order_id: str, run: Run | Non
     with_staff = None
     if case_id:
         with_staff = f"Case {case_id}, from another ticket, is open on this order."
+    elif run:
+        with_staff = await why_staff_have(db, run)
 
     doubts = []
     if with_staff:
