@@ -93,7 +93,7 @@ class RefundActivities:
             messages_seen=transcript.turns[-1].inbox.messages_heard,
             items=[Item(**dict(item)) for item in asked.items or []],
             can_cancel=shop.canceller is not None,
-            can_stop_units=shop.platform is not None,
+            can_stop_units=records.can_stop_units,
         )
         verify = job.terms.verify_approvers or self._services.settings.verify_approvers
         async with self._ledger.transaction() as db:

@@ -97,4 +97,4 @@ class Platform(OrderSource, Gateway, Canceller, Protocol):
         """All of an order, as of one read. `Shop` checks whose it is."""
 
     async def objection_to(self, grant: Grant) -> str | None:
-        """Why its own price for the grant's items is not ours."""
+        """Why its own price for the grant's items is not ours, or it cannot stop their units."""

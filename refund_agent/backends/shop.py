@@ -104,11 +104,13 @@ class Shop:
         return await _within(seconds, self.platform.objection_to(grant))
 
     async def send_refund(self, grant: Grant, leg: Leg) -> Refund:
-        """On a platform, the first leg that it pays carries the grant's lines and shipping."""
+        """On a platform, the first leg that it pays carries the grant's lines and shipping. If
+        staff pay every leg by hand, the record of the first leg carries them."""
         request = leg.request
-        first = next(one for one in grant.legs if one.tender == "card")
+        first = next((one for one in grant.legs if one.tender == "card"), grant.legs[0])
         if self.platform and leg.intent_id == first.intent_id:
             lines = {"items": grant.items, "with_shipping": bool(grant.shipping_minor)}
+            lines["to_stop"] = [] if grant.stop_by_hand else grant.to_stop
             request = RefundOfLines.model_validate(dict(request) | lines)
         return await self.gateway.send_refund(leg.principal, request)
 

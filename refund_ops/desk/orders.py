@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
 from refund_agent.backends.shop import Shop
@@ -17,7 +17,8 @@ from refund_agent.ledger import overview, runs, search
 from refund_agent.money import store
 from refund_agent.money.books import Books, balance
 from refund_agent.money.ledger_doubts import ledger_doubts
-from refund_agent.money.model import Grant
+from refund_agent.money.model import Grant, Leg
+from refund_agent.money.paid_by_hand import Recorder, unrecorded
 from refund_ops.desk.ledger import LedgerDesk
 
 MOST_FOUND = 10
@@ -46,6 +47,21 @@ class OrderDesk(LedgerDesk):
             terms = await runs.terms_of(self.ledger, db, run)
         books = await self._balance(shop, records, terms.policy if terms else None, run, grant)
         return books.for_staff() if grant.asked_by else books
+
+    async def resolve(
+        self, intent_id: str, made: bool, by: str, note: str, reference: str | None = None
+    ) -> Leg:
+        """A refund that was paid by hand is also recorded in the shop: now if the shop answers, and
+        otherwise by the reconciler."""
+        leg = await super().resolve(intent_id, made, by, note, reference)
+        async with self.ledger.reading() as db:
+            is_to_record = leg in await unrecorded(db)
+        if is_to_record:
+            with suppress(BadInput, SetupError):  # the worker may have the key that we lack
+                async with self._backends(leg.order_id, None) as backends:
+                    seconds = self.settings.tool_timeout_seconds
+                    await Recorder(self.ledger, backends, seconds).record(leg)
+        return leg
 
     async def shop_name(self) -> str:
         async with self._backends("", None) as backends:

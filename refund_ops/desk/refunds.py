@@ -115,7 +115,7 @@ class RefundDesk(HistoryDesk):
             reason=reason,
             items=items,
             can_cancel=shop.canceller is not None,
-            can_stop_units=shop.platform is not None,
+            can_stop_units=records.can_stop_units,
             requester=requester,
         )
         grant = decide(wanted, policy, inputs, now)

@@ -126,8 +126,9 @@ async def test_a_voided_sale_is_no_twin(fake):
 
 
 async def test_store_credit_counts_and_needs_a_person(fake):
-    order = fake.add_order("101", total=800, cancelledAt="2026-01-01T00:00:00Z")
+    order = fake.add_order("101", total=800)
     fake.pay(order)
+    fake.cancel(order)
     fake.refund(order, credit=300)
     read = await books(fake)
     assert (read.owed["cancelled"], [doubt.code for doubt in read.doubts]) == (
@@ -141,8 +142,8 @@ async def test_store_credit_counts_and_needs_a_person(fake):
     [
         ({"disposition": "NOT_RESTOCKED"}, 42_900, []),
         ({}, 0, []),
-        ({"status": "CLOSED"}, 0, []),
-        ({"disposition": "MISSING", "status": "CLOSED"}, 0, []),
+        ({"status": "CLOSED"}, 0, ["settled_otherwise"]),
+        ({"disposition": "MISSING", "status": "CLOSED"}, 0, ["settled_otherwise"]),
         ({"disposition": "RESTOCKED", "status": "CANCELED"}, 0, []),
         ({"disposition": "RESTOCKED", "exchange": True}, 42_900, ["return_terms"]),
     ],

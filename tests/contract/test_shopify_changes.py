@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from refund_agent.backends.other_orders import unpaid_orders
 from refund_agent.backends.shopify import client
 from refund_agent.core.errors import RefundRefused, Refused
 from refund_agent.core.goods import Item
@@ -210,3 +211,17 @@ async def test_units_that_cannot_be_stopped_are_not_refunded(fake, order, scopes
     with pytest.raises(RefundRefused, match=why):
         await fake.gateway().send_refund(CARA, stopping_two_mugs(order))
     assert fake.sends == []
+
+
+async def test_later_orders_come_in_one_call_and_credit_is_no_payment_of_their_own(fake, order):
+    fake.cancel(order)
+    gateways = ["shopify_payments", "gift_card", "shopify_store_credit", "Cash on Delivery"]
+    for name, gateway in enumerate(gateways, 102):
+        later = fake.add_order(name, lines=LINES, processedAt=order["cancelledAt"])
+        fake.pay(later, gateway=gateway)
+    fake.add_order("99", total=0, processedAt="2020-01-01T00:00:00Z")
+    records = await read(fake)
+    fake.operations.clear()
+    unpaid = await unpaid_orders(fake.gateway(), CARA, records)
+    assert [one.order_id for one in unpaid] == ["103", "104", "105"]
+    assert fake.operations == ["HistoryWithPayments"]

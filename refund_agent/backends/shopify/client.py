@@ -48,8 +48,7 @@ class Shopify:
 
     async def scopes(self) -> set[str]:
         with remote.readable(NAME):
-            installation = (await self._api.read(queries.SCOPES))["currentAppInstallation"]
-            return {scope["handle"] for scope in installation["accessScopes"]}
+            return _scopes_in(await self._api.read(queries.SCOPES))
 
     async def newest_order(self) -> OrderRecords | None:
         """A trial read, as the scopes do not show whether the app may see customers' data."""
@@ -69,7 +68,7 @@ class Shopify:
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         found = []
         with remote.readable(NAME):
-            async for order in self._orders_of(principal):
+            async for order in self._orders_of(principal, queries.HISTORY):
                 found.append(await self._listed(order))
                 if len(found) >= limit:
                     break
@@ -84,16 +83,16 @@ class Shopify:
         with_payments: bool = False,
     ) -> ShopRows:
         rows = ShopRows()
+        query = queries.HISTORY_WITH_PAYMENTS if with_payments else queries.HISTORY
         with remote.readable(NAME):
-            async for order in self._orders_of(principal):
+            async for order in self._orders_of(principal, query):
                 if (placed_at := datetime.fromisoformat(order["processedAt"])) < start:
                     break
                 if end and placed_at > end:
                     continue
                 rows.orders.append(await self._listed(order))
                 if with_payments:
-                    paid = await self._api.read(queries.PAYMENTS, id=order["id"])
-                    rows.payments += objects.payments_of(order | paid["order"])
+                    rows.payments += objects.gateway_payments_of(order)
         return rows
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
@@ -113,6 +112,10 @@ class Shopify:
         with remote.readable(NAME):
             if not (gid := await self._find(grant.principal, grant.order_id)):
                 return f"{NAME} no longer shows the order."
+            try:
+                await self._stopping(gid, [] if grant.stop_by_hand else grant.to_stop)
+            except RefundRefused as error:
+                return str(error)
             asked = {"lines": _lines(grant.items), "shipping": bool(grant.shipping_minor)}
             order = (await self._api.read(queries.SUGGESTED, id=gid, **asked))["order"]
             if not (suggested := order["suggestedRefund"]):
@@ -240,11 +243,11 @@ class Shopify:
             raise ToolError(Code.TOOL_FAILED, f"{NAME} has several orders with that number.")
         return theirs[0] if theirs else None
 
-    async def _orders_of(self, principal: Principal) -> AsyncIterator[Json]:
+    async def _orders_of(self, principal: Principal, query: str) -> AsyncIterator[Json]:
         """Newest first. The search matches parts of an address, so each result is compared."""
         address = customer_key(principal.customer_id)
         field = "email" if "@" in address else "phone"
-        async for order in self._api.orders(queries.HISTORY, _search(field, address)):
+        async for order in self._api.orders(query, _search(field, address)):
             if objects.customer_of(order) == address:
                 yield order
 
@@ -267,7 +270,7 @@ class Shopify:
             await self._api.unpage("Refund", refund)
         standing = [one["id"] for one in order["returns"] if one["status"] != "CANCELED"]
         order["returns"] = [await self._return(return_id) for return_id in standing]
-        return objects.records_of(order)
+        return objects.records_of(order, can_stop_units=bool(LOCATION_SCOPES & _scopes_in(data)))
 
     async def _return(self, gid: str) -> Json:
         back: Json = (await self._api.read(queries.RETURN, id=gid))["node"]
@@ -315,6 +318,10 @@ def _lines(items: list[Item], restock_type: str = "NO_RESTOCK") -> list[Json]:
         }
         for item in items
     ]
+
+
+def _scopes_in(data: Json) -> set[str]:
+    return {scope["handle"] for scope in data["currentAppInstallation"]["accessScopes"]}
 
 
 def _search(field: str, value: str) -> str:

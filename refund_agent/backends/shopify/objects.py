@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from refund_agent.backends.goods import as_label
+from refund_agent.backends.goods import as_code, as_label
 from refund_agent.backends.shopify import goods
 from refund_agent.backends.shopify.goods import FAILED
 from refund_agent.backends.shopify.scalars import minor, number_of
@@ -28,6 +28,7 @@ from refund_agent.core.text import admitted, clip
 NOTE_CHARACTERS = 2_000
 _OUR_NOTE = re.compile(r"\brefund-agent (ri_[0-9a-f]{32}) (\w+)")
 _CAPTURES = ("SALE", "CAPTURE")
+_CREDIT = ("gift_card", "shopify_store_credit")  # as gateways
 _HOLDS = ("AUTHORIZATION", "EMV_AUTHORIZATION")
 
 
@@ -57,12 +58,23 @@ def listed_order(order: Json) -> ListedOrder:
     elif order["displayFinancialStatus"] in ("PENDING", "AUTHORIZED"):
         status = "pending"
     titles = [as_label(line["name"]) for line in order["lineItems"]["nodes"]]
-    return ListedOrder(**_heading(order), status=status, first_titles=titles)
+    return ListedOrder(
+        **_heading(order),
+        status=status,
+        first_titles=titles,
+        confirmation_number=as_code(order["confirmationNumber"] or "") or None,
+    )
 
 
-def records_of(order: Json) -> OrderRecords:
+def gateway_payments_of(order: Json) -> list[Payment]:
+    """Without gift cards and store credit, with which a shop may pay for a replacement itself."""
+    credit = {number_of(one["id"]) for one in order["transactions"] if one["gateway"] in _CREDIT}
+    return [payment for payment in _payments(order) if payment.payment_id not in credit]
+
+
+def records_of(order: Json, can_stop_units: bool) -> OrderRecords:
     order_id, with_tax = order_id_of(order), not order["taxesIncluded"]
-    payments = list(payments_of(order))
+    payments = list(_payments(order))
     lines = list(goods.lines_of(order_id, order))
     parcels = list(goods.parcels_of(order_id, order))
     refunds = [
@@ -95,6 +107,7 @@ def records_of(order: Json) -> OrderRecords:
         paid_back_first=list(map(number_of, gift_cards)),
         unclear_returns=[why for back in order["returns"] if (why := goods.why_unclear(back))],
         in_customers_favour_minor=max(0, -outstanding_minor),
+        can_stop_units=can_stop_units,
     )
 
 
@@ -162,7 +175,7 @@ def _status(
     return "delivered" if sum(item.quantity for item in arrived) >= to_ship else "shipped"
 
 
-def payments_of(order: Json) -> Iterator[Payment]:
+def _payments(order: Json) -> Iterator[Payment]:
     """A hold or a pending sale gives way to the capture that follows from it."""
     is_disputed = any(dispute["status"] != "WON" for dispute in order["disputes"])
     for one in order["transactions"]:

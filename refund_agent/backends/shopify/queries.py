@@ -6,6 +6,7 @@ _TAX = f"taxLines {{ priceSet {_PAID} }}"
 _OWNER = "id name confirmationNumber email phone customer { defaultEmailAddress { emailAddress } }"
 _TOTALS = f"edited totalPriceSet {_PAID} originalTotalPriceSet {_PAID}"
 _SHOP = "shop { ianaTimezone }"
+_SCOPES = "currentAppInstallation { accessScopes { handle } }"
 _UNITS = "quantity lineItem { id }"
 
 _LINE = f"""id name sku quantity requiresShipping originalTotalSet {_PAID}
@@ -65,11 +66,12 @@ _LISTED = f"""{_OWNER} processedAt cancelledAt displayFinancialStatus displayFul
 _NEWEST = ", after: $after, query: $search, sortKey: PROCESSED_AT, reverse: true"
 HISTORY = f"""query History($search: String!, $after: String) {{
     {_SHOP} {_page("orders", 25, _LISTED, _NEWEST)} }}"""
-PAYMENTS = f"""query Payments($id: ID!) {{ order(id: $id) {{
-    disputes {{ status }} transactions {{ {_TRANSACTION} }} }} }}"""
+_WITH_PAYMENTS = f"{_LISTED} disputes {{ status }} transactions {{ {_TRANSACTION} }}"
+HISTORY_WITH_PAYMENTS = f"""query HistoryWithPayments($search: String!, $after: String) {{
+    {_SHOP} {_page("orders", 15, _WITH_PAYMENTS, _NEWEST)} }}"""
 
 # The three plain lists take no `first`, which would cut them short with no sign.
-ORDER = f"""query Order($id: ID!) {{ {_SHOP} order(id: $id) {{
+ORDER = f"""query Order($id: ID!) {{ {_SHOP} {_SCOPES} order(id: $id) {{
     {_OWNER} note processedAt cancelledAt taxesIncluded
     {_TOTALS} totalOutstandingSet {_PAID} disputes {{ status }}
     {_page("lineItems", 20, _LINE)}
@@ -121,4 +123,4 @@ JOB = (
     f"query Job($id: ID!) {{ node(id: $id) {{ ... on OrderCancelJobResult {{ {_CANCEL_JOB} }} }} }}"
 )
 
-SCOPES = "query Scopes { currentAppInstallation { accessScopes { handle } } }"
+SCOPES = f"query Scopes {{ {_SCOPES} }}"

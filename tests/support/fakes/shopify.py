@@ -478,7 +478,7 @@ class FakeShopify(Loopback):
         found = [
             order for order in self.orders if value.lower() in (order.get(field) or "").lower()
         ]
-        return found[::-1] if reverse else found
+        return sorted(found, key=lambda order: order["processedAt"])[::-1] if reverse else found
 
     def _left(self, payment):
         back = [t for t in payment["order"]["transactions"] if t["parentTransaction"] is payment]
