@@ -17,6 +17,7 @@ from refund_ops.importers.shopify_prices import Item, Price, Sums, prices_of
 _TAXES = tuple(f"Tax {number} Value" for number in range(1, 6))
 _TAX_NAMES = tuple(f"Tax {number} Name" for number in range(1, 6))
 _RATE = re.compile(r"(?<![\d.,])(\d{1,2}(?:[.,]\d{1,6})?) ?%$", re.ASCII)  # as in "IGST 18%"
+_ZERO = re.compile(r"0([.,]0+)?")
 AMOUNTS = ("Subtotal", "Shipping", "Taxes", "Discount Amount", "Lineitem price")
 COLUMNS = (
     *AMOUNTS,
@@ -57,7 +58,7 @@ def was_edited(rows: list[Row]) -> bool:
 
 def _is_sold(row: Row) -> bool:
     """A line that an edit took off the order stays in the export, with no units."""
-    return bool(row.text("Lineitem name")) and row.text("Lineitem quantity") != "0"
+    return bool(row.text("Lineitem name")) and not _ZERO.fullmatch(row.text("Lineitem quantity"))
 
 
 def _item(row: Row, currency: str) -> Item:

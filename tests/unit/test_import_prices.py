@@ -115,9 +115,9 @@ def test_a_line_that_requires_no_shipping_never_ships(tmp_path):
     assert [line.ships for line in lines] == [True, False]
 
 
-@pytest.mark.parametrize("balance", ["-600", "'-600", "(600)"])
-def test_what_the_shop_owes_after_an_edit_was_paid_too(tmp_path, balance):
-    removed = SCARF | {"Lineitem quantity": "0"}
+@pytest.mark.parametrize(("balance", "units"), [("-600", "0"), ("'-600", "0"), ("(600)", "0.0")])
+def test_what_the_shop_owes_after_an_edit_was_paid_too(tmp_path, balance, units):
+    removed = SCARF | {"Lineitem quantity": units}
     edited = sale(tmp_path, COAT, removed, Total=2000, Outstanding_Balance=balance)
     assert (edited.order.total_minor, edited.stand_in.amount_minor) == (2000, 2600)
     returned = sale(tmp_path, COAT, SCARF, Total=2600, Outstanding_Balance=balance)
