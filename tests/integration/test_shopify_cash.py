@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.support.browser import signed_in_client, submit
 from tests.support.fakes.shopify import FakeShopify
 from tests.support.staff import add_lead
 from tests.support.world import open_cases
@@ -27,7 +28,6 @@ async def run(world, shop):
 
 
 async def resolve(world, run, paid=True):
-    """As both the command and the console do."""
     await world.desk.resolve_any(run["refunds"][0]["intent_id"], paid, "asha", "At the till.")
 
 
@@ -36,10 +36,13 @@ async def counted(world):
     return books.refunded, books.units.refunded().total(), [doubt.code for doubt in books.doubts]
 
 
-async def test_it_is_recorded_with_its_lines_when_it_is_resolved_and_counts_once(world, shop, run):
+async def test_it_is_recorded_with_its_lines_when_the_console_resolves_it_and_counts_once(
+    world, shop, run
+):
     await world.desk.reconcile()
     assert shop.sends == []
-    await resolve(world, run)
+    console = await signed_in_client(world, token=world.token)
+    await submit(console, await console.get("/cases"), outcome="succeeded", note="At the till.")
     [sent] = shop.sends
     assert (sent["transactions"][0]["amount"], len(sent["refundLineItems"])) == ("400.00", 1)
 
@@ -50,7 +53,10 @@ async def test_it_is_recorded_with_its_lines_when_it_is_resolved_and_counts_once
 
 async def test_it_is_recorded_once_through_an_outage_and_a_lost_answer(world, shop, run):
     shop.is_down, shop.keeps_keys = True, False
-    await resolve(world, run)
+    intent_id = run["refunds"][0]["intent_id"]
+    await world.cli_json(
+        "resolve", intent_id, "--as", "succeeded", "--by", "asha", "--note", "Paid"
+    )
     await world.desk.reconcile()
     shop.is_down = False
     shop.faults.append("drop")
