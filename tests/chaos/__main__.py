@@ -1,4 +1,4 @@
-"""python -m tests.chaos [--tickets N] [--seed S] [--without lock|look-up]"""
+"""python -m tests.chaos [--tickets N] [--seed S] [--without lock|look-up|rounds]"""
 
 import argparse
 import asyncio
@@ -27,6 +27,7 @@ GUARDS = {
         "records = await self._reread(grant)",
         "records = await self._reread(grant); records.refunds.clear()",
     ),
+    "rounds": ("refund_agent/core/approvals.py", "if ruling.round < effect.round:", "if False:"),
 }
 
 

@@ -8,7 +8,7 @@ from refund_agent.core.money import to_major, to_minor
 from refund_agent.money.model import HOLDS_MONEY
 from refund_agent.money.store import LEGS
 from tests.chaos import privacy
-from tests.chaos.storm import THRESHOLD_MINOR
+from tests.chaos.storm import REPLAYER, THRESHOLD_MINOR
 
 LEAST_SHARE_PAID = 0.7
 TICKET = re.compile(r"Order o\d+ [\w ]+\. Ticket \d\.")
@@ -32,6 +32,9 @@ async def violations(storm):
     closed = await world.sql(
         "select run_id from ledger.cases where detail ~ 'from a backup|has no workflow'"
     )
+    replayed = await world.sql(
+        "select run_id from ledger.signals where counted and sender = $1", REPLAYER
+    )
     paid, owed = owed_refunds_paid(storm)
     return [
         *storm.unfinished,
@@ -39,6 +42,7 @@ async def violations(storm):
         *_reserved_twice(storm, moves),
         *_dropped(storm, intents, moves, {row[0] for row in cases}),
         *_unapproved(storm, intents),
+        *(f"a voided approval counted again in {row[0]}" for row in replayed),
         *_not_debited(storm, runs, intents, Counter(map(tuple, recorded_sends))),
         *(f"{run_id} is open in the ledger" for run_id, run in runs.items() if not run["status"]),
         *(f"{one.id} is open in Temporal" for one in running if not one.close_time),

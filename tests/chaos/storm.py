@@ -43,6 +43,7 @@ MOST_ROUNDS = 20  # a long run spreads them out, or it would measure only restar
 # loses the run while it waits for them.
 STAFF = {"approve": 5, "lower": 2, "reject": 1, "refund": 1, "withdrawn": 2, "revoked": 2}
 STAFF |= {"lost": 0.5}
+REPLAYER = "a sender that retries"
 ON_FACTS = "on_facts"  # a copy of the bundled profile; `refund` is put in prose mode
 LANGUAGES = ("en", "es", "fr", "de", "pt", "hi")
 
@@ -93,6 +94,7 @@ class Storm:
         self.withdrawn = set()  # runs
         self.faults = Counter()
         self._frozen = self._throttled = False
+        self._first_rounds = {}  # by run: what was shown to an approver who was then revoked
         self._pausing = asyncio.Lock()
         self._workers = []
         self.lead = Lead(world, self.dice)
@@ -198,6 +200,10 @@ class Storm:
         request = {"request_id": text, "profile": "trials"}
         run_id = await patiently(lambda: world.start(text, case.customer, **request))
         while (run := await follow(world, run_id))["state"] != "finished":
+            await self._replay(run)
+            if case.staff == "revoked" and run_id not in self._first_rounds:
+                await self._approve_and_be_revoked(run)
+                continue
             if case.staff != "reject":
                 self.approved.add(run["pending_action"]["action_id"])
             ruling = "reject_action" if case.staff == "reject" else "approve_action"
@@ -209,6 +215,7 @@ class Storm:
         text = text.replace("twice", "twice and cancelled") if case.split else text
         run_id = case.runs[text] = await self._start(case, text)
         while (run := await follow(world, run_id))["state"] != "finished":
+            await self._replay(run)
             staff, case.asked = "approve" if case.asked else case.staff, True
             await self._decide(case, run, "reject" if case.staff == "reject" else staff)
 
@@ -261,8 +268,17 @@ class Storm:
         less = str(amount_minor // 100)
         await patiently(lambda: lower(self.world, run, less, approver=less))
 
+    async def _replay(self, run):
+        """Send again an approval of a round that has been voided. Its sender is not revoked, so
+        only the round can stop it."""
+        first = self._first_rounds.get(run["run_id"])
+        if first and (run["pending_approval"] or run["pending_action"])["round"] > 1:
+            self.faults["replayed approval"] += 1
+            await patiently(lambda: self.world.rule(first, approver=REPLAYER))
+
     async def _approve_and_be_revoked(self, run):
         desk, name = self.world.desk, f"temp of {run['run_id']}"
+        self._first_rounds[run["run_id"]] = run
         async with self._pausing:
             await patiently(lambda: desk.set_paused(True, "chaos", None))
             await patiently(lambda: self.world.rule(run, approver=name))
