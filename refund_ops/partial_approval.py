@@ -4,16 +4,33 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.goods import Item
+from refund_agent.core.goods import Item, count_of
 from refund_agent.money.granting import lowered
 from refund_agent.money.model import Grant, State, total_minor
-from refund_ops.typed import typed_major
+from refund_ops.typed import typed_amount, typed_major
 
 
 class PartialApproval(NamedTuple):
     lower_to: str | None
     items: list[Item] | None
     amount_minor: int  # what that comes to
+
+
+def has_several_units(grant: Grant) -> bool:
+    """If so, an amount alone does not say which of them it pays for."""
+    return count_of(grant.items).total() > 1
+
+
+def stops_goods(grant: Grant) -> bool:
+    """If so, units can be dropped from the request, but the rest must be paid in full."""
+    return grant.reason == "unshipped" or bool(grant.to_stop)
+
+
+def leaves_units_open(grant: Grant, amount: str | None, items: list[Item] | None) -> bool:
+    """Whether the approver has to be asked which units their lower amount is for."""
+    if amount is None or items is not None or stops_goods(grant) or not has_several_units(grant):
+        return False
+    return 0 < typed_amount(amount, grant.currency) < total_minor(grant.legs)
 
 
 def partial_approval_of(

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from refund_agent.money.books import Books
     from refund_agent.money.model import Grant
     from refund_ops.desk import Desk
+    from refund_ops.partial_approval import PartialApproval
 
 app = typer.Typer()
 PANEL = "Approvals"
@@ -114,10 +115,8 @@ def _rule(
 ) -> None:
     from refund_agent.core.approvals import ruling_for
     from refund_agent.ledger.signals import Receipt
-    from refund_ops.partial_approval import partial_approval_of
     from refund_ops.screens import warn
     from refund_ops.screens.run import show_action, show_request
-    from refund_ops.typed import typed_item
 
     run = at_desk(lambda desk: desk.view(run_id))
     if not (pending := run["pending_approval"] or run["pending_action"]):
@@ -133,13 +132,11 @@ def _rule(
             show_action(run)
     else:
         grant = at_desk(lambda desk: desk.grant(run_id, pending["intent_id"]))
-        less = partial_approval_of(
-            grant, amount, [typed_item(one) for one in items] if items else None
-        )
-        what = format_money(less.amount_minor if less else pending["amount"], pending["currency"])
-        question = f"Refund only {what}?" if less else f"Refund {what}?"
         if shown:
             show_request(run, at_desk(lambda desk: _books_now(desk, grant)))
+        less = _less(grant, amount, items, may_ask=shown and ask_first)
+        what = format_money(less.amount_minor if less else pending["amount"], pending["currency"])
+        question = f"Refund only {what}?" if less else f"Refund {what}?"
     if ask_first and not print_signal:
         confirm(question, "The request is still waiting.")
 
@@ -163,6 +160,35 @@ def _rule(
     receipt = at_desk(lambda desk: desk.rule(run_id, signal, ruling), needs_worker=True)
     done = "Approved" if approving else "Rejected"
     return report_receipt(as_json, run_id, receipt, f"{done} {what}, and it counted.")
+
+
+def _less(
+    grant: "Grant", amount: str | None, typed: list[str] | None, *, may_ask: bool
+) -> "PartialApproval | None":
+    """What the approver lowers the request to, if they do."""
+    from refund_agent.core.text import printable
+    from refund_ops.partial_approval import leaves_units_open, partial_approval_of
+    from refund_ops.screens import warn
+    from refund_ops.typed import typed_item, typed_units
+
+    items = [typed_item(one) for one in typed] if typed else None
+    if not leaves_units_open(grant, amount, items):
+        return partial_approval_of(grant, amount, items)
+    flags = " ".join(f"--item {item.line_id}={item.quantity}" for item in grant.items)
+    advice = f"To say which units the amount is for, add some or all of: {flags}"
+    if not may_ask:
+        warn(advice)
+        return partial_approval_of(grant, amount, None)
+    items = []
+    for item in grant.items:
+        question = f"How many of the {item.quantity} of line {printable(item.line_id)} is it for?"
+        try:
+            units = typer.prompt(question, type=int, prompt_suffix=" ", err=True)
+        except typer.Abort:
+            raise BadInput(f"\nNothing was sent. {advice}") from None
+        if units:
+            items.append(typed_units(item.line_id, str(units)))
+    return partial_approval_of(grant, amount, items)
 
 
 async def _books_now(desk: "Desk", grant: "Grant") -> "Books | str":

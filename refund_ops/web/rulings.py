@@ -14,7 +14,7 @@ from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
 from refund_agent.money.model import State, total_minor
 from refund_ops.desk import Desk
-from refund_ops.partial_approval import PartialApproval, partial_approval_of
+from refund_ops.partial_approval import PartialApproval, leaves_units_open, partial_approval_of
 from refund_ops.typed import typed_units
 from refund_ops.web import health
 from refund_ops.web.access import known_run
@@ -95,11 +95,11 @@ async def _less(
     if signal not in ("approve_refund", "approve_less"):
         return None
     grant = await visit.desk.grant(run_id, intent_id)
-    has_lines = any(key.startswith(UNITS) for key in typed)
-    amount, items = (
-        typed.get("lower_to", "").strip() or None,
-        items_in(typed) if has_lines else None,
-    )
+    names_units = any(key.startswith(UNITS) and units.strip() for key, units in typed.items())
+    amount = typed.get("lower_to", "").strip() or None
+    items = items_in(typed) if names_units else None
+    if leaves_units_open(grant, amount, items):
+        raise BadInput("Say which units that amount is for, then press “Approve less”.")
     less = partial_approval_of(grant, amount, items)
     if less and signal == "approve_refund":
         raise BadInput("You typed less than was asked for. Press “Approve less”, or clear it.")

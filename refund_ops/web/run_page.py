@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 
 from fastapi import APIRouter, Response
@@ -13,6 +13,7 @@ from refund_agent.core.runs import Run
 from refund_agent.money.books import Books
 from refund_agent.money.model import Grant, total_minor
 from refund_ops.desk import Desk
+from refund_ops.partial_approval import has_several_units, stops_goods
 from refund_ops.web import evidence
 from refund_ops.web.access import known_run
 from refund_ops.web.pages import ThisVisit
@@ -35,6 +36,8 @@ class ApproverOptions:
     is_more_than_owed: bool = False
     not_theirs_to_approve: str | None = None
     can_lower: bool = True
+    can_lower_amount: bool = True  # besides dropping units
+    must_name_units: bool = False
 
     @property
     def can_approve(self) -> bool:
@@ -83,17 +86,26 @@ async def _offer(
 ) -> ApproverOptions:
     asked = total_minor(grant.waiting)
     objection = await desk.objection_to_approver(grant, approver, asked)
-    can_lower = len(grant.waiting) == len(grant.legs) and not (
-        objection and await desk.objection_to_approver(grant, approver, 1)
+    is_unsent = len(grant.waiting) == len(grant.legs)
+    may_approve_some = not (objection and await desk.objection_to_approver(grant, approver, 1))
+    can_be_less = has_several_units(grant) or not stops_goods(grant)
+    options = ApproverOptions(
+        not_theirs_to_approve=objection,
+        can_lower=is_unsent and may_approve_some and can_be_less,
+        can_lower_amount=not stops_goods(grant),
+        must_name_units=has_several_units(grant),
     )
     if not books:
-        return ApproverOptions(not_theirs_to_approve=objection, can_lower=can_lower)
+        return options
     most = books.most_for(grant.reason, grant.items)
     is_disputed = any(payment.disputed for payment in books.records.payments)
     # Later grants may have changed each line's rounding by one minor unit. The gate allows that.
-    is_more = most + len(grant.items) < asked and len(grant.waiting) == len(grant.legs)
-    return ApproverOptions(
-        most, is_disputed, is_more, objection, can_lower and most > 0 and not is_disputed
+    return replace(
+        options,
+        most_minor=most,
+        is_disputed=is_disputed,
+        is_more_than_owed=is_unsent and most + len(grant.items) < asked,
+        can_lower=options.can_lower and most > 0 and not is_disputed,
     )
 
 

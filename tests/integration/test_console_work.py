@@ -313,7 +313,7 @@ async def test_the_overview_says_who_finished_what_and_keeps_its_tiles(world):
     assert "Need approval now 0" in words(await client.get("/overview"))
     await world.add_order("2", "500.00")
     await world.add_order("3", "6000.00")
-    await world.approve((await waiting_page(world, client))[0])
+    await world.approve((await waiting_page(world, client))[0], approver="ben")
     alone = await world.run("Order 2 was charged twice.")
     await world.run("Order 3 was charged twice.")
     await world.tamper(
