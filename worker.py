@@ -25,7 +25,7 @@ from activities.run import RunActivities
 from activities.run_limiter import RunLimiter
 from activities.services import Services
 from activities.telemetry import Telemetry
-from refund_agent.backends.wiring import Backends, require_verified_approvers
+from refund_agent.backends.wiring import Backends, require_history_key, require_verified_approvers
 from refund_agent.core.errors import BadInput, ToolError
 from refund_agent.database import Database, DatabaseDown
 from refund_agent.deciders.wiring import open_deciders
@@ -39,6 +39,7 @@ from refund_agent.profiles.schemas import flaws_of
 from refund_agent.settings import Settings
 from workflows.agent import AgentRun
 from workflows.background import (
+    post_encryption_notice,
     relay_events,
     relay_hints,
     restore_schedules,
@@ -94,6 +95,7 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
             settings, database, exits, partial(cases.credential_refused, ledger)
         )
         require_verified_approvers(settings, backends.gateways)
+        require_history_key(settings, backends.gateways)
         async with ledger.transaction() as db:
             if not settings.scratch_only:
                 kept = KeptSettings.of(settings, replaced_profiles(settings.profiles))
@@ -121,6 +123,8 @@ async def build_worker(
     a queue of their own, so that none can hold up a refund."""
     await register_search_attributes(client)
     settings, queue = services.settings, services.settings.task_queue
+    if not settings.scratch_only:
+        await post_encryption_notice(client, settings)
     poller = partial(
         Worker,
         client,

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -28,7 +28,7 @@ from refund_agent.core.documents import (
 )
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item
-from refund_agent.core.history_keys import VARIABLE, read_keys
+from refund_agent.core.history_keys import VARIABLE, notice_id, read_keys
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import MAX_MESSAGES, TOO_MANY_MESSAGES, Message, RunRequest
 from refund_agent.core.shop import customer_key
@@ -84,6 +84,23 @@ class AgentClient:
         config["plugins"] = []  # already applied to this config
         return Client(**config)
 
+    async def _require_key(self) -> None:
+        """Refuse to send in clear to workers that encrypt."""
+        codec = self._client.data_converter.payload_codec
+        if codec and is_encrypted((await codec.encode([Payload()]))[0]):
+            return
+        try:
+            await self.temporal.get_schedule_handle(notice_id(self.task_queue)).describe()
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return
+            raise
+        raise BadInput(
+            "This installation encrypts its histories, and this client has no key, so nothing was "
+            f"sent. Give it the workers' {VARIABLE}, in the environment or as `history_key`. On "
+            "the local stack, `refund-agent env` exports the key."
+        )
+
     async def start(
         self,
         text: str,
@@ -115,6 +132,7 @@ class AgentClient:
         run_id = "run_" + _hash([self.task_queue, request.request_id])[:16]
         customer = customer_key(request.customer_id)
         ticket = _hash([customer, request.workspace, request.ticket, profile, dry_run])
+        await self._require_key()
         try:
             await self._client.start_workflow(
                 "AgentRun",
@@ -136,7 +154,7 @@ class AgentClient:
 
     def run(self, run_id: str) -> "RunHandle":
         """Any run, however it was started."""
-        return RunHandle(self._client.get_workflow_handle(run_id))
+        return RunHandle(self._client.get_workflow_handle(run_id), self._require_key)
 
 
 @dataclass(frozen=True)
@@ -144,6 +162,9 @@ class RunHandle:
     """Each call waits for a worker, for as long as it takes. Bound it with `asyncio.timeout`."""
 
     workflow: WorkflowHandle[Any, Any]
+    _before_sending: Callable[[], Awaitable[None]] | None = field(
+        default=None, repr=False, compare=False
+    )
 
     @property
     def run_id(self) -> str:
@@ -235,6 +256,8 @@ class RunHandle:
 
     async def _signal(self, name: str, payload: Json) -> Receipt:
         signal_id, seconds = uuid.uuid4().hex, FIRST_POLL_SECONDS
+        if self._before_sending:
+            await self._before_sending()
         try:
             await self.workflow.signal(name, payload | {"signal_id": signal_id})
         except RPCError as error:

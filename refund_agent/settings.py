@@ -192,6 +192,16 @@ class Settings(BaseModel):
         is_live = any(key.startswith(_LIVE_KEYS) for key in (stripe, self.razorpay_key_id or ""))
         return is_live or self.gateway == "shopify"  # no key of Shopify's says that it is for tests
 
+    @property
+    def needs_history_key(self) -> bool:
+        """Whether its tickets come from real customers."""
+        return self.has_live_key or bool(self.zendesk_subdomain)
+
+    @property
+    def may_need_history_key(self) -> bool:
+        """Only the code of a shop's own gateway knows whether that gateway is live."""
+        return self.needs_history_key or self.gateway not in GATEWAYS
+
     def as_environment(self) -> dict[str, str]:
         """The variables that give another process these same settings. They hold secrets."""
         return {

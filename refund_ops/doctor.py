@@ -9,6 +9,7 @@ from temporalio.service import RPCError
 from refund_agent.backends.shopify.client import Shopify
 from refund_agent.backends.wiring import Backends, open_gateways
 from refund_agent.core.errors import BadInput, SetupError, ToolError
+from refund_agent.core.history_keys import KEY_NEEDED
 from refund_agent.deciders.wiring import load_prices
 from refund_agent.ledger import kept_settings
 from refund_agent.profiles.loading import profile_folders
@@ -40,9 +41,13 @@ async def examine() -> list[Check]:
         step = "profiles"
         flaws, names = profile_flaws(settings), profile_folders(settings.profiles)
         checks.append(Check(step, not flaws, " ".join(flaws) or ", ".join(names)))
+        stack = LocalStack(settings)
         if settings.gateway not in GATEWAYS:
             step = "gateway"
-            await check_gateway(settings)
+            await check_gateway(settings, stack)
+        if settings.needs_history_key:
+            has_key = stack.has_temporal or bool(settings.history_key)
+            checks.append(Check("histories", has_key, "Encrypted." if has_key else KEY_NEEDED))
         if settings.gateway == "shopify":
             step = "shopify"
             checks.append(await _shopify(settings))
@@ -51,7 +56,7 @@ async def examine() -> list[Check]:
             checks.append(
                 Check("zendesk", not problems, " ".join(problems) or "It may read and write.")
             )
-        step, stack = "stack", LocalStack(settings)
+        step = "stack"
         if not (running := stack.current()):
             raise SetupError("The local stack is down. Start it with `refund-agent up`.")
         step = "postgres"

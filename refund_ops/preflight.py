@@ -1,12 +1,22 @@
 """What would keep a worker from starting, found out before a healthy one is stopped."""
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
-from refund_agent.backends.wiring import open_gateways, require_verified_approvers
+from refund_agent.backends.wiring import (
+    open_gateways,
+    require_history_key,
+    require_verified_approvers,
+)
+from refund_agent.core.errors import BadInput
+from refund_agent.database import Database
+from refund_agent.ledger import kept_settings, schema
+from refund_agent.ledger.kept_settings import KeptSettings
 from refund_agent.profiles import load_profiles
+from refund_agent.profiles.loading import replaced_profiles
 from refund_agent.profiles.retention import require_retention_to_outlast_refunds
 from refund_agent.profiles.schemas import flaws_of
 from refund_agent.settings import Settings
+from refund_ops.stack import LocalStack
 
 
 def profile_flaws(settings: Settings) -> list[str]:
@@ -16,7 +26,20 @@ def profile_flaws(settings: Settings) -> list[str]:
     return [flaw for one in profiles.values() for flaw in flaws_of(one)]
 
 
-async def check_gateway(settings: Settings) -> None:
+async def check_gateway(settings: Settings, stack: LocalStack) -> None:
     """Raises `BadInput`. It sends nothing."""
     async with AsyncExitStack() as exits:
-        require_verified_approvers(settings, await open_gateways(settings, exits))
+        gateways = await open_gateways(settings, exits)
+    require_verified_approvers(settings, gateways)
+    if not stack.has_temporal:  # the local stack makes its own key
+        require_history_key(settings, gateways)
+
+
+async def check_kept_settings(settings: Settings) -> None:
+    """Raises `BadInput`. It leaves an older ledger alone, as the old worker is still using it."""
+    assert settings.database_url
+    now = KeptSettings.of(settings, replaced_profiles(settings.profiles))
+    database = await Database.connect(settings.database_url.get_secret_value())
+    async with aclosing(database), database.reading() as db:
+        if await schema.is_up_to_date(db) and (lost := await kept_settings.losses(db, now)):
+            raise BadInput(kept_settings.explain_losses(lost))

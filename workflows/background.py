@@ -12,6 +12,7 @@ from temporalio.client import (
     ScheduleIntervalSpec,
     SchedulePolicy,
     ScheduleSpec,
+    ScheduleState,
     ScheduleUpdate,
 )
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
@@ -19,7 +20,8 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.messages import ReconcilePass, TicketSync
-from refund_agent.ledger import Ledger, helpdesk, outbox
+from refund_agent.core.history_keys import notice_id
+from refund_agent.ledger import Ledger, helpdesk, kept_settings, outbox
 from refund_agent.ledger.outbox import Event
 from refund_agent.ledger.undelivered import Receiver
 from refund_agent.settings import Settings
@@ -59,6 +61,23 @@ async def schedule_polling(client: Client, settings: Settings) -> None:
     )
 
 
+async def post_encryption_notice(client: Client, settings: Settings) -> None:
+    name = notice_id(settings.task_queue)
+    if not settings.history_key:
+        return await _unschedule(client, name)
+    note = "It never runs. It tells a client with no history key not to send text in clear."
+    notice = Schedule(
+        action=ScheduleActionStartWorkflow(
+            Reconcile.run, ReconcilePass(), id=name, task_queue=settings.task_queue
+        ),
+        spec=ScheduleSpec(),
+        state=ScheduleState(note=note, paused=True),
+    )
+    with suppress(ScheduleAlreadyRunningError):
+        await client.create_schedule(name, notice)
+    return None
+
+
 async def restore_schedules(client: Client, settings: Settings) -> None:
     """A Temporal that has lost its runs has lost the schedule that would notice, too."""
     try:
@@ -67,6 +86,7 @@ async def restore_schedules(client: Client, settings: Settings) -> None:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
         await register_search_attributes(client)
+        await post_encryption_notice(client, settings)
         await schedule_retention(client, settings)
         if settings.zendesk_subdomain and not settings.scratch_only:
             await schedule_polling(client, settings)
@@ -116,6 +136,9 @@ async def relay_events(client: Client, ledger: Ledger, settings: Settings) -> No
     """Hand the outbox to Temporal. An event's id is its workflow's, so a repeat starts nothing."""
     async with ledger.reading() as db:
         events = await outbox.oldest(db, EVENTS_AT_ONCE)
+        # Events hold replies. A worker that is about to stop for want of a key leaves them.
+        if events and await kept_settings.lost_keys(db, settings.history_keys):
+            return
     for event in events:
         wanted: dict[Receiver, object] = {
             "webhook": settings.webhook_url,

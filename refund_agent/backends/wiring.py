@@ -12,6 +12,7 @@ from refund_agent.backends.sandbox import Sandbox
 from refund_agent.backends.shop import Shop
 from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP, SERVED_SHOP
 from refund_agent.core.errors import BadInput
+from refund_agent.core.history_keys import KEY_NEEDED
 from refund_agent.database import Database
 from refund_agent.money.model import Account, Mode
 from refund_agent.settings import GATEWAYS, Settings
@@ -96,9 +97,19 @@ def _endpoint(settings: Settings, exits: AsyncExitStack) -> "HttpOrders | None":
     return endpoint
 
 
-def require_verified_approvers(settings: Settings, gateways: dict[str, Gateway]) -> None:
+def _is_own_and_live(settings: Settings, gateways: dict[str, Gateway]) -> bool:
     is_own = settings.gateway not in GATEWAYS and settings.gateway in gateways
-    own_is_live = is_own and getattr(gateways[settings.gateway], "mode", "live") == "live"
+    return is_own and getattr(gateways[settings.gateway], "mode", "live") == "live"
+
+
+def require_history_key(settings: Settings, gateways: dict[str, Gateway]) -> None:
+    is_needed = settings.needs_history_key or _is_own_and_live(settings, gateways)
+    if is_needed and not settings.history_key:
+        raise BadInput(KEY_NEEDED)
+
+
+def require_verified_approvers(settings: Settings, gateways: dict[str, Gateway]) -> None:
+    own_is_live = _is_own_and_live(settings, gateways)
     if (settings.has_live_key or own_is_live) and not settings.verify_approvers:
         cause = (
             "Shopify counts as live"

@@ -3,9 +3,25 @@
 import base64
 import hashlib
 import re
+import secrets
 
 VARIABLE = "REFUND_AGENT_HISTORY_KEY"
+KEY_NEEDED = (
+    f"With a live gateway or a helpdesk, histories must be encrypted, and {VARIABLE} is not set. "
+    "Give it the key that the workers have. If there is none yet, make one with `openssl rand "
+    "-base64 32`, keep a copy, and give it to every worker, `serve`, command and client."
+)
 _32_BYTES = re.compile(r"[A-Za-z0-9+/_-]{43}=?")
+
+
+def new_key() -> str:
+    return base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def notice_id(task_queue: str) -> str:
+    """The id of a paused schedule, which exists while that queue's workers encrypt. It is how a
+    client that has only a Temporal connection finds out."""
+    return f"{task_queue}-is-encrypted"
 
 
 def read_keys(text: str | None) -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""The settings that a worker must not lose: the gateway, the shop's limits, and history keys."""
+"""The settings that a worker must not lose. The ledger keeps their names, and never a secret."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -6,34 +6,76 @@ from typing import NamedTuple
 from refund_agent.core.errors import BadInput
 from refund_agent.database import Connection
 from refund_agent.ledger import audit
-from refund_agent.settings import Settings
+from refund_agent.settings import Settings, variable
+
+_AROUND_THE_PROXY = "calls would go straight to the service, and not to that address"
+# By field of `Settings`: what would happen, with no error, if it went back to its default.
+_WITHOUT = {
+    "webhook_url": "replies and other events would be lost",
+    "slack_webhook_url": "approvers would not be told in Slack",
+    "zendesk_subdomain": "tickets would not be read or answered",
+    "zendesk_profile": "the refund agent would answer Zendesk's tickets",
+    "orders_url": "runs would read imported or sample orders",
+    "orders_token": "the order endpoint would get no token",
+    "stripe_api_key": "earlier refunds at Stripe would not be checked",
+    "razorpay_key_secret": "earlier refunds at Razorpay would not be checked",
+    "shopify_store": "earlier refunds at Shopify would not be checked",
+    "verify_approvers": "anyone who can reach Temporal could approve",
+    "retain_days": "customers' text would be kept for ever",
+    "anthropic_api_key": "the rule-based decider would answer in Claude's place",
+    "daily_model_usd": "model spend would have no ceiling",
+    "otel_exporter_otlp_endpoint": "traces would be lost",
+    "anthropic_base_url": _AROUND_THE_PROXY,
+    "stripe_api_base": _AROUND_THE_PROXY,
+    "razorpay_api_base": _AROUND_THE_PROXY,
+    "shopify_api_base": _AROUND_THE_PROXY,
+    "zendesk_api_base": _AROUND_THE_PROXY,
+}
 
 
 class KeptSettings(NamedTuple):
     gateway: str
     replaced_profiles: list[str]  # bundled ones that the shop has its own version of
     history_keys: tuple[str, ...] = ()  # their ids; the first one writes
+    variables: tuple[str, ...] = ()  # the names of those in `_WITHOUT` that are set
 
     @classmethod
     def of(cls, settings: Settings, replaced_profiles: list[str]) -> "KeptSettings":
-        return cls(settings.gateway, replaced_profiles, tuple(settings.history_keys))
+        variables = tuple(
+            variable(field)
+            for field in _WITHOUT
+            if getattr(settings, field) != Settings.model_fields[field].default
+        )
+        return cls(settings.gateway, replaced_profiles, tuple(settings.history_keys), variables)
+
+
+async def gateway_in_use(db: Connection) -> str:
+    return str(await db.fetchval("select gateway from ledger.installation"))
 
 
 async def losses(db: Connection, now: KeptSettings) -> list[str]:
     """What a worker with these settings would fall back to, each with the variable to set."""
-    row = await db.fetchrow("select gateway, replaced_profiles from ledger.installation for update")
+    row = await db.fetchrow(
+        "select gateway, replaced_profiles, kept_variables from ledger.installation for update"
+    )
     assert row
-    kept, lost = KeptSettings(*row), []
-    if now.gateway == "sandbox" and kept.gateway != "sandbox":
+    lost = []
+    if now.gateway == "sandbox" and row["gateway"] != "sandbox":
         lost.append(
-            f"This ledger refunds through {kept.gateway}, and these settings would pay play money "
-            f"in the sandbox. Set REFUND_AGENT_GATEWAY={kept.gateway}."
+            f"This ledger refunds through {row['gateway']}, and these settings would pay play "
+            f"money in the sandbox. Set REFUND_AGENT_GATEWAY={row['gateway']}."
         )
-    if names := sorted(set(kept.replaced_profiles) - set(now.replaced_profiles)):
+    if names := sorted(set(row["replaced_profiles"]) - set(now.replaced_profiles)):
         lost.append(
             f"This shop has its own profile {', '.join(names)}, and these settings would use the "
             "bundled limits instead. Set REFUND_AGENT_PROFILES to the folder that holds it."
         )
+    missing = set(row["kept_variables"]) - set(now.variables)
+    lost += [
+        f"The last worker had {variable(field)}. Set it again, or {consequence}."
+        for field, consequence in _WITHOUT.items()
+        if variable(field) in missing
+    ]
     return lost + await lost_keys(db, now.history_keys)
 
 
@@ -78,12 +120,13 @@ async def accept(db: Connection, now: KeptSettings, by: str) -> None:
 
 async def _keep(db: Connection, now: KeptSettings) -> None:
     await db.execute(
-        """update ledger.installation set gateway = $1, replaced_profiles = $2,
+        """update ledger.installation set gateway = $1, replaced_profiles = $2, kept_variables = $4,
             history_keys = array(
                 select unnest(history_keys) intersect select unnest($3::text[]))""",
         now.gateway,
         now.replaced_profiles,
         now.history_keys,
+        now.variables,
     )
     # One that only reads is left out, so that workers can be given a new key one by one.
     if now.history_keys:

@@ -34,6 +34,10 @@ async def migrate(db: Connection) -> None:
         ) from None
 
 
+async def is_up_to_date(db: Connection) -> bool:
+    return not await _pending(db)
+
+
 async def is_of_first_release(db: Connection) -> bool:
     """Whether 0.1.0 was the last to use this ledger. Its workers do not survive a migration."""
     pending = await _pending(db)

@@ -141,11 +141,12 @@ def resume(by: MaybeBy = None, note: Note = None, as_json: AsJson = False) -> No
 
 @app.command("accept-settings", rich_help_panel=PANEL)
 def accept_settings(by: MaybeBy = None, as_json: AsJson = False) -> None:
-    """Let workers go back to the sandbox or a bundled profile, or do without a history key."""
+    """Let workers start with these settings, though they lack one that the last worker had."""
     kept = at_desk(lambda desk: desk.accept_settings(_name(by)))
     own = ", ".join(kept.replaced_profiles) or "none"
     words = f"Accepted. Gateway: {kept.gateway}. Bundled profiles that the shop replaces: {own}."
     words += f" History keys: {', '.join(kept.history_keys) or 'none, so nothing is encrypted'}."
+    words += f" Workers must also have: {', '.join(kept.variables) or 'nothing else'}."
     answer(as_json, kept._asdict(), words)
 
 

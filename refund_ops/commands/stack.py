@@ -29,16 +29,18 @@ def up(
     import asyncio
 
     from refund_agent.settings import load_settings
-    from refund_ops.preflight import check_gateway, profile_flaws
+    from refund_ops.preflight import check_gateway, check_kept_settings, profile_flaws
     from refund_ops.screens import warn
     from refund_ops.stack import LocalStack
 
     settings = load_settings()
+    stack = LocalStack(settings)
     if worker:
         for flaw in profile_flaws(settings):
             warn(flaw)
-        asyncio.run(check_gateway(settings))
-    stack = LocalStack(settings)
+        asyncio.run(check_gateway(settings, stack))
+        if stack.worker_differs():
+            asyncio.run(check_kept_settings(stack.servers()))
     settings = stack.up(worker)
     lines = [f"Temporal     {settings.temporal_address}"]
     if settings.temporal_ui_url:
@@ -60,14 +62,15 @@ def down(as_json: AsJson = False) -> None:
 
 @app.command(rich_help_panel=PANEL)
 def env(as_json: AsJson = False) -> None:
-    """Print `export` lines that point `temporal` and `psql` at the stack."""
+    """Print `export` lines that point `temporal`, `psql` and the Python client at the stack."""
     import os
 
     from refund_ops.stack import LocalStack
 
     settings = running_settings()
     given = settings.as_environment()
-    values = {name: given[name] for name in ("TEMPORAL_ADDRESS", "DATABASE_URL")}
+    names = ("TEMPORAL_ADDRESS", "DATABASE_URL", "REFUND_AGENT_HISTORY_KEY")
+    values = {name: given[name] for name in names if name in given}
     folders = [str(LocalStack(settings).temporal_folder()), *os.get_exec_path()]
     values["PATH"] = os.pathsep.join(dict.fromkeys(folders))
     lines = [f"export {name}={shlex.quote(value)}" for name, value in values.items()]

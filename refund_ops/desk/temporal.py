@@ -12,8 +12,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.messages import Reconciled, ReconcilePass
 from activities.starting import workflow_place
-from refund_agent.core.errors import SetupError
-from refund_agent.core.history_keys import VARIABLE
+from refund_agent.core.errors import BadInput, SetupError
+from refund_agent.core.history_keys import KEY_NEEDED, VARIABLE
 from refund_agent.core.runs import Run, WaitKind, WorkflowPlace
 from refund_agent.database import DatabaseDown
 from refund_agent.ledger import Ledger, kept_settings, recovery, undelivered
@@ -96,11 +96,15 @@ class TemporalDesk(RefundDesk):
             return
         async with self.ledger.reading() as db:
             in_use = await kept_settings.keys_in_use(db)
-            if not key_id and in_use:
+        if not key_id:
+            if in_use:
                 raise SetupError(
                     f"This shop's histories are encrypted. Set {VARIABLE} as the workers have it."
                 )
-        if key_id and key_id not in in_use:
+            if self.settings.needs_history_key:
+                raise BadInput(KEY_NEEDED)
+            return  # asked again each time, as a worker may start to encrypt at any moment
+        if key_id not in in_use:
             if in_use or await self.is_polled():
                 raise SetupError(
                     f"No worker encrypts with the first key in {VARIABLE}. Correct it, or restart "

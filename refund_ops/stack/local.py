@@ -14,6 +14,7 @@ from refund_agent.core.errors import SetupError
 from refund_agent.settings import Settings
 from refund_ops.stack import worker as local_worker
 from refund_ops.stack.console import say
+from refund_ops.stack.encryption import DecodingUi, HistoryKey
 from refund_ops.stack.files import make_folder
 from refund_ops.stack.postgres import Postgres
 from refund_ops.stack.processes import ProcessSlot
@@ -37,6 +38,8 @@ class LocalStack:
         cache = settings.cache.resolve()
         self._postgres = Postgres(self._folder, cache)
         self._temporal = Temporal(self._folder, cache, usual_ports=usual_ports)
+        self._ui = DecodingUi(self._folder, usual_ports=usual_ports)
+        self._key = HistoryKey(self._folder, settings)
         self._worker = ProcessSlot(self._folder, "worker")
         self._slots = {
             "postgres": self._postgres.slot,
@@ -51,6 +54,21 @@ class LocalStack:
                 for server in (self._postgres, self._temporal)
                 if server.variable not in given or given[server.variable] == server.address()
             ]
+            if self.has_temporal and (self._key.is_due or self._key.exists):
+                self._local.append(self._ui)
+
+    @property
+    def has_temporal(self) -> bool:
+        return self._temporal in self._local
+
+    @property
+    def has_postgres(self) -> bool:
+        return self._postgres in self._local
+
+    @property
+    def makes_key(self) -> bool:
+        """Whether it will make a history key when it next starts."""
+        return self.has_temporal and self._key.is_due
 
     def up(self, worker: bool = True) -> Settings:
         """Start the servers that are down. Restart the worker, or stop it and keep it stopped."""
@@ -86,7 +104,8 @@ class LocalStack:
     def current(self) -> Settings | None:
         """The settings that reach the servers, or None if a local one is down."""
         with self._explained():
-            return self._filled() if all(s.slot.running() for s in self._local) else None
+            is_up = all(server.slot.running() for server in self._local) and not self.makes_key
+            return self._filled() if is_up else None
 
     def down(self) -> None:
         """Stop everything. The data stays."""
@@ -94,6 +113,7 @@ class LocalStack:
             with self._locked():
                 for slot in reversed(self._slots.values()):
                     slot.stop()
+                self._ui.slot.stop()
                 self._no_worker.unlink(missing_ok=True)
 
     def destroy(self) -> None:
@@ -124,25 +144,36 @@ class LocalStack:
         with self._explained():
             return self._temporal.program.parent
 
+    def point_ui_at(self, console_url: str) -> None:
+        """Make the Temporal UI read encrypted histories through this console."""
+        if self._ui in self._local:
+            with self._locked():
+                self._ui.point_at(console_url)
+
     def log(self, name: str) -> Path:
         return self._slots[name].log
 
     def _filled(self) -> Settings:
         found: dict[str, object] = {}
-        if self._postgres in self._local and (url := self._postgres.address()):
+        if self.has_postgres and (url := self._postgres.address()):
             found["database_url"] = SecretStr(url)
-        if self._temporal in self._local:
+        if self.has_temporal:
+            ui_url = self._ui.address() if self._ui in self._local else self._temporal.ui_url()
             found["temporal_address"] = self._temporal.address()
-            found["temporal_ui_url"] = self._settings.temporal_ui_url or self._temporal.ui_url()
+            found["temporal_ui_url"] = self._settings.temporal_ui_url or ui_url
+            found["history_key"] = self._key.with_those_given()
         return self._settings.model_copy(update=found)
 
     def _start_servers(self) -> None:
+        if self.makes_key:
+            self._key.make()
+            say(f"Histories are now encrypted. Keep a copy of the key, {self._key.file}.")
         given = self._settings.as_environment()
         down = [server for server in self._local if not server.slot.running()]
         with ThreadPoolExecutor() as pool:
             launches = list(pool.map(Server.prepare, down))
         for server, launch in zip(down, launches, strict=True):
-            server.start(launch, keep_address=server.variable in given)
+            server.start(launch, keep_address=given.get(server.variable, "") == server.address())
 
     def _server_ports(self) -> dict[str, int]:
         return {s.name: last.ports[s.name] for s in self._local if (last := s.slot.last())}

@@ -1,7 +1,9 @@
-"""Choosing loopback ports."""
+"""Loopback ports."""
 
 import secrets
 import socket
+
+import psutil
 
 HOST = "127.0.0.1"
 # Below the range that outgoing connections draw from, so none takes a stopped server's port.
@@ -27,3 +29,11 @@ def choose(preferred: int | None) -> int:
     if (port := next(filter(is_free, spares), None)) is None:
         raise OSError(f"no port on {HOST} can be opened")
     return port
+
+
+def listened_to_by(pid: int) -> set[int]:
+    try:
+        sockets = psutil.Process(pid).net_connections("tcp")
+    except psutil.Error:
+        return set()
+    return {socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN}

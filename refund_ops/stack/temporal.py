@@ -5,9 +5,7 @@ import subprocess
 from functools import cached_property, partial
 from pathlib import Path
 
-import psutil
-
-from refund_ops.stack.ports import HOST
+from refund_ops.stack.ports import HOST, listened_to_by
 from refund_ops.stack.processes import ProcessSlot, detach
 from refund_ops.stack.programs import find_temporal
 from refund_ops.stack.server import Launch, Ports, Server
@@ -71,7 +69,7 @@ class Temporal(Server):
         return detach(command, self.slot.log, self._folder, self._environment)
 
     def _is_ready(self, pid: int, chosen: Ports) -> bool:
-        ready = set(chosen.values()) <= _listening_ports(pid) and self._set_retention(chosen)
+        ready = set(chosen.values()) <= listened_to_by(pid) and self._set_retention(chosen)
         if ready:
             self._never_served.unlink(missing_ok=True)
         return ready
@@ -90,11 +88,3 @@ class Temporal(Server):
                 env=self._environment,
             )
         return status == 0
-
-
-def _listening_ports(pid: int) -> set[int]:
-    try:
-        sockets = psutil.Process(pid).net_connections("tcp")
-    except psutil.Error:
-        return set()
-    return {socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN}

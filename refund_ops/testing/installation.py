@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import asyncpg
+from pydantic import SecretStr
 from temporalio.client import Client
 
 from refund_agent.client import AgentClient
+from refund_agent.core.history_keys import new_key
 from refund_agent.settings import Settings
 from refund_ops.stack.worker import STARTER, spawn_worker
 from refund_ops.testing.claude import FakeClaude
@@ -59,7 +61,11 @@ class Installation:
         """Fields of `Settings`, such as `profiles`."""
         if isinstance(folder := changes.get("profiles"), str | Path):
             changes["profiles"] = Path(folder).absolute()  # commands run in another folder
-        self.settings = Settings.model_validate(dict(self.settings) | changes)
+        settings = Settings.model_validate(dict(self.settings) | changes)
+        # As on the local stack, a live gateway or a helpdesk gets a key unless the test names one.
+        if settings.may_need_history_key and not (settings.history_key or "history_key" in changes):
+            settings = settings.model_copy(update={"history_key": SecretStr(new_key())})
+        self.settings = settings
 
     async def use_model(self, *script: Any, **options: Any) -> FakeClaude:
         """Each request takes the script's next turn, and the last one repeats."""

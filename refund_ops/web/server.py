@@ -10,9 +10,12 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from activities.telemetry.logs import start_logging
 from refund_agent.core.errors import BadInput
+from refund_agent.core.history_keys import KEY_NEEDED
 from refund_agent.settings import Settings
 from refund_ops.desk import Desk, open_desk
 from refund_ops.screens import say, warn
+from refund_ops.stack import LocalStack
+from refund_ops.stack.ports import HOST
 from refund_ops.web.app import build_app
 
 SHUTDOWN_SECONDS = 9  # Docker kills a container after ten
@@ -86,6 +89,8 @@ def build_server(desk: Desk) -> uvicorn.Server:
 
 
 async def run_server(settings: Settings, listener: socket.socket) -> None:
+    if settings.needs_history_key and not settings.history_key:
+        raise BadInput(KEY_NEEDED)
     start_logging()
     async with open_desk(settings, while_upgrading=warn) as desk:
         server = build_server(desk)
@@ -95,7 +100,8 @@ async def run_server(settings: Settings, listener: socket.socket) -> None:
 
 async def _announce(desk: Desk, host: str, port: int) -> None:
     address = ipaddress.ip_address(host)
-    shown = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
+    shown = HOST if address.is_unspecified else f"[{host}]" if ":" in host else host
+    LocalStack(desk.settings).point_ui_at(desk.settings.console_url or f"http://{shown}:{port}")
     say(f"Console  http://{shown}:{port}")
     say(f"API      http://{shown}:{port}/docs")
     if all(approver.revoked_at for approver in await desk.approvers()):

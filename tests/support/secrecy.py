@@ -1,11 +1,6 @@
 """Keys, and what Temporal holds of a run."""
 
-import base64
-import os
-
-
-def new_key():
-    return base64.b64encode(os.urandom(32)).decode()
+from refund_agent.core.history_keys import new_key as new_key
 
 
 def temporal_files(servers):
