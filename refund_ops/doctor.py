@@ -44,7 +44,7 @@ async def examine() -> list[Check]:
         stack = LocalStack(settings)
         if settings.gateway not in GATEWAYS:
             step = "gateway"
-            await check_gateway(settings, stack)
+            await check_gateway(settings)
         if settings.needs_history_key:
             has_key = stack.has_temporal or bool(settings.history_key)
             checks.append(Check("histories", has_key, "Encrypted." if has_key else KEY_NEEDED))

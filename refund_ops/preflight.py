@@ -26,12 +26,12 @@ def profile_flaws(settings: Settings) -> list[str]:
     return [flaw for one in profiles.values() for flaw in flaws_of(one)]
 
 
-async def check_gateway(settings: Settings, stack: LocalStack) -> None:
+async def check_gateway(settings: Settings) -> None:
     """Raises `BadInput`. It sends nothing."""
     async with AsyncExitStack() as exits:
         gateways = await open_gateways(settings, exits)
     require_verified_approvers(settings, gateways)
-    if not stack.has_temporal:  # the local stack makes its own key
+    if not LocalStack(settings).has_temporal:  # the local stack makes its own key
         require_history_key(settings, gateways)
 
 

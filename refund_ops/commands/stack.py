@@ -38,7 +38,7 @@ def up(
     if worker:
         for flaw in profile_flaws(settings):
             warn(flaw)
-        asyncio.run(check_gateway(settings, stack))
+        asyncio.run(check_gateway(settings))
         if stack.worker_differs():
             asyncio.run(check_kept_settings(stack.servers()))
     settings = stack.up(worker)

@@ -34,7 +34,7 @@ async def test_with_real_customers_and_no_key_nothing_starts(world, service):
     with pytest.raises(BadInput, match=the_fix):
         await world.start_worker()
     with pytest.raises(BadInput, match=the_fix):
-        await check_gateway(world.settings, LocalStack(world.settings))
+        await check_gateway(world.settings)
     with pytest.raises(BadInput, match=the_fix), listen("127.0.0.1", 0) as listener:
         await asyncio.wait_for(run_server(world.settings, listener), PATIENCE_SECONDS)
     with pytest.raises(BadInput, match=the_fix):
