@@ -1,6 +1,5 @@
-"""Settings, from the environment or a `.env` file in the current folder."""
+"""Settings, from the environment or a `.env` file in or above the current folder."""
 
-import io
 import os
 import re
 from collections.abc import Mapping
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Literal, Self
 
 import platformdirs
-from dotenv import load_dotenv
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -23,7 +21,7 @@ from pydantic import (
 from refund_agent.core.errors import BadInput
 from refund_agent.core.history_keys import read_keys
 from refund_agent.core.record import explain
-from refund_agent.files import read_text
+from refund_agent.env_file import find_env_file
 
 _OTHERS_PREFIXES = (
     "temporal_", "database_", "anthropic_", "stripe_", "razorpay_", "shopify_", "zendesk_", "otel_",
@@ -211,9 +209,13 @@ class Settings(BaseModel):
         }
 
 
+VARIABLES = frozenset(map(variable, Settings.model_fields))
+
+
 def read_settings(environment: Mapping[str, str]) -> Settings:
-    ours = {variable(name) for name in Settings.model_fields}
-    given = {key: text.strip() for key, text in environment.items() if key in ours and text.strip()}
+    given = {
+        key: text.strip() for key, text in environment.items() if key in VARIABLES and text.strip()
+    }
     for key in given.keys() & {variable(name) for name in ("home", "cache", "profiles")}:
         given[key] = str(Path(given[key]).expanduser().absolute())
     try:
@@ -224,8 +226,8 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
 
 def load_settings() -> Settings:
     """Put `.env` into the environment, where Temporal's own variables are read too."""
-    if (file := Path(".env")).is_file():
-        load_dotenv(stream=io.StringIO(read_text(file)), interpolate=False)
+    if file := find_env_file(VARIABLES):
+        os.environ.update({k: v for k, v in file.values.items() if k not in os.environ})
     settings = read_settings(os.environ)
     if os.environ.get("TEMPORAL_PROFILE") and not settings.temporal_address:
         from refund_agent.temporal_config import address_in_file  # the SDK is slow to import

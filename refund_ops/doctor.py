@@ -18,6 +18,7 @@ from refund_ops.desk import NO_WORKER, open_desk
 from refund_ops.helpdesk.setup import problems_with
 from refund_ops.preflight import check_gateway, profile_flaws
 from refund_ops.stack import LocalStack
+from refund_ops.which_installation import require_certain
 
 SHOPIFY_SCOPES = ("read_orders", "write_orders", "read_customers", "read_returns")
 _OLD_IMPORTS = (
@@ -57,10 +58,14 @@ async def examine() -> list[Check]:
                 Check("zendesk", not problems, " ".join(problems) or "It may read and write.")
             )
         step = "stack"
+        require_certain(settings, stack, may_create=True)
         if not (running := stack.current()):
             raise SetupError("The local stack is down. Start it with `refund-agent up`.")
         step = "postgres"
-        async with open_desk(running) as desk, AsyncExitStack() as exits:
+        async with (
+            open_desk(running, may_set_up=stack.has_postgres) as desk,
+            AsyncExitStack() as exits,
+        ):
             await desk.ledger.database.prove_writable()
             paused, _, open_cases = await desk.workload()
             checks.append(Check(step, True, f"The ledger is up to date. Open cases: {open_cases}."))

@@ -1,4 +1,5 @@
-"""What would keep a worker from starting, found out before a healthy one is stopped."""
+"""What `up` does besides starting processes. It finds out what would keep a worker from starting
+before a healthy one is stopped."""
 
 from contextlib import AsyncExitStack, aclosing
 
@@ -43,3 +44,12 @@ async def check_kept_settings(settings: Settings) -> None:
     async with aclosing(database), database.reading() as db:
         if await schema.is_up_to_date(db) and (lost := await kept_settings.losses(db, now)):
             raise BadInput(kept_settings.explain_losses(lost))
+
+
+async def set_up_if_empty(settings: Settings) -> None:
+    """What the first worker would do. An older ledger is left for a worker to upgrade."""
+    assert settings.database_url
+    database = await Database.connect(settings.database_url.get_secret_value())
+    async with aclosing(database), database.transaction() as db:
+        if not await schema.is_set_up(db):
+            await schema.migrate(db)

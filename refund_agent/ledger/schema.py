@@ -4,7 +4,7 @@ from pathlib import Path
 
 import asyncpg
 
-from refund_agent.core.errors import SetupError
+from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.database import Connection
 
 _FOLDER = Path(__file__).parent / "migrations"
@@ -34,6 +34,19 @@ async def migrate(db: Connection) -> None:
         ) from None
 
 
+async def is_set_up(db: Connection) -> bool:
+    return bool(await db.fetchval("select to_regclass('ledger.migrations') is not null"))
+
+
+async def require_ledger(db: Connection) -> None:
+    if not await is_set_up(db):
+        name = await db.fetchval("select current_database()")
+        raise BadInput(
+            f"The database {name} holds no ledger, so nothing was done. Check DATABASE_URL. To set "
+            "up a new ledger there, start a worker, or run `refund-agent up --no-worker`."
+        )
+
+
 async def is_up_to_date(db: Connection) -> bool:
     return not await _pending(db)
 
@@ -46,7 +59,7 @@ async def is_of_first_release(db: Connection) -> bool:
 
 async def _pending(db: Connection) -> list[int]:
     applied = set()
-    if await db.fetchval("select to_regclass('ledger.migrations') is not null"):
+    if await is_set_up(db):
         applied = {row[0] for row in await db.fetch("select version from ledger.migrations")}
     if applied - MIGRATIONS.keys():
         raise SetupError(

@@ -98,7 +98,7 @@ def _run(plan: "Plan", tickets: "list[Ticket]", source: Path, out: Path) -> "Jso
     from refund_ops.screens import warn
 
     results.check_destination(out, source)
-    settings = running_settings(needs_worker=True)
+    settings = running_settings(needs_worker=True, may_create=True)
     rows = {ticket.request_id: results.not_reached(ticket) for ticket in tickets}
 
     async def work() -> int:

@@ -26,13 +26,17 @@ Items = Annotated[
 TOKEN_VARIABLE = "REFUND_AGENT_APPROVER_TOKEN"
 
 
-def running_settings(*, needs_worker: bool = False) -> "Settings":
-    """The settings, with the local stack started if it is needed and down."""
+def running_settings(*, needs_worker: bool = False, may_create: bool = False) -> "Settings":
+    """The settings, with the local stack started if it is needed and down. Only a command that
+    brings in tickets or records, or runs the installation, may create a ledger."""
     from refund_agent.settings import load_settings
     from refund_ops.screens import warn
     from refund_ops.stack import LocalStack
+    from refund_ops.which_installation import require_certain
 
-    stack = LocalStack(load_settings())
+    settings = load_settings()
+    stack = LocalStack(settings)
+    require_certain(settings, stack, may_create=may_create)
     if not needs_worker:
         return stack.servers()
     settings = stack.ensure()
@@ -44,16 +48,20 @@ def running_settings(*, needs_worker: bool = False) -> "Settings":
     return settings
 
 
-def at_desk(work: Callable[["Desk"], Awaitable[T]], *, needs_worker: bool = False) -> T:
+def at_desk(
+    work: Callable[["Desk"], Awaitable[T]], *, needs_worker: bool = False, may_create: bool = False
+) -> T:
     import asyncio
 
     from refund_ops.desk import open_desk
     from refund_ops.screens import warn
+    from refund_ops.stack import LocalStack
 
-    settings = running_settings(needs_worker=needs_worker)
+    settings = running_settings(needs_worker=needs_worker, may_create=may_create)
+    may_set_up = may_create or LocalStack(settings).has_postgres  # `up` made that one for a ledger
 
     async def opened() -> T:
-        async with open_desk(settings, warn) as desk:
+        async with open_desk(settings, warn, may_set_up=may_set_up) as desk:
             return await work(desk)
 
     return asyncio.run(opened())

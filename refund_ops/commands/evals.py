@@ -176,7 +176,7 @@ def _recording(run_id: str) -> "tuple[Settings, Recording]":
         settings = running_settings()
 
     async def read() -> "Recording":
-        async with open_desk(settings) as desk:
+        async with open_desk(settings, may_set_up=False) as desk:
             return await read_recording(desk.ledger, run_id)
 
     return settings, asyncio.run(read())

@@ -124,19 +124,29 @@ def resend(as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def pause(by: MaybeBy = None, note: Note = None, as_json: AsJson = False) -> None:
     """Let no refund be sent and no action be called, by any worker, until `resume`."""
-    at_desk(lambda desk: desk.set_paused(True, _name(by), note))
-    answer(
-        as_json,
-        {"paused": True},
-        "Paused. No refund or action goes out until `refund-agent resume`.",
-    )
+    where = at_desk(lambda desk: _set_paused(desk, True, _name(by), note))
+    words = f"Paused {where}. No refund or action goes out until `refund-agent resume`."
+    answer(as_json, {"paused": True, "installation": where}, words)
 
 
 @app.command(rich_help_panel=PANEL)
 def resume(by: MaybeBy = None, note: Note = None, as_json: AsJson = False) -> None:
     """Let approved refunds and actions go out again."""
-    at_desk(lambda desk: desk.set_paused(False, _name(by), note))
-    answer(as_json, {"paused": False}, "Resumed. Approved refunds go out within about a minute.")
+    where = at_desk(lambda desk: _set_paused(desk, False, _name(by), note))
+    words = f"Resumed {where}. Approved refunds go out within about a minute."
+    answer(as_json, {"paused": False, "installation": where}, words)
+
+
+async def _set_paused(desk: "Desk", paused: bool, by: str, note: str | None) -> str:
+    """Returns the installation's name."""
+    from refund_ops.stack import LocalStack
+    from refund_ops.which_installation import name_of, require_same_gateway
+
+    stack, gateway = LocalStack(desk.settings), await desk.gateway_in_use()
+    require_same_gateway(desk.settings, stack, gateway)
+    await desk.set_paused(paused, by, note)
+    pays = "pays only play money" if gateway == "sandbox" else f"refunds through {gateway}"
+    return f"{name_of(desk.settings, stack)}, which {pays}"
 
 
 @app.command("accept-settings", rich_help_panel=PANEL)

@@ -83,7 +83,10 @@ def import_files(
         return report
 
     with room_to_work():
-        report = load.check(files, overwrite=overwrite, records=as_json) if check else at_desk(work)
+        if check:
+            report = load.check(files, overwrite=overwrite, records=as_json)
+        else:
+            report = at_desk(work, may_create=True)
     return print_report(report) if as_json else show_import(report)
 
 

@@ -73,7 +73,7 @@ def start(
         else:
             await follow(desk, run_id, as_json, dry_run)
 
-    at_desk(work, needs_worker=True)
+    at_desk(work, needs_worker=True, may_create=True)
 
 
 def _goes_on(run_id: str, dry_run: bool) -> str:

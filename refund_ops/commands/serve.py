@@ -22,7 +22,7 @@ def serve(
 
     # The port comes first, so that a busy one is reported before the stack starts.
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
-        asyncio.run(run_server(running_settings(needs_worker=True), listener))
+        asyncio.run(run_server(running_settings(needs_worker=True, may_create=True), listener))
 
 
 @app.command(rich_help_panel="Running it")

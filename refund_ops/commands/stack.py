@@ -17,7 +17,7 @@ def demo() -> None:
 
     from refund_ops.demo import run_demo
 
-    asyncio.run(run_demo(running_settings(needs_worker=True)))
+    asyncio.run(run_demo(running_settings(needs_worker=True, may_create=True)))
 
 
 @app.command(rich_help_panel=PANEL)
@@ -29,9 +29,15 @@ def up(
     import asyncio
 
     from refund_agent.settings import load_settings
-    from refund_ops.preflight import check_gateway, check_kept_settings, profile_flaws
+    from refund_ops.preflight import (
+        check_gateway,
+        check_kept_settings,
+        profile_flaws,
+        set_up_if_empty,
+    )
     from refund_ops.screens import warn
     from refund_ops.stack import LocalStack
+    from refund_ops.which_installation import choose
 
     settings = load_settings()
     stack = LocalStack(settings)
@@ -39,9 +45,12 @@ def up(
         for flaw in profile_flaws(settings):
             warn(flaw)
         asyncio.run(check_gateway(settings))
-        if stack.worker_differs():
-            asyncio.run(check_kept_settings(stack.servers()))
+    choose(settings, stack)
+    if worker and stack.worker_differs():
+        asyncio.run(check_kept_settings(stack.servers()))
     settings = stack.up(worker)
+    if not (worker or stack.has_postgres):
+        asyncio.run(set_up_if_empty(settings))
     lines = [f"Temporal     {settings.temporal_address}"]
     if settings.temporal_ui_url:
         lines.append(f"Temporal UI  {settings.temporal_ui_url}")
@@ -103,4 +112,4 @@ def worker() -> None:
     from worker import run_worker
 
     start_logging()
-    uvloop.run(run_worker(running_settings()))
+    uvloop.run(run_worker(running_settings(may_create=True)))

@@ -230,6 +230,11 @@ class LedgerDesk:
         async with self.ledger.transaction() as db:
             await money_lock.set_paused(db, paused, by, note)
 
+    async def gateway_in_use(self) -> str:
+        """That of the last worker to start, whatever these settings say."""
+        async with self.ledger.reading() as db:
+            return await kept_settings.gateway_in_use(db)
+
     async def lost_settings(self) -> list[str]:
         """Why a worker with these settings would refuse to start."""
         async with self.ledger.reading() as db:

@@ -12,7 +12,7 @@ from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Run, RunRequest
 from refund_agent.database import Database
-from refund_agent.ledger import Ledger, known_profiles, lifecycle, runs, threads
+from refund_agent.ledger import Ledger, known_profiles, lifecycle, runs, schema, threads
 from refund_agent.ledger.signals import Message, Receipt
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
@@ -30,11 +30,15 @@ async def open_desk(
     notify: Callable[[str], None] = lambda _: None,
     *,
     while_upgrading: Callable[[str], None] | None = None,
+    may_set_up: bool = True,
 ) -> AsyncIterator["Desk"]:
     """`settings` must name both servers. With `while_upgrading`, it waits for old workers."""
     assert settings.database_url
     database = await Database.connect(settings.database_url.get_secret_value())
     try:
+        if not may_set_up:
+            async with database.reading() as db:
+                await schema.require_ledger(db)
         ledger = await open_ledger(settings, database, while_upgrading)
         yield Desk(settings, ledger, notify)
     finally:

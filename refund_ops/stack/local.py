@@ -15,7 +15,7 @@ from refund_agent.settings import Settings
 from refund_ops.stack import worker as local_worker
 from refund_ops.stack.console import say
 from refund_ops.stack.encryption import DecodingUi, HistoryKey
-from refund_ops.stack.files import make_folder
+from refund_ops.stack.files import make_folder, write_privately
 from refund_ops.stack.postgres import Postgres
 from refund_ops.stack.processes import ProcessSlot
 from refund_ops.stack.server import Server
@@ -64,6 +64,16 @@ class LocalStack:
     @property
     def has_postgres(self) -> bool:
         return self._postgres in self._local
+
+    @property
+    def has_ledger(self) -> bool:
+        """Whether this home holds a ledger, even if the settings name another."""
+        with self._explained():
+            return self._postgres.has_data
+
+    @property
+    def has_run_worker(self) -> bool:
+        return self._worker.last() is not None
 
     @property
     def makes_key(self) -> bool:
@@ -149,6 +159,17 @@ class LocalStack:
         if self._ui in self._local:
             with self._locked():
                 self._ui.point_at(console_url)
+
+    def note(self, name: str) -> str:
+        """What an earlier command left for later ones."""
+        with self._explained():
+            file = self._folder / f"{name}.txt"
+            return file.read_text(encoding="utf-8") if file.is_file() else ""
+
+    def leave_note(self, name: str, text: str) -> None:
+        if text != self.note(name):
+            with self._locked():
+                write_privately(self._folder / f"{name}.txt", text)
 
     def log(self, name: str) -> Path:
         return self._slots[name].log

@@ -46,6 +46,10 @@ class Postgres(Server):
     def _data(self) -> Path:
         return self._folder.resolve() / "data"
 
+    @property
+    def has_data(self) -> bool:
+        return self._folder.is_symlink() or self._data.exists()
+
     def address(self) -> str | None:
         if not (last := self.slot.last()) or not self._password_file.exists():
             return None

@@ -30,8 +30,10 @@ class _Relay(BaseHTTPRequestHandler):
                 ui.request(self.command, self.path, sent, headers)
                 answer = ui.getresponse()
                 body = answer.read()
-        except (OSError, HTTPException):
-            self.send_error(502, "Temporal is not answering. Run `refund-agent up`.")
+        except ConnectionRefusedError:
+            self.send_error(502, "Temporal is not running. Run `refund-agent up`.")
+            return
+        except (OSError, HTTPException):  # it hung up, as on a long poll, so we do too
             return
         if self.path.partition("?")[0] == _SETTINGS_PATH and answer.status == 200:
             codec = {"Endpoint": f"{self._console_url()}/codec", "IncludeCredentials": True}

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.settings import Settings, variable
+from refund_agent.settings import VARIABLES, Settings, variable
 from refund_ops.stack.console import say
 from refund_ops.stack.files import LogTail, rotate
 from refund_ops.stack.processes import ProcessSlot, detach, wait_until
@@ -76,17 +76,13 @@ def _hashes(settings: Settings, salt: str) -> dict[str, str]:
     return {
         name: hmac.digest(salt.encode(), os.fsencode(f"{name}={value}"), "sha256").hex()
         for name, value in _environment(settings).items()
-        if name.startswith("TEMPORAL_") or name in _variables()
+        if name.startswith("TEMPORAL_") or name in VARIABLES
     }
-
-
-def _variables() -> set[str]:
-    return {variable(field) for field in Settings.model_fields}
 
 
 def _environment(settings: Settings) -> dict[str, str]:
     # PYTHONSAFEPATH would put a user's `worker.py` on PYTHONPATH ahead of ours.
-    withheld = _variables() | {"PYTHONSAFEPATH"}
+    withheld = VARIABLES | {"PYTHONSAFEPATH"}
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     environment = inherited | settings.as_environment() | {"PYTHONUNBUFFERED": "1"}
     # The worker runs in another folder.
@@ -104,13 +100,14 @@ def _environment(settings: Settings) -> dict[str, str]:
 def _launch(
     settings: Settings, log: Path, withheld: tuple[str, ...] = ()
 ) -> subprocess.Popen[bytes]:
-    # An empty folder has no `.env` to bring back a setting that was left out.
+    # An empty `.env` keeps any file above it from bringing back a setting that was left out.
     empty = log.with_suffix(".cwd")
     empty.mkdir(parents=True, exist_ok=True)
+    (empty / ".env").touch()
     environment = {
         k: v
         for k, v in _environment(settings).items()
-        if k in _variables() or not k.startswith(withheld)
+        if k in VARIABLES or not k.startswith(withheld)
     }
     return detach([sys.executable, STARTER, "worker"], log, empty, environment)
 

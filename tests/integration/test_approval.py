@@ -275,6 +275,7 @@ class TestVerifiedApprovers:
 
     async def test_a_run_opened_under_verification_keeps_it(self, world, waiting):
         world.set(verify_approvers=False)
+        await world.desk.accept_settings("asha")
         await world.restart_worker()
 
         assert "no proof" in (await world.rule(waiting)).reason

@@ -137,11 +137,8 @@ async def approve_in_the_temporal_ui(machine, browser, run):
         await page.get_by_role("option", name="approve_refund").click()
         await dialog.locator(".cm-content").fill(signal.stdout)
         async with page.expect_response(lambda answer: "/signal/" in answer.url) as sending:
-            await dialog.get_by_role("button", name="Submit").click()
+            await dialog.get_by_text("Submit", exact=True).click()
         assert (await sending.value).status == 200
-    except Exception:
-        await page.screenshot(path="/tmp/wt/settings.png")
-        raise
     finally:
         await console.stop()
         await console.api.aclose()

@@ -44,7 +44,8 @@ if model.startswith("exit-"):
     sys.exit(int(model[5:]))
 if model == "deaf":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-print(json.dumps({"has_key": "STRIPE_API_KEY" in os.environ, "sees_file": os.path.exists(".env")}))
+sees_file = not os.path.exists(".env") or os.path.getsize(".env") > 0  # else it looks above
+print(json.dumps({"has_key": "STRIPE_API_KEY" in os.environ, "sees_file": sees_file}))
 print("Worker ready")
 time.sleep(300)
 """
