@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from temporalio.service import RPCError
 
-from refund_agent.backends.shopify.client import Shopify
+from refund_agent.backends.shopify.client import LOCATION_SCOPES, Shopify
 from refund_agent.backends.wiring import Backends, open_gateways
 from refund_agent.core.errors import BadInput, SetupError, ToolError
 from refund_agent.core.history_keys import KEY_NEEDED
@@ -99,15 +99,19 @@ async def _shopify(settings: Settings) -> Check:
         assert isinstance(shopify, Shopify)
         try:
             has = await shopify.scopes()
+            has |= {scope.replace("write_", "read_") for scope in has}
+            if lacking := [scope for scope in SHOPIFY_SCOPES if scope not in has]:
+                fix = f"The app lacks {', '.join(lacking)}. Add them, and reinstall it."
+                return Check("shopify", False, fix)
+            newest = await shopify.newest_order()
         except ToolError as error:
             return Check("shopify", False, str(error))
-    has |= {scope.replace("write_", "read_") for scope in has}
-    if lacking := [scope for scope in SHOPIFY_SCOPES if scope not in has]:
-        return Check(
-            "shopify", False, f"The app lacks {', '.join(lacking)}. Add them, and reinstall it."
-        )
-    old = "Without read_all_orders, orders older than 60 days are not found."
-    return Check("shopify", True, "The app has every scope." if "read_all_orders" in has else old)
+    notes = ["The newest order was read." if newest else "There is no order to try a read on."]
+    if "read_all_orders" not in has:
+        notes.append("Without read_all_orders, orders older than 60 days are not found.")
+    if not has & LOCATION_SCOPES:
+        notes.append("Without read_locations, staff must refund units that have not shipped.")
+    return Check("shopify", True, " ".join(notes))
 
 
 def _decider(settings: Settings) -> Check:
