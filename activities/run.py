@@ -24,6 +24,10 @@ from refund_agent.ledger.closing import Closure
 from refund_agent.ledger.signals import Receipt
 
 MOST_TRIES_TO_OPEN = 60  # about an hour, after which a person had better see the ticket
+_ORDER_TOOLS = {
+    "get_order", "get_payments", "get_refund_status", "fetch_order_history", "read_ticket",
+    "issue_refund", "propose_refund",
+}  # fmt: skip
 
 
 class RunActivities:
@@ -43,7 +47,8 @@ class RunActivities:
         await self._require_profile(opening)
         terms = self._current_terms(request.profile, request.rung, decider)
         announced = settings.has_receivers and not (request.dry_run or request.scratch_shop)
-        if settings.gateway == "shopify" and not request.scratch_shop:
+        reads_orders = any(tool.name in _ORDER_TOOLS for tool in terms.tools)
+        if settings.gateway == "shopify" and reads_orders and not request.scratch_shop:
             await self._wait_for_the_shop(opening)
         async with self._services.run_limiter.entering(opening.run_id):
             shop = await self._services.backends.shop_name(request.scratch_shop)

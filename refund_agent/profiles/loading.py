@@ -8,10 +8,11 @@ from refund_agent.core.errors import BadInput
 from refund_agent.files import read_text
 from refund_agent.profiles.code import BUNDLED as BUNDLED
 from refund_agent.profiles.code import bundled_tools, load_own_code
+from refund_agent.profiles.documents import read_documents
 from refund_agent.profiles.profile import Profile, ProfileFile, Rung
 from refund_agent.profiles.rules import Rule
 from refund_agent.profiles.toml_file import read_profile_file
-from refund_agent.replies.catalogue import locale_of, read_own
+from refund_agent.replies.catalogue import read_own
 
 NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
 PROSE_INSTRUCTIONS = "instructions.prose.md"
@@ -51,16 +52,9 @@ def load_profile(folder: Path) -> Profile:
     if file.based_on and file.based_on not in profile_folders(None):
         raise BadInput(f"{source}: based_on must be one of {', '.join(profile_folders(None))}.")
 
-    documents = {
-        path.stem: read_sections(path)
-        for layer in (*_inherited_documents(file), folder / "documents")
-        for path in sorted(layer.glob("*.md"))
-    }
-    translations: dict[str, dict[str, dict[str, str]]] = {}
-    for stem in list(documents) if file.replies == "facts" else []:
-        name, _, language = stem.rpartition(".")
-        if name in documents and locale_of(language):
-            translations.setdefault(language, {})[name] = documents.pop(stem)
+    documents = read_documents(
+        _inherited_documents(file), folder / "documents", has_translations=file.replies == "facts"
+    )
     own, resources = load_own_code(folder)
     profile = Profile(
         name=folder.name,
@@ -68,7 +62,6 @@ def load_profile(folder: Path) -> Profile:
         file=file,
         blocks=inherited_blocks(file) | read_sections(folder / "instructions.md"),
         documents=documents,
-        translations=translations,
         sentences=read_own(folder),
         tools=bundled_tools() | own,
         own_tools=frozenset(own),

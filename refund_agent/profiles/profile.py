@@ -15,6 +15,7 @@ from refund_agent.core.record import Strict
 from refund_agent.core.terms import Hours, Passage, Policy, Replies, RunConfig, Sentences, TimeZone
 from refund_agent.deciders.staff import STAFF
 from refund_agent.deciders.staff import TOOLS as STAFF_TOOLS
+from refund_agent.profiles.documents import Documents, anchor_of
 from refund_agent.profiles.rules import Rule
 from refund_agent.profiles.tools import Resources, Tool
 from refund_agent.replies.proposals import standing_facts_block
@@ -66,11 +67,9 @@ class Profile:
     folder: Path
     file: ProfileFile
     blocks: dict[str, str]  # instructions.md, by heading
-    documents: dict[str, dict[str, str]]  # by file name, then by heading
+    documents: Documents
     tools: dict[str, Tool]  # every tool that it could name
     sentences: Sentences = field(default_factory=dict)  # its own
-    # By language, then as `documents`.
-    translations: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)
     own_tools: frozenset[str] = frozenset()  # the names of those in its tools.py
     resources: Resources | None = None
 
@@ -147,12 +146,12 @@ class Profile:
 
     def passages(self, rung: Rung) -> list[Passage]:
         found = []
-        for name, sections in self.documents.items():
+        for name, sections in self.documents.originals.items():
             filled = {title: self._filled(text, rung) for title, text in sections.items()}
             edition = hashlib.sha256(repr(filled).encode()).hexdigest()[:8]
             version = f"{self.file.policy.version}+{edition}" if self.file.policy else edition
             for title, text in filled.items():
-                anchor = re.sub(r"\W+", "-", title.lower()).strip("-")
+                anchor = anchor_of(title)
                 text = " ".join(text.split())
                 found.append(
                     Passage(passage_id=f"{name}#{anchor}", version=version, title=title, text=text)
@@ -162,15 +161,10 @@ class Profile:
     def translated(self, rung: Rung) -> dict[str, list[Passage]]:
         """A translation's passages take the ids of those in the same places in the original."""
         originals, found = self.passages(rung), {}
-        for language, documents in self.translations.items():
+        for language, documents in self.documents.translations.items():
             passages = found[language] = list[Passage]()
             for name, sections in documents.items():
                 of_document = [one for one in originals if one.passage_id.startswith(f"{name}#")]
-                if len(of_document) != len(sections):
-                    raise BadInput(
-                        f"documents/{name}.{language}.md needs the {len(of_document)} `##` blocks "
-                        f"of {name}.md, in their order"
-                    )
                 for original, (title, text) in zip(of_document, sections.items(), strict=True):
                     words = {"title": title, "text": " ".join(self._filled(text, rung).split())}
                     passages.append(original.model_copy(update=words))

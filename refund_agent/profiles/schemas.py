@@ -19,7 +19,7 @@ _TYPED = {"type", "anyOf", "oneOf", "allOf", "$ref", "enum", "const"}
 
 def flaws_of(profile: Profile) -> list[str]:
     """Each with its fix. They do not stop it loading, as 0.1.0 loaded such profiles."""
-    flaws = list(_facts_with_no_sentence(profile))
+    flaws = [*profile.documents.flaws, *_facts_with_no_sentence(profile)]
     for number in [*profile.file.rungs, None]:
         tools = [profile.tools[name] for name in profile.rung(number)[1].tools]
         parts = []

@@ -137,7 +137,7 @@ async def approve_in_the_temporal_ui(machine, browser, run):
         await page.get_by_role("option", name="approve_refund").click()
         await dialog.locator(".cm-content").fill(signal.stdout)
         async with page.expect_response(lambda answer: "/signal/" in answer.url) as sending:
-            await dialog.get_by_text("Submit", exact=True).click()
+            await dialog.get_by_test_id("confirm-modal-button").click()
         assert (await sending.value).status == 200
     finally:
         await console.stop()
