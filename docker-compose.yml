@@ -50,7 +50,7 @@ services:
       interval: 3s
       retries: 30
 
-  # The development server, which serves the web UI too.
+  # The development server.
   temporal:
     # It has no migrations for its SQLite file, so it stays on the line that made the volume.
     image: temporalio/temporal:1.7.3
@@ -59,7 +59,7 @@ services:
       - start-dev
       - --ip=0.0.0.0
       - --namespace=${TEMPORAL_NAMESPACE:-default}
-      - --ui-codec-endpoint=${REFUND_AGENT_HISTORY_KEY:+${REFUND_AGENT_CONSOLE_URL:-http://127.0.0.1:${CONSOLE_PORT:-8000}}/codec}
+      - --headless
       - --db-filename=/home/temporal/temporal.db
       - --sqlite-pragma=journal_mode=WAL
       - --dynamic-config-value=history.transferProcessorMaxPollRPS=1000
@@ -69,7 +69,6 @@ services:
       TEMPORAL_VERSION_CHECK_DISABLED: "1"
     ports:
       - 127.0.0.1:${TEMPORAL_PORT:-7233}:7233
-      - 127.0.0.1:${TEMPORAL_UI_PORT:-8233}:8233
     volumes:
       # The only folder that the image's user can write to.
       - temporal:/home/temporal
@@ -85,6 +84,24 @@ services:
           touch /home/temporal/retention-set${TEMPORAL_NAMESPACE:-}; }; }
       interval: 3s
       retries: 30
+
+  # The development server's own UI cannot be told to send the console's cookie to the codec.
+  temporal-ui:
+    image: temporalio/ui:2.56.0
+    restart: unless-stopped
+    environment:
+      TEMPORAL_ADDRESS: temporal:7233
+      TEMPORAL_DEFAULT_NAMESPACE: ${TEMPORAL_NAMESPACE:-default}
+      # The browser calls it, with the cookie of the console's sign-in.
+      TEMPORAL_CODEC_ENDPOINT: ${REFUND_AGENT_HISTORY_KEY:+${REFUND_AGENT_CONSOLE_URL:-http://127.0.0.1:${CONSOLE_PORT:-8000}}/codec}
+      TEMPORAL_CODEC_INCLUDE_CREDENTIALS: "true"
+      # It is served over plain HTTP, on loopback.
+      TEMPORAL_CSRF_COOKIE_INSECURE: "true"
+    ports:
+      - 127.0.0.1:${TEMPORAL_UI_PORT:-8233}:8080
+    depends_on:
+      temporal:
+        condition: service_healthy
 
   worker:
     <<: *agent

@@ -2,6 +2,7 @@
 
 services:
   temporal: !reset null
+  temporal-ui: !reset null
 
   # Written out twice, because older versions of Compose lose a `!reset` behind a YAML anchor.
   worker:

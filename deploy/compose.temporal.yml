@@ -1,18 +1,19 @@
-# Temporal's production server and its UI, in place of the development server.
+# Temporal's production server, in place of the development server.
 
 x-admin-tools: &admin-tools
   # Keep it at the server's version: it holds the schema that the server needs.
   image: temporalio/admin-tools:1.32.2
   restart: "no"
 
-x-agent: &agent
+x-after-namespace: &after-namespace
   depends_on:
     temporal-namespace:
       condition: service_completed_successfully
 
 services:
-  worker: *agent
-  console: *agent
+  worker: *after-namespace
+  console: *after-namespace
+  temporal-ui: *after-namespace
 
   # Apart from the ledger's, so that restoring one does not roll the other back.
   temporal-postgres:
@@ -103,23 +104,6 @@ services:
     depends_on:
       temporal:
         condition: service_healthy
-
-  temporal-ui:
-    image: temporalio/ui:2.56.0
-    restart: unless-stopped
-    environment:
-      TEMPORAL_ADDRESS: temporal:7233
-      TEMPORAL_DEFAULT_NAMESPACE: ${TEMPORAL_NAMESPACE:-default}
-      # The browser calls it, with the cookie of the console's sign-in.
-      TEMPORAL_CODEC_ENDPOINT: ${REFUND_AGENT_HISTORY_KEY:+${REFUND_AGENT_CONSOLE_URL:-http://127.0.0.1:${CONSOLE_PORT:-8000}}/codec}
-      TEMPORAL_CODEC_INCLUDE_CREDENTIALS: "true"
-      # It is served over plain HTTP, on loopback.
-      TEMPORAL_CSRF_COOKIE_INSECURE: "true"
-    ports:
-      - 127.0.0.1:${TEMPORAL_UI_PORT:-8233}:8080
-    depends_on:
-      temporal-namespace:
-        condition: service_completed_successfully
 
 configs:
   temporal-tuning:

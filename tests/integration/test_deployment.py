@@ -153,10 +153,10 @@ async def test_the_namespace_step_prepares_a_real_server_and_can_be_repeated(com
     ],
 )
 def test_the_temporal_ui_is_pointed_at_the_codec_only_with_a_history_key(compose, dotenv, endpoint):
-    ui = compose(dotenv, "temporal")["services"]["temporal-ui"]["environment"]
-    assert ui["TEMPORAL_CODEC_ENDPOINT"] == endpoint
-    assert ui["TEMPORAL_CODEC_INCLUDE_CREDENTIALS"] == "true"
-    assert f"--ui-codec-endpoint={endpoint}" in compose(dotenv)["services"]["temporal"]["command"]
+    for overrides in ((), ("temporal",)):
+        ui = compose(dotenv, *overrides)["services"]["temporal-ui"]["environment"]
+        assert ui["TEMPORAL_CODEC_ENDPOINT"] == endpoint
+        assert ui["TEMPORAL_CODEC_INCLUDE_CREDENTIALS"] == "true"
 
 
 def test_the_shops_profiles_are_mounted_read_only_where_the_setting_points(compose, tmp_path):
