@@ -4,13 +4,16 @@ import time
 from functools import partial
 
 from refund_agent.core.claims import check_draft
+from refund_agent.core.tickets import as_written
 from tests.support.drafts import SITUATIONS, draft_of, transcript_of
 from tests.support.rules import Desk, doubled
 
 PROSE = "Thank you for waiting while we looked at order 8472. The refund is still processing. "
 FILLERS = ["a", "1", "1,", "1-", "a-", "a@", " ", "one ", "not ", "if, ", "as the ", "paid. "]
 FILLERS += ["refund ", "refunded ", "the refund of ", "refund sent $1 ", "the $1 was florped "]
-FILLERS += ["the refund is pending. ", "i want my ", "order 1 and "]
+FILLERS += ["the refund is pending. ", "i want my ", "order 1 and ", "A\n", "the lamp, "]
+MAIL_FILLERS = ["a: b\n", "-- a --\n", "<a@b> 2026 1:20\n", "\n", "cvv the ", "4111x", "4111 "]
+MAIL_FILLERS += [f"{lead_in} 1:20 {'a ' * 90}:\n" for lead_in in ("On", "Den", "Dnia")]
 
 
 async def hostile_text(_):
@@ -24,7 +27,12 @@ async def hostile_text(_):
         await read(PROSE)  # to compile the patterns
         prose, *hostile = [await _cpu_ms(read(filler)) for filler in (PROSE, *FILLERS)]
         figures |= {f"{name}_prose_ms": prose, f"{name}_hostile_ratio": max(hostile) / prose}
-    return figures
+    await _take_in(MAIL_FILLERS[-1])
+    return figures | {"intake_hostile_ms": max([await _cpu_ms(_take_in(f)) for f in MAIL_FILLERS])}
+
+
+async def _take_in(filler):
+    as_written("Hi\n" + (filler * 20_000)[:19_000])
 
 
 async def _check(length, filler):

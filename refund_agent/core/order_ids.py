@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from string import ascii_letters
 
 from refund_agent.core.cards import MASK, mask_cards
 from refund_agent.intake import is_quoted
@@ -13,6 +14,7 @@ from refund_agent.intake import is_quoted
 CACHED_TEXTS = 32
 CONTEXT_CHARACTERS = 40
 HISTORY_LIMIT = 20  # a history this long may leave out older orders
+ID_PREFIX = ascii_letters + "#-_/"  # what can stand before an id's number
 MAX_ID_LENGTH = 64
 MIN_BARE_LENGTH = 3  # a shorter number is an order only where it is called one
 

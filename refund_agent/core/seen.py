@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
-from string import ascii_letters
 
-from refund_agent.core.order_ids import HISTORY_LIMIT, orders_beyond, orders_named
+from refund_agent.core.order_ids import HISTORY_LIMIT, ID_PREFIX, orders_beyond, orders_named
 from refund_agent.core.results import (
     Charges,
     DoubtRow,
@@ -108,7 +107,7 @@ def older_orders_named(transcript: Transcript, text: str) -> list[str]:
     confirmations = {(order.confirmation_number or "").upper() for order in history}
     named = orders_beyond(text, [order.order_id for order in history])
     named = [one for one in named if one.upper() not in confirmations]
-    return [one for one in named if one.lstrip(ascii_letters + "-_/") not in totals][:MAX_OLDER]
+    return [one for one in named if one.lstrip(ID_PREFIX) not in totals][:MAX_OLDER]
 
 
 def is_named(order_id: str, *texts: str) -> bool:

@@ -4,7 +4,7 @@ import json
 
 from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.errors import Code
-from refund_agent.core.order_ids import orders_beyond, orders_named
+from refund_agent.core.order_ids import find_mentions, orders_named
 from refund_agent.core.record import Json, too_deep
 from refund_agent.core.seen import history_of, older_orders_named, orders_confirmed
 from refund_agent.core.terms import RunConfig
@@ -19,6 +19,7 @@ from refund_agent.core.transcript import (
     Turn,
     failed,
 )
+from refund_agent.intake import own_words
 
 # Past these a turn would strain the workflow's history, and no honest turn comes near them.
 MAX_CALLS_PER_TURN = 32
@@ -153,10 +154,17 @@ def check_progress(transcript: Transcript) -> None:
     if len(endings) > 1:
         raise Stopped(StopReason.ESCALATED, _GAVE_UP[endings[-1]])
     check_probing(transcript)
-    theirs = [order.order_id for order in history_of(transcript)]
-    if any(len(orders_beyond(text, theirs)) > MAX_ORDERS_NAMED for text in transcript.texts):
+    if any(_count_orders(transcript, text) > MAX_ORDERS_NAMED for text in transcript.texts):
         detail = f"The customer names more than {MAX_ORDERS_NAMED} orders."
         raise Stopped(StopReason.ESCALATED, detail)
+
+
+def _count_orders(transcript: Transcript, text: str) -> int:
+    """In a run that is about orders, every number of the customer's may be one."""
+    named = {mention.order_id for mention in find_mentions(text) if mention.certain}
+    if any(call.name == HISTORY_READ.name for call in transcript.calls):
+        named |= {mention.order_id for mention in find_mentions(own_words(text))}
+    return len(named)
 
 
 def check_probing(transcript: Transcript) -> None:

@@ -48,7 +48,7 @@ class Desk:
         if call.name == "fetch_order_history":
             seen = {"orders": [history_row(one.order) for one in self.orders]}
         elif call.name == "get_refund_status":
-            seen = whole_view(balance(records, self.legs), "sandbox")
+            seen = whole_view(balance(records, self.legs, TERMS.policy), "sandbox")
         elif call.name == "search_policy":
             seen = search(TERMS.passages, given["query"])
         elif call.name == "ask_customer":

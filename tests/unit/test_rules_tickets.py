@@ -18,6 +18,8 @@ OUTCOMES: dict[str, list[tuple[list[OrderRecords], str | None, int]]] = {
     "duplicate": [([DOUBLED, OTHER], "completed", 800), ([PLAIN, OTHER], None, 0)],
     "duplicate_and_more": [([DOUBLED, OTHER], "escalated", 800), ([PLAIN, OTHER], "escalated", 0)],
     "cancelled": [([order(ID, status="cancelled"), OTHER], "completed", 800)],
+    "cancelled_and_more": [([order(ID, status="cancelled"), OTHER], "escalated", 800)],
+    "unread": [([PLAIN, OTHER], "escalated", 0)],  # part of it is in words that the rules lack
     "request": [([PLAIN, OTHER], "completed", 800)],
     "status": [
         ([order(ID, refund="processing"), OTHER], "completed", 0),

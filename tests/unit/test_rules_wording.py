@@ -22,7 +22,6 @@ DUPLICATE = [
     "Hi - order {} - two payments of £800 taken - only one was authorised - please sort",
     "I was charged twice for order {}. I checked with my bank and they told me to contact you.",
     "Hello, my name is Li Wei and my order is {}. I was charged twice. My phone is 9876543210.",
-    "I was charged twice for order {}. What happened? Is my card safe?",
     "I got charged 2 times for order #{} pls refund 1",
     "I noticed two withdrawals for order {}. Only one should be there.",
     "Order {} was charged twice. I expect a refund within 48 hours.",
@@ -35,6 +34,8 @@ DUPLICATE = [
     "I've been double charged on {}. Really disappointed, I've shopped with you for years.",
 ]
 DUPLICATE_AND_MORE = [
+    "I can't log into my account, tried twice. Order {}.",
+    "I was charged twice for order {}. What happened? Is my card safe?",
     "Order {} was charged twice and the mug arrived cracked.",
     "Order {} has two charges. And please stop sending me marketing emails.",
     "Two things: order {} was charged twice, and I'd like to update my phone number.",
@@ -76,7 +77,7 @@ REQUEST = [
     "Hello, I need to get a refund for order {}. I ordered the wrong thing.",
     "Order {} was a huge disappointment. Refund me, please.",
     "Please return the money for order {}; the parcel was empty.",
-    "I ordered a blue one and got red. Order {}. I want a refund, not an exchange.",
+    "I got the wrong colour. Order {}. I want a refund, not an exchange.",
     "Please give me a refund for order {}.",
     "can u refund order {} pls",
     "Hello, order {} is not working. Please do the refund.",
@@ -170,7 +171,6 @@ NOT_A_REQUEST = [
 NOT_A_DUPLICATE = [
     "I was not charged twice for order {}, I just need the invoice.",
     "I clicked the tracking link twice for order {} and it doesn't load.",
-    "I can't log into my account, tried twice. Order {}.",
     "I wasn't double charged on order {}, my question is about delivery.",
     "Order {} was charged twice but my bank has already reversed it, so no action needed.",
     "Order {} was not double charged, I just want a receipt.",

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, auto
+from itertools import zip_longest
 
 from refund_agent.core.order_ids import Mention, find_amounts, find_mentions
 from refund_agent.deciders.rules.phrases import after, plain, says, without
@@ -12,7 +13,7 @@ from refund_agent.deciders.rules.phrases import after, plain, says, without
 # Stands in for an order id, so that a phrase can point at one and no dot or dash cuts it.
 _MARK = re.compile(r"orderref(\d+)")
 _SENTENCE_END = re.compile(
-    r"(?i)(?<=[!?])|(?<!\bno)(?<!\brs)(?<!\bmr)(?<!\bp)(?<!\bp\.s)\.(?!\d)|\n(?![a-z])"
+    r"(?i)((?<=[!?])|(?<!\bno)(?<!\brs)(?<!\bmr)(?<!\bp)(?<!\bp\.s)\.(?!\d)|\n(?-i:(?![a-z])))"
 )
 _LINE_WRAP = re.compile(r"(?<=[a-z,])\n(?=[a-z])")
 _CLAUSE_END = re.compile(
@@ -26,6 +27,10 @@ _TWO_ORDERS = re.compile(
     r"(?:no\.? |number )?#?(?=orderref\d+(?!\d)(?P<after>.{0,30}))"
 )
 _QUOTED_MAIL = re.compile(r"(?m)^>.*$")
+_SIGNATURE_MARK = re.compile(r"(?m)^-- ?\r?$")  # it stands for a sign-off
+# A mail or web address says nothing. Its dots are swapped for this look-alike, to end no sentence.
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w.-]{1,99}\w|(?:https?://|www\.)\S{1,300}")
+_INNER_DOT = "\u2024"
 
 
 class Sign(Enum):
@@ -42,7 +47,6 @@ class Sign(Enum):
     POLICY = auto()
     GOODS = auto()  # something is wrong with what was bought
     CANCEL = auto()
-    OTHER = auto()
     FINE = auto()
 
 
@@ -57,27 +61,36 @@ class Clause:
     order_ids: list[str]
     signs: set[Sign]
     amounts: list[Decimal]
+    is_quoted: bool = False  # from earlier mail: it can name the order, and says nothing else
+    is_a_line: bool = False  # no full stop ends its sentence
+    runs_on: bool = False  # its sentence goes on in the next clause
 
 
 def clauses_of(text: str, mentions: list[Mention]) -> list[Clause]:
-    marked = _LINE_WRAP.sub(" ", _marked(text, mentions))
-    own = _QUOTED_MAIL.sub("", marked)
+    marked = _marked(text, mentions)
+    own = _LINE_WRAP.sub(" ", _QUOTED_MAIL.sub("", marked))
+    own = _SIGNATURE_MARK.sub("Regards", own)
+    own = _ADDRESS.sub(lambda address: address[0].replace(".", _INNER_DOT), own)
     # "Can I get a refund?" asks for one only when the message is about a purchase.
     personal = any(says(kind, _words(own)) for kind in ("own_purchase", "goods"))
-    sentences = _SENTENCE_END.split(own)
-    clauses = [clause for each in sentences for clause in _sentence(each, mentions, personal)]
-    if not _MARK.search(own):
-        # Quoted mail can name the order, but its words ask for nothing.
-        clauses += [_clause(line, mentions, set()) for line in _QUOTED_MAIL.findall(marked)]
+    pieces = _SENTENCE_END.split(own)
+    clauses = [
+        replace(clause, is_a_line=end != "." or len(sentence.split()) == 1)
+        for sentence, end in zip_longest(pieces[::2], pieces[1::2])
+        for clause in _sentence(sentence, mentions, personal)
+    ]
     if not any(clause.signs & ABOUT_MONEY for clause in clauses):
         _mark_talk_of_money(clauses, has_a_number=bool(mentions or find_mentions(text)))
     _mark_doubts(clauses)
+    if not _MARK.search(own):
+        quoted = [_clause(line, mentions, set()) for line in _QUOTED_MAIL.findall(marked)]
+        clauses += [replace(one, words="", is_quoted=True) for one in quoted if one.order_ids]
     return clauses
 
 
 def _mark_talk_of_money(clauses: list[Clause], has_a_number: bool) -> None:
     """Reading the records is harmless: without a plain request, only what they prove is paid."""
-    understood = {Sign.OTHER, Sign.DECLINED, Sign.POLICY}
+    understood = {Sign.DECLINED, Sign.POLICY}
     unread = [clause for clause in clauses if not clause.signs & understood]
     words = " ".join(without("not_money", clause.words) for clause in unread)
     if says("not_duplicate", words):
@@ -111,7 +124,10 @@ def _mark_doubts(clauses: list[Clause]) -> None:
         return
     chasing = anywhere("chasing") and not anywhere("undelivered")
     doubtful = anywhere("doubt") or (anywhere("earlier_money") and not anywhere("goods"))
+    names_a_part = anywhere("part_of_an_order")
     for clause in requests:
+        if names_a_part and says("refund_it", clause.words):
+            clause.signs.add(Sign.PARTIAL)
         if chasing:
             clause.signs.discard(Sign.REQUEST)
             clause.signs.add(Sign.STATUS)
@@ -135,15 +151,7 @@ def _sentence(sentence: str, mentions: list[Mention], personal: bool) -> list[Cl
         if (words := _words(part))
     }
     clauses = [read[part] for part in parts if part in read]
-    if not any(clause.signs for clause in clauses) and (sign := _unread_problem(whole)):
-        return [_clause(sentence, mentions, {sign})]
-    return clauses
-
-
-def _unread_problem(words: str) -> Sign | None:
-    problems = {"new_topic": Sign.OTHER, "complaint": Sign.GOODS}
-    sign = next((sign for kind, sign in problems.items() if says(kind, words)), None)
-    return None if not sign or says("small_talk", words) or says("money_talk", words) else sign
+    return [replace(clause, runs_on=True) for clause in clauses[:-1]] + clauses[-1:]
 
 
 def _is_hypothetical(words: str) -> bool:
@@ -154,11 +162,17 @@ def _clause(marked: str, mentions: list[Mention], signs: set[Sign]) -> Clause:
     words = _words(marked)
     named = [mentions[int(place)].order_id for place in _MARK.findall(marked)]
     written = _MARK.sub(lambda mark: mentions[int(mark[1])].order_id, marked)
-    return Clause(written.strip(), words, named, signs, _amounts(marked, words))
+    return Clause(
+        written.replace(_INNER_DOT, ".").strip(), words, named, signs, _amounts(marked, words)
+    )
 
 
 def _words(marked: str) -> str:
-    return plain(_MARK.sub(" orderref ", marked))
+    return plain(_MARK.sub(" orderref ", _ADDRESS.sub(_ids_only, marked.replace(_INNER_DOT, "."))))
+
+
+def _ids_only(address: re.Match[str]) -> str:
+    return " ".join(mark[0] for mark in _MARK.finditer(address[0]))
 
 
 def _marked(text: str, mentions: list[Mention]) -> str:
@@ -195,11 +209,9 @@ def _signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
     if says("goods", without("no_complaint", words)) and Sign.STATUS not in money:
         yield Sign.GOODS
     if says("cancel", wanted) and Sign.DUPLICATE not in money:
-        yield Sign.CANCEL
+        yield from [Sign.CANCEL, Sign.HEDGED] if hedged else [Sign.CANCEL]
     if says("fine", words):
         yield Sign.FINE
-    if says("other_problem", wanted) or (not money and _asks_for_something_else(wanted)):
-        yield Sign.OTHER
 
 
 def _money_signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
@@ -242,10 +254,3 @@ def _refund_signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
 def _request_signs(ending: str) -> list[Sign]:
     """Words that narrow a request cannot all be listed, so those that do not are listed instead."""
     return [Sign.REQUEST] if says("plain_ending", ending) else [Sign.REQUEST, Sign.UNCLEAR]
-
-
-def _asks_for_something_else(words: str) -> bool:
-    trouble = says("trouble", words) and not says("goods", words)
-    if says("other_topic", words) and (trouble or says("ask", words)):
-        return True
-    return says("task", words) and not says("plea", words) and not says("own_money", words)

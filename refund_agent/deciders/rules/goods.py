@@ -1,18 +1,20 @@
 """Tickets about items, parcels and returns. What is not plain is left to a person."""
 
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Literal, get_args
 
 from refund_agent.core.results import LineRow
 from refund_agent.core.seen import history_of
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Clause, Sign
-from refund_agent.deciders.rules.order_file import OrderFile
-from refund_agent.deciders.rules.phrases import plain, says, without
+from refund_agent.deciders.rules.order_file import ROUNDING, OrderFile
+from refund_agent.deciders.rules.phrases import after, plain, says, without
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.deciders.rules.report import Outcome
-from refund_agent.deciders.rules.titles import lines_named, quantity_meant, shared_words
+from refund_agent.deciders.rules.titles import lines_named, only_lists, quantity_meant, shared_words
+from refund_agent.intake import own_words
 from refund_agent.replies.catalogue import ENGLISH
 from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS, RETURNS
 
@@ -31,6 +33,10 @@ _REASONS = {"not_arrived": "not_received", "not_in_the_box": "missing"}
 class Plan:
     outcome: Outcome = field(default_factory=Outcome)
     calls: list[Proposal] = field(default_factory=list)  # a question, or a refund
+    # What it deals with. A clause about another topic or line is left over.
+    topics: frozenset[Topic] = frozenset(_TOPICS)
+    line_ids: set[str] | None = None  # None for every line
+    takes_a_reason: bool = False  # it refunds or takes back the goods, whatever is wrong with them
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,6 @@ class Said:
 
     def about(self, topic: Topic) -> list[Clause]:
         return [clause for clause in self.clauses if _is_about(topic, clause)]
-
-    def settles(self, clause: Clause) -> bool:
-        on_topic = clause in self.clauses and any(_is_about(topic, clause) for topic in _TOPICS)
-        return on_topic and not says("other_problem", clause.words)
 
 
 def order_meant(run: Progress, said: Said) -> list[str] | None:
@@ -87,10 +89,11 @@ def plan_for(run: Progress, file: OrderFile, said: Said) -> Plan | None:
         return None
     order = _Order(run, file, said)
     wanted = without("not_wanted", said.words)
-    if says("not_for_money", wanted) or says("doubt", wanted) or signs & {Sign.DECLINED}:
+    is_for_a_person = any(says(k, wanted) for k in ("wants_goods", "share_of_the_price", "doubt"))
+    if is_for_a_person or Sign.DECLINED in signs:
         return order.left_to_a_person() if books.lines or not said.wants_money else None
     if topic == "where_is_it" and not said.wants_money:
-        return order.telling(*PARCELS)
+        return order.telling_of_parcels()
     if topic == "not_arrived":
         return order.not_arrived()
     if not books.lines:
@@ -100,6 +103,14 @@ def plan_for(run: Progress, file: OrderFile, said: Said) -> Plan | None:
     if topic and topic in _COMPLAINTS:
         return order.complaint(topic)
     return order.not_wanted()
+
+
+def topics_of(clause: Clause) -> set[Topic]:
+    return {topic for topic in _TOPICS if _is_about(topic, clause)}
+
+
+def _ids(lines: list[LineRow]) -> set[str]:
+    return {line.line_id for line in lines}
 
 
 def _is_about(topic: Topic, clause: Clause) -> bool:
@@ -124,6 +135,14 @@ class _Order:
         plan.outcome.say(self.file.order_id, *sentences)
         return plan
 
+    def telling_of_parcels(self) -> Plan:
+        """That answers nothing about a line that was delivered."""
+        plan = self.telling(*PARCELS)
+        plan.topics = frozenset({"where_is_it", "not_arrived", "not_in_the_box"})
+        if self.said.topic != "where_is_it":
+            plan.line_ids = _ids([one for one in self.file.lines if not self._was_delivered([one])])
+        return plan
+
     def left_to_a_person(
         self, *sentences: str, question: str = "What does the customer want"
     ) -> Plan:
@@ -143,13 +162,18 @@ class _Order:
             return self.left_to_a_person(*RETURNS, question="What became of the return")
         if unpaid and books.on_request and not books.owed_for("returned"):
             return self.left_to_a_person(*RETURNS, question="Is the return to be refunded")
-        return self.telling(*RETURNS)
+        plan = self.telling(*RETURNS)
+        plan.topics -= {"where_is_it", "to_stop", "not_arrived", "not_in_the_box"}
+        plan.line_ids, plan.takes_a_reason = {one.line_id for one in returns}, True
+        return plan
 
     def not_arrived(self) -> Plan | None:
         books, states = self.file.books, {parcel.status for parcel in self.file.books.shipments}
         if "lost" in states:
-            return self.telling(*PARCELS)
-        if not self._has_shipped and self.said.wants_money:
+            plan = self.telling_of_parcels()
+            plan.topics |= {"to_stop"} if states == {"lost"} else set()
+            return plan
+        if not self._has_shipped and (self.said.wants_money or self.said.about("to_stop")):
             return self.not_wanted()
         if states == {"delivered"} or (not states and self.file.order.status == "delivered"):
             if not books.lines and self.said.wants_money:
@@ -157,19 +181,18 @@ class _Order:
             return self.complaint("not_arrived")
         if self.said.wants_money:
             return self.left_to_a_person(*PARCELS, question="Is it too late to wait for the parcel")
-        return self.telling(*PARCELS)
+        return self.telling_of_parcels()
 
     def complaint(self, topic: Topic) -> Plan:
-        lines, about = self.file.books.lines, " ".join(c.words for c in self.said.about(topic))
+        lines, about = self.file.lines, self._with_their_subjects(self.said.about(topic))
         told = PARCELS if topic in _REASONS else ()
-        others = [other for other in _COMPLAINTS if self._adds(other, topic)]
-        if not (lines and self._has_shipped) or others:
+        if not (lines and self._has_shipped):
             return self.left_to_a_person(*told)
         meant, words = self._meant(about), about
         if not meant and (says("every_item", self.said.words) or topic == "not_arrived"):
             meant, words = [[line] for line in lines], ""
         if topic in _REASONS and meant and not all(self._was_delivered(fits) for fits in meant):
-            return self.telling(*PARCELS)  # it is in another parcel
+            return self.telling_of_parcels()  # it is in another parcel
         if not self.said.wants_money:
             sentences = told if topic == "not_arrived" else ()
             return self.left_to_a_person(*sentences)
@@ -181,11 +204,18 @@ class _Order:
     def not_wanted(self) -> Plan:
         """Stop it if it has not left. Otherwise money follows its return."""
         books = self.file.books
+        if books.owed_for("edited") and (edit := self._about_an_edit()):
+            return edit
         if self._has_shipped:
             if "in_transit" in {parcel.status for parcel in books.shipments} or not self._arrived:
                 return self.left_to_a_person(*PARCELS, question="Can it still be stopped")
             if books.proved_owed or not books.on_request:
-                return self.telling(*RETURNS[:3])
+                plan = self.telling(*RETURNS[:3])
+                if books.on_request > books.proved_owed:  # the rest of the order is not refunded
+                    plan.line_ids = {one.line_id for one in books.returns}
+                    if not lines_named(books.lines, self.said.words) and not books.returns:
+                        plan.outcome.escalate(f"Is more of order {self.file.order_id} wanted back?")
+                return plan
             if self.said.topic not in ("to_return", "to_stop"):  # it may be a complaint
                 return self.left_to_a_person(question="Why does the customer want a refund")
             plan = self.telling(*RETURN_TERMS, *RETURNS[:3])
@@ -193,12 +223,15 @@ class _Order:
             if not how:
                 return self.left_to_a_person(*RETURN_TERMS, question="How is an item returned")
             plan.outcome.wanted += [f"policy:{how[0].passage_id}"]
+            plan.topics, plan.takes_a_reason = frozenset({"to_return", "to_stop"}), True
             return plan
-        named = lines_named(books.lines, self.said.words)
-        is_part = named and (
-            len(named) < len(books.lines) or Sign.PARTIAL in self.said.concern.signs
-        )
-        is_plain = self.said.about("to_stop") or self.said.concern.wants_it_all_back
+        # "Cancel the mug. I still want the lamp" names every line too, so any title is a doubt.
+        has_parts = sum(line.quantity for line in books.lines) > 1
+        names_a_part = has_parts and lines_named(books.lines, self.said.words)
+        is_part = names_a_part or Sign.PARTIAL in self.said.concern.signs
+        endings = [after("to_stop", clause.words) for clause in self.said.about("to_stop")]
+        is_plain = all(says("plain_ending", ending) for ending in endings)
+        is_plain = is_plain and bool(endings or self.said.concern.wants_it_all_back)
         if is_part or not is_plain or self.said.concern.signs & {Sign.HEDGED, Sign.POLICY}:
             return self.left_to_a_person(*PARCELS)
         plan = Plan()
@@ -215,17 +248,27 @@ class _Order:
     def _arrived(self) -> bool:
         return bool(self.file.books.shipments) or self.file.order.status == "delivered"
 
-    def _adds(self, other: Topic, topic: Topic) -> bool:
-        """Whether another kind of complaint names a line that this one does not."""
-        own = self.said.about(topic)
-        rest = [c for c in self.said.clauses if c not in own and _is_about(other, c)]
-        lines = self.file.books.lines
-        first = lines_named(lines, " ".join(clause.words for clause in own))
-        return any(fits not in first for c in rest for fits in lines_named(lines, c.words) if first)
+    def _about_an_edit(self) -> Plan | None:
+        """The records' own refund answers a ticket about what was taken out of the order."""
+        removed = [line for line in self.file.books.lines if line.removed]
+        if says("edited", self.said.words) or lines_named(removed, self.said.words):
+            return Plan(topics=frozenset(), line_ids=_ids(removed))
+        return None if self.said.about("to_stop") else self.left_to_a_person()
+
+    def _with_their_subjects(self, complaints: list[Clause]) -> str:
+        """In "the lamp and the rug are broken", the lamp is in a clause of its own."""
+        kept: list[Clause] = []
+        is_a_subject = False
+        for clause in reversed(self.said.clauses):
+            lists = is_a_subject and clause.runs_on and only_lists(self.file.lines, clause.words)
+            if is_a_subject := lists or clause in complaints:
+                kept.append(clause)
+        return " and ".join(clause.words for clause in reversed(kept))
 
     def _meant(self, about: str) -> list[list[LineRow]]:
         """By the complaint's own words, or else by any that do not say that a thing is fine."""
-        lines, answers = self.file.books.lines, plain(" ".join(self.run.transcript.messages))
+        lines = self.file.lines
+        answers = plain(" ".join(map(own_words, self.run.transcript.messages)))
         rest = " ".join(c.words for c in self.said.clauses if Sign.FINE not in c.signs)
         meant = lines_named(lines, about) or lines_named(lines, f"{rest} {answers}")
         narrowed = [lines_named(fits, answers) if len(fits) > 1 else [] for fits in meant]
@@ -233,7 +276,7 @@ class _Order:
 
     def _was_delivered(self, lines: list[LineRow]) -> bool:
         parcels = self.file.books.shipments
-        return not parcels or any(
+        return (not parcels and self._has_shipped) or any(
             not parcel.items or any(item.line_id == line.line_id for item in parcel.items)
             for parcel in parcels
             for line in lines
@@ -242,6 +285,7 @@ class _Order:
 
     def _asking_which(self) -> Plan:
         plan = self.left_to_a_person(question="Which item does the customer mean")
+        plan.takes_a_reason = True
         asked = {"about": "which_item", "order_id": self.file.order_id, "language": ENGLISH}
         plan.calls = [call("ask_customer", **asked)] if self.run.may_ask else []
         return plan
@@ -249,15 +293,23 @@ class _Order:
     def _claim(self, topic: Topic, lines: list[LineRow], words: str) -> Plan:
         """With no `words`, for all that is left."""
         returned = {one.line_id for one in self.file.books.returns if one.status != "declined"}
-        items = []
+        items, price = [], Decimal(0)
         for line in (line for line in lines if line.refunded < line.quantity):
             named_in = words if shared_words(line.title, words) else self.said.words
             left = line.quantity - line.refunded
             quantity = quantity_meant(line, named_in) if words else left
-            if not quantity or quantity > left or line.line_id in returned:
+            # "A mug is cracked, and another mug is chipped" may be two.
+            times = sum(bool(shared_words(line.title, c.words)) for c in self.said.about(topic))
+            is_open = quantity != left and times > 1
+            if not quantity or quantity > left or is_open or line.line_id in returned:
                 return self.left_to_a_person(question="Which units are to be refunded")
             items.append({"line_id": line.line_id, "quantity": quantity})
+            price += line.total * quantity / line.quantity
+        if any(abs(amount - price) >= ROUNDING for amount in self.said.concern.amounts_asked):
+            return self.left_to_a_person(question="How much does the customer want back")
         plan = Plan(Outcome(wanted=["sorry_damaged" if topic == "damaged" else "sorry_trouble"]))
+        plan.line_ids, plan.takes_a_reason = _ids(lines), True
+        plan.topics -= set() if topic == "not_arrived" else {"where_is_it", "not_arrived"}
         if items and self.file.books.on_request:
             asked = {"order_id": self.file.order_id, "reason": _REASONS.get(topic, topic)}
             plan.calls = [Proposal(name="issue_refund", arguments=asked | {"items": items})]

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from refund_agent.core.errors import Code
-from refund_agent.core.results import GateAnswer, OrderBooks, OrderRow, PaymentRow, legs_in, parsed
+from refund_agent.core.results import (
+    GateAnswer,
+    LineRow,
+    OrderBooks,
+    OrderRow,
+    PaymentRow,
+    legs_in,
+    parsed,
+)
 from refund_agent.core.seen import REFUND_TOOLS, history_of, seen_orders
 from refund_agent.core.transcript import Observation, Proposal
 from refund_agent.deciders.rules.clauses import Sign
@@ -27,6 +35,15 @@ class OrderFile:
     @property
     def order_id(self) -> str:
         return self.order.order_id
+
+    @property
+    def lines(self) -> list[LineRow]:
+        """The goods: no line that never ships, and no unit that an edit removed."""
+        return [
+            line.model_copy(update={"quantity": line.goods, "removed": 0})
+            for line in self.books.lines
+            if line.goods
+        ]
 
     @property
     def captures(self) -> list[Decimal]:
@@ -54,7 +71,9 @@ class OrderFile:
     def reasons_to_refund(self, concern: Concern) -> list[Reason]:
         """What the records prove comes first. The customer's word alone needs a plain request."""
         if proved := [reason for reason in PROVED_REASONS if self.owed(reason)]:
-            return proved
+            return [one for one in proved if one == "duplicate" or not concern.may_want_goods]
+        if self.money_is_going_back or concern.may_want_goods:
+            return []  # the demand may only be chasing that refund
         kept = self.books.on_request
         whole = all(amount > kept - ROUNDING for amount in concern.amounts_asked)
         return ["customer_request"] if kept and whole and concern.wants_it_all_back else []

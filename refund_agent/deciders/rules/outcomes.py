@@ -40,13 +40,15 @@ def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = 
             )
         elif reasons == ["duplicate"] and concern.asks_about_the_purchase:
             outcome.escalate(f"Does the customer also want money back for {order} itself?")
-    elif of_goods and not concern.signs:
-        pass  # its plan answers it
+    elif (of_goods and not concern.signs) or file.books.proved_owed:
+        pass  # its plan answers it, or a person does
     elif run.all_seen(*REFUND_TOOLS, order_id=file.order_id) and not file.money_is_going_back:
         if not answers:
             outcome.escalate(f"The customer took back a request on {order}. Is it due?")
     elif not answers or of_goods:
         _explain_no_refund(outcome, file, concern)
+    if concern.may_want_goods and file.books.proved_owed > file.owed("duplicate"):
+        outcome.escalate(f"Money is owed on {order}. Does the customer want that, or goods?")
     if file.may_hide_a_duplicate(concern):
         outcome.escalate(f"Was {order} also paid in a way that it does not show?")
     if any(payment.disputed for payment in file.payments):

@@ -15,22 +15,31 @@ STEM_LETTERS = 4
 
 
 def searches(run: Progress, questions: list[Clause]) -> list[Proposal]:
-    return run.untried(*(call("search_policy", query=query) for query in _queries(questions)))
+    queries = list(_queries(questions))[:MAX_SEARCHES]
+    return run.untried(*(call("search_policy", query=query) for query in queries))
 
 
 def answers(run: Progress, questions: list[Clause]) -> list[Outcome]:
     return [_answer(run, query, asked) for query, asked in _queries(questions).items()]
 
 
+def judged_by_their_passage(questions: list[Clause]) -> list[Clause]:
+    """Those on no known topic. Only a passage that holds their own words answers them."""
+    return [asked for asked in _queries(questions).values() if not _topic(asked)]
+
+
 def _queries(questions: list[Clause]) -> dict[str, Clause]:
     """A few words on the topic: the search drops passages that match little of a long query."""
     queries: dict[str, Clause] = {}
     for question in questions:
-        topics = table("policy_topics").items()
-        known = (query for query, phrase in topics if pattern(phrase).search(question.words))
-        query = next(known, without("common_word", question.words)[:MAX_QUERY])
+        query = _topic(question) or without("common_word", question.words)[:MAX_QUERY]
         queries.setdefault(query or "how refunds work", question)
-    return dict(list(queries.items())[:MAX_SEARCHES])
+    return queries
+
+
+def _topic(question: Clause) -> str | None:
+    topics = table("policy_topics").items()
+    return next((query for query, phrase in topics if pattern(phrase).search(question.words)), None)
 
 
 def _answer(run: Progress, query: str, question: Clause) -> Outcome:

@@ -15,7 +15,7 @@ from refund_agent.deciders.rules.clauses import (
 from refund_agent.deciders.rules.phrases import says, without
 
 _COMPLAINTS = ABOUT_MONEY | {Sign.GOODS, Sign.CANCEL}
-_FOR_A_PERSON = {Sign.OTHER, Sign.HEDGED, Sign.DECLINED, Sign.GOODS, Sign.CANCEL}
+_FOR_A_PERSON = {Sign.HEDGED, Sign.DECLINED, Sign.GOODS, Sign.CANCEL}
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Concern:
     signs: set[Sign] = field(default_factory=set)
     excluded: bool = False  # "not order A"
     ruled_out: frozenset[str] = frozenset()  # orders that an unnamed concern is not about
+    may_want_goods: bool = False  # so only an extra charge is refunded
 
     def add(self, *clauses: Clause) -> None:
         for clause in clauses:
@@ -73,7 +74,11 @@ class Reading:
     policy_questions: list[Clause]
     left_over: list[Clause]
     others: list[Concern] = field(default_factory=list)  # those that are not about money
-    clauses: list[Clause] = field(default_factory=list)  # all of them
+    messages: list[list[Clause]] = field(default_factory=list)  # without earlier mail
+
+    @property
+    def clauses(self) -> list[Clause]:
+        return [clause for message in self.messages for clause in message]
 
 
 # Every step of a run reads the same messages again.
@@ -86,7 +91,7 @@ def read(*messages: tuple[str, tuple[Mention, ...]]) -> Reading:
         clauses = clauses_of(text, list(mentions))
         if place:
             _mark_second_thoughts(clauses)
-        every += clauses
+        every.append([clause for clause in clauses if not clause.is_quoted])
         questions += [clause for clause in clauses if Sign.POLICY in clause.signs]
         _follow_corrections(concerns, clauses)
         _share_out(concerns, clauses)
@@ -97,9 +102,9 @@ def read(*messages: tuple[str, tuple[Mention, ...]]) -> Reading:
         questions = [clause for clause in questions if says("policy_by_name", clause.words)]
     # "Leave order B alone" asks nothing of anyone.
     live = [c for c in concerns.values() if c.signs != {Sign.DECLINED} or not about_money]
-    left_over = {clause.text: clause for concern in live for clause in concern.left_over}
+    left_over = [clause for concern in live for clause in concern.left_over]
     others = [concern for concern in live if not concern.about_money]
-    return Reading(about_money, questions, list(left_over.values()), others, every)
+    return Reading(about_money, questions, left_over, others, every)
 
 
 def _mark_second_thoughts(clauses: list[Clause]) -> None:

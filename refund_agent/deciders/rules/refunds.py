@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from refund_agent.core.errors import Code
 from refund_agent.core.seen import REFUND_TOOLS
-from refund_agent.core.text import clip
 from refund_agent.core.transcript import Proposal
-from refund_agent.deciders.rules import goods, policy_questions, which_order
-from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Clause, Sign
+from refund_agent.deciders.rules import accounting, goods, policy_questions, which_order
+from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Sign
 from refund_agent.deciders.rules.goods import Plan, Said
 from refund_agent.deciders.rules.order_file import (
     LOOK_UPS,
@@ -19,11 +18,9 @@ from refund_agent.deciders.rules.order_file import (
 from refund_agent.deciders.rules.outcomes import outcome_of
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern, Reading, read
-from refund_agent.deciders.rules.report import Outcome, hand_over, submit
+from refund_agent.deciders.rules.report import Outcome, hand_over, hand_over_clauses, submit
 
 TOOLS = (*LOOK_UPS, "read_ticket", "search_policy", "fetch_order_history")
-MAX_QUOTES = 8
-QUOTE_CHARACTERS = 200
 
 
 def next_calls(run: Progress) -> list[Proposal]:
@@ -32,14 +29,22 @@ def next_calls(run: Progress) -> list[Proposal]:
     more = [s.concern for s in of_goods if s.topic and s.concern not in reading.concerns]
     orders, unplaced = _place(run, [*reading.concerns, *more], of_goods)
     plans = _plans(run, orders, of_goods)
-    reading = _left_after(reading, [said for said, _ in plans.values()])
-    # What has a plan is no request for the whole order, and what has none may be about no money.
+    # An order with no plan may be about no money.
     orders = {
-        order_id: _only_its_charges(concern) if order_id in plans else concern
+        order_id: concern
         for order_id, concern in orders.items()
         if order_id in plans or concern.about_money or not order_file(run, order_id)
     }
-    planned = {order_id: plan for order_id, (_, plan) in plans.items()}
+    reading = _without_settled_questions(reading, plans)
+    left = accounting.unaccounted(run, reading, orders, plans)
+    reading = replace(reading, left_over=left)
+    for order_id, concern in orders.items():
+        said = reading.clauses if len(orders) == 1 else list(concern.clauses)
+        concern = accounting.cautious(concern, said, is_accounted_for=not left)
+        # What has a plan is no request for the whole order.
+        orders[order_id] = _only_its_charges(concern) if order_id in plans else concern
+    # The customer's word alone is acted on only when all of it was understood.
+    planned = {key: replace(plan, calls=[]) if left else plan for key, (_, plan) in plans.items()}
     if run.attempts_left:
         calls = (
             _find_orders(run, reading, unplaced, of_goods)
@@ -68,6 +73,8 @@ def _place(
     unplaced = None
     for concern in concerns:
         ids = [concern.order_id] if concern.order_id else _by_its_goods(run, concern, of_goods)
+        if not concern.order_id and which_order.names_an_unknown_order(run):
+            ids = []  # no other order may stand in for it
         if ids is None and not concern.about_money:
             continue
         ids = which_order.single_out(run, concern) if ids is None else ids
@@ -93,16 +100,15 @@ def _plans(
     return found
 
 
-def _left_after(reading: Reading, planned: list[Said]) -> Reading:
-    def open_ones(clauses: list[Clause]) -> list[Clause]:
-        return [one for one in clauses if not any(said.settles(one) for said in planned)]
-
-    questions, left_over = open_ones(reading.policy_questions), open_ones(reading.left_over)
-    return replace(reading, policy_questions=questions, left_over=left_over)
+def _without_settled_questions(reading: Reading, plans: dict[str, tuple[Said, Plan]]) -> Reading:
+    """A question on how to return something needs no search where a plan answers it."""
+    planned = {clause for said, _ in plans.values() for clause in said.clauses}
+    questions = [c for c in reading.policy_questions if not (c in planned and goods.topics_of(c))]
+    return replace(reading, policy_questions=questions)
 
 
 def _only_its_charges(concern: Concern) -> Concern:
-    return Concern(concern.order_id, signs=concern.signs & ABOUT_A_CHARGE)
+    return replace(concern, clauses={}, signs=concern.signs & ABOUT_A_CHARGE)
 
 
 def _next_of(run: Progress, plans: dict[str, Plan]) -> list[Proposal]:
@@ -123,8 +129,12 @@ def _find_orders(
     concerns = [*reading.concerns, *(said.concern for said in of_goods if said.topic)]
     if history and which_order.history_would_help(run, concerns):
         return history
+    if concerns and (older := which_order.look_ups_beyond_history(run)):
+        return older
     if not unplaced:
         return []
+    if which_order.names_an_unknown_order(run):
+        return [which_order.question(run)] if run.may_ask else []
     by_money = _by_its_goods(run, unplaced, of_goods) is None
     searches = which_order.searches(run, unplaced) if by_money else []
     if searches:
@@ -184,9 +194,7 @@ def _outcomes(
     if unplaced:
         outcomes.append(hand_over("Which order does the customer mean?"))
     outcomes += policy_questions.answers(run, reading.policy_questions)
-    for clause in reading.left_over[:MAX_QUOTES]:
-        quote = clip(clause.text, QUOTE_CHARACTERS)
-        outcomes.append(hand_over(f"The customer wrote “{quote}”. What should be done about it?"))
+    outcomes += hand_over_clauses(reading.left_over)
     return outcomes or [hand_over("The rules did not understand the ticket. What is it about?")]
 
 

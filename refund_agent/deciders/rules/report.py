@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from refund_agent.core.draft import FactsReport, ProseReport, Status
+from refund_agent.core.text import clip
 from refund_agent.core.transcript import Proposal
+from refund_agent.deciders.rules.clauses import Clause
 from refund_agent.deciders.rules.progress import Progress
 from refund_agent.replies.catalogue import ENGLISH
 from refund_agent.replies.facts import facts_of
@@ -13,6 +15,8 @@ WORST_FIRST: tuple[Status, ...] = ("escalated", "refused", "completed")
 # The limits of a report.
 MAX_PICKS = 100
 MAX_MESSAGE = 8000
+MAX_QUOTES = 8
+QUOTE_CHARACTERS = 200
 
 
 @dataclass
@@ -36,6 +40,11 @@ class Outcome:
 
 def hand_over(question: str, *facts: str) -> Outcome:
     return Outcome("escalated", list(facts), open_questions=[question])
+
+
+def hand_over_clauses(clauses: list[Clause]) -> list[Outcome]:
+    quotes = [clip(clause.text, QUOTE_CHARACTERS) for clause in clauses[:MAX_QUOTES]]
+    return [hand_over(f"The customer wrote “{q}”. What should be done about it?") for q in quotes]
 
 
 def submit(run: Progress, outcomes: list[Outcome]) -> list[Proposal]:

@@ -1,7 +1,7 @@
 """Finds the lines that a ticket means by their titles, and how many units of each."""
 
 from refund_agent.core.results import LineRow
-from refund_agent.deciders.rules.phrases import plain, says, table
+from refund_agent.deciders.rules.phrases import plain, says, table, without
 
 MIN_LETTERS = 3
 WORDS_BEFORE = 5  # in which a quantity stands: "two of the blue mugs"
@@ -23,6 +23,12 @@ def lines_named(lines: list[LineRow], words: str) -> list[list[LineRow]]:
     return list(best.values())
 
 
+def only_lists(lines: list[LineRow], words: str) -> bool:
+    """Whether the words name some of the lines, and say nothing of them."""
+    named = frozenset[str]().union(*(shared_words(line.title, words) for line in lines))
+    return bool(named) and named.issuperset(map(_singular, without("list_word", words).split()))
+
+
 def quantity_meant(line: LineRow, words: str) -> int | None:
     """None if the ticket leaves it open."""
     tokens, own = words.split(), shared_words(line.title, words)
@@ -30,12 +36,13 @@ def quantity_meant(line: LineRow, words: str) -> int | None:
     if line.quantity == 1 or not places:
         return 1 if line.quantity == 1 else _figure(tokens[:WORDS_BEFORE], set())
     before = tokens[max(0, places[0] - WORDS_BEFORE) : places[0]]
+    if "and" in before:  # "two lamps and the mugs"
+        before = before[len(before) - before[::-1].index("and") :]
     if says("no_figure", " ".join(before)):
         return None
     is_plural = any(tokens[place] != _singular(tokens[place]) for place in places)
-    if not is_plural:
-        return 1
-    return _figure(before, set(plain(line.title).split())) or line.quantity - line.refunded or 1
+    unless_counted = (line.quantity - line.refunded or 1) if is_plural else 1
+    return _figure(before, set(plain(line.title).split())) or unless_counted
 
 
 def _figure(tokens: list[str], of_the_title: set[str]) -> int | None:

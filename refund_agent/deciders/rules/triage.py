@@ -7,9 +7,11 @@ from refund_agent.core.results import Job, JobStatus, Passages, Service, Service
 from refund_agent.core.terms import Passage
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Observation, Proposal
-from refund_agent.deciders.rules.phrases import plain, says
+from refund_agent.deciders.rules.clauses import Clause, clauses_of
+from refund_agent.deciders.rules.phrases import plain, says, without
 from refund_agent.deciders.rules.progress import Progress, call
-from refund_agent.deciders.rules.report import Outcome, hand_over, submit
+from refund_agent.deciders.rules.report import Outcome, hand_over, hand_over_clauses, submit
+from refund_agent.deciders.rules.vocabulary import without_signature, asks, unknown_words, words_of
 
 MAX_JOBS = 3
 MAX_GUESSES = 3
@@ -30,7 +32,8 @@ def next_calls(run: Progress) -> list[Proposal]:
     if calls and run.attempts_left:
         return calls[: run.attempts_left]
     outcomes = [_review(run, job_id) for job_id in job_ids] or [_review_without_a_job(run, text)]
-    return submit(run, [*outcomes, _guesses(text)])
+    left = [c for message in run.transcript.texts for c in _unaccounted(message, job_ids)]
+    return submit(run, [*outcomes, _guesses(text), *hand_over_clauses(left)])
 
 
 def _job_ids(text: str) -> list[str]:
@@ -125,6 +128,23 @@ def _review_without_a_job(run: Progress, text: str) -> Outcome:
         elif service.status != "operational":
             outcome.hypotheses.append(f"The {service.service} outage may play a part.")
     return outcome
+
+
+def _unaccounted(message: str, job_ids: list[str]) -> list[Clause]:
+    """The clauses that are neither about the failure nor the customer's guess at its cause."""
+    clauses = clauses_of(_ERROR_CODE.sub("error", message), [])
+    has_a_guess = says("guess", plain(message))
+    known = words_of("jobs") | set(plain(" ".join(job_ids)).split())
+
+    def is_accounted_for(clause: Clause) -> bool:
+        if says("person", without("harmless", clause.words)):
+            return False
+        if says("guess", clause.words) or (has_a_guess and says("a_change", clause.words)):
+            return True
+        is_another_wish = asks(clause) and not says("about_the_failure", clause.words)
+        return not (unknown_words(clause, known) or is_another_wish)
+
+    return [clause for clause in without_signature(clauses) if not is_accounted_for(clause)]
 
 
 def _guesses(text: str) -> Outcome:

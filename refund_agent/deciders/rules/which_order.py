@@ -1,17 +1,20 @@
 """Settles which orders a ticket means: by their ids, by the customer's history, or by asking."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 
-from refund_agent.core.order_ids import Mention, find_amounts, find_mentions, shape
+from refund_agent.core.cards import MASK
+from refund_agent.core.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
 from refund_agent.core.results import OrderBooks, OrderRow
-from refund_agent.core.seen import history_of, seen_orders
+from refund_agent.core.seen import history_of, older_orders_named, orders_confirmed, seen_orders
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Sign
-from refund_agent.deciders.rules.order_file import books_of, is_concealed
+from refund_agent.deciders.rules.order_file import books_of, is_concealed, look_ups
 from refund_agent.deciders.rules.phrases import plain, says
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
+from refund_agent.intake import own_words
 from refund_agent.replies.catalogue import ENGLISH
 from refund_agent.replies.reply import ORDERS_OFFERED as ORDERS_OFFERED  # where 0.1.0 had it
 from refund_agent.replies.reply import which_order
@@ -40,10 +43,32 @@ def history_would_help(run: Progress, concerns: list[Concern]) -> bool:
     return any(m.order_id not in certain and shape(m.order_id) in shapes for m in mentions)
 
 
+def look_ups_beyond_history(run: Progress) -> list[Proposal]:
+    """For a number that may be an order older than the history: with its prefix, then without."""
+    for text in run.transcript.texts:
+        for order_id in _older_and_unfound(run, text):
+            spellings = [order_id, order_id.lstrip(ID_PREFIX)]
+            untried = next((one for one in spellings if not is_concealed(run, one)), None)
+            if untried and 0 < len(calls := look_ups(run, untried)) <= run.attempts_left:
+                return calls
+    return []
+
+
+def names_an_unknown_order(run: Progress) -> bool:
+    """Whether the customer gave a number that looks like their ids, and no order was found."""
+    history = history_of(run.transcript)
+    shapes = {shape(order.order_id.lstrip(ID_PREFIX)) for order in history}
+    text = run.transcript.texts[-1]
+    if MASK in text and says("masked_order", plain(text)):
+        return True
+    strays = _stray_numbers(run, own_words(text))
+    return bool(_older_and_unfound(run, text)) or any(shape(one) in shapes for one in strays)
+
+
 def single_out(run: Progress, concern: Concern) -> list[str]:
     """The orders that an unnamed concern must be about. Empty while that is in doubt."""
-    orders = _candidates(run, concern)
-    if len(orders) == 1 and not (concern.wants_it_all_back and _has_a_stray_number(run)):
+    orders, ticket = _candidates(run, concern), own_words(run.transcript.ticket)
+    if len(orders) == 1 and not (concern.wants_it_all_back and _stray_numbers(run, ticket)):
         return [orders[0].order_id]
     if concern.wants_it_all_back:
         return []
@@ -86,8 +111,15 @@ def _trusted(
         )
         return () if is_a_total else (Mention(order_id, *bare.span(1), certain=True),)
     mentions = find_mentions(text, theirs)
+    if orders_confirmed(run.transcript, text):
+        mentions = tuple(_by_confirmation_number(run, mention) for mention in mentions)
     certain = tuple(mention for mention in mentions if mention.certain)
     return certain if certain or run.offers("fetch_order_history") else mentions[:1]
+
+
+def _by_confirmation_number(run: Progress, mention: Mention) -> Mention:
+    confirmed = orders_confirmed(run.transcript, mention.order_id)
+    return replace(mention, order_id=confirmed[0], certain=True) if confirmed else mention
 
 
 def _candidates(run: Progress, concern: Concern) -> list[OrderRow]:
@@ -98,7 +130,7 @@ def _candidates(run: Progress, concern: Concern) -> list[OrderRow]:
     if not any(map(find_mentions, run.transcript.texts)):
         earlier = run.transcript.earlier_order_ids
         orders = [order for order in orders if order.order_id in earlier] or orders
-    for text in reversed(run.transcript.texts):
+    for text in map(own_words, reversed(run.transcript.texts)):
         words = plain(text)
         orders = _with_a_total_named(orders, text) or orders
         if says("latest_order", words):
@@ -116,11 +148,18 @@ def _with_a_total_named(orders: list[OrderRow], text: str) -> list[OrderRow]:
     return [order for order in orders if order.total in amounts]
 
 
-def _has_a_stray_number(run: Progress) -> bool:
-    """One that could be the id of an order that the history lacks."""
+def _stray_numbers(run: Progress, text: str) -> list[str]:
+    """Those that could be the id of an order that the history lacks."""
     totals = {order.total for order in history_of(run.transcript)}
-    numbers = (m.order_id for m in find_mentions(run.transcript.ticket) if not m.certain)
-    return any(not number.isdigit() or Decimal(number) not in totals for number in numbers)
+    mentions = find_mentions(text, tuple(seen_orders(run.transcript)))
+    numbers = (mention.order_id for mention in mentions if not mention.certain)
+    return [one for one in numbers if not one.isdecimal() or Decimal(one) not in totals]
+
+
+def _older_and_unfound(run: Progress, text: str) -> list[str]:
+    found = {order_id.lstrip(ID_PREFIX) for order_id in seen_orders(run.transcript)}
+    named = older_orders_named(run.transcript, text)
+    return [order_id for order_id in named if order_id.lstrip(ID_PREFIX) not in found]
 
 
 def _is_owed(books: OrderBooks, concern: Concern) -> bool:
