@@ -18,9 +18,9 @@ from refund_agent.deciders.rules.progress import Progress
 from refund_agent.deciders.rules.reading import Concern, Reading
 from refund_agent.deciders.rules.titles import lines_named
 from refund_agent.deciders.rules.vocabulary import (
-    without_signature,
     asks,
     unknown_words,
+    without_signature,
     words_of,
 )
 
@@ -109,9 +109,10 @@ def cautious(concern: Concern, said: list[Clause], is_accounted_for: bool) -> Co
     An extra charge is always theirs. Money for a return, a lost parcel or a cancellation is not,
     if they want goods, or if part of the ticket is unread and they do not ask for the money.
     """
-    words = without("not_wanted", " ".join(clause.words for clause in said))
+    words = " ".join(clause.words for clause in said)
+    wanted = " ".join(without("not_wanted", without("harmless", one.words)) for one in said)
     signs = concern.signs
-    wants_goods = says("wants_goods", words) or bool(signs & {Sign.DECLINED, Sign.HEDGED})
+    wants_goods = says("wants_goods", wanted) or bool(signs & {Sign.DECLINED, Sign.HEDGED})
     objects = Sign.CANCELLED in signs and says("denial", words) and not says("money_talk", words)
     asks_for_money = bool(signs & {Sign.REQUEST, Sign.STATUS}) or says("own_money", words)
     return replace(
@@ -182,10 +183,15 @@ def _wants_more(run: Progress, clause: Clause, own: list[_Matter], has_orders: b
         return not any(matter.deals_with(clause) for matter in own)
     if clause.order_ids and not own:  # an order that the run leaves alone
         return has_orders and not signs and not says("aside", words)
-    if not signs and own and not any(matter.expects_a_denial for matter in own):
-        if says("denial", words) and not says("grumble", words) and not says("money_talk", words):
-            return True
-    return asks(clause) and Sign.CANCEL not in signs
+    return _denies_something_else(clause, own) or (asks(clause) and Sign.CANCEL not in signs)
+
+
+def _denies_something_else(clause: Clause, own: list[_Matter]) -> bool:
+    """Beside a wrong charge, "the app never lets me in" is a further problem."""
+    if clause.signs or not own or any(matter.expects_a_denial for matter in own):
+        return False
+    words = clause.words
+    return says("denial", words) and not says("grumble", words) and not says("money_talk", words)
 
 
 def _gets_shipping_back(run: Progress, file: OrderFile) -> bool:

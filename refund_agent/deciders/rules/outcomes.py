@@ -47,13 +47,18 @@ def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = 
             outcome.escalate(f"The customer took back a request on {order}. Is it due?")
     elif not answers or of_goods:
         _explain_no_refund(outcome, file, concern)
+    _raise_open_matters(outcome, file, concern)
+    return outcome
+
+
+def _raise_open_matters(outcome: Outcome, file: OrderFile, concern: Concern) -> None:
+    order = f"order {file.order_id}"
     if concern.may_want_goods and file.books.proved_owed > file.owed("duplicate"):
         outcome.escalate(f"Money is owed on {order}. Does the customer want that, or goods?")
     if file.may_hide_a_duplicate(concern):
         outcome.escalate(f"Was {order} also paid in a way that it does not show?")
     if any(payment.disputed for payment in file.payments):
         outcome.escalate(f"A payment on {order} is disputed. How does that stand?")
-    return outcome
 
 
 def _tell_the_past(outcome: Outcome, file: OrderFile) -> None:

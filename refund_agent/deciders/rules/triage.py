@@ -11,7 +11,7 @@ from refund_agent.deciders.rules.clauses import Clause, clauses_of
 from refund_agent.deciders.rules.phrases import plain, says, without
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.report import Outcome, hand_over, hand_over_clauses, submit
-from refund_agent.deciders.rules.vocabulary import without_signature, asks, unknown_words, words_of
+from refund_agent.deciders.rules.vocabulary import asks, unknown_words, without_signature, words_of
 
 MAX_JOBS = 3
 MAX_GUESSES = 3
