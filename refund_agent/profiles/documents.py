@@ -23,6 +23,8 @@ _RELEASED_SAMPLES = {
     "7d579149693660bf",
     "5c5159f6344c8066",
 }
+# Postgres refuses a NUL, and no customer should be sent a terminal's colours.
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f]")
 _FRONT_MATTER = re.compile(r"\A---\n(?:[\w-]+:.*\n|[ \t].*\n)+---\n")
 
 Passages = dict[str, str]  # text, by title
@@ -131,7 +133,7 @@ def _passages(path: Path, flaws: list[str]) -> Passages:
 
 def _sections(text: str) -> list[_Section]:
     """What stands before the first heading is for the file's authors."""
-    text = _FRONT_MATTER.sub("", re.sub(r"\r\n?", "\n", text))
+    text = _FRONT_MATTER.sub("", _CONTROLS.sub("", re.sub(r"\r\n?", "\n", text)))
     text = re.sub(r"(?m)^(#{1,6})[^\S\n]", r"\1 ", text)  # editors put no-break spaces there
     tokens, lines = MarkdownIt().disable(["html_block", "inline"]).parse(text), text.split("\n")
     headings = [

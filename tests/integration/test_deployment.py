@@ -174,7 +174,7 @@ def test_postgres_takes_security_fixes_and_earlier_volumes_still_open(compose):
     found = {
         config["volumes"][mount["source"]]["name"]: (service.get("image"), mount["target"])
         for service in config["services"].values()
-        for mount in service["volumes"]
+        for mount in service.get("volumes", [])
     }
 
     assert found["refund-agent_postgres"] == ("postgres:17-bookworm", "/var/lib/postgresql/data")

@@ -136,6 +136,7 @@ async def approve_in_the_temporal_ui(machine, browser, run):
         await dialog.locator("button:has(#signal-select)").click()
         await page.get_by_role("option", name="approve_refund").click()
         await dialog.locator(".cm-content").fill(signal.stdout)
+        await dialog.locator(".cm-content").blur()  # it then indents the JSON, and moves the button
         async with page.expect_response(lambda answer: "/signal/" in answer.url) as sending:
             await dialog.get_by_test_id("confirm-modal-button").click()
         assert (await sending.value).status == 200

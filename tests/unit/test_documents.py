@@ -34,6 +34,11 @@ def test_any_heading_splits_a_file(tmp_path, form, line_end):
     assert found == ({"Returns": "In 9 days.", "Gifts": "Never."}, "")
 
 
+def test_control_characters_are_not_quoted(tmp_path):
+    passages, _ = loaded(tmp_path, {"policy.md": "# Gifts\n\x1b[32mNever.\x1b[0m\x00"})
+    assert passages == {"Gifts": "Never."}
+
+
 def test_a_subheading_says_what_it_is_under_and_may_repeat(tmp_path):
     text = (
         "---\ntitle: Policy\n---\n# Policy\n## Returns\nYes.\n---\n### Exceptions\nSocks.\n"
