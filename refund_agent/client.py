@@ -5,13 +5,22 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from temporalio.api.common.v1 import Payload
-from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHandle,
+    WorkflowQueryFailedError,
+)
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -29,9 +38,11 @@ from refund_agent.core.documents import (
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item
 from refund_agent.core.history_keys import VARIABLE, notice_id, read_keys
+from refund_agent.core.message_limits import MAX_SIGNALLED, TOO_MANY_MESSAGES, is_full
 from refund_agent.core.record import Json, checked
-from refund_agent.core.runs import MAX_MESSAGES, TOO_MANY_MESSAGES, Message, RunRequest
+from refund_agent.core.runs import BELONGS_TO, IS_OPENED, Message, RunRequest
 from refund_agent.core.shop import customer_key
+from refund_agent.core.text import clip
 from refund_agent.history_codec import HistoryCodec, encrypting, is_encrypted
 
 __all__ = [
@@ -40,6 +51,8 @@ __all__ = [
 ]  # fmt: skip
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.05, 2.0
+OPENING_SECONDS = 5  # `start` waits so long to learn whether the ledger has the request id
+LATE_MESSAGE_CHARACTERS = 1_000
 # No worker has answered a query yet.
 _UNANSWERED = (
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -150,21 +163,34 @@ class AgentClient:
                     f"The request id {request.request_id} was already used with another customer, "
                     f"profile or text, by {run_id}. Give each ticket an id of its own."
                 ) from None
-        return self.run(run_id)
+        run = self.run(run_id)
+        if request_id and await self._has_worker():
+            await run._wait_until_opened()
+        return run
 
     def run(self, run_id: str) -> "RunHandle":
         """Any run, however it was started."""
-        return RunHandle(self._client.get_workflow_handle(run_id), self._require_key)
+        return RunHandle(self._client.get_workflow_handle(run_id), self)
+
+    async def _has_worker(self) -> bool:
+        queue = await self._client.workflow_service.describe_task_queue(
+            DescribeTaskQueueRequest(
+                namespace=self._client.namespace, task_queue=TaskQueue(name=self.task_queue)
+            )
+        )
+        return bool(queue.pollers)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class RunHandle:
-    """Each call waits for a worker, for as long as it takes. Bound it with `asyncio.timeout`."""
+    """Each call waits for a worker, for as long as it takes. Bound it with `asyncio.timeout`.
+
+    The API and the commands give a request id another run id than this client does. If they had
+    the request first, the client's workflow ends by naming their run, and the handle moves to it.
+    """
 
     workflow: WorkflowHandle[Any, Any]
-    _before_sending: Callable[[], Awaitable[None]] | None = field(
-        default=None, repr=False, compare=False
-    )
+    _agent: AgentClient | None = field(default=None, repr=False)
 
     @property
     def run_id(self) -> str:
@@ -190,9 +216,17 @@ class RunHandle:
     async def reply(self, text: str) -> Receipt:
         """Add a message from the customer."""
         message = checked(Message, text=text)
-        if len((await self.status()).messages) >= MAX_MESSAGES:  # a signal would only swell it
+        earlier = len((await self.status()).messages)
+        if is_full(earlier):
             return Receipt(name="customer_message", counted=False, reason=TOO_MANY_MESSAGES)
-        return await self._signal("customer_message", message.model_dump())
+        # The client can only signal, and Temporal terminates a run whose history grows too large.
+        is_cut = earlier >= MAX_SIGNALLED and len(message.text) > LATE_MESSAGE_CHARACTERS
+        text = clip(message.text, LATE_MESSAGE_CHARACTERS) if is_cut else message.text
+        receipt = await self._signal("customer_message", {"text": text})
+        if is_cut and receipt.counted:
+            why = f"Only its first {LATE_MESSAGE_CHARACTERS:,} characters were added to the run."
+            return receipt.model_copy(update={"reason": f"{why} The API takes it whole."})
+        return receipt
 
     async def approve(
         self,
@@ -233,6 +267,7 @@ class RunHandle:
 
     async def cancel(self) -> RunResult:
         """Stop the run. What is on its way is seen through first."""
+        await self._wait_until_opened()
         if not await self._has_ended():
             await self.workflow.cancel()
         return await self.result()
@@ -242,11 +277,10 @@ class RunHandle:
         try:
             result = RunResult.model_validate(await self.workflow.result())
         except WorkflowFailureError as error:
+            if self._move_to_the_run_named_in(error):
+                return await self.result()
             if not (reported := (await self.status()).result):
-                cause: BaseException = error
-                while cause.__cause__:
-                    cause = cause.__cause__
-                raise RunFailed(f"{self.run_id} left no report. {cause}") from error
+                raise RunFailed(f"{self.run_id} left no report. {_root_of(error)}") from error
             result = reported
         return result.model_copy(update={"run_id": self.run_id})
 
@@ -255,9 +289,9 @@ class RunHandle:
         return await self._signal(signal, ruling.model_dump(exclude_none=True))
 
     async def _signal(self, name: str, payload: Json) -> Receipt:
-        signal_id, seconds = uuid.uuid4().hex, FIRST_POLL_SECONDS
-        if self._before_sending:
-            await self._before_sending()
+        signal_id, seconds, sent_to = uuid.uuid4().hex, FIRST_POLL_SECONDS, self.run_id
+        if self._agent:
+            await self._agent._require_key()
         try:
             await self.workflow.signal(name, payload | {"signal_id": signal_id})
         except RPCError as error:
@@ -265,19 +299,44 @@ class RunHandle:
                 raise
         while True:
             has_ended = await self._has_ended()
+            if self.run_id != sent_to:
+                return await self._signal(name, payload)
             if receipt := await self._query(RECEIPT, signal_id):
                 return Receipt.model_validate(receipt)
             if has_ended:
                 return Receipt(name=name, counted=False, reason="The run has finished.")
             seconds = await _pause(seconds)
 
+    async def _wait_until_opened(self) -> None:
+        """Briefly, since every later call moves the handle too. An older worker lacks the query."""
+        seconds = FIRST_POLL_SECONDS
+        with suppress(TimeoutError, WorkflowQueryFailedError):
+            async with asyncio.timeout(OPENING_SECONDS):
+                while not (await self._query(IS_OPENED) or await self._has_ended()):
+                    seconds = await _pause(seconds)
+
+    def _move_to_the_run_named_in(self, error: WorkflowFailureError) -> bool:
+        why = str(_root_of(error))
+        if not self._agent or BELONGS_TO not in why:
+            return False
+        run_id = why.rpartition(BELONGS_TO)[2].removesuffix(".")
+        self.workflow = self._agent.run(run_id).workflow
+        return True
+
     async def _has_ended(self) -> bool:
         try:
-            return (await self.workflow.describe()).close_time is not None
+            described = await self.workflow.describe()
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 raise BadInput(f"Temporal has no run {self.run_id} in this namespace.") from None
             raise
+        if described.status == WorkflowExecutionStatus.FAILED:
+            try:
+                await self.workflow.result()
+            except WorkflowFailureError as error:
+                if self._move_to_the_run_named_in(error):
+                    return await self._has_ended()
+        return described.close_time is not None
 
     async def _query(self, name: str, *args: str) -> Any:
         while True:
@@ -287,6 +346,10 @@ class RunHandle:
                 if error.status not in _UNANSWERED:
                     raise
             await asyncio.sleep(LONGEST_POLL_SECONDS)
+
+
+def _root_of(error: BaseException) -> BaseException:
+    return _root_of(error.__cause__) if error.__cause__ else error
 
 
 def _shown(pending: Approval | PendingAction) -> Json:

@@ -26,7 +26,7 @@ with workflow.unsafe.imports_passed_through():
         RunResult,
         RunStatus,
     )
-    from refund_agent.core.runs import RunRequest
+    from refund_agent.core.runs import IS_OPENED, RunRequest
 
 
 # Raised by an input that is wrong or missing, which no retry can mend.
@@ -132,6 +132,10 @@ class AgentRun:
     @workflow.query(name=SIGNALS_WAITING, description="How many signals are still to be judged.")
     def signals_waiting(self) -> int:
         return len(self.signals)
+
+    @workflow.query(name=IS_OPENED, description="Whether the ledger has taken it as a run.")
+    def is_opened(self) -> bool:
+        return self.signals.is_open
 
     @workflow.signal(dynamic=True)
     def any_other_signal(self, name: str, args: Sequence[RawValue]) -> None:

@@ -64,6 +64,10 @@ class SignalQueue:
         self._reader = asyncio.create_task(self._read())
 
     @property
+    def is_open(self) -> bool:
+        return self._reader is not None
+
+    @property
     def waiting_for(self) -> Wait | None:
         """Unless a signal that may have ended the wait has come."""
         return self._wait[1] if self._wait and self._wait[0] == self.taken and not self else None

@@ -10,7 +10,6 @@ from refund_agent.core.budget import Spend, StopReason
 from refund_agent.core.identifiers import MAX_ID_CHARACTERS as MAX_ID_CHARACTERS
 from refund_agent.core.identifiers import Identifier as Identifier
 from refund_agent.core.message_limits import MAX_MESSAGES as MAX_MESSAGES
-from refund_agent.core.message_limits import TOO_MANY_MESSAGES as TOO_MANY_MESSAGES
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Principal
 from refund_agent.core.tickets import MAX_TICKET_CHARACTERS as MAX_TICKET_CHARACTERS
@@ -21,6 +20,9 @@ RunState = Literal["running", "waiting_for_approval", "waiting_for_reply", "fini
 # For a person, for the stop switch, for a gateway that is down or throttling, or for a worker that
 # has the run's profile.
 WaitKind = Literal["approval", "reply", "pause", "gateway", "worker"]
+# In the failure of a workflow whose ticket already has a run. The client reads that run's id.
+BELONGS_TO = " belongs to the run "
+IS_OPENED = "is_opened"  # the query that says whether a workflow has got past that failure
 
 
 class RunRequest(Mail):

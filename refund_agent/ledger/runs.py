@@ -6,7 +6,7 @@ from datetime import datetime
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
-from refund_agent.core.runs import Run, RunRequest, WorkflowPlace
+from refund_agent.core.runs import BELONGS_TO, Run, RunRequest, WorkflowPlace
 from refund_agent.core.shop import customer_key
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.text import storable
@@ -98,7 +98,7 @@ async def admit_as(db: Connection, run_id: str, request: RunRequest) -> None:
     """For a workflow, which cannot become another run."""
     run = await admit(db, run_id, request)
     if run.run_id != run_id:
-        raise BadInput(f"The request id {run.request_id} belongs to the run {run.run_id}.")
+        raise BadInput(f"The request id {run.request_id}{BELONGS_TO}{run.run_id}.")
 
 
 async def withdraw(db: Connection, run_id: str) -> None:

@@ -76,7 +76,7 @@ class Desk(SignalDesk):
         for one in placed:
             if not one.signal_id:
                 await self._start_workflow(one.run, one.request)
-            elif not one.run.status:  # the ledger has it already, and this wakes the run
+            elif one.is_to_signal:  # the ledger has it already, and this wakes the run
                 words: Json = {"text": one.request.ticket}
                 await self._send(one.run.run_id, "customer_message", words, one.signal_id)
         return [one.run.run_id for one in placed]

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Form, Response
 from refund_agent.core.errors import BadInput
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.overview import CaseFilter
+from refund_ops.desk.card_check import WARNING, has_card_number
 from refund_ops.web.access import on_this_site
 from refund_ops.web.pages import Field, Notice, PageNumber, ThisVisit, Visit, window
 
@@ -32,6 +33,7 @@ async def close_case(
     note: Field = "",
     reference: Field = "",
     back: Field = "/cases",
+    keep_numbers: Annotated[bool, Form()] = False,
 ) -> Response:
     """With `review` it only asks whether they mean it."""
     desk, by, back = visit.desk, visit.who.approver.name, on_this_site(back)
@@ -42,11 +44,16 @@ async def close_case(
             if not (review and (note.strip() or reference.strip())):
                 raise BadInput("Say in the note how you know whether it was made.")
             fields = {"case_id": case_id, "note": note, "reference": reference, "back": back}
-            return await visit.show("confirm_case.html", case=case, outcome=review, fields=fields)
+            warning = WARNING if has_card_number(note, reference) else None
+            return await visit.show(
+                "confirm_case.html", case=case, outcome=review, fields=fields, card_warning=warning
+            )
         if outcome == "handled":
             await desk.mark_handled(case_id, by, note)
             return visit.go_to(back, Notice("good", f"Case {case_id} is marked as handled."))
-        _, words = await desk.resolve_any(case.subject, outcome == "succeeded", by, note, reference)
+        _, words = await desk.resolve_any(
+            case.subject, outcome == "succeeded", by, note, reference, keep_numbers=keep_numbers
+        )
         return visit.go_to(back, Notice("good", f"Case {case_id} is resolved.", words))
     except BadInput as error:
         with suppress(BadInput):

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Form, Response
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
+from refund_ops.desk.card_check import LooksLikeACard
 from refund_ops.web.access import known_run
 from refund_ops.web.pages import Field, Notice, ThisVisit
 from refund_ops.web.wording import run_path
@@ -24,12 +25,18 @@ async def send_reply(
     replies_seen: Annotated[int, Form()],
     told: Field,
     text: Field = "",
+    keep_numbers: Annotated[bool, Form()] = False,
 ) -> Response:
     await known_run(visit.desk, run_id)
     try:
         if told != money_told(await visit.desk.view(run_id)):
             raise BadInput(_CHANGED)
-        reply = await visit.desk.send_reply(run_id, text, visit.who.approver.name, replies_seen)
+        by = visit.who.approver.name
+        reply = await visit.desk.send_reply(run_id, text, by, replies_seen, keep_numbers=keep_numbers)
+    except LooksLikeACard as warning:
+        fields = {"run_id": run_id, "replies_seen": replies_seen, "told": told}
+        fields["back"] = run_path(run_id)
+        return await visit.show("confirm_reply.html", fields=fields, text=text, card_warning=warning)
     except BadInput as error:
         return visit.go_back(
             run_path(run_id), Notice("warn", "Your reply was not sent.", str(error))

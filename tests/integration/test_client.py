@@ -12,7 +12,9 @@ from temporalio import activity, workflow
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from refund_agent import client
 from refund_agent.client import AgentClient, BadInput, RunFailed
+from refund_agent.core.runs import RunRequest
 from tests.support.trials import trials
 from tests.support.world import CUSTOMER
 
@@ -164,8 +166,8 @@ async def test_a_request_id_is_one_run_and_a_clash_names_it(world, agent):
         await agent.start(" ", customer_id=CUSTOMER)
 
     of_the_desk = (await world.run("Hello", request_id="t2"))["run_id"]
-    with pytest.raises(RunFailed, match=f"belongs to the run {of_the_desk}"):
-        await (await agent.start("Hello", customer_id=CUSTOMER, request_id="t2")).result()
+    with pytest.raises(RunFailed, match=f"already used .* by {of_the_desk}"):
+        await (await agent.start("Another.", customer_id=CUSTOMER, request_id="t2")).result()
     await (await world.handle(of_the_desk)).result()
     with pytest.raises(WorkflowFailureError) as caught:
         ticket = {"text": "Hi", "customer_id": CUSTOMER, "request_id": "t3"}
@@ -173,3 +175,37 @@ async def test_a_request_id_is_one_run_and_a_clash_names_it(world, agent):
             "AgentRun", ticket, id=of_the_desk, task_queue=agent.task_queue
         )
     assert f"{of_the_desk} is that of an earlier run" in caught.value.cause.cause.message
+
+
+async def test_a_request_id_through_the_api_and_then_the_client_is_one_run(world, agent):
+    first = await world.run(TWICE, request_id="t1")
+    for _ in range(2):
+        run = await agent.start(TWICE, customer_id=CUSTOMER, request_id="t1")
+        assert run.run_id == first["run_id"]
+    assert (await run.approve((await run.wait()).pending_approval, approver="asha")).counted
+    assert (await run.result()).run_id == first["run_id"]
+    assert len(await world.sql("table ledger.runs")) == 1
+
+
+async def test_handles_made_while_no_worker_ran_move_to_the_requests_run(world, agent):
+    request = RunRequest(text=TWICE, customer_id=CUSTOMER, request_id="t1")
+    run_id = await world.desk.start(request)
+    one, other = [await agent.start(TWICE, customer_id=CUSTOMER, request_id="t1") for _ in "ab"]
+    writing, result = asyncio.create_task(one.reply("Hello?")), asyncio.create_task(other.result())
+    await world.start_worker()
+
+    assert (await writing).counted
+    assert (await world.desk.view(run_id))["messages"] == ["Hello?"]
+    await one.cancel()
+    assert (await result).run_id == one.run_id == run_id
+
+
+async def test_late_messages_are_cut_and_still_hold_the_approval(world, agent, monkeypatch):
+    monkeypatch.setattr(client, "MAX_SIGNALLED", 1)
+    run = agent.run((await world.run())["run_id"])
+    whole, cut = [await run.reply("Do NOT refund. " * 100) for _ in range(2)]
+    assert (whole.counted, cut.counted, "first 1,000" in cut.reason) == (True, True, True)
+
+    now = await run.wait()
+    assert ["characters cut" in message for message in now.messages] == [False, True]
+    assert not (await run.approve(now.pending_approval, approver="asha", messages_seen=1)).counted

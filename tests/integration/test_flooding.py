@@ -25,7 +25,7 @@ async def flood(world, run_id, count):
     return [receipt for _, receipt in await asyncio.gather(*sent)]
 
 
-@pytest.mark.parametrize("thread_id", [None])
+@pytest.mark.parametrize("thread_id", [None, "t"])
 async def test_a_message_after_a_flood_is_kept_shown_and_holds_the_approval(world, thread_id):
     await world.add_order("1", "2000.00")
     run = await world.run(thread_id=thread_id)
