@@ -116,9 +116,12 @@ def _shown(
 
 
 def _mask_notes(value: Any) -> Any:
+    """The shop's notes and staff's replies are stored as they were written, card numbers too."""
     if isinstance(value, dict):
         return {
-            key: mask_cards(item) if key == "note" and isinstance(item, str) else _mask_notes(item)
+            key: mask_cards(item)
+            if key in ("note", "staff_reply") and isinstance(item, str)
+            else _mask_notes(item)
             for key, item in value.items()
         }
     return [_mask_notes(item) for item in value] if isinstance(value, list) else value
@@ -155,7 +158,9 @@ def _opening(transcript: Transcript) -> str:
     opening = f"{lead}\n{_customers('customer_ticket', transcript.ticket)}"
     if not transcript.earlier:
         return opening
-    earlier = _compact([run.model_dump(exclude_none=True) for run in transcript.earlier])
+    earlier = _compact(
+        _mask_notes([run.model_dump(exclude_none=True) for run in transcript.earlier])
+    )
     return f"{opening}\n{_EARLIER}\n{_quoted('customer_thread', earlier)}"
 
 

@@ -147,7 +147,7 @@ def _rule(
         approving,
         approver,
         note,
-        their_token(),
+        their_token(approver),
         messages_seen,
         lower_to=less.lower_to if less else None,
         items=less.items if less else None,

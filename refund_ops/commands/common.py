@@ -91,10 +91,15 @@ def confirm(question: str, otherwise: str = "") -> None:
         raise BadInput(f"Nothing was sent. {otherwise}".strip())
 
 
-def their_token() -> str | None:
+def their_token(name: str) -> str | None:
+    """On a terminal it asks for the token, if this name needs one."""
+    from refund_agent.core.approvals import name_key
     from refund_agent.settings import load_settings
 
     token = os.environ.get(TOKEN_VARIABLE)
-    if not token and load_settings().verify_approvers and sys.stdin.isatty():
+    if token or not sys.stdin.isatty():
+        return token
+    registered = {name_key(one.name) for one in at_desk(lambda desk: desk.approvers())}
+    if load_settings().verify_approvers or name_key(name) in registered:
         token = typer.prompt("Your approver token", hide_input=True, err=True)
     return token

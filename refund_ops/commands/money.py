@@ -55,7 +55,7 @@ def refund(
     if not known:
         raise BadInput(f"There is no reason {reason}. Choose from {', '.join(REASON_IN_WORDS)}.")
     items = [typed_item(one) for one in item or []]
-    form = RefundForm(order_id, by, known, items, amount, case, profile, note, their_token())
+    form = RefundForm(order_id, by, known, items, amount, case, profile, note, their_token(by))
     preview = at_desk(lambda desk: desk.preview(form), needs_worker=True)
     request = preview.request(f"staff-{uuid.uuid4().hex}")
     if not as_json:
@@ -93,10 +93,21 @@ def resolve(
     reference: Annotated[
         str | None, typer.Option(help="Of a payment by hand. It can stand for the note.")
     ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Keep a number that looks like a card's, unasked.")
+    ] = False,
 ) -> None:
     """Record whether it was made: a refund or action whose outcome is unknown, or one by hand."""
+    from refund_ops.desk.card_check import WARNING, has_card_number
+    from refund_ops.screens import warn
+
+    if has_card_number(note, reference or ""):
+        warn(WARNING)
+        if not yes:
+            confirm("Keep the number?", "Take it out, and try again.")
+    made = outcome == "succeeded"
     row, words = at_desk(
-        lambda desk: desk.resolve_any(intent_id, outcome == "succeeded", by, note, reference)
+        lambda desk: desk.resolve_any(intent_id, made, by, note, reference, keep_numbers=True)
     )
     answer(as_json, row, f"Recorded. {words}")
 

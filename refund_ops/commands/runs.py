@@ -151,11 +151,14 @@ def list_runs(
             else "No runs yet. Try `refund-agent demo`."
         )
     elif needs_attention:
+        refunding = at_desk(lambda desk: desk.refunds_from_cases())
         for case in rows:
             run = f" · {case['run_id']}" if case["run_id"] else ""
             subject = f" · {case['subject']}" if case["subject"] != case["run_id"] else ""
             say(f"Case {case['case_id']} · {case['kind']}{run}{subject}", "bold")
             say(f"  {case['detail']}")
+            if refund := refunding.get(case["case_id"]):
+                say(f"  {refund.words} See {refund.run_id}.")
     else:
         width = max(20, out.width - 88)
         lines = (

@@ -12,7 +12,7 @@ from refund_agent.core.approvals import Approver
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Person, Run
-from refund_agent.core.text import admitted, storable
+from refund_agent.core.text import storable
 from refund_agent.core.views import approval_view, refund_view
 from refund_agent.deciders import Context
 from refund_agent.ledger import (
@@ -53,6 +53,7 @@ from refund_agent.profiles.loading import replaced_profiles
 from refund_agent.replies.proposals import inbox_for
 from refund_agent.settings import Settings
 from refund_ops.batch.forecast import Forecast, forecast_of
+from refund_ops.desk.card_check import as_typed
 
 
 class Workload(NamedTuple):
@@ -159,13 +160,16 @@ class LedgerDesk:
         async with self.ledger.transaction() as db:
             await helpdesk.hint(db, [thread_id], pushed=True)
 
-    async def send_reply(self, run_id: str, text: str, by: str, replies_seen: int) -> StaffReply:
-        """To the customer, as an event."""
+    async def send_reply(
+        self, run_id: str, text: str, by: str, replies_seen: int, *, keep_numbers: bool = False
+    ) -> StaffReply:
+        """To the customer, as an event. Raises `LooksLikeACard` rather than cut a number out."""
         if not text.strip():
             raise BadInput("The reply is empty. Write it first.")
-        person = checked(Person, name=by, note=text.replace("\r\n", "\n").strip())
+        text = as_typed(text.replace("\r\n", "\n"), keep_numbers=keep_numbers)
+        person = checked(Person, name=by, note=text)
         async with self.ledger.transaction() as db:
-            return await replies.send(db, run_id, person.note or "", person.name, replies_seen)
+            return await replies.send(db, run_id, text, person.name, replies_seen)
 
     async def mark_handled(self, case_id: int, by: str, note: str | None) -> Case:
         person = checked(Person, name=by, note=(note or "").strip() or None)
@@ -173,29 +177,42 @@ class LedgerDesk:
             return await cases.mark_handled(db, case_id, person.name, person.note)
 
     async def resolve(
-        self, intent_id: str, made: bool, by: str, note: str, reference: str | None = None
+        self,
+        intent_id: str,
+        made: bool,
+        by: str,
+        note: str,
+        reference: str | None = None,
+        *,
+        keep_numbers: bool = False,
     ) -> Leg:
         """`reference` is that of a payment by hand, and can stand for the note."""
-        if reference := (reference or "").strip() or None:
-            reference = admitted(checked(Person, name=reference).name)
-        person = _with_a_note(
-            by, note.strip() or (f"Paid: {reference}" if reference and made else "")
-        )
+        if reference := as_typed(reference or "", keep_numbers=keep_numbers) or None:
+            reference = checked(Person, name=reference).name
+        note = as_typed(note, keep_numbers=keep_numbers)
+        note = note or (f"Paid: {reference}" if reference and made else "")
+        person = _with_a_note(by, note)
         async with self.ledger.transaction() as db:
-            return await gate.resolve(
-                db, intent_id, made, person.name, person.note or "", reference
-            )
+            return await gate.resolve(db, intent_id, made, person.name, note, reference)
 
     async def resolve_any(
-        self, subject: str, made: bool, by: str, note: str, reference: str | None = None
+        self,
+        subject: str,
+        made: bool,
+        by: str,
+        note: str,
+        reference: str | None = None,
+        *,
+        keep_numbers: bool = False,
     ) -> tuple[Json, str]:
         """A refund or an action: as JSON, and in words."""
         if not subject.startswith(ID_PREFIX):
-            leg = await self.resolve(subject, made, by, note, reference)
+            leg = await self.resolve(subject, made, by, note, reference, keep_numbers=keep_numbers)
             return refund_view(leg), describe(leg)
+        note = as_typed(note, keep_numbers=keep_numbers)
         person = _with_a_note(by, note)
         async with self.ledger.transaction() as db:
-            action = await action_gate.resolve(db, subject, made, person.name, person.note or "")
+            action = await action_gate.resolve(db, subject, made, person.name, note)
         return action.row(), action.answer().describe()
 
     async def model_request(self, run_id: str, step: int) -> Json:

@@ -49,11 +49,18 @@ class OrderDesk(LedgerDesk):
         return books.for_staff() if grant.asked_by else books
 
     async def resolve(
-        self, intent_id: str, made: bool, by: str, note: str, reference: str | None = None
+        self,
+        intent_id: str,
+        made: bool,
+        by: str,
+        note: str,
+        reference: str | None = None,
+        *,
+        keep_numbers: bool = False,
     ) -> Leg:
         """A refund that was paid by hand is also recorded in the shop: now if the shop answers, and
         otherwise by the reconciler."""
-        leg = await super().resolve(intent_id, made, by, note, reference)
+        leg = await super().resolve(intent_id, made, by, note, reference, keep_numbers=keep_numbers)
         async with self.ledger.reading() as db:
             is_to_record = leg in await unrecorded(db)
         if is_to_record:

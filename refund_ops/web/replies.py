@@ -32,11 +32,15 @@ async def send_reply(
         if told != money_told(await visit.desk.view(run_id)):
             raise BadInput(_CHANGED)
         by = visit.who.approver.name
-        reply = await visit.desk.send_reply(run_id, text, by, replies_seen, keep_numbers=keep_numbers)
+        reply = await visit.desk.send_reply(
+            run_id, text, by, replies_seen, keep_numbers=keep_numbers
+        )
     except LooksLikeACard as warning:
         fields = {"run_id": run_id, "replies_seen": replies_seen, "told": told}
         fields["back"] = run_path(run_id)
-        return await visit.show("confirm_reply.html", fields=fields, text=text, card_warning=warning)
+        return await visit.show(
+            "confirm_reply.html", fields=fields, text=text, card_warning=str(warning)
+        )
     except BadInput as error:
         return visit.go_back(
             run_path(run_id), Notice("warn", "Your reply was not sent.", str(error))

@@ -7,6 +7,7 @@ import pytest
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.shop import Payment
 from tests.support.browser import form_of, send, signed_in_client, words
+from tests.support.fakes.claude import calls, picks
 from tests.support.staff import staff_refund
 
 GIFT_CARD = "6011 1111 1111 1117"
@@ -24,6 +25,15 @@ async def test_a_reply_keeps_a_gift_cards_number_only_after_a_warning(world):
     await send(console, asked, "/replies", text=text, keep_numbers="true")
     [reply] = (await world.desk.view(run["run_id"]))["staff_replies"]
     assert reply["text"] == text
+
+
+async def test_a_number_that_was_kept_in_a_reply_is_not_shown_to_the_model(world):
+    await world.use_model(*[calls(picks(status="escalated"))] * 2)
+    run = await world.run("I want a person.", thread_id="t")
+    await world.desk.send_reply(run["run_id"], f"Use {GIFT_CARD}.", "asha", 0, keep_numbers=True)
+    await world.run("It does not work.", thread_id="t")
+    asked = str(world.model.requests[-1])
+    assert "Use [card number removed]" in asked and GIFT_CARD not in asked
 
 
 @pytest.fixture
