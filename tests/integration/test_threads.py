@@ -45,7 +45,7 @@ async def test_the_model_is_shown_how_the_earlier_runs_ended(world):
     second = await world.cli_json("start", "Thanks. When?", "--customer", "cus_1", "--thread", "t")
 
     heard = world.model.requests[0]["messages"][0]["content"][0]["text"]
-    assert '"status":"completed"' in heard and "We have issued a refund" in heard
+    assert '"status":"escalated"' in heard and "We have issued a refund" in heard
     assert "private" not in heard and heard.count("</customer_thread>") == 1
     assert second["attempts"][1]["arguments"] == {"order_id": "1"}
 

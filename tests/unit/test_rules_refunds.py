@@ -226,3 +226,9 @@ async def test_a_rejected_report_is_followed_by_a_hand_over_that_tells_the_money
     report = reply.proposals[0].arguments
     assert (report["status"], reply.model) == ("escalated", None)
     assert "rf_90" in report["customer_message"]
+
+
+async def test_a_demand_on_an_order_that_has_a_refund_is_no_new_request() -> None:
+    desk = Desk([doubled("501", refund="processing")])
+    report = await desk.play("Give me my money back for order 501.")
+    assert (report.status, desk.intents) == ("escalated", [])
