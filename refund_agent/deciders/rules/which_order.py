@@ -1,13 +1,12 @@
 """Settles which orders a ticket means: by their ids, by the customer's history, or by asking."""
 
 import re
-from dataclasses import replace
 from decimal import Decimal
 
 from refund_agent.core.cards import MASK
 from refund_agent.core.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
 from refund_agent.core.results import OrderBooks, OrderRow
-from refund_agent.core.seen import history_of, older_orders_named, orders_confirmed, seen_orders
+from refund_agent.core.seen import history_of, older_orders_named, seen_orders
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.order_file import books_of, is_concealed, look_ups
@@ -110,16 +109,20 @@ def _trusted(
             history_of(run.transcript), text
         )
         return () if is_a_total else (Mention(order_id, *bare.span(1), certain=True),)
-    mentions = find_mentions(text, theirs)
-    if orders_confirmed(run.transcript, text):
-        mentions = tuple(_by_confirmation_number(run, mention) for mention in mentions)
+    by_start = {one.start: one for one in (*find_mentions(text, theirs), *_confirmed(run, text))}
+    mentions = tuple(by_start[start] for start in sorted(by_start))
     certain = tuple(mention for mention in mentions if mention.certain)
     return certain if certain or run.offers("fetch_order_history") else mentions[:1]
 
 
-def _by_confirmation_number(run: Progress, mention: Mention) -> Mention:
-    confirmed = orders_confirmed(run.transcript, mention.order_id)
-    return replace(mention, order_id=confirmed[0], certain=True) if confirmed else mention
+def _confirmed(run: Progress, text: str) -> list[Mention]:
+    """A confirmation number may have no digit, and then looks like no id."""
+    return [
+        Mention(order.order_id, *found.span(), certain=True)
+        for order in history_of(run.transcript)
+        if order.confirmation_number
+        for found in re.finditer(rf"(?i)\b{re.escape(order.confirmation_number)}\b", text)
+    ]
 
 
 def _candidates(run: Progress, concern: Concern) -> list[OrderRow]:
