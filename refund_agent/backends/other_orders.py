@@ -45,12 +45,15 @@ async def unpaid_orders(
         )
     # A reissued order may show the first order's payment, which is not a payment of its own.
     taken = records.payments_by_id()
+    # Beside the gateway's own records, a payment that only an export vouches for shows nothing.
+    knows_the_gateway = any(payment.origin != "stand_in" for payment in records.payments)
     paid = {
         payment.order_id
         for payment in rows.payments
         if payment.tender == "card"
         and payment.status not in ("failed", "voided")
         and payment.payment_id not in taken
+        and not (knows_the_gateway and payment.origin == "stand_in")
     }
     return [
         UnpaidOrder.model_validate(other, from_attributes=True)

@@ -20,7 +20,7 @@ from refund_agent.money.item_doubts import (
     doubts_about_items,
     estimated_price,
 )
-from refund_agent.money.items import Units
+from refund_agent.money.items import RefundedUnits, Units
 from refund_agent.money.model import (
     ACCEPTED,
     ITEM_REASONS,
@@ -103,6 +103,7 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None = None
     surplus = surplus_of(captures, order.total_minor, order.removed_minor)
     earlier = earlier_refunds(records, legs, surplus)
     listed, unlisted, shop_only = earlier.listed, earlier.unlisted, earlier.shop_only_minor
+    order = _without_our_own_edits(order, earlier.taken)
 
     by_purpose = Counter({"unknown": shop_only})
     left = {payment.payment_id: payment.amount_minor for payment in captures}
@@ -132,10 +133,12 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None = None
         owed["edited"] = min(edited, kept - owed["duplicate"])
     # Goodwill is on top of what the goods cost, so it is not taken off a later refund of them.
     goodwill = sum(b.amount_minor for b in paid_back if b.reason == "goodwill" and not b.items)
+    for_the_edit = sum(b.amount_minor for b in paid_back if b.items and _is_for_an_edit(b, order))
+    for_items = max(0, earlier.for_items_minor - for_the_edit)
     units = Units(
         order,
         earlier.taken,
-        unnamed_minor=max(0, price_paid - purchase - earlier.for_items_minor - goodwill),
+        unnamed_minor=max(0, price_paid - purchase - for_items - goodwill),
         return_fee_minor=policy.return_fee_minor(order.currency) if policy else 0,
         return_refunds_shipping=bool(policy and policy.return_refunds_shipping),
     )
@@ -163,7 +166,7 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None = None
         *_doubts_about_paying(books),
         *_doubts_about_what_is_proved(books, goodwill),
         *_gaps_in_the_picture(books),
-        *doubts_about_delivery(units),
+        *(doubts_about_delivery(units) if purchase or not price_paid else []),
         *(doubts_about_items(units) if purchase else []),
     ]
     return replace(books, doubts=doubts)
@@ -193,6 +196,21 @@ def _is_by_hand_on(order: Order, leg: Leg) -> bool:
     """A reservation follows its payment. But no gateway will ever list what staff pay by hand, so
     that stays with its order, even when an import replaces the payment."""
     return leg.tender != "card" and leg.order_id == order.order_id
+
+
+def _without_our_own_edits(order: Order, taken: list[RefundedUnits]) -> Order:
+    """Staff take a unit off the order after we have refunded it, so that it does not ship. That
+    unit is refunded already, so the books leave it on the order, and nothing is owed for it."""
+    lines = {line.line_id: line for line in order.lines}
+    for grant in (one.grant for one in taken if one.grant):
+        for item in grant.to_stop:
+            line, basis = lines.get(item.line_id), grant.lines_basis.get(item.line_id)
+            if line and basis and (removed_since := basis.quantity - line.kept) > 0:
+                removed = max(0, line.removed - min(item.quantity, removed_since))
+                lines[item.line_id] = line.model_copy(update={"removed": removed})
+    unedited = order.model_copy(update={"lines": list(lines.values())})
+    total_minor = order.total_minor + order.removed_minor - unedited.removed_minor
+    return unedited.model_copy(update={"total_minor": total_minor})
 
 
 def _is_for_an_edit(back: Refund | Leg, order: Order) -> bool:
@@ -381,14 +399,24 @@ def _doubts_about_what_is_proved(books: Books, goodwill_minor: int) -> Iterator[
         return
     if not any(leg.cancels_order for leg in books.legs):
         yield from settled_otherwise(books.records, units, sum(due.values()), _CAN_BE_SETTLED)
-    for reason, owed in due.items():
-        if reason != "cancelled" and goodwill_minor >= owed:
+    for reason, owed in due.items() if goodwill_minor else []:
+        prices = [units.price(reason, [Item(line_id=key, quantity=1)]) for key in units.lines]
+        cheapest = min([owed, *filter(None, (price.total_minor for price in prices))])
+        if reason != "cancelled" and goodwill_minor >= cheapest:
             yield Doubt(
                 code="same_units",
                 detail=f"Staff refunded {books.format(goodwill_minor)} as goodwill. If that was "
-                f"for {REASON_IN_WORDS[reason]}, nothing is owed. If not, {books.format(owed)} is.",
+                f"for {REASON_IN_WORDS[reason]}, {books.format(max(0, owed - goodwill_minor))} is "
+                f"owed. If not, {books.format(owed)} is.",
                 needs_person_for=[reason],
             )
+    if "edited" in due and books.lowered_by_edit in (p.amount_minor for p in books.captures[1:]):
+        yield Doubt(
+            code="unbalanced",
+            detail=f"The {books.format(books.lowered_by_edit)} paid above the edited total "
+            "is also one whole payment. It may be owed for the edit, or be for something else.",
+            needs_person_for=["edited"],
+        )
     edited_lines = {line.line_id for line in units.order.lines if line.removed}
     by_others = [one for one in units.taken if not one.grant and one.reason not in ITEM_REASONS]
     on_edited_line = any(item.line_id in edited_lines for one in by_others for item in one.items)

@@ -162,18 +162,25 @@ def _stopping(wanted: Request, policy: Policy, ask: Ask, items: list[Item]) -> J
         goes_through_the_shop = any(tenders.get(part.payment_id) == "card" for part in ask.parts)
         pays_in_full = ask.amount_minor >= ask.most_minor
         stops_itself = wanted.can_stop_units and goes_through_the_shop and pays_in_full
-        return {"to_stop": to_stop, "stop_by_hand": bool(to_stop) and not stops_itself}
+        labelled = count_of(items) & units.only_labelled
+        return {
+            "to_stop": to_stop,
+            "stop_by_hand": bool(labelled or (to_stop and not stops_itself)),
+        }
 
     purchase = ask.books.owed["customer_request"]
-    if ask.reason in ("duplicate", "edited") or not 0 < purchase <= ask.amount_minor:
+    is_called_off = ask.reason in ("unshipped", "cancelled")
+    pays_for_the_goods = ask.amount_minor >= purchase - order.shipping_minor and purchase > 0
+    if ask.reason in ("duplicate", "edited") or not (is_called_off or pays_for_the_goods):
         return {}
     nothing_left = not order.has_shipped and order.status != "cancelled"
-    if ask.reason == "unshipped" and nothing_left and policy.cancels_orders and wanted.can_cancel:
+    may_cancel = ask.reason == "unshipped" and policy.cancels_orders and wanted.can_cancel
+    if nothing_left and may_cancel and ask.amount_minor >= purchase:
         return {"cancels_order": True}
-    # A shop that records no lines may record no shipping either, so only the reason can tell.
-    is_called_off = nothing_left and ask.reason in ("unshipped", "cancelled")
-    to_stop = items_of(units.still_to_ship)
-    return {"to_stop": to_stop, "stop_by_hand": bool(to_stop) or is_called_off}
+    # An order with no lines may be for a service, so a customer's request alone stops nothing.
+    is_whole_order = nothing_left and not order.lines and ask.reason != "customer_request"
+    by_hand = bool(units.still_to_ship or units.only_labelled) or is_whole_order
+    return {"to_stop": items_of(units.still_to_ship), "stop_by_hand": by_hand}
 
 
 def _still_owed(ask: Ask, legs: list[Leg], policy: Policy) -> int:

@@ -1,5 +1,6 @@
 """How an order's lines, parcels and returns may mislead. Pure."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -57,8 +58,9 @@ def doubts_about_items(units: Units) -> Iterator[Doubt]:
 
 
 def estimated_price(units: Units, reason: Reason, wanted: Count) -> Iterator[Doubt]:
-    """How the lines share the order's price does not matter when all of its goods are refunded."""
-    if not units.ordered - wanted:
+    """How the lines share the order's price does not matter when all of them are refunded."""
+    priced = Counter({key: line.kept for key, line in units.lines.items() if line.total_minor})
+    if not (priced | units.ordered) - wanted:
         return
     currency, lines = units.order.currency, [units.lines[key] for key in sorted(wanted)]
     for line in lines:
@@ -90,8 +92,10 @@ def estimated_price(units: Units, reason: Reason, wanted: Count) -> Iterator[Dou
 def doubts_about_delivery(units: Units) -> Iterator[Doubt]:
     """Parcels that count as shipped, and are not on their way, even on an unpaid order."""
     to_receive = units.ordered - (units.refunded() | units.in_parcels("delivered"))
+    was_delivered = any(parcel.status == "delivered" for parcel in units.order.shipments)
+    is_any_awaited = bool(to_receive) if units.ordered else not was_delivered
     for parcel in units.order.shipments:
-        is_awaited = not parcel.items or count_of(parcel.items) & to_receive
+        is_awaited = count_of(parcel.items) & to_receive if parcel.items else is_any_awaited
         if parcel.stage == "undelivered" and is_awaited:
             yield Doubt(
                 code="undelivered",

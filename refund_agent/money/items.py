@@ -82,6 +82,13 @@ class Units:
         return self.ordered - self.shipped - count_of(stopped)
 
     @property
+    def only_labelled(self) -> Count:
+        """The units in parcels that have a label and have not left. No refund can stop those."""
+        parcels = [one for one in self.order.shipments if one.stage == "not_left"]
+        held = (count_of(one.items) if one.items else self.ordered for one in parcels)
+        return sum(held, Counter[str]())
+
+    @property
     def lost(self) -> Count:
         """Less what was sent again."""
         return self.in_parcels("lost") & (self.ordered - self.in_parcels("in_transit", "delivered"))

@@ -35,9 +35,9 @@ def settled_otherwise(
 def _signs(records: OrderRecords, units: Units, owed_minor: int) -> Iterator[str]:
     order = records.order
     sent = count_of(item for parcel in order.shipments for item in parcel.items or [])
-    for line_id, bought in units.ordered.items():
-        if sent[line_id] > bought:
-            yield f"Of line {line_id}, {bought} was bought and {sent[line_id]} were sent."
+    for line in order.lines:
+        if line.ships and (count := sent[line.line_id]) > line.kept:
+            yield f"Of line {line.line_id}, the order has {line.kept} and its parcels held {count}."
             break
     for one in order.returns:
         if one.closed_unpaid and units.left_for("returned")[one.line_id]:

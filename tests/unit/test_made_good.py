@@ -135,7 +135,7 @@ def test_a_part_that_is_priced_at_zero_goes_to_a_person():
         (edited(refunds=[by_staff(30_000, L2=1)]), {}),
         (edited(refunds=[by_staff(60_000, "damaged", L1=1)]), {"edited": 30_000}),
         (edited(paid=(90_000, 90_000)), {"edited": 30_000, "duplicate": 90_000}),
-        (edited(paid=(30_000,) * 2, lines=PAIR, total=30_000), {"edited": 30_000}),
+        (edited(paid=(45_000,) * 2), {"edited": 30_000}),
         (edited(lines=ROOM | {"L3": ("Blue lamp", 1, 60_000)}, total=90_000, removed="L1"), {}),
     ],
 )
@@ -160,6 +160,8 @@ def test_an_edit_is_paid_alone_once_and_takes_nothing_from_the_other_goods():
     "records",
     [
         edited(total=50_000),
+        edited(paid=(30_000,) * 2, lines=PAIR, total=30_000),
+        edited(parcels=[("delivered", items(L1=1, L2=1))]),
         edited(refunds=[by_staff(30_000, "customer_request")]),
         edited(refunds=[by_staff(30_000, "goodwill")]),
         edited().model_copy(update={"unpaid_orders": unpaid(1)}),
@@ -285,3 +287,57 @@ def test_a_named_zone_follows_daylight_saving():
 
 def test_a_negative_amount_keeps_its_sign():
     assert [format_money(n, "INR") for n in (-50, -123_450)] == ["INR -0.50", "INR -1,234.50"]
+
+
+def test_staff_who_take_a_refunded_unit_off_the_order_leave_nothing_owed():
+    records = shop(lines={"L1": ROOM["L1"], "L2": ("Mug", 2, 60_000)}, parcels=(), shipping=0)
+    paid = approved(ask(records, "customer_request", L2=1))
+    stopped = changed(with_lines(records, L2={"removed": 1}), total_minor=90_000)
+    books = balance(stopped, paid)
+    assert (books.proved_owed, books.doubts) == (0, [])
+    assert outcome(ask(stopped, "customer_request", paid, L2=1)) == (30_000, True)
+
+    after_an_edit = approved(ask(stopped, "customer_request", L2=1))
+    assert balance(stopped, after_an_edit).owed["edited"] == 30_000
+
+
+def test_a_refund_for_an_edit_hides_no_other_refund():
+    refunds = [by_staff(30_000, L2=1), by_staff(20_000)]
+    records = edited(refunds=refunds, returns=BACK)
+    assert outcome(ask(records, "returned")) == (40_000, True)
+
+
+def test_a_priced_line_that_never_ships_keeps_the_other_prices_in_doubt():
+    shared = {"total_between_minor": (20_000, 40_000)}
+    scarf = with_lines(shop(lines=PAIR, returns=BACK), L1=shared, L2={"ships": False})
+    assert outcome(ask(scarf, "returned")) == (30_000, True)
+    kit = shop(lines={"L1": ("Kit", 1, 80_000), "L2": ("Teapot", 1, 0)}, parcels=["lost"])
+    assert codes(with_lines(kit, L1={"ships": False})) == {"estimated_price": "always"}
+
+
+def test_goodwill_of_one_units_price_puts_a_return_in_doubt():
+    records = shop(returns=[("L3", 2, "received")])
+    assert outcome(ask(records, "returned", staff_ask(records, 33_333, "goodwill").legs))[1]
+
+
+def at_stage(stage, parcels=("in_transit",), **changes):
+    records = shop(parcels=parcels, **changes)
+    first, *rest = records.order.shipments
+    return changed(records, shipments=[first.model_copy(update={"stage": stage}), *rest])
+
+
+def test_staff_are_told_to_stop_goods_whose_price_goes_back_in_any_form():
+    grants = [
+        staff_ask(shop(parcels=()), 319_000, "customer_request"),
+        staff_ask(shop(parcels=()), 100_000, "cancelled"),
+        staff_ask(shop(parcels=(), lines={}, total_minor=50_000), 50_000, "goodwill"),
+        ask(at_stage("not_left"), "customer_request"),
+        on_a_platform(at_stage("not_left"), "customer_request", L1=1),
+    ]
+    assert all(grant.stop_by_hand for grant in grants)
+
+
+def test_an_undelivered_parcel_is_no_doubt_once_it_is_made_good():
+    assert codes(at_stage("undelivered")) == {"undelivered": "always"}
+    assert codes(at_stage("undelivered", ["in_transit", "delivered"])) == {}
+    assert codes(at_stage("undelivered", refunds=[by_staff(327_000)])) == {}
