@@ -3,20 +3,25 @@
 import asyncio
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import asyncpg
 import pytest
 
 from refund_agent.core.errors import BadInput
+from refund_agent.profiles.loading import load_profiles
 from refund_ops.desk import open_desk
 from tests.support.exports import EMAIL, charge, import_texts, shopify, table
-from tests.support.fakes.claude import diligent_in_prose
+from tests.support.fakes.claude import diligent, diligent_in_prose
+from tests.support.trials import TrialService
 from tests.support.world import doubts, eventually, new_database, states
 
-RELEASE = "991b42b"
+RELEASES = {"0.1.0": "991b42b", "0.2.0": "d40526c"}
 ROOT = Path(__file__).parents[2]
 EXPORTS = {
     "orders.csv": shopify(Name="#2001"),
@@ -24,14 +29,40 @@ EXPORTS = {
 }
 
 
-@pytest.fixture
-def release(tmp_path):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
+def check_out(version, tmp_path):
+    commit = RELEASES[version]
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
     if archive.returncode and not os.environ.get("CI"):
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+        pytest.skip(f"this checkout lacks the commit {commit}")
     (folder := tmp_path / "release").mkdir()
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
+
+
+async def run_release(world, version, script):
+    """The release's own process, and what it printed once its runs were under way."""
+    old = subprocess.Popen(
+        [sys.executable, Path(__file__).with_name(script), world.folder],
+        env=world.environment | {"PYTHONPATH": str(check_out(version, world.folder))},
+        stdout=subprocess.PIPE,
+    )
+    world.processes.append(old)
+    printed = await asyncio.to_thread(next, (x for x in old.stdout if x.startswith(b"{")), None)
+    assert printed, f"{version} stopped before it had started its runs"
+    return old, json.loads(printed)
+
+
+async def finish(world, ids):
+    """Approve whatever waits. Returns each run's status and its refunds' states."""
+    ended = {}
+    for name, run_id in ids.items():
+        while (run := await world.follow(run_id))["state"] != "finished":
+            assert (await world.rule(run)).counted
+        ended[name] = (
+            run["status"],
+            [state.replace("succeeded", "processing") for state in states(run)],
+        )
+    return ended
 
 
 async def schema_version(world):
@@ -42,19 +73,11 @@ async def schema_version(world):
         await db.close()
 
 
-async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finished(
-    world, servers, release
-):
+async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finished(world, servers):
     world.set(database_url=await new_database(servers), heartbeat_seconds=3)
     for name, text in EXPORTS.items():
         (world.folder / name).write_text(text)
-    old = subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("first_release.py"), world.folder],
-        env=world.environment | {"PYTHONPATH": str(release)},
-        stdout=subprocess.PIPE,
-    )
-    world.processes.append(old)
-    ids = json.loads(await asyncio.to_thread(next, (x for x in old.stdout if x.startswith(b"{"))))
+    old, ids = await run_release(world, "0.1.0", "first_release.py")
 
     refused = await world.cli("list")
     assert (refused.returncode, f"{old.pid}@" in refused.stderr) == (1, True)
@@ -69,14 +92,7 @@ async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finish
     world.desk = await world.exits.enter_async_context(open_desk(world.settings))
     await world.desk.set_paused(False, "asha", None)
     await world.desk.reply(ids["waiting_for_reply"], "Order 1003.")
-    ended = {}
-    for name, run_id in ids.items():
-        while (run := await world.follow(run_id))["state"] != "finished":
-            assert (await world.rule(run)).counted
-        ended[name] = (
-            run["status"],
-            [state.replace("succeeded", "processing") for state in states(run)],
-        )
+    ended = await finish(world, ids)
 
     paid = ("completed", ["processing"])
     assert ended == {
@@ -108,3 +124,52 @@ async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finish
     world.set(profiles=None)
     with pytest.raises(BadInput, match="its own profile refund"):
         await world.start_worker()
+
+
+async def test_the_runs_that_0_2_0_left_are_finished_and_its_signed_approvals_count(world, servers):
+    world.set(database_url=await new_database(servers), heartbeat_seconds=3)
+    old, left = await run_release(world, "0.2.0", "second_release.py")
+    old.kill()
+    ids, service = left["ids"], await world.exits.enter_async_context(TrialService().serving())
+    tools = world.folder / "profiles" / "trials" / "tools.py"  # its service died with it
+    tools.write_text(re.sub(r"http://127.0.0.1:\d+", service.url, tools.read_text()))
+
+    await world.use_model(diligent)
+    world.set(profiles=world.folder / "profiles")
+    world.desk = await world.exits.enter_async_context(open_desk(world.settings))
+    await world.start_worker()
+    await world.desk.set_paused(False, "asha", None)
+    for name, (signal, payload) in left["signed"].items():
+        await (await world.handle(ids[name])).signal(signal, payload)
+        run = await world.finished(ids[name])
+        assert [one["approver"] for one in run["refunds"] + run["actions"]] == ["omar"]
+    await world.add_order("2001", "300.00", captures=1)
+    await world.desk.reply(ids["waiting_for_reply"], "Order 2001.")
+    ended = await finish(world, ids)
+
+    paid = ("completed", ["processing"])
+    open_runs = [
+        "waiting_for_approval",
+        "waiting_for_reply",
+        "paused",
+        "sending",
+        "deciding",
+        "queued",
+    ]
+    assert {name: ended[name] for name in open_runs} == dict.fromkeys(open_runs, paid)
+    assert (ended["action_waiting"], len(service.calls)) == (("completed", []), 1)
+    for order_id in ("1001", "1006", "1007", "1008", "1011"):
+        assert await world.refunded(order_id) == ["2000.00"]
+
+
+@pytest.mark.parametrize("name", ["refund", "billing", "triage"])
+def test_a_copy_of_a_profile_of_0_2_0_keeps_its_tools_and_its_unattended_reasons(name, tmp_path):
+    released = check_out("0.2.0", tmp_path) / "refund_agent" / "profiles" / name
+    shutil.copytree(released, tmp_path / "profiles" / "own", ignore=shutil.ignore_patterns("*.py"))
+    written = tomllib.loads((released / "profile.toml").read_text())
+    terms = load_profiles(tmp_path / "profiles")["own"].terms(None, "rules", None)
+
+    rung = written["rungs"][str(written["default_rung"])] if "rungs" in written else written
+    assert {tool.name for tool in terms.tools} == set(rung["tools"])
+    reasons = written.get("policy", {}).get("reasons_without_approval")
+    assert reasons == (terms.policy and terms.policy.reasons_without_approval)
