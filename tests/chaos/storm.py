@@ -30,6 +30,7 @@ from tests.support.goods import goods
 from tests.support.secrecy import new_key
 from tests.support.staff import lower
 from tests.support.trials import TrialService, write_profile
+from tests.support.world import PROSE
 
 AT_ONCE = 24  # orders; each has up to five tickets
 STUCK_AFTER_SECONDS = 900  # for one order; a back-off is a minute
@@ -44,7 +45,7 @@ MOST_ROUNDS = 20  # a long run spreads them out, or it would measure only restar
 STAFF = {"approve": 5, "lower": 2, "reject": 1, "refund": 1, "withdrawn": 2, "revoked": 2}
 STAFF |= {"lost": 0.5}
 REPLAYER = "a sender that retries"
-ON_FACTS = "on_facts"  # a copy of the bundled profile; `refund` is put in prose mode
+IN_PROSE = "in_prose"  # the bundled profile in 0.1.0's mode, which released profiles still use
 LANGUAGES = ("en", "es", "fr", "de", "pt", "hi")
 
 
@@ -99,7 +100,7 @@ class Storm:
         self._workers = []
         self.lead = Lead(world, self.dice)
         self.lowered = set()  # grants, each with an amount that it may be lowered to
-        self.warehouse = Warehouse(world, self.dice, ON_FACTS)
+        self.warehouse = Warehouse(world, self.dice, "refund")
         self.helpdesk = Helpdesk(world, self.dice, self.faults)
         self.lost = set()  # runs
         self.unfinished = []
@@ -140,14 +141,15 @@ class Storm:
         world = self.world
         world.set(history_key=new_key(), retain_days=RETAIN_DAYS, reconcile_seconds=20)
         world.set(send_timeout_seconds=3, tool_timeout_seconds=5, heartbeat_seconds=3)
-        world.change_profile(daily_total="100000000.00", send_replies=True)
-        shutil.copytree(world.settings.profiles / "refund", world.settings.profiles / ON_FACTS)
+        world.change_profile(daily_total="100000000.00", send_replies=True, **PROSE)
+        shutil.copytree(world.settings.profiles / "refund", world.settings.profiles / IN_PROSE)
+        world.change_profile(replies="facts", evidence_first=True)
         stripe = await world.use_gateway(CarelessStripe())
         stripe.pick_fault = self._gateway_fault
         # With the key forgotten, only the look-up can stop a second refund. A frozen worker's send
         # has nothing but the key, which a real gateway keeps for a day.
         stripe.forgets_dropped_keys = lambda: not self._frozen
-        await world.use_model(partial(unreliable, self.dice, self.faults), prose=True)
+        await world.use_model(partial(unreliable, self.dice, self.faults))
         await self.helpdesk.open()
         self.service = await world.exits.enter_async_context(TrialService().serving())
         self.service.pick_fault = self._service_fault
@@ -224,7 +226,9 @@ class Storm:
             return await self.helpdesk.start(text, case.customer)
         request = {"request_id": text, "thread_id": self.dice.choice([None, text])}
         if case.lamp or self.dice.random() < 0.5:
-            request |= {"profile": ON_FACTS, "language": self.dice.choice(LANGUAGES)}
+            request["language"] = self.dice.choice(LANGUAGES)
+        else:
+            request["profile"] = IN_PROSE
         return await patiently(lambda: self.world.start(text, case.customer, **request))
 
     async def _decide(self, case, run, staff):
