@@ -27,6 +27,7 @@ from refund_agent.core.runs import Run
 from refund_agent.database import Connection
 from refund_agent.ledger import approvers, attempts, audit, cases, lifecycle, runs, sending
 from refund_agent.ledger.attempts import CallSlot
+from refund_agent.ledger.conversations import why_staff_have
 from refund_agent.ledger.money_lock import lock_money
 from refund_agent.ledger.sending import Review, Send
 
@@ -73,7 +74,8 @@ async def request(db: Connection, slot: CallSlot, wanted: Request) -> Action:
 
     # Or other arguments would get round a person's no, or repeat what may have been done.
     before = {one.state for one in earlier if one.name == wanted.name}
-    needs_approval = wanted.needs_approval or bool(before & _CALL_FOR_A_PERSON)
+    with_staff = await why_staff_have(db, run)
+    needs_approval = wanted.needs_approval or bool(with_staff or before & _CALL_FOR_A_PERSON)
     action = Action(
         action_id=action_id_of(wanted.installation, slot.run_id, slot.call_id),
         run_id=slot.run_id,
@@ -87,6 +89,7 @@ async def request(db: Connection, slot: CallSlot, wanted: Request) -> Action:
         state=_first_state(wanted, needs_approval),
         detail=wanted.refusal or "",
         needs_approval=needs_approval,
+        verdict=with_staff or "",
         approval_lasts=wanted.approval_lasts,
         expires_at=run.now + wanted.approval_lasts,
     )
@@ -219,6 +222,9 @@ async def _review(db: Connection, run: Run, action: Action, now: datetime) -> Re
     revoked = await approvers.revoked_since(db, [action])
     conditions = await sending.conditions_of(db, run, now, action.messages_seen, revoked)
     action = await _write(db, action, moves.lapsed([action], conditions))
+    is_unattended = action.is_to_send and not (action.approver or action.sends)
+    if is_unattended and (with_staff := await why_staff_have(db, run)):
+        action = await _write(db, action, moves.ask_again([action], with_staff, now))
     to_send = [action] if action.is_to_send else []
     return Review([action], now, moves.hold_on(to_send, conditions))
 

@@ -51,7 +51,7 @@ class Action(Effect):
     def request(self) -> Json:
         """What an approver is asked."""
         shown = {"run_id", "action_id", "name", "arguments", "digest", "created_at", "expires_at"}
-        return self.model_dump(mode="json", include=shown | {"round"})
+        return self.model_dump(mode="json", include=shown | {"round", "verdict"})
 
     def answer(self) -> ActionAnswer:
         result = {} if self.result is None else {"result": self.result}

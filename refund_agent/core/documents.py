@@ -71,6 +71,7 @@ class PendingAction(Part):
     name: str
     arguments: Json
     digest: str = about("Of the name and the arguments.")
+    verdict: str = ""  # why it waits, if its profile alone would not have asked
     round: Round = 1
     created_at: datetime
     expires_at: datetime

@@ -19,7 +19,8 @@ from refund_agent.core.text import clip
 from refund_agent.core.transcript import Transcript
 from refund_agent.core.unfinished import OpenIssue, unfinished
 from refund_agent.database import Connection
-from refund_agent.ledger import Ledger, attempts, audit, cases, lifecycle, replies, runs
+from refund_agent.ledger import Ledger, attempts, audit, cases, lifecycle, questions, replies, runs
+from refund_agent.ledger.conversations import why_staff_have
 from refund_agent.money import gate, store
 from refund_agent.money.model import ACCEPTED, HOLDS_MONEY, UNSENT, Leg, total_minor
 from refund_agent.replies.report import as_it_stands, final_report, intents_seen
@@ -77,6 +78,8 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
         # The customer never asked for a person's refund, and need not hear of an unmade one.
         if run.dry_run or (run.asked_by and not any(leg.state in ACCEPTED for leg in legs)):
             report = report.model_copy(update={"ready_to_send": False})
+        if report.ready_to_send and await why_staff_have(db, run):
+            report = report.model_copy(update={"ready_to_send": False})
         await lifecycle.finish(db, run, report.status, report.model_dump_json())
         await audit(db, "run_closed", run_id, status=report.status)
         closure = Closure(run, terms, transcript, legs, report, is_new=True, actions=actions)
@@ -103,6 +106,18 @@ async def report_now(
     if report.ready_to_send and await replies.of_run(db, run.run_id):  # staff have answered
         report = report.model_copy(update={"ready_to_send": False})
     return as_it_stands(report, terms, transcript, [*others, *legs])
+
+
+async def drafts_of(ledger: Ledger, db: Connection, run: Run) -> list[str]:
+    """All that the agent has written for the customer: its questions, and its letter both as it
+    was first written and as it stands."""
+    drafts = [question.text for question in await questions.of_run(db, run.run_id)]
+    if not run.report:
+        return drafts
+    terms, legs = await runs.terms_of(ledger, db, run), await store.of_run(db, run.run_id)
+    now = await report_now(db, run, terms, await transcript_now(db, run, terms), legs)
+    reports = filter(None, [Report.model_validate_json(run.report), now])
+    return drafts + [report.customer_message for report in reports]
 
 
 async def _others(db: Connection, intent_ids: list[str], own: list[Leg]) -> list[Leg]:

@@ -1,10 +1,14 @@
 """What the ledger keeps for a helpdesk: where polling stands, what to read, and what was posted."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from refund_agent.database import Connection
+
+# Reading a ticket takes two calls, so a backlog makes 120 a minute and leaves room for the rest.
+POLLED_EVERY = timedelta(seconds=1)
+POLLED_AT_ONCE = 20
 
 
 class Bookmark(NamedTuple):
@@ -31,8 +35,14 @@ async def move_bookmark(db: Connection, account: str, cursor: str) -> None:
 
 
 async def hint(db: Connection, thread_ids: Sequence[str], *, pushed: bool) -> None:
-    query = "insert into ledger.helpdesk_hints (thread_id, pushed) select unnest($1::text[]), $2"
-    await db.execute(query, thread_ids, pushed)
+    """A ticket that is polled again gets a new id, so that `remove` cannot lose the change."""
+    await db.execute(
+        """insert into ledger.helpdesk_hints (thread_id, pushed, polled)
+        select unnest($1::text[]), $2, not $2
+        on conflict (thread_id) where polled do update set hint_id = default""",
+        list(dict.fromkeys(thread_ids)),
+        pushed,
+    )
 
 
 async def hint_at_runs(db: Connection, run_ids: Sequence[str], prefix: str) -> None:
@@ -45,13 +55,32 @@ async def hint_at_runs(db: Connection, run_ids: Sequence[str], prefix: str) -> N
 
 
 async def hints(db: Connection, limit: int) -> list[Hint]:
-    query = "select hint_id, thread_id, pushed from ledger.helpdesk_hints order by 1 limit $1"
-    return [Hint(*row) for row in await db.fetch(query, limit)]
+    """The tickets to read now. Those that a poll found wait their turn, newest first, so that a
+    customer who writes after a bulk edit does not wait behind it."""
+    rows = await db.fetch(
+        """(select hint_id, thread_id, pushed from ledger.helpdesk_hints
+            where not polled order by hint_id limit $1)
+        union all (select hint_id, thread_id, pushed from ledger.helpdesk_hints
+            where polled and not exists (select from ledger.helpdesks where next_read_at > now())
+            order by hint_id desc limit $2)""",
+        limit,
+        POLLED_AT_ONCE,
+    )
+    return [Hint(*row) for row in rows]
 
 
 async def remove(db: Connection, taken: Sequence[Hint]) -> None:
-    ids = [one.hint_id for one in taken]
-    await db.execute("delete from ledger.helpdesk_hints where hint_id = any($1)", ids)
+    """Each polled ticket among them puts off the next turn, for every worker."""
+    await db.execute(
+        """with removed as (
+            delete from ledger.helpdesk_hints where hint_id = any($1) returning polled)
+        update ledger.helpdesks
+        set next_read_at = greatest(next_read_at, now())
+            + $2::interval * (select count(*) from removed where polled)
+        where exists (select from removed where polled)""",
+        [one.hint_id for one in taken],
+        POLLED_EVERY,
+    )
 
 
 async def posted(db: Connection, thread_id: str) -> dict[str, bool]:

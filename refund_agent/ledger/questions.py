@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from refund_agent.core.record import Record
 from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit, lifecycle, runs
+from refund_agent.ledger.conversations import why_staff_have
 
 
 class Question(Record):
@@ -28,6 +29,7 @@ async def ask(
 ) -> None:
     """A `draft` is for staff to read first, whatever the profile says."""
     run = await runs.lock(db, run_id)
+    draft = draft or bool(await why_staff_have(db, run))
     is_new = await db.fetchval(
         """insert into ledger.questions (run_id, call_id, text, messages_heard, expires_at, draft)
         values ($1, $2, $3, $4, $5, $6) on conflict do nothing returning true""",

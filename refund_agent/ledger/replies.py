@@ -16,7 +16,9 @@ class StaffReply(Record):
     announced: bool  # if not, nothing was set up to deliver it
 
 
-async def send(db: Connection, run_id: str, text: str, by: str, replies_seen: int) -> StaffReply:
+async def send(
+    db: Connection, run_id: str, text: str, by: str, replies_seen: int, *, in_own_words: bool
+) -> StaffReply:
     """The same reply again changes nothing. Raises `BadInput` if another came first."""
     if (await runs.lock(db, run_id)).dry_run:
         raise BadInput("This is a dry run, so nothing goes to the customer.")
@@ -26,12 +28,13 @@ async def send(db: Connection, run_id: str, text: str, by: str, replies_seen: in
     if len(earlier) != replies_seen:
         raise BadInput("Another reply has been sent since you opened the page. Read it first.")
     await db.execute(
-        """insert into ledger.replies (run_id, position, text, sent_by, announced)
-        select run_id, $2, $3, $4, announced from ledger.runs where run_id = $1""",
+        """insert into ledger.replies (run_id, position, text, sent_by, in_own_words, announced)
+        select run_id, $2, $3, $4, $5, announced from ledger.runs where run_id = $1""",
         run_id,
         len(earlier),
         text,
         by,
+        in_own_words,
     )
     await audit(db, "reply_sent", run_id, position=len(earlier), by=by)
     return (await of_run(db, run_id))[-1]

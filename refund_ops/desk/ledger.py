@@ -21,6 +21,7 @@ from refund_agent.ledger import (
     attempts,
     cases,
     closing,
+    conversations,
     helpdesk,
     kept_settings,
     money_lock,
@@ -169,7 +170,11 @@ class LedgerDesk:
         text = as_typed(text.replace("\r\n", "\n"), keep_numbers=keep_numbers)
         person = checked(Person, name=by, note=text)
         async with self.ledger.transaction() as db:
-            return await replies.send(db, run_id, text, person.name, replies_seen)
+            drafts = await closing.drafts_of(self.ledger, db, await runs.get(db, run_id))
+            is_draft = any(conversations.same_words(text, draft) for draft in drafts)
+            return await replies.send(
+                db, run_id, text, person.name, replies_seen, in_own_words=not is_draft
+            )
 
     async def mark_handled(self, case_id: int, by: str, note: str | None) -> Case:
         person = checked(Person, name=by, note=(note or "").strip() or None)

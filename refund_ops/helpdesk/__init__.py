@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Literal, Protocol
 
 # Who wrote a comment, as far as the helpdesk can vouch. `doubted` is the requester's name on
-# words that may be someone else's.
-Author = Literal["requester", "doubted", "stranger", "staff", "machine"]
+# words that may be someone else's. A `transcript`, as of a chat, has several people's words.
+Author = Literal["requester", "doubted", "stranger", "staff", "transcript", "machine"]
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,12 @@ class Helpdesk(Protocol):
     async def read(self, ticket_id: str) -> Ticket | None:
         """Its version is read before its comments."""
 
+    async def checks_senders(self) -> bool:
+        """Whether it now refuses mail that is forged in a customer's name."""
+
     async def comment(self, ticket: Ticket, text: str, public: bool) -> None:
-        """Only if the ticket is still at its version. Raises `Refused` for a lasting no."""
+        """Post it as plain text, only if the ticket is still at its version. Raises `Refused` for
+        a lasting no."""
 
     async def tag(self, ticket_id: str, tags: tuple[str, ...]) -> None:
         """Add them to those that it has."""

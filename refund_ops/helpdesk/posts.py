@@ -12,6 +12,7 @@ from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import customer_key
 from refund_agent.core.text import clip
+from refund_agent.ledger.conversations import HelpdeskEvent, same_words
 from refund_agent.ledger.privacy import ERASED
 from refund_ops.helpdesk import Comment, Post, Ticket
 
@@ -21,10 +22,16 @@ NOTE_CHARACTERS = 20_000
 # A webhook can be about a comment from before the first worker started, but not from long before.
 PUSHED_WITHIN = timedelta(days=1)
 _AGENTS_MARK = re.compile(r"\bRef: ra-[0-9a-f]{12}\b")
+_STAFFS_MARK = re.compile(r"\bRef: rs-[0-9a-f]{12}\b")
 _WHY_LEFT = {
     "doubted": "The helpdesk cannot vouch that the requester wrote it.",
     "stranger": "It is not from the requester.",
+    "transcript": "It is a transcript, and the helpdesk does not say who wrote which part.",
 }
+SENDERS_UNCHECKED = (
+    "Sender authentication is off, so anyone could have written it in the requester's name. "
+    "Turn it on in the helpdesk's email settings."
+)
 
 
 def mark_of(installation: str, thread_id: str, key: str) -> str:
@@ -47,6 +54,26 @@ def message_id_of(thread_id: str, comment: Comment) -> str:
 
 def is_staffs_answer(comment: Comment) -> bool:
     return comment.public and comment.author == "staff" and not _AGENTS_MARK.search(comment.text)
+
+
+def events_of(ticket: Ticket, known_texts: list[str]) -> list[HelpdeskEvent]:
+    """The ticket's public comments, as the ledger needs them to tell who has the conversation.
+
+    `known_texts` are the agent's drafts, and the console's replies, which the ledger has already.
+    Staff may have promised anything in a chat, so a transcript counts as their answer.
+    """
+
+    def is_answer(comment: Comment) -> bool:
+        if not is_staffs_answer(comment):
+            return comment.author == "transcript"
+        words = _STAFFS_MARK.sub("", comment.text)
+        return not any(same_words(words, known) for known in known_texts)
+
+    return [
+        HelpdeskEvent("answered" if is_answer(comment) else "written", comment.created_at)
+        for comment in ticket.comments
+        if comment.public and comment.author != "machine"
+    ]
 
 
 def since_it_began(ticket: Ticket, thread_id: str, request_id: str, at: datetime) -> list[Comment]:
@@ -119,15 +146,20 @@ class Audience:
 
 def posts_of(run: Json, may_send: bool, audience: Audience) -> Iterator[Post]:
     """All that the run, as it stands, should have on its ticket. `may_send` is `send_replies`."""
+
+    def reply_or_draft(key: str, text: str, is_ready: bool) -> Post:
+        post = _reply(key, text, is_ready, run, audience)
+        # Where replies go out unread, nobody is looking for a draft.
+        return replace(post, tags=(HANDED_OVER,)) if may_send and not is_ready else post
+
     run_id = run["run_id"]
     if run["ticket"] == ERASED:
         return
     if run["pending_question"]:
         question = run["questions"][-1]
+        key = f"question:{run_id}:{question['call_id']}"
         is_ready = may_send and not question["draft"]
-        yield _reply(
-            f"question:{run_id}:{question['call_id']}", question["text"], is_ready, run, audience
-        )
+        yield reply_or_draft(key, question["text"], is_ready)
     if pending := run["pending_approval"] or run["pending_action"]:
         key = f"approval:{pending.get('grant_id') or pending['action_id']}:{pending['expires_at']}"
         yield _note(key, [*_request(pending), *_case_file(run)], run, audience, NEEDS_APPROVAL)
@@ -144,10 +176,9 @@ def posts_of(run: Json, may_send: bool, audience: Audience) -> Iterator[Post]:
             ]
             yield _note(f"case:{case['case_id']}", parts, run, audience, HANDED_OVER)
         if run["status"] in ("completed", "refused") and not (run["staff_replies"] or open_cases):
-            key, is_ready = f"finished:{run_id}", run["ready_to_send"]
-            post = _reply(key, run["customer_message"], is_ready, run, audience)
-            # Where replies go out unread, nobody is looking for a draft.
-            yield replace(post, tags=(HANDED_OVER,)) if may_send and not is_ready else post
+            yield reply_or_draft(
+                f"finished:{run_id}", run["customer_message"], run["ready_to_send"]
+            )
     for reply in run["staff_replies"]:
         key = f"staff:{run_id}:{reply['position']}"
         if audience.is_for(run):
@@ -173,7 +204,7 @@ def _note(key: str, parts: list[str], run: Json, audience: Audience, *tags: str)
 
 def _request(pending: Json) -> list[str]:
     if "action_id" in pending:
-        return [f"The action {pending['name']} needs approval."]
+        return [f"The action {pending['name']} needs approval. {pending['verdict']}".strip()]
     what = f"{format_money(pending['amount'], pending['currency'])} on order {pending['order_id']}"
     reason = pending["reason"].replace("_", " ")
     asked = f"A refund of {what} ({reason}) needs approval. {pending['verdict']}"

@@ -46,7 +46,7 @@ async def problems_with(settings: Settings) -> list[str]:
         async with aclosing(Zendesk(settings)) as zendesk:
             with remote.readable(NAME):
                 role = (await zendesk.call("GET", "users/me"))["user"]["role"]
-                account = (await zendesk.call("GET", "account/settings"))["settings"]
+                checks_senders = await zendesk.checks_senders()
             scope = zendesk.token.granted.scope if zendesk.token.granted else None
     except (ToolError, Refused) as error:
         return [*found, str(error)]
@@ -56,11 +56,10 @@ async def problems_with(settings: Settings) -> list[str]:
         found.append(
             f"The OAuth client's user is {role}. Polling needs an admin, and replying an agent."
         )
-    groups = [account, *(group for group in account.values() if isinstance(group, dict))]
-    if not any(group.get("email_sender_authentication") for group in groups):
+    if not checks_senders:
         found.append(
-            "Sender authentication is off, so anyone can mail in a customer's name. Turn on SPF, "
-            "DKIM and DMARC checks in Zendesk's email settings."
+            "Sender authentication is off, so every ticket is left to staff. Turn on SPF, DKIM "
+            "and DMARC checks in Zendesk's email settings."
         )
     return found
 

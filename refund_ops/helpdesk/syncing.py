@@ -13,8 +13,18 @@ from activities.boundary import back_off
 from activities.messages import TicketSync
 from refund_agent.core.errors import BadInput, Refused, SetupError, ToolError, without_message
 from refund_agent.core.record import checked
-from refund_agent.core.runs import RunRequest
-from refund_agent.ledger import Ledger, cases, helpdesk, runs, signals, threads
+from refund_agent.core.runs import Run, RunRequest
+from refund_agent.ledger import (
+    Ledger,
+    cases,
+    closing,
+    conversations,
+    helpdesk,
+    replies,
+    runs,
+    signals,
+    threads,
+)
 from refund_agent.settings import Settings
 from refund_ops.desk import Desk
 from refund_ops.helpdesk import Comment, Helpdesk, Post, Ticket, posts
@@ -83,13 +93,20 @@ class Syncing:
             since, _ = await helpdesk.bookmark_of(db, self._prefix)
             earlier = await threads.runs_of(db, sync.thread_id)
         open_run = next((run for run in earlier if not (run.status or run.asked_by)), None)
+        new_comments = [
+            comment
+            for comment in posts.to_consider(ticket, since, sync.pushed, open_run)
+            if f"left:{comment.comment_id}" not in posted
+            and not await self._is_taken(sync.thread_id, comment)
+        ]
+        if earlier or new_comments:  # before a run starts, which asks who has the conversation
+            await self._record_conversation(sync.thread_id, ticket, earlier)
+        if not new_comments:
+            return []
+        unchecked = None if await self._channel.checks_senders() else posts.SENDERS_UNCHECKED
         left, messages = [], {}
-        for comment in posts.to_consider(ticket, since, sync.pushed, open_run):
-            if f"left:{comment.comment_id}" in posted or await self._is_taken(
-                sync.thread_id, comment
-            ):
-                continue
-            why = posts.why_not_believed(ticket, comment)
+        for comment in new_comments:
+            why = posts.why_not_believed(ticket, comment) or unchecked
             if _replies_in(posted) >= MOST_REPLIES and not open_run:
                 why = why or f"The agent has replied {MOST_REPLIES} times on this ticket."
             try:
@@ -103,6 +120,20 @@ class Syncing:
         except BadInput as error:
             left += [posts.left_to_staff(comment, str(error)) for comment in messages]
         return left
+
+    async def _record_conversation(
+        self, thread_id: str, ticket: Ticket, earlier: list[Run]
+    ) -> None:
+        async with self._ledger.transaction() as db:
+            known_texts = []
+            if any(map(posts.is_staffs_answer, ticket.comments)):
+                for run in earlier:
+                    known_texts += await closing.drafts_of(self._ledger, db, run)
+                    known_texts += [reply.text for reply in await replies.of_run(db, run.run_id)]
+            events = posts.events_of(ticket, known_texts)
+            if ticket.is_solved and earlier:
+                events.append(conversations.HelpdeskEvent("solved", earlier[-1].now))
+            await conversations.record(db, thread_id, events)
 
     async def _is_taken(self, thread_id: str, comment: Comment) -> bool:
         """By a run that is past needing to be started or woken for it."""

@@ -2,6 +2,8 @@
 
 import base64
 import hmac
+import html
+import re
 from collections.abc import AsyncIterator
 from datetime import datetime
 
@@ -18,8 +20,15 @@ from refund_ops.helpdesk import Author, Comment, Ticket
 NAME, SECRET = "Zendesk", "ZENDESK_CLIENT_SECRET"
 TIMEOUT_SECONDS = 20
 TOKEN_SECONDS = 1_800
-MACHINE_FLAG = 4
+MACHINE_FLAG, ATTACHMENT_TOO_LARGE_FLAG = 4, 5
 WITHHELD_SECONDS = 61  # its export refuses a start within the last minute
+
+
+_WITH_USERS = {"include": "users"}
+_MERGE_NOTICE = re.compile(r"Requests? #\d.* (was|were) closed and merged into this request")
+_FOLLOW_UP = "This is a follow-up to your previous request"
+_QUOTE = '(?:["“”„«»]|&quot;)'
+_SUBJECT = rf"\s?{_QUOTE}[^<\n]{{0,300}}?{_QUOTE}"
 
 
 class Missing(Refused):
@@ -52,12 +61,14 @@ class Zendesk:
         path = f"tickets/{remote.segment(ticket_id)}"
         with remote.readable(NAME):
             try:
-                ticket = (await self.call("GET", path))["ticket"]
-                comments = await self.listed(f"{path}/comments", "comments")
+                found = await self.call("GET", path, query=_WITH_USERS)
+                pages = await self._pages(f"{path}/comments", _WITH_USERS)
             except Missing:
                 return None
+            ticket, comments = found["ticket"], [one for page in pages for one in page["comments"]]
+            users = {one["id"]: one for page in (found, *pages) for one in page.get("users") or []}
             ids = {ticket["requester_id"], *(one["author_id"] for one in comments if one["public"])}
-            users = {user_id: await self._user(user_id) for user_id in ids}
+            users |= {user_id: await self._user(user_id) for user_id in ids - users.keys()}
             requester = users[ticket["requester_id"]]
             is_customer = requester.get("role") == "end-user" and not requester.get("suspended")
             address = requester.get("email") if is_customer else None
@@ -68,12 +79,18 @@ class Zendesk:
                 is_closed=ticket["status"] in ("closed", "deleted"),
                 is_solved=ticket["status"] == "solved",
                 version=ticket["updated_at"],
-                comments=[_comment(one, ticket, users) for one in comments],
+                comments=[_comment(one, ticket, users, one is comments[0]) for one in comments],
             )
+
+    async def checks_senders(self) -> bool:
+        with remote.readable(NAME):
+            account = (await self.call("GET", "account/settings"))["settings"]
+            groups = [account, *(group for group in account.values() if isinstance(group, dict))]
+            return any(group.get("email_sender_authentication") for group in groups)
 
     async def comment(self, ticket: Ticket, text: str, public: bool) -> None:
         # Left out, `public` would be that of the comment before.
-        update = {"comment": {"body": text, "public": public}}
+        update = {"comment": _bodies_of(text) | {"public": public}}
         guard = {"safe_update": True, "updated_stamp": ticket.version}
         await self.call(
             "PUT", f"tickets/{remote.segment(ticket.ticket_id)}", {"ticket": update | guard}
@@ -98,18 +115,21 @@ class Zendesk:
                 return
 
     async def listed(self, path: str, name: str) -> list[Json]:
-        """From every page. A link's host is never followed, so the token stays with ours."""
-        rows, query = list[Json](), {"page[size]": str(remote.PAGE_SIZE)}
+        return [row for page in await self._pages(path, {}) for row in page[name]]
+
+    async def _pages(self, path: str, query: Json) -> list[Json]:
+        """A link's host is never followed, so the token stays with ours."""
+        pages, query = list[Json](), query | {"page[size]": str(remote.PAGE_SIZE)}
         for _ in range(remote.MAX_PAGES + 1):
             page = await self.call("GET", path, query=query)
-            rows += page[name]
+            pages.append(page)
             if (meta := page.get("meta") or {}).get("has_more"):
                 query["page[after]"] = meta["after_cursor"]
             elif not meta and page.get("next_page"):
                 query = dict(httpx2.URL(page["next_page"]).params)
             else:
-                return rows
-        raise Refused(f"{NAME} has too many pages of {name}.")
+                return pages
+        raise Refused(f"{NAME} has too many pages of {path}.")
 
     async def call(
         self, method: str, path: str, body: Json | None = None, query: Json | None = None
@@ -152,20 +172,64 @@ class Zendesk:
             return {}
 
 
-def _comment(comment: Json, ticket: Json, users: dict[int, Json]) -> Comment:
-    flags = (comment.get("metadata") or {}).get("flags") or []
-    role = users.get(comment["author_id"], {}).get("role")
-    author: Author = "stranger"
-    if role in ("agent", "admin") or not comment["public"]:
-        author = "staff"
-    elif MACHINE_FLAG in flags or (comment["author_id"] or 0) <= 0:
-        author = "machine"
-    elif comment["author_id"] == ticket["requester_id"]:
-        author = "doubted" if flags else "requester"
-    # The plain body keeps what the mail's HTML hid from its reader.
-    text = comment["body"] if author == "staff" else comment.get("html_body") or comment["body"]
+def _comment(comment: Json, ticket: Json, users: dict[int, Json], is_first: bool) -> Comment:
+    author = _author_of(comment, ticket, users)
+    text = comment["body"] or ""
+    if author != "staff":  # the plain body keeps what the mail's HTML hid from its reader
+        text = comment.get("html_body") or text
+    if is_first:
+        text = _without_follow_up_line(text, ticket)
     created_at = datetime.fromisoformat(comment["created_at"])
-    return Comment(str(comment["id"]), author, comment["public"] is True, text or "", created_at)
+    return Comment(str(comment["id"]), author, comment["public"] is True, text, created_at)
+
+
+def _author_of(comment: Json, ticket: Json, users: dict[int, Json]) -> Author:
+    flags = set((comment.get("metadata") or {}).get("flags") or [])
+    is_staff = users.get(comment["author_id"], {}).get("role") in ("agent", "admin")
+    is_system = (comment["author_id"] or 0) <= 0
+    if not comment["public"]:
+        return "staff"
+    if is_staff or is_system:
+        if _source_of(comment).get("rel") == "merge" or _MERGE_NOTICE.match(comment["body"] or ""):
+            return "machine"
+        if is_staff:
+            return "staff"
+    if MACHINE_FLAG in flags:
+        return "machine"
+    if is_system:
+        return "transcript"
+    if comment["author_id"] != ticket["requester_id"]:
+        return "stranger"
+    return "doubted" if flags - {ATTACHMENT_TOO_LARGE_FLAG} else "requester"
+
+
+def _source_of(ticket_or_comment: Json) -> Json:
+    return (ticket_or_comment.get("via") or {}).get("source") or {}
+
+
+def _without_follow_up_line(text: str, ticket: Json) -> str:
+    """Zendesk opens a follow-up with the closed ticket's number and subject, and that number would
+    be read as an order's. In other languages than English, the line is known by the number."""
+    text, found = re.subn(rf"{_FOLLOW_UP} {_linked('[0-9]+')}(?:{_SUBJECT})?", "", text, count=1)
+    closed_id = (_source_of(ticket).get("from") or {}).get("ticket_id")
+    closed_id = closed_id or ticket.get("via_followup_source_id")
+    if found or not closed_id:
+        return text
+    opening_tags = r"\A((?:\s|<[^<>]*>)*+)"
+    line = rf"[^<\n]{{0,200}}?{_linked(str(int(closed_id)))}(?:{_SUBJECT}|\.?(?=[<\n]))"
+    return re.sub(opening_tags + line, r"\1", text)
+
+
+def _linked(number: str) -> str:
+    """A pattern for a ticket's number, which Zendesk may have made a link."""
+    return rf"(?:<a\b[^<>]*>)?#?\b{number}\b(?:</a>)?"
+
+
+def _bodies_of(text: str) -> Json:
+    """Zendesk fills in `{{placeholders}}` in any comment, and reads Markdown unless it is given
+    HTML. An invisible word joiner after the first brace keeps a placeholder as text."""
+    text = re.sub(r"\{(?=[{%])", "{\N{WORD JOINER}", text)
+    return {"body": text, "html_body": html.escape(text).replace("\n", "<br>")}
 
 
 def _body_of(reply: httpx2.Response) -> Json:

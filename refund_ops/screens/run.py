@@ -144,6 +144,7 @@ def show_action(run: Json) -> None:
     request = [
         ("Action", plain(action["name"], "bold")),
         ("Arguments", arguments_of(action)),
+        *([("Why", action["verdict"])] if action["verdict"] else []),
         ("Expires", moment(action["expires_at"])),
     ]
     out.print(facts([*_what_was_written(run), *request]))

@@ -5,13 +5,17 @@ import asyncio
 import httpx2
 import pytest
 
+from refund_agent.backends.store import ShopRows
+from refund_agent.ledger import helpdesk
 from refund_ops import doctor
 from refund_ops.helpdesk import posts, setup
 from tests.support.browser import decide, in_process, open_chromium, serve, sign_in
+from tests.support.fakes.claude import calls, picks, report
 from tests.support.fakes.shopify import FakeShopify
 from tests.support.fakes.zendesk import AGENT, HOOK_SECRET, STRANGER, FakeZendesk, signed
+from tests.support.goods import claim, goods
 from tests.support.staff import add_lead, staff_refund
-from tests.support.world import eventually
+from tests.support.world import doubts, eventually
 
 CARA, TWICE = "cara@example.com", "Order 1 was charged twice."
 
@@ -227,3 +231,93 @@ async def test_connecting_is_safe_to_repeat_and_the_doctor_names_what_is_missing
     shop.scopes, desk.revoked = ["read_orders", "read_customers"], True
     said = " ".join((await world.cli("doctor")).stdout.split())
     assert "lacks write_orders, read_returns" in said and "refused ZENDESK_CLIENT_SECRET" in said
+
+
+@pytest.mark.parametrize("how", ["staff promise a new shirt", "a hand-over is still open"])
+async def test_while_staff_have_a_ticket_there_is_no_money_and_no_public_reply(world, desk, how):
+    lost = goods(
+        parcels=("lost",), lines={"L1": ("Shirt", 1, 64_000)}, shipping=0, customer_id=CARA
+    )
+    await world.save(ShopRows([lost.order], lost.payments))
+    model = await world.use_model(report(status="escalated"))
+    ticket_id = desk.open_ticket("Hello, I need some help.")
+    if how == "staff promise a new shirt":
+        desk.write(ticket_id, "Sorry! We are sending you a new shirt.", AGENT)
+    else:
+        await desk.hook(ticket_id)
+    model.script = [calls(claim("lost"), picks())]
+    desk.write(ticket_id, "When will the shirt of order 1 come?")
+    await desk.hook(ticket_id)
+    waiting = (await runs(world))[-1]
+    assert (doubts(waiting["pending_approval"]), await world.refunded("1")) == (["with_staff"], [])
+
+    await world.approve(waiting)
+    await at_rest(world, ticket_id)
+    assert desk.ours(ticket_id, public=True) == []
+    assert "not sent to the customer" in desk.ours(ticket_id, public=False)[-1]
+
+
+async def test_the_agent_has_a_ticket_back_once_solved_and_a_pasted_draft_does_not_take_it(
+    world, desk
+):
+    await world.add_order("1", "500.00", customer=CARA)
+    ticket_id = desk.open_ticket("Hello.")
+    desk.write(ticket_id, "How can I help?", AGENT)
+    desk.write(ticket_id, TWICE)
+    await desk.hook(ticket_id)
+    assert (await world.refunded("1"), desk.ours(ticket_id, public=True)) == (["500.00"], [])
+    assert posts.HANDED_OVER in desk.tickets[ticket_id]["tags"]
+
+    desk.tickets[ticket_id]["status"] = "solved"
+    await desk.hook(ticket_id)
+    desk.tickets[ticket_id]["status"] = "open"
+    draft = (await runs(world))[0]["customer_message"]
+    desk.write(ticket_id, draft.replace("\n\n", "\n"), AGENT, days_ago=-0.001)
+    desk.write(ticket_id, "Where is my refund for order 1?")
+    await desk.hook(ticket_id)
+    assert len(desk.ours(ticket_id, public=True)) == 1
+
+
+async def test_while_sender_authentication_is_off_tickets_are_left_to_staff(world, desk):
+    await world.add_order("1", "500.00", customer=CARA)
+    desk.checks_senders = False
+    ticket_id = desk.open_ticket(TWICE)
+    await desk.hook(ticket_id)
+    desk.checks_senders = True
+    await desk.hook(ticket_id)  # what came unchecked stays unbelieved
+
+    [note] = desk.ours(ticket_id, public=False)
+    assert "Sender authentication is off" in note and await runs(world) == []
+    assert posts.HANDED_OVER in desk.tickets[ticket_id]["tags"]
+
+
+async def test_a_chat_transcript_is_left_to_staff_with_a_note(world, desk):
+    ticket_id = desk.open_ticket(f"(10:00) Cara: {TWICE}", author=-1)
+    await desk.hook(ticket_id)
+
+    [note] = desk.ours(ticket_id, public=False)
+    assert "It is a transcript" in note and await runs(world) == []
+
+
+async def test_a_bulk_edit_is_read_at_a_steady_pace_and_holds_up_no_customer(world):
+    async def next_turn():
+        async with world.desk.ledger.transaction() as db:
+            taken = await helpdesk.hints(db, 200)
+            await helpdesk.remove(db, taken)
+        return [hint.thread_id for hint in taken]
+
+    async def found(*thread_ids, pushed=False):
+        async with world.desk.ledger.transaction() as db:
+            await helpdesk.bookmark_of(db, "zendesk:lamps:")
+            await helpdesk.hint(db, thread_ids, pushed=pushed)
+
+    for _ in range(2):
+        await found(*map(str, range(1000)), "0")
+    assert len(await next_turn()) == helpdesk.POLLED_AT_ONCE
+    await found("by webhook", pushed=True)
+    await found("by the next poll")
+    assert await next_turn() == ["by webhook"]
+
+    await world.sql("update ledger.helpdesks set next_read_at = now()")
+    assert (await next_turn())[0] == "by the next poll"
+    assert len(await world.sql("table ledger.helpdesk_hints")) == 1001 - 2 * helpdesk.POLLED_AT_ONCE

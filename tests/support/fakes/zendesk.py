@@ -2,8 +2,10 @@
 
 import base64
 import hmac
+import html
 import itertools
 import json
+import re
 from collections import deque
 from datetime import UTC, datetime, timedelta
 
@@ -41,6 +43,7 @@ class FakeZendesk(Loopback):
         self.tickets, self.changes, self.requests = {}, [], []
         self.made = {"webhooks": {}, "triggers": {}}
         self.tokens, self.revoked, self.checks_senders = set(), False, True
+        self.side_loads = True
         self.faults = deque()  # of the next public comments: "drop", a status, or a function
         self._numbers = itertools.count(100)
 
@@ -64,7 +67,7 @@ class FakeZendesk(Loopback):
         self.write(ticket["id"], text, **{"author": requester} | comment)
         return ticket["id"]
 
-    def write(self, ticket_id, text, author=CARA, public=True, flags=(), days_ago=0):
+    def write(self, ticket_id, text, author=CARA, public=True, flags=(), days_ago=0, **more):
         at = _stamp(datetime.now(UTC) - timedelta(days=days_ago))
         comment = {
             "id": next(self._numbers),
@@ -74,7 +77,7 @@ class FakeZendesk(Loopback):
         }
         comment |= {"body": text, "html_body": f'<div class="zd-comment">{text}</div>'}
         comment["metadata"] = {"flags": list(flags)} if flags else {}
-        self.tickets[ticket_id]["comments"].append(comment)
+        self.tickets[ticket_id]["comments"].append(comment | more)
         self.touch(ticket_id)
 
     def touch(self, ticket_id):
@@ -131,10 +134,17 @@ class FakeZendesk(Loopback):
         return {"access_token": token, "scope": "read write"}
 
     async def _read(self, request):
-        return {"ticket": {k: v for k, v in self._ticket(request).items() if k != "comments"}}
+        ticket = {k: v for k, v in self._ticket(request).items() if k != "comments"}
+        return {"ticket": ticket} | self._side_loaded(request, [ticket["requester_id"]])
 
     async def _comments(self, request):
-        return _page(request, "comments", self._ticket(request)["comments"])
+        page = _page(request, "comments", self._ticket(request)["comments"])
+        return page | self._side_loaded(request, [one["author_id"] for one in page["comments"]])
+
+    def _side_loaded(self, request, ids):
+        if not (self.side_loads and request.query.get("include") == "users"):
+            return {}
+        return {"users": [self.users[one] | {"id": one} for one in self.users.keys() & ids]}
 
     async def _update(self, request):
         ticket, update = self._ticket(request), (await request.json())["ticket"]
@@ -148,7 +158,8 @@ class FakeZendesk(Loopback):
             return web.json_response({}, status=fault or 422, headers={"Retry-After": "1"})
         if update["updated_stamp"] != ticket["updated_at"]:
             return web.json_response({"error": "UpdateConflict"}, status=409)
-        self.write(ticket["id"], update["comment"]["body"], OURS, update["comment"]["public"])
+        shown = _as_shown(update["comment"]).replace("{{ticket.id}}", str(ticket["id"]))
+        self.write(ticket["id"], shown, OURS, update["comment"]["public"])
         if fault == "drop":
             request.transport.abort()
         return {"ticket": {"id": ticket["id"]}}
@@ -185,6 +196,13 @@ class FakeZendesk(Loopback):
         key = request.match_info.get("id") or str(next(self._numbers))
         self.made[kind][key] = (await request.json())[kind[:-1]] | {"id": key}
         return {kind[:-1]: self.made[kind][key]}
+
+
+def _as_shown(comment):
+    """The words that a reader sees: tags are not among them, nor a Markdown link's address."""
+    if "html_body" not in comment:
+        return re.sub(r"\[(.*?)\]\(.*?\)", r"\1", comment["body"])
+    return html.unescape(re.sub("<.*?>", "", comment["html_body"].replace("<br>", "\n")))
 
 
 def _page(request, name, rows):
