@@ -12,6 +12,7 @@ from importlib import import_module
 
 import httpx2
 from temporalio.client import Client
+from temporalio.service import RPCError
 from temporalio.worker import Interceptor, UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
@@ -19,8 +20,8 @@ from activities.boundary import Boundary
 from activities.decide import DecideActivities
 from activities.events import EventActivities
 from activities.messages import EVENTS_QUEUE, HELPDESK_QUEUE, MODEL_QUEUE, OPEN_QUEUE, SLACK_QUEUE
-from activities.reconcile import ReconcileActivities
 from activities.registry import Activity, run_activities
+from activities.restores import RestoreGuard
 from activities.run import RunActivities
 from activities.run_limiter import RunLimiter
 from activities.services import Services
@@ -125,11 +126,15 @@ async def build_worker(
     settings, queue = services.settings, services.settings.task_queue
     if not settings.scratch_only:
         await post_encryption_notice(client, settings)
+    guard = RestoreGuard(services, client)
+    with suppress(RPCError):  # no activity runs until a later try has succeeded
+        await guard.catch_up()
+    boundary = Boundary(settings.send_timeout_seconds + 1, first=guard.before_activity)
     poller = partial(
         Worker,
         client,
         identity=worker_identity(),
-        interceptors=[*interceptors, Boundary(grace_seconds=settings.send_timeout_seconds + 1)],
+        interceptors=[*interceptors, boundary],
         max_concurrent_activities=settings.slots,
         graceful_shutdown_timeout=timedelta(seconds=settings.send_timeout_seconds + 5),
     )
@@ -193,6 +198,7 @@ async def build_worker(
             relay_tickets = partial(relay_hints, client, services.ledger, settings)
             exits.callback(asyncio.create_task(_repeat(relay_tickets, seconds=0.5)).cancel)
         exits.callback(asyncio.create_task(_repeat(services.telemetry.keep_up, seconds=5)).cancel)
+        exits.callback(asyncio.create_task(_repeat(guard.keep_up, seconds=2)).cancel)
         if seconds := settings.reconcile_seconds:
             restore = partial(restore_schedules, client, settings)
             exits.callback(asyncio.create_task(_repeat(restore, seconds)).cancel)
@@ -219,7 +225,6 @@ async def run_worker(settings: Settings) -> None:
         client = await connect(settings, runtime=services.telemetry.runtime)
         if settings.reconcile_seconds:
             await schedule_reconciler(client, settings)
-        await ReconcileActivities(services, client).check_opened_runs()
         await schedule_retention(client, settings)
         for profile in services.profiles.values():
             for flaw in flaws_of(profile):

@@ -7,6 +7,7 @@ from temporalio import activity
 
 from activities.attempt import attempt
 from activities.messages import ToolCall, ToolResult
+from activities.notebook import Notebook
 from activities.sending import interruptions_of, retry_after
 from activities.services import Services
 from activities.tools import Job, call_tool
@@ -48,7 +49,9 @@ class ActionActivities:
         action, _ = await self._action(call)
         tool = self._tool(await self._services.terms(call.run_id), action)
         code = partial(self.code_of, action)
-        sendable = SendableAction(self._ledger, action, self._timeout_seconds(tool), code)
+        notebook = Notebook(activity.client(), self._ledger, self._services.settings.task_queue)
+        seconds = self._timeout_seconds(tool)
+        sendable = SendableAction(self._ledger, action, seconds, code, notebook.claim_call)
         hold = await sending.settle(self._ledger, sendable, interruptions_of(call.run_id))
         retry_after(hold, may_be_logged=False)  # the action's own error can quote the customer
         return result_for_action(*await self._action(call))

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import random
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from time import monotonic
@@ -24,6 +25,8 @@ LONGEST_BEAT_SECONDS = 2.0
 FIRST_DELAY_SECONDS = 0.5
 LONG_DELAY_SECONDS = 60
 LONGEST_RETRY_AFTER_SECONDS = 600
+
+Check = Callable[[], Awaitable[None]]
 
 
 class TryAgain(ApplicationError):
@@ -51,16 +54,21 @@ def back_off(why: str, at_least_seconds: float | None = None) -> TryAgain:
 
 
 class Boundary(Interceptor):
-    def __init__(self, grace_seconds: float = 25) -> None:
+    def __init__(self, grace_seconds: float = 25, first: Check | None = None) -> None:
+        """`first` is awaited before each activity, and may raise what an activity may."""
         self._grace_seconds = grace_seconds
+        self._first = first
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Inbound(next, self._grace_seconds)
+        return _Inbound(next, self._grace_seconds, self._first)
 
 
 class _Inbound(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, grace_seconds: float) -> None:
+    def __init__(
+        self, next: ActivityInboundInterceptor, grace_seconds: float, first: Check | None
+    ) -> None:
         super().__init__(next)
+        self._first = first
         self._grace_seconds = grace_seconds
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
@@ -88,6 +96,8 @@ class _Inbound(ActivityInboundInterceptor):
 
     async def _with_typed_failures(self, input: ExecuteActivityInput) -> Any:
         try:
+            if self._first:
+                await self._first()
             return await self.next.execute_activity(input)
         except (TryAgain, DatabaseDown) as error:
             why = error.message if isinstance(error, TryAgain) else str(error)

@@ -1,10 +1,7 @@
 """One pass of the reconciler. It never moves money or calls an action."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Iterator
 from datetime import datetime
-from itertools import islice
 
 from temporalio import activity
 from temporalio.client import Client
@@ -12,20 +9,18 @@ from temporalio.service import RPCError
 
 from activities.action import ActionActivities
 from activities.messages import Reconciled, ReconcilePass
-from activities.recovery import Recovery
+from activities.recovery import Recovery, side_by_side
 from activities.services import Services
 from refund_agent.actions import gate as action_gate
 from refund_agent.actions import store as action_store
 from refund_agent.actions.model import Action
 from refund_agent.core.errors import ToolError
 from refund_agent.core.shop import OrderRecords
-from refund_agent.database import DatabaseDown
-from refund_agent.ledger import cases, recovery
+from refund_agent.ledger import cases
 from refund_agent.money import paid_by_hand, store
 from refund_agent.money.books import balance, over_refunded
 from refund_agent.money.model import UNCONFIRMED, Leg, grants_of
 
-AT_ONCE = 8
 BATCH = 200
 
 
@@ -40,48 +35,29 @@ class ReconcileActivities:
         counts: Counter[str] = Counter()
         async with self._ledger.reading() as db:
             began = await db.fetchval("select now()")
-        await self._recover_runs(began, counts)
+        try:
+            await Recovery(self._services, self._client, counts).reconcile_runs()
+        except RPCError as error:  # refunds are still checked
+            activity.logger.warning("Temporal's runs cannot be read: %s", error.message)
         # Each is marked once it has had its look, so a pass that is cut short skips none.
         while actions := await self._actions_due(began, request.everything):
-            await _side_by_side(self._find(action, counts) for action in actions)
+            await side_by_side(self._find(action, counts) for action in actions)
             async with self._ledger.reading() as db:
                 await action_store.mark_checked(db, actions)
         while legs := await self._legs_due(began, request.everything):
-            await _side_by_side(self._check(grant.legs, counts) for grant in grants_of(legs))
+            await side_by_side(self._check(grant.legs, counts) for grant in grants_of(legs))
             async with self._ledger.reading() as db:
                 await store.mark_checked(db, legs)
         await self._record_refunds_paid_by_hand()
         async with self._ledger.reading() as db:
             return Reconciled(**counts, open_cases=await cases.count_open(db))
 
-    async def check_opened_runs(self) -> None:
-        """Before a worker polls, so that no run goes on from a ledger that has lost its steps."""
-        async with self._ledger.reading() as db:
-            opened = [run for run in await recovery.open_runs(db) if run.is_opened]
-        await _side_by_side(map(Recovery(self._services, self._client, Counter()).check, opened))
-
-    async def _recover_runs(self, began: datetime, counts: Counter[str]) -> None:
-        runs, all_adopted = Recovery(self._services, self._client, counts), True
-        async with self._ledger.reading() as db:
-            since = await recovery.reconciled_at(db)
-        try:
-            async for unknown in runs.unknown_runs(since):
-                all_adopted &= await _side_by_side(map(runs.adopt, unknown))
-        except RPCError as error:  # refunds are still checked
-            activity.logger.warning("Temporal's runs cannot be listed: %s", error.message)
-            all_adopted = False
-        async with self._ledger.reading() as db:
-            if all_adopted:
-                await recovery.mark_reconciled(db, began)
-            open_runs = await recovery.open_runs(db)
-        await _side_by_side(map(runs.check, open_runs))
-
     async def _record_refunds_paid_by_hand(self) -> None:
         async with self._ledger.reading() as db:
             legs = await paid_by_hand.unrecorded(db)
         timeout_seconds = self._services.settings.tool_timeout_seconds
         recorder = paid_by_hand.Recorder(self._ledger, self._services.backends, timeout_seconds)
-        await _side_by_side(map(recorder.record, legs))
+        await side_by_side(map(recorder.record, legs))
 
     async def _actions_due(self, began: datetime, everything: bool) -> list[Action]:
         async with self._ledger.reading() as db:
@@ -133,17 +109,3 @@ class ReconcileActivities:
             )
             about = cases.About(leg.order_id)
             return await cases.raise_case(db, "over_refunded", leg.run_id, subject, detail, about)
-
-
-async def _side_by_side(jobs: Iterator[Awaitable[None]]) -> bool:
-    """One run or refund that cannot be handled must not keep the rest from being. Returns whether
-    all were."""
-    all_handled = True
-    while some := list(islice(jobs, AT_ONCE)):
-        for result in await asyncio.gather(*some, return_exceptions=True):
-            if isinstance(result, DatabaseDown):
-                raise result
-            if result:
-                activity.logger.error("The reconciler skipped an item.", exc_info=result)
-                all_handled = False
-    return all_handled

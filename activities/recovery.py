@@ -1,38 +1,57 @@
 """Holding the ledger's runs against Temporal's, after either has lost something."""
 
+import asyncio
 import json
+import logging
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import islice
 
 from pydantic import ValidationError
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.history import History, read_history
+from activities.history import History, legs_shown, read_history
+from activities.notebook import Notebook
 from activities.run import close_in_ledger
 from activities.services import Services
 from activities.starting import start_workflow, workflow_place
+from refund_agent.actions import gate as action_gate
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.errors import BadInput
 from refund_agent.core.history_keys import VARIABLE
 from refund_agent.core.report import LOST_SENDS
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.text import clip
-from refund_agent.ledger import cases, recovery, runs
+from refund_agent.database import Connection, DatabaseDown
+from refund_agent.ledger import cases, notes, privacy, recovery, restores, runs
+from refund_agent.ledger.notes import Change, Erased, Resolved
 from refund_agent.ledger.recovery import OpenRun
-from refund_agent.money import store
+from refund_agent.money import gate, store
+from refund_agent.money.machine import LOST_NAME
+from refund_agent.money.model import Grant
+
+log = logging.getLogger("refund_agent.activity")
 
 # Temporal's listing lags, and its clock is not Postgres's.
 LISTING_MARGIN = timedelta(minutes=2)
 PAGE = 500
+AT_ONCE = 8
 _ENDED_AS = {
     WorkflowExecutionStatus.TERMINATED: StopReason.CANCELLED,
     WorkflowExecutionStatus.CANCELED: StopReason.CANCELLED,
     WorkflowExecutionStatus.TIMED_OUT: StopReason.TIMED_OUT,
 }
+_NOT_STOPPED_BY_A_PERSON = (
+    WorkflowExecutionStatus.RUNNING,
+    WorkflowExecutionStatus.COMPLETED,
+    WorkflowExecutionStatus.FAILED,
+)
 _NO_WORKFLOW = "Temporal has no workflow for this run."
 _RESTORED = "The ledger has lost part of this run, as it does when it is restored from a backup."
 
@@ -45,51 +64,120 @@ class Recovery:
         self._counts = counts
         self._place = workflow_place(services.settings)
 
-    async def unknown_runs(self, since: datetime) -> AsyncIterator[list[str]]:
+    async def recover_what_was_lost(self) -> None:
+        """Bring back all that Temporal knows and the ledger does not. Raises `RPCError` if
+        Temporal could not be asked."""
+        await self._recover(self._check_for_loss)
+
+    async def reconcile_runs(self) -> None:
+        """The same, and also close or start the runs that Temporal has lost."""
+        await self._recover(self._check)
+
+    async def _recover(self, check: Callable[[OpenRun], Awaitable[None]]) -> None:
+        await Notebook(self._client, self._ledger, self._place.task_queue).exchange()
+        async with self._ledger.reading() as db:
+            began, since = await db.fetchval("select now()"), await recovery.reconciled_at(db)
+            lost_notes = await notes.pending(db)
+        # Erased runs are closed before the rest, so that none of them is run again.
+        for note in lost_notes:
+            if isinstance(note.change, Erased):
+                await self._close_erased(note.change)
+        failures = await side_by_side(iter([self._adopt_unknown_runs(began, since)]))
+        async with self._ledger.reading() as db:
+            open_runs = await recovery.open_runs(db)
+        failures += await side_by_side(map(check, open_runs))
+        _raise_if_temporal_failed(failures)
+        # Resolutions follow the runs, whose histories bring back the legs that they are about.
+        for note in lost_notes:
+            async with self._ledger.transaction() as db:
+                if await notes.mark_applied(db, note):
+                    await _apply(db, note.change)
+
+    async def _adopt_unknown_runs(self, began: datetime, since: datetime) -> None:
         """The workflows of this queue, open or closed since then, that the ledger has no run of."""
         query = (
             f"WorkflowType = 'AgentRun' and TaskQueue = {json.dumps(self._place.task_queue)} and "
             f"(ExecutionStatus = 'Running' or CloseTime > '{(since - LISTING_MARGIN).isoformat()}')"
         )
-        pages = self._client.list_workflows(query, page_size=PAGE)
+        pages, failures = self._client.list_workflows(query, page_size=PAGE), []
         while pages.current_page is None or pages.next_page_token:
             await pages.fetch_next_page()
             listed = [one.id for one in pages.current_page or []]
             async with self._ledger.reading() as db:
                 unknown = await recovery.unknown_among(db, listed)
-            yield sorted(unknown)
+            failures += await side_by_side(map(self._adopt, sorted(unknown)))
+        _raise_if_temporal_failed(failures)
+        if not failures:
+            async with self._ledger.reading() as db:
+                await recovery.mark_reconciled(db, began)
 
-    async def adopt(self, run_id: str) -> None:
-        """Admit it, so that `check` takes it up. One that no worker has opened admits itself."""
+    async def _adopt(self, run_id: str) -> None:
+        """Admit the run, so that it is checked. One that no worker has opened admits itself."""
         described = await self._describe(run_id)
         if not described:
             return
-        history = await read_history(self._client, run_id)
+        history = await read_history(self._client, run_id, described.run_id)
         if history.unknown_key_id:
             await self._report_unreadable(run_id, history.unknown_key_id)
-        elif history.is_opened or described.close_time:
+        elif history.started_at and (history.is_opened or described.close_time):
             with suppress(ValidationError, BadInput):  # Temporal shows that its input was refused
-                request = RunRequest.model_validate_json(json.dumps(history.request))
                 async with self._ledger.transaction() as db:
-                    await runs.admit(db, run_id, request, self._place)
+                    await runs.admit(db, run_id, _request_in(history), self._place)
+                    await recovery.backdate(db, run_id, history.started_at)
 
-    async def check(self, run: OpenRun) -> None:
+    async def _check(self, run: OpenRun) -> None:
         described = await self._describe(run.run_id)
         if not described:
-            return await self._without_a_workflow(run)
-        is_running = described.close_time is None  # a paused one is, too
-        if is_running and described.history_length == run.history_checked:
-            return None
-        history = await read_history(self._client, run.run_id)
-        async with self._ledger.reading() as db:
-            is_ahead = history.is_ahead_of(await recovery.recorded(db, run.run_id))
-            if is_running and not is_ahead:
-                return await recovery.mark_checked(db, run.run_id, history.length, self._place)
-        if is_ahead:
-            return await self._close_restored(run.run_id, is_running)
-        assert described.status
-        detail = f"Its workflow ended as {described.status.name.lower()} in Temporal."
-        return await self._close(run.run_id, detail, _ENDED_AS.get(described.status))
+            await self._without_a_workflow(run)
+        elif not await self._recover_if_lost(run, described) and described.close_time:
+            assert described.status
+            detail = f"Its workflow ended as {described.status.name.lower()} in Temporal."
+            await self._close(run.run_id, detail, _ENDED_AS.get(described.status))
+
+    async def _check_for_loss(self, run: OpenRun) -> None:
+        if described := await self._describe(run.run_id):
+            await self._recover_if_lost(run, described)
+
+    async def _recover_if_lost(self, run: OpenRun, described: WorkflowExecutionDescription) -> bool:
+        """Return whether the ledger had lost any of the run."""
+        if described.history_length == run.history_checked:
+            return False
+        history = await read_history(self._client, run.run_id, described.run_id)
+        async with self._ledger.transaction() as db:
+            if not history.is_ahead_of(await recovery.recorded(db, run.run_id)):
+                await recovery.mark_checked(db, run.run_id, history.length, self._place)
+                return False
+            await restores.pause(db)
+        if self._may_run_again(described, history):
+            await self._run_again(described, history)
+        else:
+            await self._close_restored(described)
+        return True
+
+    def _may_run_again(self, described: WorkflowExecutionDescription, history: History) -> bool:
+        """Only if that can repeat no refund, action or reply, and undo no person's decision."""
+        has_replied = history.result.get("ready_to_send") and self._services.settings.has_receivers
+        return described.status in _NOT_STOPPED_BY_A_PERSON and not (
+            history.sends or has_replied or history.is_overruled
+        )
+
+    async def _run_again(self, described: WorkflowExecutionDescription, history: History) -> None:
+        """A reset keeps the run's id, and delivers the customer's later messages again. The steps
+        that the ledger still has are not repeated."""
+        await self._client.workflow_service.reset_workflow_execution(
+            ResetWorkflowExecutionRequest(
+                namespace=self._client.namespace,
+                workflow_execution=WorkflowExecution(
+                    workflow_id=described.id, run_id=described.run_id
+                ),
+                workflow_task_finish_event_id=history.first_task_event_id,
+                reason=_RESTORED,
+                request_id=described.run_id,  # so that two workers make one reset
+            )
+        )
+        async with self._ledger.transaction() as db:
+            await recovery.mark_run_again(db, described.id)
+        self._counts["runs_started"] += 1
 
     async def _without_a_workflow(self, run: OpenRun) -> None:
         # A worker on the wrong namespace finds no workflow either, so it waits for the run's time.
@@ -128,21 +216,47 @@ class Recovery:
             if not await cases.was_raised(db, run_id):
                 await cases.raise_case(db, "credential", None, run_id, detail)
 
-    async def _close_restored(self, run_id: str, is_running: bool) -> None:
-        """It is not run again: it may have carried out an action that nothing would find."""
-        if is_running:
+    async def _close_restored(self, described: WorkflowExecutionDescription) -> None:
+        run_id = described.id
+        if not described.close_time:
             await self._client.get_workflow_handle(run_id).terminate(reason=_RESTORED)
-        history: History = await read_history(self._client, run_id)
-        async with self._ledger.reading() as db:
-            legs = await store.of_run(db, run_id)
-        await self._services.sender.find_unsent(legs)
+        history = await read_history(self._client, run_id, described.run_id)
+        await self._recall_refunds(run_id, history)
         async with self._ledger.transaction() as db:
             if lost := history.lost_send(await recovery.recorded(db, run_id)):
                 await recovery.mark_lost_send(db, run_id, lost)
+            if not _request_in(history).dry_run:
+                await restores.doubt_orders(db, [(run_id, order) for order in history.orders])
         words = [_RESTORED, LOST_SENDS[lost] if lost else ""]
-        if history.statement:
-            words.append(f"It had ended, with this: {clip(history.statement, 1_500)}")
+        if history.orders:
+            words.append(f"It was about order {clip(', '.join(history.orders), 500)}.")
+        if statement := history.result.get("statement"):
+            words.append(f"It had ended, with this: {clip(statement, 1_500)}")
         await self._close(run_id, " ".join(filter(None, words)))
+        if len(history.orders) == 1:
+            async with self._ledger.reading() as db:
+                await recovery.name_order_in_case(db, run_id, history.orders[0])
+
+    async def _recall_refunds(self, run_id: str, history: History) -> None:
+        """Put back the legs that the run sent, so that the books and every limit count them."""
+        request, backends = _request_in(history), self._services.backends
+        if request.scratch_shop:
+            return
+        account = backends.shop(await backends.shop_name()).account
+        async with self._ledger.transaction() as db:
+            for call_id, send in history.sends.items():
+                if legs := legs_shown(run_id, request, account, call_id, send):
+                    await gate.recall(db, Grant.of(legs))
+            sent = [leg for leg in await store.of_run(db, run_id) if leg.sends]
+        for leg in sent:
+            await self._services.sender.read_back(leg)
+
+    async def _close_erased(self, erased: Erased) -> None:
+        """The backup has some of these runs as open, and their histories are gone."""
+        async with self._ledger.reading() as db:
+            closed = await privacy.closed_among(db, erased.run_ids)
+        for run_id in set(erased.run_ids) - set(closed):
+            await self._close(run_id, _RESTORED)
 
     async def _close(self, run_id: str, detail: str, reason: StopReason | None = None) -> None:
         stop = Stop(reason=reason or StopReason.FAILED, detail=detail)
@@ -156,3 +270,40 @@ class Recovery:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return None
             raise
+
+
+def _request_in(history: History) -> RunRequest:
+    return RunRequest.model_validate_json(json.dumps(history.request))
+
+
+async def _apply(db: Connection, change: Change) -> None:
+    """What `restores.take_back` had to leave until the runs were recovered."""
+    if isinstance(change, Erased):
+        await privacy.erase_on_request(db, change.run_ids, change.orders)
+    elif isinstance(change, Resolved):
+        resolve = gate.resolve if change.order_id else action_gate.resolve
+        try:
+            await resolve(db, change.key, change.made, LOST_NAME, "Applied again after a restore.")
+        except BadInput:  # the other side has settled it since, or its run's history is gone
+            if change.order_id:
+                await restores.doubt_orders(db, [(change.run_id, change.order_id)])
+
+
+def _raise_if_temporal_failed(failures: list[BaseException]) -> None:
+    for failure in failures:
+        if isinstance(failure, RPCError):
+            raise failure
+
+
+async def side_by_side(jobs: Iterator[Awaitable[None]]) -> list[BaseException]:
+    """One run or refund that cannot be handled must not keep the rest from being. Returns the
+    failures."""
+    failures = []
+    while some := list(islice(jobs, AT_ONCE)):
+        for result in await asyncio.gather(*some, return_exceptions=True):
+            if isinstance(result, DatabaseDown):
+                raise result
+            if result:
+                log.error("The reconciler skipped an item.", exc_info=result)
+                failures.append(result)
+    return failures

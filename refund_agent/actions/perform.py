@@ -112,6 +112,8 @@ class SendableAction:
     timeout_seconds: float
     # None on a worker that lacks the action. Raises `ToolError` if its resources do not open.
     code: Callable[[], Awaitable[ActionCode | None]]
+    # Takes an action's id, and raises `ToolError` if the action must not be called.
+    claim_call: Callable[[str], Awaitable[None]]
     _code: ActionCode | None = None
 
     @property
@@ -141,6 +143,8 @@ class SendableAction:
 
     async def send(self, effect: Action) -> Done:
         assert self._code, "a look comes first"
+        if not effect.idempotent:
+            await self.claim_call(effect.action_id)
         return await self._code.perform()
 
     async def record(

@@ -12,7 +12,7 @@ from refund_agent.ledger import Ledger, audit
 
 Kind = Literal[
     "handed_over", "unpaid", "by_hand", "unknown", "failed", "failed_late", "over_refunded",
-    "contradicted", "not_done", "credential", "undelivered",
+    "contradicted", "not_done", "credential", "undelivered", "restored",
 ]  # fmt: skip
 # These hold money or an action in doubt, so only `resolve` or the other side closes them.
 TO_RESOLVE: tuple[Kind, ...] = ("unknown", "by_hand")

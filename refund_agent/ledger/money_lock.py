@@ -3,8 +3,9 @@
 from datetime import datetime
 
 from refund_agent.database import Connection
-from refund_agent.ledger import audit
+from refund_agent.ledger import audit, cases, notes
 
+RESTORE_CASE = "restore"  # the subject of the case that says why the ledger paused itself
 _MONEY_LOCK = 0x5245_4641_0002
 
 
@@ -19,7 +20,19 @@ async def is_paused(db: Connection) -> bool:
     return bool(await db.fetchval("select paused from ledger.installation"))
 
 
+async def holds_sends(db: Connection, shop: str | None) -> bool:
+    """Whether sends are paused, or wait until a worker has compared the ledger with Temporal. The
+    workers of the demo and of evals make no comparison, and their throwaway shops need none."""
+    query = """select paused or (checked_life <> ledger.life() and $1 not like 'scratch:%')
+        from ledger.installation"""
+    return bool(await db.fetchval(query, shop or ""))
+
+
 async def set_paused(db: Connection, paused: bool, by: str, note: str | None) -> None:
     await lock_money(db)  # so that no send is cleared after this commits
     await db.execute("update ledger.installation set paused = $1", paused)
     await audit(db, "paused" if paused else "resumed", by=by, note=note)
+    if paused:
+        await notes.write(db, notes.Paused())
+    else:
+        await cases.close_about(db, RESTORE_CASE, by, note or "Resumed.")

@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 
 from refund_agent.core.budget import StopReason
-from refund_agent.core.effects import UNCONFIRMED, State
+from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, State
 from refund_agent.core.money import format_money
 from refund_agent.core.report import LOST_SENDS, Report
 from refund_agent.core.transcript import LostSend
@@ -24,6 +24,74 @@ async def runs_of(db: Connection, customer_id: str) -> tuple[list[str], list[str
         customer_id,
     )
     return [row[0] for row in rows if row[1]], [row[0] for row in rows if not row[1]]
+
+
+async def orders_of(db: Connection, customer_id: str) -> list[tuple[str, str]]:
+    """The shop and the id of each order of theirs that the database has a copy of."""
+    rows = await db.fetch(
+        """select shop, order_id from sandbox.orders where shop in (select shop from sandbox.shops)
+            and ledger.customer_key(customer_id) = ledger.customer_key($1)""",
+        customer_id,
+    )
+    return [(row[0], row[1]) for row in rows]
+
+
+async def refunded_by(db: Connection, run_ids: list[str]) -> list[tuple[str, str]]:
+    """Each of these runs with each order on which it holds money."""
+    rows = await db.fetch(
+        """select distinct run_id, order_id from ledger.grants join ledger.intents using (grant_id)
+        where run_id = any($1) and state = any($2)""",
+        run_ids,
+        list(HOLDS_MONEY),
+    )
+    return [(row[0], row[1]) for row in rows]
+
+
+async def closed_among(db: Connection, run_ids: list[str]) -> list[str]:
+    query = "select run_id from ledger.runs where run_id = any($1) and state = 'finished'"
+    return [row[0] for row in await db.fetch(query, run_ids)]
+
+
+async def stand_in_for_lost(db: Connection, erased_run_ids: list[str]) -> None:
+    """An empty, closed run for each erased run that a restore lost. The run's id is then taken, so
+    neither what is left of its history nor a second delivery brings the ticket back."""
+    await db.execute(
+        """insert into ledger.runs (run_id, request_id, request_hash, ticket, customer_id, profile,
+            dry_run, state, status, closed_at)
+        select id, id, '', $2, $2, $2, false, 'finished', 'failed', now()
+        from unnest($1::text[]) as id on conflict do nothing""",
+        erased_run_ids,
+        ERASED,
+    )
+
+
+async def erase_on_request(
+    db: Connection, closed_run_ids: list[str], orders: list[tuple[str, str]]
+) -> list[Case]:
+    """Erase a customer's runs and the notes on their orders. Return the cases that this closes."""
+    if closed_run_ids:
+        await erase(db, closed_run_ids)
+    if orders:
+        await _erase_notes_of(db, orders)
+    return await _close_cases_of_words(db, closed_run_ids)
+
+
+async def _erase_notes_of(db: Connection, orders: list[tuple[str, str]]) -> None:
+    """Triggers drop the note from any row of an erased order that is written, now or later."""
+    await db.executemany(
+        "insert into sandbox.erased_orders values ($1, $2) on conflict do nothing", orders
+    )
+    for rewrite in (
+        """orders set note = null where note is not null
+            and (shop, order_id) in (table sandbox.erased_orders)""",
+        """refunds set note = null where note is not null
+            and (shop, payment_id) in (table sandbox.erased_payments)""",
+        """imported set body = body where kind in ('orders', 'sales') and body ~ '"note": ?"'
+            and (shop, id) in (table sandbox.erased_orders)""",
+        """imported set body = body where kind = 'refunds' and body ~ '"note": ?"'
+            and (shop, body::json ->> 'payment_id') in (table sandbox.erased_payments)""",
+    ):
+        await db.execute(f"update sandbox.{rewrite}")
 
 
 async def past_retention(db: Connection, age: timedelta, limit: int) -> list[str]:
@@ -65,7 +133,7 @@ async def when_notes_went_out(
     return (row[0], row[1]) if row and row[0] else None
 
 
-async def close_cases_of_words(db: Connection, erased_run_ids: list[str]) -> list[Case]:
+async def _close_cases_of_words(db: Connection, erased_run_ids: list[str]) -> list[Case]:
     """Nobody can answer a ticket that is gone. A case about money, an action or a shipment stays
     open, and says what it is about without the ticket's words."""
     closed = []
@@ -103,9 +171,10 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
         ERASED,
         json.dumps(blank),
     )
-    # A refund's gate attempts hold ids and amounts alone, and are part of the money record.
     for change in (
         "attempts set arguments = '{}', result = null, final = false where kind <> 'gate' and",
+        # A refund's gate attempts are part of the money record, but for the gateway's notes.
+        "attempts set result = ledger.without_note_fields(result) where kind = 'gate' and",
         """attempts set result = null, final = false
             where name in ('perform_action', 'verify_action') and""",
         f"""actions set arguments = '{{}}', detail = '{ERASED}', facts = '[]', erased = true,
@@ -116,6 +185,11 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
         f"replies set text = '{ERASED}' where",
         f"cases set detail = '{ERASED}' where kind = 'handed_over' and",
         f"cases set note = '{ERASED}' where note is not null and",
+        # A case quotes the reference of a payment by hand, even one that was corrected since.
+        r"""cases set detail = regexp_replace(
+            detail, '(paid by hand \(recorded by .*), reference .*\)', '\1)') where""",
+        """intents set reference = null from ledger.grants
+            where intents.grant_id = grants.grant_id and reference is not null and""",
         # 0.1.0 copied the note of a `resolve` into these three.
         "cases set detail = ledger.without_note(detail) where",
         """intents set detail = ledger.without_note(detail) from ledger.grants

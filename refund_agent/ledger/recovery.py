@@ -54,7 +54,8 @@ async def recorded(db: Connection, run_id: str) -> Recorded:
             array(select call_id from ledger.attempts where run_id = $1),
             array(select signal_id from ledger.signals where run_id = $1),
             array(select unnest(call_id || repeat_call_ids) from ledger.grants
-                    join ledger.intents using (grant_id) where run_id = $1 and sends > 0
+                    join ledger.intents using (grant_id) where run_id = $1
+                    and (sends > 0 or state = 'by_hand' or resolved_by is not null)
                 union select unnest(call_id || repeat_call_ids) from ledger.actions
                     where run_id = $1 and sends > 0)""",
         run_id,
@@ -80,6 +81,22 @@ async def mark_checked(db: Connection, run_id: str, length: int, place: Workflow
 async def mark_lost_send(db: Connection, run_id: str, what: LostSend) -> None:
     await db.execute("update ledger.runs set lost_send = $2 where run_id = $1", run_id, what)
     await audit(db, "send_lost", run_id, what=what)
+
+
+async def backdate(db: Connection, run_id: str, received_at: datetime) -> None:
+    """A lost ticket's refund window counts from when the ticket first came."""
+    query = "update ledger.runs set received_at = least(received_at, $2) where run_id = $1"
+    await db.execute(query, run_id, received_at)
+
+
+async def mark_run_again(db: Connection, run_id: str) -> None:
+    await db.execute("update ledger.runs set history_checked = null where run_id = $1", run_id)
+    await audit(db, "run_started_again", run_id)
+
+
+async def name_order_in_case(db: Connection, run_id: str, order_id: str) -> None:
+    query = "update ledger.cases set order_id = $2 where run_id = $1 and order_id is null"
+    await db.execute(query, run_id, order_id)
 
 
 async def announce_if_unopened(db: Connection, run_id: str) -> None:

@@ -18,7 +18,7 @@ from refund_agent.core.runs import Run
 from refund_agent.database import Connection
 from refund_agent.ledger import Ledger, attempts, cases, lifecycle, runs
 from refund_agent.ledger.attempts import CallSlot, Started
-from refund_agent.ledger.money_lock import is_paused
+from refund_agent.ledger.money_lock import holds_sends
 
 L = TypeVar("L")  # a look: a fresh read of the other side, made just before a send
 A = TypeVar("A")  # an accepted send's answer
@@ -100,7 +100,7 @@ async def conditions_of(
     return Conditions(
         now=now,
         run_is_ending=bool(run.status or run.stopping),
-        paused=await is_paused(db),
+        paused=await holds_sends(db, run.shop),
         unread_message=messages > messages_seen or is_full(messages),
         revoked=revoked,
     )

@@ -254,6 +254,21 @@ async def resolve(
     return resolved.after
 
 
+async def recall(db: Connection, shown: Grant) -> None:
+    """Record the sends that a restore lost. `shown` is the grant as its run's history has it."""
+    await runs.lock(db, shown.run_id)
+    await lock_money(db)
+    if known := await store.find_leg(db, shown.legs[0].intent_id):
+        if shown.call_id != known.call_id:  # the run asked for the same refund again
+            await store.note_messages_seen(db, known.grant_id, 0, shown.call_id)
+    else:
+        lowered_from = await store.grant_of_call(db, shown.run_id, shown.call_id)
+        await _insert(db, machine.before_its_sends(shown, lowered_from))
+    for leg in shown.legs:
+        if stored := await store.find_leg(db, leg.intent_id):
+            await _write(db, machine.on_lost_send(stored, leg))
+
+
 async def end_run(db: Connection, run: Run, legs: list[Leg]) -> list[Leg]:
     """Leave no leg of a locked run dangling. Returns them all."""
     if not any(leg.state in UNSENT | UNCONFIRMED for leg in legs):

@@ -25,6 +25,7 @@ from refund_agent.money.model import (
     ACCEPTED,
     UNSENT,
     Event,
+    Grant,
     Leg,
     State,
     describe,
@@ -34,6 +35,7 @@ from refund_agent.money.policy import Verdict
 
 # Each of the four outcomes of a send: accepted, refused, certainly not made, and unclear.
 Answer = Refund | Refused | NotSent | ToolError
+LOST_NAME = "(lost in a restore)"  # stands for a person whose name the ledger no longer has
 
 
 class NewCase(NamedTuple):
@@ -132,6 +134,34 @@ def on_resolve(leg: Leg, made: bool, by: str, reference: str | None = None) -> M
     )
 
 
+def before_its_sends(shown: Grant, lowered_from: Grant | None) -> Grant:
+    """A grant that a restore lost whole enters the ledger as approved, like any that is sent."""
+    unsent = {"state": State.APPROVED, "first_sent_at": None, "refund_id": None}
+    supersedes = {"supersedes": lowered_from.grant_id if lowered_from else None}
+    return Grant.of([leg.model_copy(update=unsent | supersedes) for leg in shown.legs])
+
+
+def on_lost_send(leg: Leg, shown: Leg) -> list[Move[Leg]]:
+    """A restore lost the send of a leg. `shown` is the leg as its run's history last had it. A send
+    with no answer there stays reserved, as any other does."""
+    moves, why = [], "The run's history shows it, and a restore had lost it."
+    if leg.state == State.AWAITING_APPROVAL:
+        approval = {"approver": shown.approver or LOST_NAME, "decided_at": shown.first_sent_at}
+        moves.append(move(leg, Event.APPROVED, why, None, **approval))
+        leg = moves[-1].after
+    if leg.state != State.APPROVED:
+        return []
+    assert shown.first_sent_at
+    moves.append(on_clearance(leg, shown.first_sent_at))
+    leg = moves[-1].after
+    if leg.sends and shown.state in ACCEPTED:
+        event = Event.SHOWN_SUCCEEDED if shown.state == State.SUCCEEDED else Event.SHOWN_PROCESSING
+        moves.append(move(leg, event, why, refund_id=shown.refund_id))
+    elif leg.sends and shown.state == State.FAILED:
+        moves.append(move(leg, Event.SHOWN_FAILED, why, "failed", refund_id=shown.refund_id))
+    return moves
+
+
 def _shown_as(leg: Leg, refund: Refund) -> Event:
     if not refund.counts or (leg.state == State.FAILED and leg.refund_id):
         return Event.SHOWN_FAILED  # failed at the gateway is final
@@ -144,7 +174,7 @@ def _found_unsent(leg: Leg, refund: Refund) -> list[Move[Leg]]:
     """The ledger was restored from a backup that is older than the send."""
     moves, found = [], "Found at the gateway."
     if leg.state == State.AWAITING_APPROVAL:
-        moves.append(move(leg, Event.APPROVED, found, approver="(lost in a restore)"))
+        moves.append(move(leg, Event.APPROVED, found, approver=LOST_NAME))
         leg = moves[0].after
     return [*moves, move(leg, Event.SENT, found, sends=1, first_sent_at=refund.created_at)]
 

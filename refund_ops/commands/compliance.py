@@ -68,6 +68,8 @@ def erase(
     ]
     if not (done["erased_runs"] or done["open_runs"]):
         lines = [f"The ledger has no run of {customer}. Check the id."]
+    if orders := done["erased_orders"]:
+        lines.append(f"Orders whose notes are erased: {len(orders)}.")
     lines += [
         f"{run_id} is still open. Cancel it or let it end, then erase again."
         for run_id in done["open_runs"]

@@ -1,6 +1,7 @@
 """Every action and query of staff, once. The commands, the console and the API call a `Desk`.
 
-Each module adds one layer to it: ledger, orders, history, refunds, temporal, signals, runs.
+Each module adds one layer to it: ledger, orders, history, refunds, temporal, signals,
+restores, runs.
 """
 
 from refund_agent.core.record import checked

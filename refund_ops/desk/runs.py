@@ -18,7 +18,7 @@ from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
 from refund_agent.profiles.profile import check_rung
 from refund_agent.settings import Settings
-from refund_ops.desk.signals import SignalDesk
+from refund_ops.desk.restores import RestoreDesk
 from refund_ops.run_view import run_view
 from workflows import client as temporal
 from workflows.upgrade import open_ledger
@@ -40,12 +40,15 @@ async def open_desk(
             async with database.reading() as db:
                 await schema.require_ledger(db)
         ledger = await open_ledger(settings, database, while_upgrading)
-        yield Desk(settings, ledger, notify)
+        desk = Desk(settings, ledger, notify)
+        with suppress(SetupError):  # `pause` and `revoke` must work while Temporal is down
+            await desk.notice_a_restore()
+        yield desk
     finally:
         await database.aclose()
 
 
-class Desk(SignalDesk):
+class Desk(RestoreDesk):
     def __init__(self, settings: Settings, ledger: Ledger, notify: Callable[[str], None]) -> None:
         super().__init__(settings, ledger, notify)
         self._can_start = False

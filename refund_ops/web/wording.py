@@ -38,6 +38,7 @@ _LABELS = {
     "not_done": "Not done",
     "credential": "Credential refused",
     "undelivered": "Not delivered",
+    "restored": "Ledger restored",
     "manual": "Not through the gateway",
     "ok": "OK",
 }

@@ -12,6 +12,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.ledger import audit
 from refund_agent.ledger.outbox import Event
 from refund_ops.erase import erase_customer
+from tests.support.backups import tables_with
 from tests.support.fakes.claude import A_POLICY, calls, diligent, report, use
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.secrecy import history_bytes
@@ -20,12 +21,6 @@ from tests.support.world import eventually
 from workflows.background import schedule_retention
 
 PRIVATE = "Zanzibar"
-
-
-async def tables_with(world, words):
-    tables = await world.sql("select tablename from pg_tables where schemaname = 'ledger'")
-    rows = {table: await world.sql(f"table ledger.{table}") for (table,) in tables}
-    return [table for table in rows if words in str([tuple(row) for row in rows[table]])]
 
 
 async def is_gone(world, workflow_id):

@@ -1,7 +1,6 @@
 """After Postgres is restored, Temporal loses a run, or a worker is told to stop."""
 
 import asyncio
-import subprocess
 from contextlib import suppress
 
 import pytest
@@ -14,40 +13,11 @@ from refund_agent.core.runs import RunRequest
 from refund_agent.database import DatabaseDown
 from refund_agent.ledger import runs
 from refund_agent.money.settle import Sender
-from refund_ops.desk import open_desk
-from refund_ops.stack.account import Account
-from refund_ops.stack.programs import find_postgres
+from tests.support.backups import back_up, restore
 from tests.support.fakes.claude import HANG
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.trials import ask, trials
-from tests.support.world import CUSTOMER, attempts_of, eventually, new_database, open_cases, states
-
-
-async def postgres_tool(world, name, *args):
-    program = find_postgres(world.settings.cache, Account.for_data(world.folder), None) / name
-    await asyncio.to_thread(subprocess.run, [program, *args], check=True)
-
-
-async def back_up(world):
-    file, url = world.folder / "ledger.dump", world.settings.database_url.get_secret_value()
-    await postgres_tool(world, "pg_dump", "--format=custom", f"--file={file}", url)
-    return file
-
-
-async def restore(world, servers, file, run_ids, start=None):
-    """Into a new database, with the workers stopped, as the manual says."""
-    await world.stop_worker()
-    url = await new_database(servers)
-    await postgres_tool(world, "pg_restore", f"--dbname={url}", file)
-    world.set(database_url=url)
-    world.desk = await world.exits.enter_async_context(open_desk(world.settings))
-    await (start or world.start_worker)()
-    client, query = await world.desk.client(), f"TaskQueue = '{world.settings.task_queue}'"
-
-    async def all_are_listed():
-        return set(run_ids) <= {one.id async for one in client.list_workflows(query)}
-
-    await eventually(all_are_listed)
+from tests.support.world import CUSTOMER, attempts_of, eventually, open_cases, states
 
 
 async def admitted_long_ago(world, **request):
@@ -68,7 +38,7 @@ async def ticket(world, order_id):
 
 
 @pytest.mark.parametrize("delivered_again", [False, True])
-async def test_after_a_restore_one_pass_leaves_no_ticket_stuck_and_no_reply_false(
+async def test_after_a_restore_no_ticket_is_stuck_and_no_reply_false(
     world, servers, delivered_again
 ):
     stripe = await world.use_gateway(FakeStripe())
@@ -87,19 +57,20 @@ async def test_after_a_restore_one_pass_leaves_no_ticket_stuck_and_no_reply_fals
     await restore(world, servers, dump, [one["run_id"] for one in run.values()])
     for key in ("14", "15") * delivered_again:
         assert await ticket(world, key) == run[key]["run_id"]
-    assert (await world.desk.reconcile()).runs_closed == 4
-    now = {key: await world.desk.view(one["run_id"]) for key, one in run.items()}
+    assert (await world.desk.reconcile()).runs_closed == 0  # the worker did it before it polled
+    now = {key: await world.follow(one["run_id"]) for key, one in run.items()}
 
-    taken = [now[key]["action_taken"] for key in ("12", "13", "14", "15")]
-    assert taken == ["refund_issued", "none", "refund_unknown", "none"]
-    for key in ("12", "13", "14", "15"):
-        assert "restored from a backup" in open_cases(now[key])["handed_over"]
-        assert (now[key]["state"], now[key]["ready_to_send"]) == ("finished", False)
+    for key, refund in zip(("12", "14"), stripe.refunds, strict=True):
+        case = open_cases(now[key])["handed_over"]
+        assert "restored from a backup" in case and refund.refund_id in case
+        assert (now[key]["action_taken"], now[key]["ready_to_send"]) == ("refund_issued", False)
+        assert "sent no refund" not in now[key]["statement"]
         assert (await (await world.handle(run[key]["run_id"])).describe()).close_time
-    assert "sent no refund" not in now["12"]["statement"] + now["14"]["statement"]
-    assert stripe.refunds[1].refund_id in open_cases(now["14"])["handed_over"]
-    assert "refund" not in now["14"]["customer_message"]
+    await eventually(lambda: world.desk.count_messages(run["13"]["run_id"]))
+    for key in ("13", "15"):
+        assert (now[key]["state"], open_cases(now[key])) == ("waiting_for_approval", {})
 
+    await world.desk.set_paused(False, "asha", None)
     assert (await world.approve(now["11"]))["action_taken"] == "refund_issued"  # it lost nothing
     assert (await world.run("Order 14 was charged twice."))["refunds"] == []
     assert ((await world.desk.reconcile()).runs_closed, len(stripe.refunds)) == (0, 3)
@@ -184,10 +155,7 @@ async def test_a_run_with_no_workflow_that_may_have_acted_gets_a_case_instead(wo
     assert (list(open_cases(await world.desk.view(run_id))), service.calls) == (["handed_over"], [])
 
 
-@pytest.mark.parametrize("start", ["start_worker", "spawn_worker"])  # only a process checks first
-async def test_a_run_that_goes_on_before_any_pass_does_not_call_a_paid_refund_unsent(
-    world, servers, monkeypatch, start
-):
+async def test_a_restored_run_does_not_call_a_paid_refund_unsent(world, servers, monkeypatch):
     stripe, reached = await world.use_gateway(FakeStripe()), asyncio.Event()
     await world.add_order("1", "2000.00")
     run = await world.run()
@@ -202,12 +170,12 @@ async def test_a_run_that_goes_on_before_any_pass_does_not_call_a_paid_refund_un
         assert (await world.rule(run)).counted
         await reached.wait()
         await world.stop_worker()
-    await restore(world, servers, dump, [run["run_id"]], getattr(world, start))
+    await restore(world, servers, dump, [run["run_id"]])
 
     after = await world.finished(run["run_id"])
     assert (after["action_taken"], len(stripe.refunds)) == ("refund_issued", 1)
     assert "did not go through" not in after["customer_message"]
-    assert ("restored" in after["detail"]) == (start == "spawn_worker")
+    assert "restored" in after["detail"]
 
 
 async def test_schedules_that_temporal_loses_are_made_again(world):
