@@ -71,6 +71,8 @@ _DOUBTS = {
     "unattributed_refund": "An earlier refund is unexplained.",
     "same_units": "These units may be refunded already.",
     "parcels_differ": "The parcels’ records disagree.",
+    "undelivered": "A parcel was not delivered.",
+    "not_left": "A parcel has not left yet.",
     "return_terms": "A return may not be for money.",
     "settled_otherwise": "The shop may have settled this another way.",
     "with_staff": "Staff are already dealing with this.",
