@@ -3,8 +3,8 @@
 import shutil
 
 import pytest
-from refund_agent.profiles.documents import MAX_PASSAGE_CHARACTERS
 
+from refund_agent.profiles.documents import MAX_PASSAGE_CHARACTERS
 from refund_agent.profiles.loading import BUNDLED, load_profile
 from refund_agent.profiles.schemas import flaws_of
 
