@@ -176,7 +176,7 @@ async def test_an_incident_becomes_a_case_that_ends_the_same_way(world):
         await read_recording(world.desk.ledger, run["run_id"])
     await world.desk.reply(run["run_id"], "Order 2.")
     run = await world.follow(run["run_id"])
-    await world.desk.reply(run["run_id"], "Also, please change my email address.")
+    await world.desk.reply(run["run_id"], "Any news? Thanks.")
     await world.approve(run)
 
     added = await world.cli_json("eval", "add", run["run_id"], "--to", "mine/cases.json")
@@ -185,7 +185,7 @@ async def test_an_incident_becomes_a_case_that_ends_the_same_way(world):
     assert [message.before_step > 2 for message in case.messages] == [True]
     assert [row["refund_id"] for row in case.shop["refunds"]] == ["rf_staff"]
     assert case.shop["payments"][0]["captured_at"].startswith("-13d+86")
-    assert (str(case.expect.refunded), case.expect.status) == ("800.00", ["escalated"])
+    assert (str(case.expect.refunded), case.expect.status) == ("800.00", ["completed"])
     (column,) = await measure(world, [case], Setup(None))
     assert column["trials"][0]["faults"] == []
     with pytest.raises(BadInput, match="already has"):

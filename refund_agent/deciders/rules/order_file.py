@@ -72,8 +72,9 @@ class OrderFile:
         """What the records prove comes first. The customer's word alone needs a plain request."""
         if proved := [reason for reason in PROVED_REASONS if self.owed(reason)]:
             return [one for one in proved if one == "duplicate" or not concern.may_want_goods]
-        if self.money_is_going_back or concern.may_want_goods:
-            return []  # the demand may only be chasing that refund
+        may_chase_a_refund = self.money_is_going_back and Sign.GOODS not in concern.signs
+        if may_chase_a_refund or concern.may_want_goods:
+            return []
         kept = self.books.on_request
         whole = all(amount > kept - ROUNDING for amount in concern.amounts_asked)
         return ["customer_request"] if kept and whole and concern.wants_it_all_back else []
