@@ -103,7 +103,12 @@ def on_refund_seen(leg: Leg, refund: Refund, read_at: datetime | None) -> list[M
     event = _shown_as(leg, refund)
     verified_at = leg.verified_at or read_at
     state = MOVES[event][1]
-    if (state, refund.refund_id, verified_at) == (leg.state, leg.refund_id, leg.verified_at):
+    shown = {
+        "refund_id": refund.refund_id,
+        "verified_at": verified_at,
+        "awaits_customer": refund.awaits_customer,
+    }
+    if state == leg.state and all(getattr(leg, name) == value for name, value in shown.items()):
         return []
     case: CaseKind | None = None
     if state != leg.state and (
@@ -113,7 +118,7 @@ def on_refund_seen(leg: Leg, refund: Refund, read_at: datetime | None) -> list[M
     elif state != leg.state and state == State.FAILED:
         case = "failed_late" if leg.state in ACCEPTED else "failed"
     detail = f"The gateway shows it as {refund.status}."
-    return [move(leg, event, detail, case, refund_id=refund.refund_id, verified_at=verified_at)]
+    return [move(leg, event, detail, case, **shown)]
 
 
 def on_not_listed(leg: Leg) -> list[Move[Leg]]:
