@@ -195,6 +195,7 @@ async def test_a_refund_for_a_cancellation_does_not_answer_an_unsearched_double_
     stripe.search_down = True
     await world.use_model(report("no_extra_charge:1001"), report())
     by_model = await world.run(TWICE)
+    await world.cli_json("handled", by_model["cases"][0]["case_id"], "--by", "asha")
     by_rules = await world.run(f"{CANCELLED} You also charged me twice.", decider="rules")
 
     assert error_codes(by_model) == ["REPORT_REJECTED"]
@@ -263,7 +264,7 @@ async def test_a_search_that_cannot_find_a_twin_is_not_done(world, stripe):
     run = await world.run(TWICE)
 
     assert (run["status"], "no extra charge" in run["customer_message"]) == ("escalated", False)
-    assert doubts(await world.cli_json("order", "1001")) == ["not_searched"]
+    assert doubts(await world.cli_json("order", "1001")) == ["not_searched", "with_staff"]
 
 
 @pytest.mark.parametrize("fake", [FakeStripe, FakeRazorpay])
