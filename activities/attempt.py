@@ -6,13 +6,8 @@ from dataclasses import dataclass
 from activities.boundary import TryAgain
 from refund_agent.core.budget import Budget, Spend
 from refund_agent.core.record import Json
-from refund_agent.core.transcript import failed, observed
 from refund_agent.ledger import Ledger, attempts
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
-
-__all__ = [
-    "FailedAttempt", "Setback", "attempt", "failed", "observed", "outcome_of", "try_again",
-]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -56,6 +51,3 @@ def outcome_of(ended: Outcome | FailedAttempt) -> Outcome:
 def try_again(started: Started, why: str, after_seconds: float | None) -> TryAgain:
     """Honour `retry-after`, but wake in time to end the run at its deadline."""
     return TryAgain(why, after_seconds and min(after_seconds, max(started.run.seconds_left, 0.1)))
-
-
-Setback = FailedAttempt  # as 0.1.0 named it

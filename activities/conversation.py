@@ -1,6 +1,5 @@
 """Words for the customer: a question, and the report. `refund_agent.replies` judges both."""
 
-from activities.attempt import observed
 from activities.messages import ToolCall, ToolResult
 from activities.run import close
 from activities.services import Services
@@ -9,7 +8,7 @@ from activities.waiting import WaitActivities
 from refund_agent.core.arguments import QuestionArguments, TypedQuestion
 from refund_agent.core.context import shorten
 from refund_agent.core.draft import FactsReport, ProseReport
-from refund_agent.core.transcript import Observation
+from refund_agent.core.transcript import Observation, observed
 from refund_agent.core.turns import stop_after
 from refund_agent.ledger import questions
 from refund_agent.replies.proposals import check_report, question_of

@@ -6,13 +6,13 @@ from functools import partial
 
 from temporalio import activity
 
-from activities.attempt import FailedAttempt, attempt, failed, outcome_of, try_again
+from activities.attempt import FailedAttempt, attempt, outcome_of, try_again
 from activities.messages import Decision, PlannedCall, Step, ToolCall
 from activities.services import Services
 from refund_agent.core.budget import Spend, Stopped, StopReason, retry_delay
 from refund_agent.core.errors import Code, ModelError
 from refund_agent.core.terms import RunConfig
-from refund_agent.core.transcript import Call, Transcript, Turn
+from refund_agent.core.transcript import Call, Transcript, Turn, failed
 from refund_agent.core.turns import check_progress, make_turn, refusal_of, within_budget
 from refund_agent.database import DatabaseDown
 from refund_agent.deciders import Context, Decider

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from refund_agent.core.budget import Stop
-from refund_agent.core.documents import RunResult as RunResult
+from refund_agent.core.documents import RunResult
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.transcript import Call

@@ -14,12 +14,13 @@ from activities.services import Services
 from refund_agent.actions import gate as action_gate
 from refund_agent.actions import store as action_store
 from refund_agent.actions.model import Action
+from refund_agent.core.effects import UNCONFIRMED
 from refund_agent.core.errors import ToolError
 from refund_agent.core.shop import OrderRecords
 from refund_agent.ledger import cases
 from refund_agent.money import paid_by_hand, store
 from refund_agent.money.books import balance, over_refunded
-from refund_agent.money.model import UNCONFIRMED, Leg, grants_of
+from refund_agent.money.model import Leg, grants_of
 
 BATCH = 200
 

@@ -16,6 +16,7 @@ from activities.waiting import approval_wait
 from refund_agent.backends.shop import Shop
 from refund_agent.core.arguments import RefundArguments
 from refund_agent.core.context import shorten
+from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.goods import Item
 from refund_agent.core.money import to_minor
@@ -30,7 +31,7 @@ from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
 from refund_agent.money import gate, store
 from refund_agent.money.asking import PaymentShare, Request
 from refund_agent.money.books import Books, balance
-from refund_agent.money.model import Grant, State
+from refund_agent.money.model import Grant
 
 READS_AT_ONCE = 8
 

@@ -6,11 +6,11 @@ from asyncpg import ForeignKeyViolationError
 from temporalio import activity
 
 from activities.boundary import TryAgain, back_off
-from activities.messages import CloseRequest, Incoming, Opened, Opening, PlannedCall, RunResult
+from activities.messages import CloseRequest, Incoming, Opened, Opening, PlannedCall
 from activities.services import Services
 from activities.starting import workflow_place
 from refund_agent.core.budget import Stop, StopReason
-from refund_agent.core.documents import ActionRow, Refund
+from refund_agent.core.documents import ActionRow, Receipt, Refund, RunResult
 from refund_agent.core.errors import BadInput, ToolError
 from refund_agent.core.report import action_taken, statement
 from refund_agent.core.shop import Principal
@@ -21,7 +21,6 @@ from refund_agent.core.views import refund_view
 from refund_agent.deciders.staff import STAFF
 from refund_agent.ledger import closing, known_profiles, lifecycle, recovery, runs, signals
 from refund_agent.ledger.closing import Closure
-from refund_agent.ledger.signals import Receipt
 
 MOST_TRIES_TO_OPEN = 60  # about an hour, after which a person had better see the ticket
 _ORDER_TOOLS = {

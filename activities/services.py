@@ -68,10 +68,6 @@ class Services:
         return ToolContext(run.principal, terms, shop, self.ledger, run.run_id, call_id, shared)
 
     @property
-    def room(self) -> RunLimiter:  # as 0.1.0 named it
-        return self.run_limiter
-
-    @property
     def sender(self) -> Sender:
         timeouts = self.settings.tool_timeout_seconds, self.settings.send_timeout_seconds
         return Sender(self.ledger, self.backends, *timeouts)

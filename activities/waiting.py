@@ -4,7 +4,6 @@ from datetime import datetime
 
 from temporalio import activity
 
-from activities.attempt import observed
 from activities.messages import ToolCall, ToolResult, Wait
 from activities.services import Services
 from refund_agent.actions import gate as action_gate
@@ -16,6 +15,7 @@ from refund_agent.core.effects import Effect, State
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
+from refund_agent.core.transcript import observed
 from refund_agent.core.views import approval_view
 from refund_agent.database import Connection
 from refund_agent.ledger import attempts, questions, runs

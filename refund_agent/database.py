@@ -9,7 +9,6 @@ import asyncpg
 from pydantic import BaseModel
 
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.database_url import CONNECT_SECONDS as CONNECT_SECONDS  # where 0.1.0 had it
 from refund_agent.database_url import Target, read_database_url
 
 if TYPE_CHECKING:

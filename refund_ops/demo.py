@@ -21,9 +21,9 @@ from refund_agent.core.runs import RunRequest
 from refund_agent.ledger import closing
 from refund_agent.settings import Settings
 from refund_ops.desk import Desk, open_desk, ruling_on
-from refund_ops.orders import read_order
 from refund_ops.screens import out, plain, say
-from refund_ops.screens.run import LiveSteps, records_table, show_report
+from refund_ops.screens.books import records_table
+from refund_ops.screens.run import LiveSteps, show_report
 from refund_ops.stack import spawn_worker, stop_worker
 
 _KEPT = {"home", "cache", "database_url", "temporal_address", "temporal_ui_url"}
@@ -145,7 +145,7 @@ class _Tour:
         return self._run_ids[-1]
 
     async def _records(self, order_id: str) -> Json:
-        return (await read_order(self._desk, order_id, SCRATCH_PREFIX + self._name)).rows()
+        return ((await self._desk.books(order_id, SCRATCH_PREFIX + self._name)).records).rows()
 
 
 def _heading(text: str) -> None:

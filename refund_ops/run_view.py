@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 from refund_agent.actions import store as action_store
 from refund_agent.actions.model import with_actions
 from refund_agent.core.budget import Spend
+from refund_agent.core.effects import State
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
 from refund_agent.core.report import action_taken, statement
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Turn
-from refund_agent.core.views import approval_view as _approval_view
-from refund_agent.core.views import refund_view as refund_view
+from refund_agent.core.views import approval_view, refund_view
 from refund_agent.ledger import Ledger, attempts, cases, closing, questions, replies, runs, signals
 from refund_agent.ledger.attempts import Attempt
 from refund_agent.money import store
-from refund_agent.money.model import Grant, Leg, State, grants_of, total_minor
+from refund_agent.money.model import grants_of, total_minor
 from refund_ops import run_document
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         "statement": statement(transcript, refunds),
         "action_taken": action_taken(refunds, transcript),
         "messages": transcript.messages,
-        "pending_approval": _approval_view(waiting[0], waiting[0].waiting) if waiting else None,
+        "pending_approval": approval_view(waiting[0], waiting[0].waiting) if waiting else None,
         "pending_action": next(
             (a.request() for a in actions if a.state == State.AWAITING_APPROVAL), None
         ),
@@ -91,11 +91,6 @@ def listed_summary(row: "ListedRun") -> Json:
         for one in row.grants
     ]
     return run_summary(row.run) | {"order_ids": row.order_ids, "amounts": amounts}
-
-
-def approval_view(intent: Leg) -> Json:
-    """For one leg, as 0.1.0 had it."""
-    return _approval_view(Grant.of([intent]), [intent])
 
 
 def _budget(run: Run, terms: RunConfig | None) -> Json:

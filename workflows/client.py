@@ -22,12 +22,10 @@ from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.messages import Undecoded
-from activities.starting import start_workflow as start_workflow  # where 0.1.0 had it
 from refund_agent.core.errors import SetupError
 from refund_agent.history_codec import HistoryCodec, encrypting, is_encrypted
 from refund_agent.settings import Settings
 from refund_agent.temporal_config import connect_options
-from refund_agent.temporal_config import namespace as namespace  # where 0.1.0 had it
 from workflows.display import SEARCH_ATTRIBUTES
 
 CONNECT_SECONDS = 8

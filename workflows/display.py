@@ -8,11 +8,10 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 with workflow.unsafe.imports_passed_through():
-    from activities.messages import RunResult, ToolCall, Wait
-    from activities.starting import PROFILE as PROFILE
-    from activities.starting import STATE as STATE
+    from activities.messages import ToolCall, Wait
+    from activities.starting import PROFILE, STATE
     from refund_agent.core.approvals import PLACEHOLDER
-    from refund_agent.core.documents import RunStatus
+    from refund_agent.core.documents import RunResult, RunStatus
 
 STOP_REASON = SearchAttributeKey.for_keyword("AgentStopReason")
 SEARCH_ATTRIBUTES = (PROFILE, STATE, STOP_REASON)

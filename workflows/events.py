@@ -7,7 +7,6 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 with workflow.unsafe.imports_passed_through():
-    from activities.events import KEEP_TRYING_FOR as KEEP_TRYING_FOR  # where 0.1.0 had it
     from activities.messages import EVENTS_QUEUE, SLACK_QUEUE, SlackPost
     from refund_agent.ledger.outbox import Event
 

@@ -22,14 +22,14 @@ with workflow.unsafe.imports_passed_through():
         Opened,
         Opening,
         PlannedCall,
-        RunResult,
         Step,
         ToolCall,
         ToolResult,
     )
     from refund_agent.core.budget import Stop
+    from refund_agent.core.documents import Receipt, RunResult
     from refund_agent.core.runs import RunRequest
-    from refund_agent.ledger.signals import NAMES, Receipt
+    from refund_agent.ledger.signals import NAMES
 
 T = TypeVar("T")
 

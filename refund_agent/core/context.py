@@ -7,11 +7,12 @@ import json
 import re
 from typing import Any
 
+from refund_agent.core.cards import mask_cards
 from refund_agent.core.effects import State
 from refund_agent.core.record import Json
 from refund_agent.core.results import ActionAnswer, legs_in, parsed
 from refund_agent.core.terms import RunConfig
-from refund_agent.core.text import clip, mask_cards
+from refund_agent.core.text import clip
 from refund_agent.core.transcript import Inbox, Observation, ToolAnswer, Transcript, Turn
 from refund_agent.intake import is_quoted
 

@@ -39,6 +39,3 @@ class FactsReport(Strict):
     suggested_reply: str | None = Field(None, max_length=8000, description="For staff only.")
     hypotheses: list[str] = Field(default_factory=list, description="Possible, but not shown.")
     open_questions: list[str] = Field(default_factory=list, description="For a person to settle.")
-
-
-Draft = ProseReport  # as 0.1.0 named it

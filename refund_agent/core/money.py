@@ -42,6 +42,3 @@ def format_money(amount: int | str, currency: str) -> str:
     """Write minor units, or a decimal string, for a person: "INR 2,000.00"."""
     major = amount if isinstance(amount, str) else to_major(amount, currency)
     return f"{currency} {Decimal(major):,f}"
-
-
-spoken = format_money  # as 0.1.0 named it

@@ -1,26 +1,19 @@
 """How a run ends: its stop reason and report. The ledger overrules the decider."""
 
-from importlib import import_module
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.draft import Finding
+from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, State
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Record
 from refund_agent.core.results import actions_in
 from refund_agent.core.seen import seen_orders
 from refund_agent.core.transcript import Transcript
 from refund_agent.core.unfinished import OpenIssue
-from refund_agent.money.model import (
-    ACCEPTED,
-    UNCONFIRMED,
-    UNSENT,
-    Leg,
-    State,
-)
-from refund_agent.money.model import describe as describe  # where 0.1.0 had it
+from refund_agent.money.model import Leg, describe
 
 Action = Literal["refund_unknown", "refund_issued", "refund_proposed", "none"]
 
@@ -45,12 +38,6 @@ class Report(Record):
     objections: list[str] = Field(default_factory=list)  # the claim checker's, to those words
     say: list[str] = Field(default_factory=list)  # the facts that the decider picked
     told: dict[str, State] = Field(default_factory=dict)  # by leg and action, when it was written
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("final_report", "NO_SUCH_ORDER_REPLY"):  # where 0.1.0 had them
-        return getattr(import_module("refund_agent.replies.report"), name)
-    raise AttributeError(name)
 
 
 def action_taken(intents: list[Leg], transcript: Transcript | None = None) -> Action:

@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
+from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, Return, Shipment
 from refund_agent.core.record import Record
 from refund_agent.core.shop import OrderStatus, PaymentStatus, RefundStatus
 from refund_agent.core.terms import Passage
 from refund_agent.core.transcript import Observation, Transcript
-from refund_agent.money.model import PROVED_REASONS, Doubt, Reason, State
+from refund_agent.money.model import PROVED_REASONS, Doubt, Reason
 
 
 class Result(Record):

@@ -7,14 +7,10 @@ from pydantic import AwareDatetime
 
 from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.budget import Spend, StopReason
-from refund_agent.core.identifiers import MAX_ID_CHARACTERS as MAX_ID_CHARACTERS
-from refund_agent.core.identifiers import Identifier as Identifier
-from refund_agent.core.message_limits import MAX_MESSAGES as MAX_MESSAGES
+from refund_agent.core.identifiers import Identifier
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Principal
-from refund_agent.core.tickets import MAX_TICKET_CHARACTERS as MAX_TICKET_CHARACTERS
-from refund_agent.core.tickets import Mail, Note
-from refund_agent.core.tickets import Words as Words
+from refund_agent.core.tickets import Mail, Note, Words
 
 RunState = Literal["running", "waiting_for_approval", "waiting_for_reply", "finished"]
 # For a person, for the stop switch, for a gateway that is down or throttling, or for a worker that

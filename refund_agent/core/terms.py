@@ -138,6 +138,3 @@ class RunConfig(Record):
     @property
     def has_actions(self) -> bool:
         return any(tool.route == "action" for tool in self.tools)
-
-
-Terms = RunConfig  # as 0.1.0 named it

@@ -162,6 +162,3 @@ def failed(
     return Observation(
         call_id=call_id, ok=False, source=source, observed_at=datetime.now(UTC), error=error
     )
-
-
-Reply = DeciderResponse  # as 0.1.0 named it

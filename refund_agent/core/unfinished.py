@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNCONFIRMED, State
 from refund_agent.core.goods import count_of
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.results import Charges, GateAnswer, OrderBooks, actions_in, parsed
@@ -10,14 +11,10 @@ from refund_agent.core.seen import REFUND_TOOLS
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Transcript
 from refund_agent.money.model import (
-    ACCEPTED,
-    HOLDS_MONEY,
     PROVED_REASONS,
-    UNCONFIRMED,
     Doubt,
     Grant,
     Leg,
-    State,
     describe,
     grants_of,
     total_minor,

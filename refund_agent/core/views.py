@@ -2,14 +2,15 @@
 
 from datetime import datetime
 
+from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, State
 from refund_agent.core.errors import Code
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
-from refund_agent.core.shop import Order, OrderRecords, Payment
+from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.terms import Policy
 from refund_agent.core.transcript import Failure, Observation
 from refund_agent.money.books import Books, balance
-from refund_agent.money.model import ACCEPTED, UNCONFIRMED, Doubt, Grant, Leg, State, total_minor
+from refund_agent.money.model import Doubt, Grant, Leg, total_minor
 
 HELD_BACK = (
     "It is approved and not sent, because the customer has written again. Read their message. "
@@ -17,10 +18,6 @@ HELD_BACK = (
 )
 TITLES_SHOWN, TITLE_CHARACTERS = 4, 40
 _CODES = {State.DENIED: Code.POLICY_DENIED, State.FAILED: Code.REFUND_FAILED}
-
-
-def payments_view(order: Order, payments: list[Payment], searched: bool) -> Json:
-    return charges_view(OrderRecords(order=order, payments=payments, refunds=[], searched=searched))
 
 
 def charges_view(records: OrderRecords) -> Json:
@@ -40,10 +37,6 @@ def charges_view(records: OrderRecords) -> Json:
     if books.proved_owed:
         view["owed_unless_refunded"] = to_major(books.proved_owed, order.currency)
     return view | _doubts(books.doubts)
-
-
-def refunds_view(records: OrderRecords, intents: list[Leg]) -> Json:
-    return books_view(balance(records, intents))
 
 
 def books_view(books: Books) -> Json:
@@ -89,10 +82,6 @@ def whole_view(books: Books, gateway: str) -> Json:
 def covered_view(books: Books) -> Json:
     """The gate's answer when another ticket's refund came first."""
     return {"already_refunding": True} | books_view(books)
-
-
-def intent_observation(intent: Leg, policy: Policy, now: datetime) -> Observation:
-    return grant_observation(Grant.of([intent]), intent.call_id, policy, now)
 
 
 def grant_observation(

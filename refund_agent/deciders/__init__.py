@@ -19,6 +19,3 @@ class Decider(Protocol):
 
     async def decide(self, context: Context, timeout_seconds: float) -> DeciderResponse:
         """Make at most one request. Raises `ModelError`."""
-
-
-Reply, Terms = DeciderResponse, RunConfig  # as 0.1.0 named them

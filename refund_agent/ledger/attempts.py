@@ -305,6 +305,3 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
         # A call that went through the gate or waited for an answer has several. Keep the last.
         observations={observation.call_id: observation for observation in seen},
     )
-
-
-Slot = CallSlot  # as 0.1.0 named it

@@ -7,6 +7,7 @@ from refund_agent.actions import gate as action_gate
 from refund_agent.actions import store as action_store
 from refund_agent.actions.model import Action, with_actions
 from refund_agent.core.budget import Stop, StopReason
+from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNSENT
 from refund_agent.core.errors import BadInput
 from refund_agent.core.money import format_money
 from refund_agent.core.report import Report
@@ -22,7 +23,7 @@ from refund_agent.database import Connection
 from refund_agent.ledger import Ledger, attempts, audit, cases, lifecycle, questions, replies, runs
 from refund_agent.ledger.conversations import why_staff_have
 from refund_agent.money import gate, store
-from refund_agent.money.model import ACCEPTED, HOLDS_MONEY, UNSENT, Leg, total_minor
+from refund_agent.money.model import Leg, total_minor
 from refund_agent.replies.report import as_it_stands, final_report, intents_seen
 
 CASE_CHARACTERS = 4_000

@@ -13,7 +13,6 @@ from refund_agent.core.text import storable
 from refund_agent.core.tickets import reads_as
 from refund_agent.database import Connection, columns
 from refund_agent.ledger import Ledger, audit, lifecycle
-from refund_agent.ledger.lifecycle import mark_stopping as mark_stopping  # where 0.1.0 had it
 
 COLUMNS = columns(Run, "now")
 _SELECT = f"select {COLUMNS}, clock_timestamp() as now from ledger.runs"

@@ -12,16 +12,14 @@ from pydantic import ValidationError
 
 from refund_agent.actions import gate as action_gate
 from refund_agent.core.approvals import ActionRuling, Lowering, Ruling, Signal, contradiction
-from refund_agent.core.documents import Receipt as Receipt
-from refund_agent.core.message_limits import MAX_MESSAGES as MAX_MESSAGES
+from refund_agent.core.documents import Receipt
 from refund_agent.core.message_limits import MAX_SIGNALLED, TOO_MANY_MESSAGES, is_full
 from refund_agent.core.record import Json, Record, explain
-from refund_agent.core.runs import Message as Message
-from refund_agent.core.runs import Run
+from refund_agent.core.runs import Message, Run
 from refund_agent.core.text import admitted
 from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit, lifecycle, runs
-from refund_agent.ledger.runs import count_messages as count_messages  # where 0.1.0 had it
+from refund_agent.ledger.runs import count_messages
 from refund_agent.money import gate
 
 # Only a signal wakes a run that has asked a question, so answers get room past `MAX_SIGNALLED`.

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
+from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, count_of, items_of
 from refund_agent.core.shop import OrderRecords
 from refund_agent.core.terms import Policy
@@ -17,7 +18,6 @@ from refund_agent.money.model import (
     Grant,
     Leg,
     Reason,
-    State,
     grants_of,
     total_minor,
 )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import get_args
 
+from refund_agent.core.effects import ACCEPTED
 from refund_agent.core.goods import Item, count_of
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund, oldest_first
@@ -22,7 +23,6 @@ from refund_agent.money.item_doubts import (
 )
 from refund_agent.money.items import RefundedUnits, Units
 from refund_agent.money.model import (
-    ACCEPTED,
     ITEM_REASONS,
     PROVED_REASONS,
     REASON_IN_WORDS,

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from itertools import accumulate
 
+from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY
 from refund_agent.core.goods import Item, count_of
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund
 from refund_agent.money.items import RefundedUnits
-from refund_agent.money.model import ACCEPTED, HOLDS_MONEY, Leg, grants_of, total_minor
+from refund_agent.money.model import Leg, grants_of, total_minor
 
 # A shop's copy of our refund may be dated a little before it, if the two clocks differ.
 CLOCK_SKEW = timedelta(minutes=5)

@@ -16,6 +16,7 @@ from refund_agent.core.approvals import (
     StaffRequest,
     approves,
 )
+from refund_agent.core.effects import UNCONFIRMED, UNSENT, Event, State
 from refund_agent.core.errors import Refused, ToolError
 from refund_agent.core.money import format_money
 from refund_agent.core.moves import (
@@ -49,18 +50,7 @@ from refund_agent.money.asking import Request
 from refund_agent.money.books import Books
 from refund_agent.money.granting import lowered
 from refund_agent.money.machine import Answer
-from refund_agent.money.model import (
-    UNCONFIRMED,
-    UNSENT,
-    Account,
-    Event,
-    Grant,
-    Leg,
-    State,
-    describe,
-    grants_of,
-    total_minor,
-)
+from refund_agent.money.model import Account, Grant, Leg, describe, grants_of, total_minor
 from refund_agent.money.policy import (
     decide,
     judge_again,

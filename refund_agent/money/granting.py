@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, count_of, items_of
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json
@@ -16,7 +17,6 @@ from refund_agent.money.model import (
     Doubt,
     Grant,
     Leg,
-    State,
     grant_id_of,
     intent_id_of,
     total_minor,

@@ -6,6 +6,7 @@ Those that it shares with an action are in `core.moves`.
 from datetime import datetime
 from typing import NamedTuple
 
+from refund_agent.core.effects import ACCEPTED, UNSENT, Event, State
 from refund_agent.core.errors import NotSent, Refused, ToolError
 from refund_agent.core.money import format_money
 from refund_agent.core.moves import (
@@ -21,17 +22,8 @@ from refund_agent.core.moves import (
     sent,
 )
 from refund_agent.core.shop import Refund
-from refund_agent.money.model import (
-    ACCEPTED,
-    UNSENT,
-    Event,
-    Grant,
-    Leg,
-    State,
-    describe,
-    total_minor,
-)
-from refund_agent.money.policy import Verdict
+from refund_agent.money.granting import Verdict
+from refund_agent.money.model import Grant, Leg, describe, total_minor
 
 # Each of the four outcomes of a send: accepted, refused, certainly not made, and unclear.
 Answer = Refund | Refused | NotSent | ToolError

@@ -6,14 +6,12 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
 
-from refund_agent.core.effects import ACCEPTED as ACCEPTED
-from refund_agent.core.effects import HOLDS_MONEY as HOLDS_MONEY
-from refund_agent.core.effects import UNCONFIRMED as UNCONFIRMED
-from refund_agent.core.effects import UNSENT as UNSENT
-from refund_agent.core.effects import Effect
-from refund_agent.core.effects import Event as Event
-from refund_agent.core.effects import State as State
-from refund_agent.core.goods import Item as Item
+from refund_agent.core.effects import (
+    ACCEPTED,
+    Effect,
+    State,
+)
+from refund_agent.core.goods import Item
 from refund_agent.core.money import format_money, to_major
 from refund_agent.core.record import Json, Record
 from refund_agent.core.shop import Principal, RefundRequest, Tender

@@ -10,13 +10,14 @@ from refund_agent.core.approvals import (
     above_limit,
     objection_to_person,
 )
+from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.money import format_money
 from refund_agent.core.runs import Run
 from refund_agent.database import Connection
 from refund_agent.ledger import approvers, staff_refunds
 from refund_agent.money import store
 from refund_agent.money.asking import PolicyInputs, Requester
-from refund_agent.money.model import HOLDS_MONEY, Account, Grant, Leg, total_minor
+from refund_agent.money.model import Account, Grant, Leg, total_minor
 
 
 async def objection_to_approver(

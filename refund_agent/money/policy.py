@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from refund_agent.core.approvals import Ruling, Signal, objection_to_timing, objection_to_unread
+from refund_agent.core.effects import HOLDS_MONEY, State
 from refund_agent.core.goods import count_of
 from refund_agent.core.money import format_money, to_major, to_minor
 from refund_agent.core.shop import Payment
@@ -22,17 +23,8 @@ from refund_agent.money.asking import (
     ask_for,
 )
 from refund_agent.money.books import Books, balance
-from refund_agent.money.granting import Verdict as Verdict
-from refund_agent.money.granting import grant_for
-from refund_agent.money.model import (
-    HOLDS_MONEY,
-    REASON_IN_WORDS,
-    Grant,
-    Leg,
-    State,
-    grants_of,
-    total_minor,
-)
+from refund_agent.money.granting import Verdict, grant_for
+from refund_agent.money.model import REASON_IN_WORDS, Grant, Leg, grants_of, total_minor
 
 MOST_NAMED = 5
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from refund_agent.backends.shop import Shop
 from refund_agent.backends.wiring import Backends
+from refund_agent.core.effects import UNSENT
 from refund_agent.core.errors import Code, Refused, ToolError
 from refund_agent.core.moves import Hold
 from refund_agent.core.shop import OrderRecords, Refund, made_for
@@ -17,7 +18,7 @@ from refund_agent.ledger.sending import Interruptions, Review, Send
 from refund_agent.money import gate
 from refund_agent.money.gate import Look
 from refund_agent.money.machine import Answer
-from refund_agent.money.model import UNSENT, Grant, Leg, grants_of
+from refund_agent.money.model import Grant, Leg, grants_of
 
 # A shop refuses to cancel while it is still cancelling. So many tries outlast that by minutes.
 CANCELS_IN_DOUBT = 10

@@ -4,6 +4,7 @@ import json
 from datetime import datetime, timedelta
 from typing import Any
 
+from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.errors import BadInput
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords
@@ -11,7 +12,7 @@ from refund_agent.core.text import storable
 from refund_agent.database import Connection, columns
 from refund_agent.money.asking import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
 from refund_agent.money.ledger_doubts import ledger_doubts
-from refund_agent.money.model import HOLDS_MONEY, Account, Decision, Doubt, Grant, Leg, total_minor
+from refund_agent.money.model import Account, Decision, Doubt, Grant, Leg, total_minor
 
 # A bank can return a refund up to 30 days after it succeeded.
 WATCH_FOR = timedelta(days=35)

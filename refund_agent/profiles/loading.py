@@ -6,8 +6,7 @@ from pathlib import Path
 
 from refund_agent.core.errors import BadInput
 from refund_agent.files import read_text
-from refund_agent.profiles.code import BUNDLED as BUNDLED
-from refund_agent.profiles.code import bundled_tools, load_own_code
+from refund_agent.profiles.code import BUNDLED, bundled_tools, load_own_code
 from refund_agent.profiles.documents import read_documents
 from refund_agent.profiles.profile import Profile, ProfileFile, Rung
 from refund_agent.profiles.rules import Rule

@@ -6,19 +6,17 @@ from datetime import date
 from decimal import Decimal
 
 from refund_agent.core.days import shop_day
+from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, State
 from refund_agent.core.facts import Fact, Value, amount, identifier
 from refund_agent.core.money import to_major, to_minor
 from refund_agent.core.seen import SeenOrder
 from refund_agent.core.shop import REFUNDED_SUM, Payment
 from refund_agent.money.books import surplus_of
 from refund_agent.money.model import (
-    ACCEPTED,
-    HOLDS_MONEY,
     ITEM_REASONS,
     PROVED_REASONS,
     Leg,
     Reason,
-    State,
     grants_of,
     superseded,
     total_minor,

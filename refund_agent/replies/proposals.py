@@ -6,12 +6,12 @@ from refund_agent.core.arguments import QuestionArguments, TypedQuestion
 from refund_agent.core.claims import check_draft, check_text
 from refund_agent.core.context import next_inbox
 from refund_agent.core.draft import FactsReport, ProseReport
+from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.results import ActionAnswer, legs_in, parsed
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Inbox, Transcript
-from refund_agent.money.model import State
 from refund_agent.replies.facts import QUOTING, facts_of, standing_facts
 from refund_agent.replies.rendering import english
 from refund_agent.replies.reply import Text, which_item, which_order

@@ -3,6 +3,7 @@
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.claims import check_text
 from refund_agent.core.draft import FactsReport, ProseReport
+from refund_agent.core.effects import State
 from refund_agent.core.report import (
     Report,
     code_findings,
@@ -14,7 +15,7 @@ from refund_agent.core.seen import seen_orders
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Transcript
 from refund_agent.core.unfinished import OpenIssue, unfinished
-from refund_agent.money.model import Leg, State
+from refund_agent.money.model import Leg
 from refund_agent.replies.catalogue import ENGLISH, bundled
 from refund_agent.replies.facts import QUOTING, SYMPATHY
 from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS

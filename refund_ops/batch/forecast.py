@@ -5,11 +5,12 @@ from typing import Literal
 
 from refund_agent.actions.model import Action
 from refund_agent.core.budget import Stop, StopReason
+from refund_agent.core.effects import State
 from refund_agent.core.report import overruled
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Call, Transcript
 from refund_agent.core.unfinished import unfinished
-from refund_agent.money.model import Leg, State
+from refund_agent.money.model import Leg
 
 Forecast = Literal["finish_alone", "finish_with_approval", "ask_customer", "hand_over"]
 _ABOUT_THE_DRAFT = re.compile(r"(?i)\bdraft|\bdry.run")

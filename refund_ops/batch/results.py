@@ -9,10 +9,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
+from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
 from refund_agent.core.shop import REFUNDED_SUM
-from refund_agent.money.model import ACCEPTED, HOLDS_MONEY, State
 from refund_ops.batch.forecast import Forecast
 from refund_ops.batch.tickets import Ticket
 from refund_ops.spreadsheets import write_csv

@@ -6,10 +6,7 @@ import typer
 
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.money import format_money
-from refund_ops.commands.approvers import add_approver as add_approver  # as in 0.1.0
-from refund_ops.commands.approvers import list_approvers as list_approvers
 from refund_ops.commands.approvers import people
-from refund_ops.commands.approvers import revoke_approver as revoke_approver
 from refund_ops.commands.common import (
     TOKEN_VARIABLE,
     AsJson,
@@ -114,7 +111,7 @@ def _rule(
     take_over: bool = False,
 ) -> None:
     from refund_agent.core.approvals import ruling_for
-    from refund_agent.ledger.signals import Receipt
+    from refund_agent.core.documents import Receipt
     from refund_ops.screens import warn
     from refund_ops.screens.run import show_action, show_request
 

@@ -10,7 +10,7 @@ import typer
 from refund_agent.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from refund_agent.ledger.signals import Receipt
+    from refund_agent.core.documents import Receipt
     from refund_agent.settings import Settings
     from refund_ops.desk import Desk
 

@@ -76,7 +76,8 @@ def new(
     as_json: AsJson = False,
 ) -> None:
     """Write a new profile's folder under REFUND_AGENT_PROFILES, or else under ./profiles."""
-    from refund_agent.profiles.loading import BUNDLED, NAME
+    from refund_agent.profiles.code import BUNDLED
+    from refund_agent.profiles.loading import NAME
     from refund_agent.settings import load_settings
 
     if not NAME.fullmatch(name):

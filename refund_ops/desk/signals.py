@@ -8,10 +8,11 @@ from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from refund_agent.core.approvals import Ruling, Signal, Signed, approves, ruling_for
+from refund_agent.core.documents import Receipt
 from refund_agent.core.record import Json, checked
+from refund_agent.core.runs import Message
 from refund_agent.database import DatabaseDown
 from refund_agent.ledger import runs, signals
-from refund_agent.ledger.signals import Message, Receipt
 from refund_ops.desk.temporal import TemporalDesk
 
 

@@ -5,12 +5,11 @@ import re
 
 from pydantic import ValidationError
 
-from activities.attempt import failed, observed
 from refund_agent.core.arguments import QuestionArguments, TypedQuestion
 from refund_agent.core.draft import FactsReport, ProseReport
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import explain
-from refund_agent.core.transcript import Call, Observation, Transcript
+from refund_agent.core.transcript import Call, Observation, Transcript, failed, observed
 from refund_agent.money.model import Leg
 from refund_agent.profiles.refund.tools import ask_customer, submit_report
 from refund_agent.replies.proposals import check_report, question_of

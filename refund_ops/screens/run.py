@@ -17,8 +17,7 @@ from refund_agent.money.books import Books
 from refund_agent.money.model import PROVED_REASONS
 from refund_ops.goods_words import describe_items, what_approving_does
 from refund_ops.screens import bullets, coloured, facts, moment, one_line, out, plain, say
-from refund_ops.screens.books import records_table as records_table
-from refund_ops.screens.books import show_goods
+from refund_ops.screens.books import records_table, show_goods
 
 TRACE_CHARACTERS = 2_000
 

@@ -114,6 +114,3 @@ class ProcessSlot:
             if not wait_until(lambda: not record.alive, record.stop_seconds):
                 process.kill()
                 wait_until(lambda: not record.alive, KILL_SECONDS)
-
-
-Slot = ProcessSlot  # as 0.1.0 named it

@@ -18,9 +18,6 @@ from refund_ops.web import evidence
 from refund_ops.web.access import known_run
 from refund_ops.web.pages import ThisVisit
 from refund_ops.web.replies import money_told
-from refund_ops.web.rulings import RECEIPT_SECONDS as RECEIPT_SECONDS  # as in 0.1.0
-from refund_ops.web.rulings import SETTLE_SECONDS as SETTLE_SECONDS
-from refund_ops.web.rulings import rule as rule
 
 router = APIRouter()
 

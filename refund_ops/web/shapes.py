@@ -4,17 +4,9 @@ from typing import Annotated
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
-from refund_agent.core.documents import Amount as Amount  # where 0.1.0 had it
-from refund_agent.core.documents import PendingQuestion as PendingQuestion  # where 0.1.0 had it
-from refund_agent.core.documents import Refund as Refund  # where 0.1.0 had it
 from refund_agent.core.documents import about
-from refund_agent.core.runs import Identifier
+from refund_agent.core.identifiers import Identifier
 from refund_agent.core.tickets import Mail, Subject, Words
-from refund_ops.run_document import Allowance as Allowance  # where 0.1.0 had it
-from refund_ops.run_document import Attempt as Attempt  # where 0.1.0 had it
-from refund_ops.run_document import Budget as Budget  # where 0.1.0 had it
-from refund_ops.run_document import PendingApproval as PendingApproval  # where 0.1.0 had it
-from refund_ops.run_document import Run as Run  # where 0.1.0 had it
 
 # Many helpdesks number their tickets and customers.
 Id = Annotated[Identifier, BeforeValidator(lambda id: str(id) if type(id) is int else id)]

@@ -3,7 +3,6 @@
 import json
 
 from refund_agent.ledger import schema
-from refund_ops.orders import read_order
 from tests.support.exports import import_texts, shopify, table
 
 
@@ -19,7 +18,7 @@ def export(name, *prices):
 
 async def test_its_lines_are_estimates_until_the_export_is_imported_again(world):
     async def ranges(order_id):
-        order = (await read_order(world.desk, order_id)).order
+        order = ((await world.desk.books(order_id)).records).order
         return [line.total_between_minor for line in order.lines]
 
     line = {"order_id": "3", "title": "Cup", "quantity": "1", "total": "400"}

@@ -10,12 +10,13 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 import worker
+from activities.starting import start_workflow
 from refund_agent.core.runs import RunRequest
 from refund_agent.database import Database
 from refund_agent.ledger import Ledger, money_lock, schema
 from refund_ops.desk import open_desk
 from tests.support.world import World, new_database
-from workflows.client import DATA_CONVERTER, register_search_attributes, start_workflow
+from workflows.client import DATA_CONVERTER, register_search_attributes
 
 SAVED = Path(__file__).parents[1] / "data" / "histories"
 

@@ -11,7 +11,6 @@ from aiohttp.test_utils import TestServer
 from refund_agent.backends.http_orders import MAX_REPLY_BYTES, HttpOrders
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.shop import Principal
-from refund_ops.orders import read_order
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.world import CUSTOMER, error_codes
 
@@ -156,9 +155,9 @@ async def test_the_sandbox_follows_what_is_served_now(world, endpoint):
     world.set(orders_url=endpoint.url)
     refund = {"refund_id": "r1", "payment_id": "p1", "status": "succeeded", "created_at": NOW}
     endpoint.shop["refunds"] = [refund | {"amount": "5", "currency": "INR"}]
-    before = await read_order(world.desk, "1")
+    before = (await world.desk.books("1")).records
     endpoint.shop = {"orders": [ORDER], "payments": [PAYMENT]}
-    after = await read_order(world.desk, "1")
+    after = (await world.desk.books("1")).records
 
     assert [(len(r.payments), len(r.refunds)) for r in (before, after)] == [(2, 1), (1, 0)]
 
@@ -169,7 +168,7 @@ async def test_a_real_gateway_is_asked_for_the_served_ids(world, endpoint):
     payment_id = stripe.add_payment("untagged", 50_000, "INR")
     endpoint.shop["payments"] = [PAYMENT | {"payment_id": payment_id}]
 
-    (payment,) = (await read_order(world.desk, "1")).payments
+    (payment,) = ((await world.desk.books("1")).records).payments
     assert (payment.payment_id, payment.amount_minor) == (payment_id, 50_000)
 
 

@@ -5,16 +5,15 @@ import uuid
 from itertools import permutations
 
 import pytest
+from refund_agent.core.policy import owed
 
 from refund_agent.backends.sandbox import Sandbox
 from refund_agent.core.errors import BadInput
-from refund_agent.core.policy import owed
 from refund_agent.core.shop import Principal, RefundRequest
 from refund_ops.importers.formats import read_file
 from refund_ops.importers.load import load
 from refund_ops.importers.rows import Spelling
 from refund_ops.importers.stripe import numbers_in
-from refund_ops.orders import read_order
 from tests.support.exports import EMAIL, NOW, WHEN, charge, checked, shopify, table
 from tests.support.fakes.stripe import FakeStripe
 
@@ -53,7 +52,7 @@ def shop(world, files):
             return await load(world.desk.ledger.database, files(*texts), **options)
 
         async def rows(self):
-            return (await read_order(world.desk, "1001")).rows()
+            return ((await world.desk.books("1001")).records).rows()
 
         async def agent_refunds(self, payment_id, amount_minor):
             asked = {"payment_id": payment_id, "amount_minor": amount_minor, "currency": "INR"}
@@ -239,7 +238,7 @@ async def test_a_refund_of_a_stand_in_still_counts_once_the_charge_has_come(worl
     made = await shop.agent_refunds("shopify_1001", 80_000)
     await shop.load(table(charge()))
 
-    records = await read_order(world.desk, "1001")
+    records = (await world.desk.books("1001")).records
     assert [(r.refund_id, r.payment_id) for r in records.refunds] == [
         (made.refund_id, "shopify_1001")
     ]
@@ -255,7 +254,7 @@ async def test_an_older_export_is_passed_over_unless_it_is_to_overwrite(shop):
 
 
 async def test_a_fault_that_shows_only_in_joining_loads_nothing(world, shop):
-    await read_order(world.desk, "8472")
+    await world.desk.books("8472")
     with pytest.raises(BadInput, match="Refund re_1 is in USD"):
         await shop.load(shopify(), payment("p"), refund("p", "1", currency="USD"))
     assert [row["shop"] for row in await world.sql("select * from sandbox.shops")] == ["sample"]
@@ -273,7 +272,7 @@ async def test_a_real_gateway_is_never_asked_for_a_stand_in(world, shop):
 async def test_the_command(world, tmp_path):
     (tmp_path / "orders.csv").write_text(shopify())
     (tmp_path / "bad.csv").write_text(table(charge(Amount="many")))
-    await read_order(world.desk, "8472")
+    await world.desk.books("8472")
 
     refused = await world.cli("import", "orders.csv", "bad.csv")
     assert (refused.returncode, refused.stdout) == (2, "")
@@ -281,4 +280,4 @@ async def test_the_command(world, tmp_path):
     report = await world.cli_json("import", "orders.csv")
     assert (report["changed"], report["sample_removed"]) == (2, True)
     with pytest.raises(BadInput, match="no order 8472"):
-        await read_order(world.desk, "8472")
+        await world.desk.books("8472")

@@ -10,7 +10,7 @@ import pytest
 from refund_agent.core.budget import Spend, Stopped
 from refund_agent.core.errors import BadInput
 from refund_agent.ledger import attempts
-from refund_agent.profiles.loading import BUNDLED
+from refund_agent.profiles.code import BUNDLED
 from refund_ops.preflight import check_gateway
 from tests.support.fakes.claude import Fails, Says, calls, picks, use
 from tests.support.own_gateway import BILLING

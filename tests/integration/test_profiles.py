@@ -8,7 +8,7 @@ import pytest
 
 from refund_agent.core.errors import BadInput
 from refund_agent.profiles import load_profile, load_profiles
-from refund_agent.profiles.loading import BUNDLED
+from refund_agent.profiles.code import BUNDLED
 from refund_ops.screens.profile import permissions
 from tests.support.fakes.claude import calls, picks, use
 from tests.support.world import error_codes, outcomes

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 from temporalio.client import WorkflowFailureError
 
-from activities.attempt import attempt, observed
+from activities.attempt import attempt
 from refund_agent.core.errors import BadInput
+from refund_agent.core.transcript import observed
 from refund_agent.ledger import runs
 from refund_agent.ledger.attempts import CallSlot, Outcome
 from tests.support.world import attempts_of, error_codes, eventually, states

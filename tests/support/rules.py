@@ -8,6 +8,7 @@ from typing import Any
 
 from refund_agent.core.claims import check_draft
 from refund_agent.core.draft import ProseReport
+from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund
@@ -20,10 +21,11 @@ from refund_agent.core.transcript import (
     observed,
 )
 from refund_agent.core.turns import refusal_of
-from refund_agent.core.views import grant_observation, payments_view, refunds_view
+from refund_agent.core.views import books_view, charges_view, grant_observation
 from refund_agent.deciders.rules import RulesDecider
 from refund_agent.money.asking import PolicyInputs, Request
-from refund_agent.money.model import Account, Grant, Leg, State
+from refund_agent.money.books import balance
+from refund_agent.money.model import Account, Grant, Leg
 from refund_agent.money.policy import decide
 from refund_agent.profiles.loading import load_profiles
 from refund_agent.profiles.triage import tools as triage_tools
@@ -172,8 +174,8 @@ class Desk:
         records = self.records(call)
         return {
             "get_order": {"order": records.order.row()},
-            "get_payments": payments_view(records.order, records.payments, True),
-            "get_refund_status": refunds_view(records, self.intents),
+            "get_payments": charges_view(records),
+            "get_refund_status": books_view(balance(records, self.intents)),
         }[call.name]
 
     def records(self, call: Call) -> OrderRecords:

@@ -18,12 +18,13 @@ from unittest.mock import patch
 
 from refund_agent.core import moves as shared
 from refund_agent.core.approvals import Ruling
+from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, Event, State
 from refund_agent.core.errors import BadInput, Code, NotSent, RefundRefused, ToolError
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn
 from refund_agent.core.unfinished import unfinished
 from refund_agent.money import machine, policy
 from refund_agent.money.books import Books
-from refund_agent.money.model import HOLDS_MONEY, UNCONFIRMED, Event, Grant, State
+from refund_agent.money.model import Grant
 from tests.support.money import ACCOUNT, NOW, POLICY, listed, policy_inputs, shop
 from tests.support.rules import terms_of
 

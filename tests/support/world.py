@@ -20,10 +20,9 @@ from refund_agent.core.runs import RunRequest
 from refund_agent.core.shop import Order, Payment, Refund
 from refund_agent.database import Database
 from refund_agent.ledger import Ledger
-from refund_agent.profiles.loading import BUNDLED
+from refund_agent.profiles.code import BUNDLED
 from refund_ops.desk import open_desk
 from refund_ops.desk import ruling_on as ruling_on
-from refund_ops.orders import read_order
 from refund_ops.testing.installation import PATIENCE_SECONDS as PATIENCE_SECONDS
 from refund_ops.testing.installation import Installation, new_settings
 from refund_ops.testing.installation import new_database as new_database
@@ -196,7 +195,7 @@ class World(Installation):
 
     async def refunded(self, order_id):
         """The amounts of the agent's refunds, by the gateway's own records."""
-        records = await read_order(self.desk, order_id)
+        records = (await self.desk.books(order_id)).records
         return [refund.row()["amount"] for refund in records.refunds if refund.intent_id]
 
     async def sql(self, query, *values):

@@ -11,10 +11,11 @@ from refund_agent.core.claims import check_draft, check_text
 from refund_agent.core.claims.amounts import Amount
 from refund_agent.core.claims.mentions import mark
 from refund_agent.core.draft import Finding, ProseReport
+from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.record import Json
 from refund_agent.core.terms import Policy
-from refund_agent.core.views import intent_observation
-from refund_agent.money.model import ACCEPTED, Leg, State
+from refund_agent.core.views import grant_observation
+from refund_agent.money.model import Grant, Leg
 from tests.support.drafts import DATA, NOW, SITUATIONS, draft_of, labelled, transcript_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -95,7 +96,7 @@ def test_only_a_refund_that_the_gate_saw_accepted_was_issued(state: State) -> No
         | {"created_at": NOW, "expires_at": NOW}
     )
     policy = Policy(version="1", window_days=30, reasons_without_approval=[], limits={})
-    observations = {"call_1": intent_observation(intent, policy, NOW)}
+    observations = {"call_1": grant_observation(Grant.of([intent]), intent.call_id, policy, NOW)}
     run = transcript_of([{"tool": "issue_refund"}]).model_copy(
         update={"observations": observations}
     )

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
+from refund_agent.profiles.code import BUNDLED
 from refund_agent.profiles.documents import MAX_PASSAGE_CHARACTERS
-from refund_agent.profiles.loading import BUNDLED, load_profile
+from refund_agent.profiles.loading import load_profile
 from refund_agent.profiles.schemas import flaws_of
 
 OWN = "# Returns\nSend it back within 9 days.\n"

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from refund_agent.core import moves, unfinished
+from refund_agent.core.effects import Event, State
 from refund_agent.money import asking, machine, policy
-from refund_agent.money.model import Event, State
 from tests.support.money import NOW, leg
 from tests.support.search import BOTH, ONE, Search
 

@@ -5,12 +5,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from refund_agent.core.days import shop_day
+from refund_agent.core.effects import State
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import UnpaidOrder
 from refund_agent.money.asking import PolicyInputs, Request, Requester
 from refund_agent.money.books import balance, over_refunded
 from refund_agent.money.granting import lowered
-from refund_agent.money.model import State, total_minor
+from refund_agent.money.model import total_minor
 from refund_agent.money.policy import decide
 from tests.support.goods import changed, items, with_lines
 from tests.support.money import ACCOUNT, NOW, listed, payment

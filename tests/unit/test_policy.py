@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refund_agent.core.effects import State
 from refund_agent.money.books import Books
-from refund_agent.money.model import Grant, State, intent_id_of, total_minor
+from refund_agent.money.model import Grant, intent_id_of, total_minor
 from refund_agent.money.policy import judge_again
 from tests.support.money import (
     NOW,

@@ -19,7 +19,7 @@ from refund_agent.core.transcript import Call, Transcript, observed
 from refund_agent.core.views import charges_view, whole_view
 from refund_agent.money.books import balance
 from refund_agent.profiles import load_profile, load_profiles
-from refund_agent.profiles.loading import BUNDLED
+from refund_agent.profiles.code import BUNDLED
 from refund_agent.replies import catalogue
 from refund_agent.replies.facts import facts_of
 from refund_agent.replies.rendering import samples, writer_for

@@ -6,13 +6,14 @@ from functools import partial
 import pytest
 
 from refund_agent.core.budget import Stop, StopReason
+from refund_agent.core.effects import State
 from refund_agent.core.goods import Item
 from refund_agent.core.transcript import Transcript, observed
 from refund_agent.core.views import grant_observation, history_row, whole_view
 from refund_agent.deciders.rules import RulesDecider
 from refund_agent.money.asking import PolicyInputs, Request
 from refund_agent.money.books import balance
-from refund_agent.money.model import Grant, State, total_minor
+from refund_agent.money.model import Grant, total_minor
 from refund_agent.money.policy import decide
 from refund_agent.replies.catalogue import languages
 from refund_agent.replies.report import final_report

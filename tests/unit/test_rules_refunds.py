@@ -2,11 +2,11 @@
 
 import pytest
 
+from refund_agent.core.effects import State
 from refund_agent.core.errors import Code
 from refund_agent.core.transcript import Call, DeciderResponse, Failure, Inbox, Observation, Turn
 from refund_agent.deciders import Context
 from refund_agent.deciders.rules import RulesDecider
-from refund_agent.money.model import State
 from tests.support.rules import LOOK_UPS, Desk, doubled, order, terms_of
 
 TWICE = "Order 501 was charged twice."

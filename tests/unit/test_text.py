@@ -7,8 +7,9 @@ from itertools import islice, product
 import pytest
 
 from activities.messages import ToolCall
+from refund_agent.core.cards import mask_cards
 from refund_agent.core.context import OBSERVATION_CHARACTERS, shorten
-from refund_agent.core.text import mask_cards, printable
+from refund_agent.core.text import printable
 from refund_agent.core.transcript import Observation
 from workflows.display import summary_of
 

@@ -5,7 +5,7 @@ from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund, totals
 from refund_agent.core.claims.words import has, phrase
-from refund_agent.money.model import ACCEPTED
+from refund_agent.core.effects import ACCEPTED
 
 
 def judge_approval(

@@ -5,7 +5,7 @@ from refund_agent.core.claims.dates import Date
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.refunds import RefundRecord, SeenPayment
 from refund_agent.core.claims.words import has, phrase
-from refund_agent.money.model import ACCEPTED, State
+from refund_agent.core.effects import ACCEPTED, State
 
 _IN_ONE_WORD = {"only": 1, "once": 1, "single": 1, "twice": 2, "double": 2, "both": 2, "thrice": 3}
 _HOLDS = {"authorized", "voided"}

@@ -32,9 +32,9 @@ from refund_agent.core.claims.states import wrong_states
 from refund_agent.core.claims.verdicts import judge
 from refund_agent.core.claims.waits import judge_wait, periods_in, windows_in
 from refund_agent.core.draft import Finding, ProseReport
+from refund_agent.core.effects import State
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Call, Observation, Transcript
-from refund_agent.money.model import State
 
 REPORT_TOOL = "submit_report"
 MOST_REASONS = 20

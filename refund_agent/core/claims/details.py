@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.refunds import RefundRecord
 from refund_agent.core.claims.words import FACTS, has, phrase
-from refund_agent.money.model import State
+from refund_agent.core.effects import State
 
 _PERCENTAGE = re.compile(r"(?<![\w.])([\w.]{1,12}) ?(?:%|per ?cent\b)")
 _UNEXPLAINED = {State.FAILED, State.REJECTED}

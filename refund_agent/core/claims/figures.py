@@ -9,7 +9,7 @@ from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund, totals
 from refund_agent.core.claims.words import FACTS, has, phrase
-from refund_agent.money.model import State
+from refund_agent.core.effects import State
 
 Figures = dict[str, set[Decimal]]
 _SUMMED = ("owed", "excess", "net", "captured_total", "order.total")  # over several orders

@@ -6,8 +6,8 @@ from itertools import product
 
 from refund_agent.core.claims.dates import Day, iso_day
 from refund_agent.core.claims.evidence import Money, Row, number_in
+from refund_agent.core.effects import ACCEPTED
 from refund_agent.core.transcript import Observation
-from refund_agent.money.model import ACCEPTED
 
 # A row with none of these says nothing of where anything stands.
 _TELLING = {"status", "state", "refunds", "role", "order_id", "payment_id", "duplicate", "cap"}

@@ -4,7 +4,7 @@ from refund_agent.core.claims.clauses import Clause
 from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund
 from refund_agent.core.claims.words import has, phrase
-from refund_agent.money.model import ACCEPTED, UNCONFIRMED, UNSENT, State
+from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, State
 
 _OPEN = UNSENT | UNCONFIRMED
 

@@ -6,7 +6,7 @@ from refund_agent.core.claims.mentions import Marked
 from refund_agent.core.claims.reading import Claim, Kind
 from refund_agent.core.claims.refunds import RefundRecord, SeenRefund, totals
 from refund_agent.core.claims.words import has, phrase, starts
-from refund_agent.money.model import ACCEPTED, UNCONFIRMED, UNSENT, State
+from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, State
 
 _SENT = ACCEPTED | UNCONFIRMED
 _OPEN = UNSENT | UNCONFIRMED | {State.DRAFT, State.PROCESSING}

@@ -1,5 +1,6 @@
 """Judges one order: which facts answer the customer, and what is left for a person."""
 
+from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.results import GateAnswer, OrderBooks, legs_in, parsed
 from refund_agent.core.seen import REFUND_TOOLS
 from refund_agent.core.transcript import Observation
@@ -15,7 +16,6 @@ from refund_agent.deciders.rules.order_file import (
 from refund_agent.deciders.rules.progress import Progress
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.deciders.rules.report import Outcome, hand_over
-from refund_agent.money.model import ACCEPTED, State
 from refund_agent.replies.goods_facts import PARCELS, RETURNS
 
 _CHARGES = ("charged_once", "paid_in_parts", "not_charged")

@@ -15,7 +15,6 @@ from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.intake import own_words
 from refund_agent.replies.catalogue import ENGLISH
-from refund_agent.replies.reply import ORDERS_OFFERED as ORDERS_OFFERED  # where 0.1.0 had it
 from refund_agent.replies.reply import which_order
 
 # Left after a search through the history: the payments, and up to two refunds.
