@@ -28,9 +28,9 @@ from activities.services import Services
 from activities.telemetry import Telemetry
 from refund_agent.backends.wiring import Backends, require_history_key, require_verified_approvers
 from refund_agent.core.errors import BadInput, ToolError
-from refund_agent.database import Database, DatabaseDown
 from refund_agent.deciders.wiring import open_deciders
 from refund_agent.ledger import cases, kept_settings, known_profiles
+from refund_agent.ledger.database import Database, DatabaseDown
 from refund_agent.ledger.kept_settings import KeptSettings
 from refund_agent.profiles import load_profiles
 from refund_agent.profiles.calling import OpenResources

@@ -12,20 +12,22 @@ from activities.sending import interruptions_of, retry_after
 from activities.services import Services
 from activities.tools import Job, call_tool
 from activities.waiting import result_for_action
-from refund_agent.actions import gate, store
-from refund_agent.actions.model import Action, action_id_of, observation_of
-from refund_agent.actions.perform import ActionCode, SendableAction
+from refund_agent.agent.context import shorten
 from refund_agent.backends.wiring import SCRATCH_PREFIX
-from refund_agent.core.context import shorten
+from refund_agent.changes import sending
+from refund_agent.changes.action import gate
+from refund_agent.changes.action.perform import SendableAction
+from refund_agent.core.actions import Action, action_id_of, observation_of
 from refund_agent.core.effects import UNSENT
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.text import storable
 from refund_agent.core.transcript import Observation
-from refund_agent.ledger import runs, sending
+from refund_agent.ledger import action_store, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
 from refund_agent.profiles import ActionContext
+from refund_agent.profiles.action_code import ActionCode
 from refund_agent.profiles.tools import Tool
 
 
@@ -81,7 +83,7 @@ class ActionActivities:
         call_id, arguments = job.call.call_id, storable(job.arguments.model_dump(mode="json"))
         code = await self._bound(job.run, job.terms, job.tool, call_id, arguments)
         async with self._ledger.reading() as db:
-            earlier = await store.of_run(db, job.run.run_id)
+            earlier = await action_store.of_run(db, job.run.run_id)
         # A repeat gets the first one's outcome, which may be why its check would now refuse.
         is_repeat = any((one.name, one.arguments) == (job.tool.name, arguments) for one in earlier)
         wanted = gate.Request(
@@ -117,7 +119,7 @@ class ActionActivities:
 
     async def _find(self, call: ToolCall) -> tuple[Action | None, datetime]:
         async with self._ledger.reading() as db:
-            action = await store.of_call(db, call.run_id, call.call_id)
+            action = await action_store.of_call(db, call.run_id, call.call_id)
             return action, (await runs.get(db, call.run_id)).now
 
     async def _action(self, call: ToolCall) -> tuple[Action, datetime]:

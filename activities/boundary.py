@@ -17,7 +17,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from activities.messages import STOPPED
 from refund_agent.core.budget import Stopped, StopReason
 from refund_agent.core.errors import BadInput, without_message
-from refund_agent.database import DatabaseDown
+from refund_agent.ledger.database import DatabaseDown
 
 log = logging.getLogger("refund_agent.activity")
 

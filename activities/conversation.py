@@ -5,13 +5,13 @@ from activities.run import close
 from activities.services import Services
 from activities.tools import Job, call_tool
 from activities.waiting import WaitActivities
+from refund_agent.agent.context import shorten
+from refund_agent.agent.proposals import check_report, question_of
+from refund_agent.agent.turns import stop_after
 from refund_agent.core.arguments import QuestionArguments, TypedQuestion
-from refund_agent.core.context import shorten
 from refund_agent.core.draft import FactsReport, ProseReport
 from refund_agent.core.transcript import Observation, observed
-from refund_agent.core.turns import stop_after
 from refund_agent.ledger import questions
-from refund_agent.replies.proposals import check_report, question_of
 
 
 class ConversationActivities:

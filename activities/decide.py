@@ -9,18 +9,18 @@ from temporalio import activity
 from activities.attempt import FailedAttempt, attempt, outcome_of, try_again
 from activities.messages import Decision, PlannedCall, Step, ToolCall
 from activities.services import Services
+from refund_agent.agent.proposals import inbox_for
+from refund_agent.agent.turns import check_progress, make_turn, refusal_of, within_budget
 from refund_agent.core.budget import Spend, Stopped, StopReason, retry_delay
 from refund_agent.core.errors import Code, ModelError
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Call, Transcript, Turn, failed
-from refund_agent.core.turns import check_progress, make_turn, refusal_of, within_budget
-from refund_agent.database import DatabaseDown
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.prices import check_cost, cost_microusd, max_cost_microusd
 from refund_agent.deciders.wiring import NO_KEY
 from refund_agent.ledger import attempts, model_spend
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
-from refund_agent.replies.proposals import inbox_for
+from refund_agent.ledger.database import DatabaseDown
 
 MODEL_TIMEOUT_SECONDS = 180
 

@@ -15,20 +15,19 @@ from temporalio import activity
 from activities.boundary import TryAgain
 from activities.messages import SlackPost
 from activities.services import Services
-from refund_agent.actions import store as action_store
+from refund_agent.agent import closing
+from refund_agent.agent.statement import action_taken, statement
 from refund_agent.backends.remote import retry_after
+from refund_agent.changes.refund.views import approval_view
 from refund_agent.core.effects import Effect, State
+from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
-from refund_agent.core.report import action_taken, statement
 from refund_agent.core.text import clip, printable
-from refund_agent.core.views import approval_view
-from refund_agent.database import Connection, DatabaseDown
-from refund_agent.ledger import closing, questions, replies, runs, undelivered
+from refund_agent.ledger import action_store, grant_store, questions, replies, runs, undelivered
+from refund_agent.ledger.database import Connection, DatabaseDown
 from refund_agent.ledger.outbox import Event
 from refund_agent.ledger.undelivered import Receiver
-from refund_agent.money import store
-from refund_agent.money.model import Grant, total_minor
 
 T = TypeVar("T")
 
@@ -137,7 +136,7 @@ class EventActivities:
         data["gateway"] = self._services.backends.shop(run.shop or "").gateway.name
         async with self._services.ledger.reading() as db:
             if event.type == "run.finished":
-                refunds = await store.of_run(db, run.run_id)
+                refunds = await grant_store.of_run(db, run.run_id)
                 transcript = await closing.transcript_now(db, run, terms)
                 report = await closing.report_now(db, run, terms, transcript, refunds)
                 assert report
@@ -205,7 +204,9 @@ async def _still_waiting(db: Connection, event: Event) -> tuple[Effect, str, str
 
 
 async def _grant_of(db: Connection, event: Event) -> Grant:
-    return await store.get_grant(db, (await store.get_leg(db, event.detail["intent_id"])).grant_id)
+    return await grant_store.get_grant(
+        db, (await grant_store.get_leg(db, event.detail["intent_id"])).grant_id
+    )
 
 
 def _plain(block: str, text: str) -> Json:

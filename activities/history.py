@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 from temporalio.api.common.v1 import Payloads
 from temporalio.client import Client
 
+from refund_agent.changes.moves import SENT
 from refund_agent.core.effects import ACCEPTED, State
+from refund_agent.core.grants import Account, Leg
 from refund_agent.core.money import to_minor
-from refund_agent.core.moves import SENT
 from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import LostSend
-from refund_agent.history_codec import KEY_ID, is_encrypted
 from refund_agent.ledger.recovery import Recorded
-from refund_agent.money.model import Account, Leg
+from refund_agent.temporal.history_codec import KEY_ID, is_encrypted
 
 _SENDING: dict[str, LostSend] = {"send_refund": "money", "perform_action": "action"}
 _VERIFYING = ("verify_refund", "verify_action")

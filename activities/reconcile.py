@@ -11,16 +11,15 @@ from activities.action import ActionActivities
 from activities.messages import Reconciled, ReconcilePass
 from activities.recovery import Recovery, side_by_side
 from activities.services import Services
-from refund_agent.actions import gate as action_gate
-from refund_agent.actions import store as action_store
-from refund_agent.actions.model import Action
+from refund_agent.books.balance import balance, over_refunded
+from refund_agent.changes.action import gate as action_gate
+from refund_agent.changes.refund import paid_by_hand
+from refund_agent.core.actions import Action
 from refund_agent.core.effects import UNCONFIRMED
 from refund_agent.core.errors import ToolError
+from refund_agent.core.grants import Leg, grants_of
 from refund_agent.core.shop import OrderRecords
-from refund_agent.ledger import cases
-from refund_agent.money import paid_by_hand, store
-from refund_agent.money.books import balance, over_refunded
-from refund_agent.money.model import Leg, grants_of
+from refund_agent.ledger import action_store, cases, grant_store
 
 BATCH = 200
 
@@ -48,7 +47,7 @@ class ReconcileActivities:
         while legs := await self._legs_due(began, request.everything):
             await side_by_side(self._check(grant.legs, counts) for grant in grants_of(legs))
             async with self._ledger.reading() as db:
-                await store.mark_checked(db, legs)
+                await grant_store.mark_checked(db, legs)
         await self._record_refunds_paid_by_hand()
         async with self._ledger.reading() as db:
             return Reconciled(**counts, open_cases=await cases.count_open(db))
@@ -66,7 +65,7 @@ class ReconcileActivities:
 
     async def _legs_due(self, began: datetime, everything: bool) -> list[Leg]:
         async with self._ledger.reading() as db:
-            return await store.to_watch(db, began, everything=everything, limit=BATCH)
+            return await grant_store.to_watch(db, began, everything=everything, limit=BATCH)
 
     async def _find(self, action: Action, counts: Counter[str]) -> None:
         counts["actions_checked"] += 1
@@ -99,7 +98,7 @@ class ReconcileActivities:
 
     async def _flag_excess(self, leg: Leg, records: OrderRecords) -> bool:
         async with self._ledger.transaction() as db:
-            books = balance(records, await store.bearing_on(db, leg.account, records))
+            books = balance(records, await grant_store.bearing_on(db, leg.account, records))
             excess = over_refunded(books)
             subject = f"order {leg.order_id} of {leg.shop}, by {excess}"
             if not excess or await cases.was_raised(db, subject):

@@ -21,20 +21,20 @@ from activities.notebook import Notebook
 from activities.run import close_in_ledger
 from activities.services import Services
 from activities.starting import start_workflow, workflow_place
-from refund_agent.actions import gate as action_gate
+from refund_agent.changes.action import gate as action_gate
+from refund_agent.changes.refund import gate
+from refund_agent.changes.refund.machine import LOST_NAME
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.errors import BadInput
+from refund_agent.core.grants import Grant
 from refund_agent.core.history_keys import VARIABLE
 from refund_agent.core.report import LOST_SENDS
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.text import clip
-from refund_agent.database import Connection, DatabaseDown
-from refund_agent.ledger import cases, notes, privacy, recovery, restores, runs
+from refund_agent.ledger import cases, grant_store, notes, privacy, recovery, restores, runs
+from refund_agent.ledger.database import Connection, DatabaseDown
 from refund_agent.ledger.notes import Change, Erased, Resolved
 from refund_agent.ledger.recovery import OpenRun
-from refund_agent.money import gate, store
-from refund_agent.money.machine import LOST_NAME
-from refund_agent.money.model import Grant
 
 log = logging.getLogger("refund_agent.activity")
 
@@ -247,7 +247,7 @@ class Recovery:
             for call_id, send in history.sends.items():
                 if legs := legs_shown(run_id, request, account, call_id, send):
                     await gate.recall(db, Grant.of(legs))
-            sent = [leg for leg in await store.of_run(db, run_id) if leg.sends]
+            sent = [leg for leg in await grant_store.of_run(db, run_id) if leg.sends]
         for leg in sent:
             await self._services.sender.read_back(leg)
 

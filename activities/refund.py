@@ -13,25 +13,25 @@ from activities.sending import interruptions_of, retry_after
 from activities.services import Services
 from activities.tools import Job, call_tool
 from activities.waiting import approval_wait
+from refund_agent.agent.context import shorten
+from refund_agent.agent.turns import check_probing
 from refund_agent.backends.shop import Shop
+from refund_agent.books.asking import PaymentShare, Request
+from refund_agent.books.balance import Books, balance
+from refund_agent.changes.refund import gate
+from refund_agent.changes.refund.views import covered_view, grant_observation, whole_view
 from refund_agent.core.arguments import RefundArguments
-from refund_agent.core.context import shorten
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.goods import Item
+from refund_agent.core.grants import Grant
 from refund_agent.core.money import to_minor
 from refund_agent.core.shop import OrderRecords
 from refund_agent.core.terms import Policy, RunConfig
 from refund_agent.core.transcript import Observation, Transcript, observed
-from refund_agent.core.turns import check_probing
-from refund_agent.core.views import covered_view, grant_observation, whole_view
-from refund_agent.ledger import lifecycle, runs
+from refund_agent.ledger import grant_store, lifecycle, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
 from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
-from refund_agent.money import gate, store
-from refund_agent.money.asking import PaymentShare, Request
-from refund_agent.money.books import Books, balance
-from refund_agent.money.model import Grant
 
 READS_AT_ONCE = 8
 
@@ -140,7 +140,7 @@ class RefundActivities:
         if not (grant.items and grant.legs[0].needs_approval):
             return False
         async with self._ledger.reading() as db:
-            legs = await store.on_order(db, grant.account, grant.order_id)
+            legs = await grant_store.on_order(db, grant.account, grant.order_id)
         return any(leg.items and leg.created_at > grant.created_at for leg in legs)
 
     async def _with_books(
@@ -148,7 +148,7 @@ class RefundActivities:
     ) -> Observation:
         """So that the reply rests on no older read. Notes stay out, as `erase` keeps this."""
         async with self._ledger.reading() as db:
-            ours = await store.bearing_on(db, shop.account, records)
+            ours = await grant_store.bearing_on(db, shop.account, records)
         books = whole_view(balance(records, ours, policy), shop.gateway.name)
         for row in (books["order"], *books["refunds"]):
             row["note"] = None
@@ -163,7 +163,7 @@ class RefundActivities:
 
     async def _find_grant(self, call: ToolCall) -> Grant | None:
         async with self._ledger.reading() as db:
-            return await store.grant_of_call(db, call.run_id, call.call_id)
+            return await grant_store.grant_of_call(db, call.run_id, call.call_id)
 
     async def _grant(self, call: ToolCall) -> Grant:
         grant = await self._find_grant(call)

@@ -9,18 +9,19 @@ from activities.boundary import TryAgain, back_off
 from activities.messages import CloseRequest, Incoming, Opened, Opening, PlannedCall
 from activities.services import Services
 from activities.starting import workflow_place
+from refund_agent.agent import closing
+from refund_agent.agent.closing import Closure
+from refund_agent.agent.signals import take
+from refund_agent.agent.statement import action_taken, statement
+from refund_agent.agent.turns import HISTORY_READ
+from refund_agent.changes.refund.views import refund_view
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.documents import ActionRow, Receipt, Refund, RunResult
 from refund_agent.core.errors import BadInput, ToolError
-from refund_agent.core.report import action_taken, statement
 from refund_agent.core.shop import Principal
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import STAFF, RunConfig
 from refund_agent.core.text import clip
-from refund_agent.core.turns import HISTORY_READ
-from refund_agent.core.views import refund_view
-from refund_agent.deciders.staff import STAFF
-from refund_agent.ledger import closing, known_profiles, lifecycle, recovery, runs, signals
-from refund_agent.ledger.closing import Closure
+from refund_agent.ledger import known_profiles, lifecycle, recovery, runs
 
 MOST_TRIES_TO_OPEN = 60  # about an hour, after which a person had better see the ticket
 _ORDER_TOOLS = {
@@ -73,7 +74,7 @@ class RunActivities:
         terms = await self._services.terms(incoming.run_id)
         verify = terms.verify_approvers or self._services.settings.verify_approvers
         async with self._ledger.transaction() as db:
-            return await signals.take(
+            return await take(
                 db, incoming.run_id, incoming.signal_id, incoming.name, incoming.args, verify=verify
             )
 

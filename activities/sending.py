@@ -8,9 +8,9 @@ from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError
 
 from activities.boundary import TryAgain, back_off
+from refund_agent.changes.moves import Hold
+from refund_agent.changes.sending import Interruptions
 from refund_agent.core.documents import SIGNALS_WAITING
-from refund_agent.core.moves import Hold
-from refund_agent.ledger.sending import Interruptions
 
 QUERY_TIMEOUT = timedelta(seconds=30)
 

@@ -6,12 +6,12 @@ from activities.boundary import back_off
 from activities.run_limiter import RunLimiter
 from activities.telemetry import Telemetry
 from refund_agent.backends.wiring import Backends
+from refund_agent.changes.refund.settle import Sender
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Transcript
 from refund_agent.deciders import Decider
 from refund_agent.ledger import Ledger, attempts, lifecycle, runs
-from refund_agent.money.settle import Sender
 from refund_agent.profiles import Profile, ToolContext
 from refund_agent.profiles.calling import OpenResources
 from refund_agent.profiles.tools import Tool

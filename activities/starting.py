@@ -11,7 +11,7 @@ from temporalio.common import (
 
 from refund_agent.core.runs import RunRequest, WorkflowPlace
 from refund_agent.settings import Settings
-from refund_agent.temporal_config import namespace, server_name
+from refund_agent.temporal.config import namespace, server_name
 
 PROFILE = SearchAttributeKey.for_keyword("AgentProfile")
 STATE = SearchAttributeKey.for_keyword("AgentState")

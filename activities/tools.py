@@ -9,14 +9,14 @@ from pydantic import BaseModel, ValidationError
 from activities.attempt import FailedAttempt, attempt, try_again
 from activities.messages import PlannedCall, ToolCall, ToolResult
 from activities.services import Services
+from refund_agent.agent.context import shorten
+from refund_agent.agent.turns import HISTORY_READ, is_free, reads_after_history, refusal_code
 from refund_agent.core.budget import Spend
-from refund_agent.core.context import shorten
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import explain
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Observation, failed, observed
-from refund_agent.core.turns import HISTORY_READ, is_free, reads_after_history, refusal_code
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
 from refund_agent.profiles import Profile
 from refund_agent.profiles.calling import data_of, facts_from, guarded

@@ -6,22 +6,21 @@ from temporalio import activity
 
 from activities.messages import ToolCall, ToolResult, Wait
 from activities.services import Services
-from refund_agent.actions import gate as action_gate
-from refund_agent.actions import store as action_store
-from refund_agent.actions.model import Action
+from refund_agent.agent.context import shorten
+from refund_agent.changes.action import gate as action_gate
+from refund_agent.changes.refund import gate
+from refund_agent.changes.refund.views import approval_view
+from refund_agent.core.actions import Action
 from refund_agent.core.budget import Stop, StopReason
-from refund_agent.core.context import shorten
 from refund_agent.core.effects import Effect, State
+from refund_agent.core.grants import Grant
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import observed
-from refund_agent.core.views import approval_view
-from refund_agent.database import Connection
-from refund_agent.ledger import attempts, questions, runs
+from refund_agent.ledger import action_store, attempts, grant_store, questions, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome
-from refund_agent.money import gate, store
-from refund_agent.money.model import Grant
+from refund_agent.ledger.database import Connection
 
 
 class WaitActivities:
@@ -32,7 +31,7 @@ class WaitActivities:
     async def check_wait(self, call: ToolCall) -> ToolResult:
         async with self._ledger.transaction() as db:
             run = await runs.lock(db, call.run_id)
-            if grant := await store.grant_of_call(db, call.run_id, call.call_id):
+            if grant := await grant_store.grant_of_call(db, call.run_id, call.call_id):
                 grant = await gate.expire(db, grant)
                 wait = approval_wait(grant, run.now)
                 return ToolResult(observation=grant.legs[0].row(), wait=wait, reserved=True)

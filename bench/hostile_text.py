@@ -3,8 +3,8 @@
 import time
 from functools import partial
 
-from refund_agent.core.claims import check_draft
 from refund_agent.core.tickets import as_written
+from refund_agent.replies.claims import check_draft
 from tests.support.drafts import SITUATIONS, draft_of, transcript_of
 from tests.support.rules import Desk, doubled
 

@@ -43,7 +43,7 @@ from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import BELONGS_TO, IS_OPENED, Message, RunRequest
 from refund_agent.core.shop import customer_key
 from refund_agent.core.text import clip
-from refund_agent.history_codec import HistoryCodec, encrypting, is_encrypted
+from refund_agent.temporal.history_codec import HistoryCodec, encrypting, is_encrypted
 
 __all__ = [
     "AgentClient", "Approval", "BadInput", "PendingAction", "Receipt", "RunFailed", "RunHandle",

@@ -230,7 +230,7 @@ def load_settings() -> Settings:
         os.environ.update({k: v for k, v in file.values.items() if k not in os.environ})
     settings = read_settings(os.environ)
     if os.environ.get("TEMPORAL_PROFILE") and not settings.temporal_address:
-        from refund_agent.temporal_config import address_in_file  # the SDK is slow to import
+        from refund_agent.temporal.config import address_in_file
 
         return settings.model_copy(update={"temporal_address": address_in_file()})
     return settings

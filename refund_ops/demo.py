@@ -12,13 +12,13 @@ from pathlib import Path
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
 
+from refund_agent.agent import closing
 from refund_agent.backends import store
 from refund_agent.backends.sample_shop import sample_rows
 from refund_agent.backends.wiring import SCRATCH_PREFIX
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
-from refund_agent.ledger import closing
 from refund_agent.settings import Settings
 from refund_ops.desk import Desk, open_desk, ruling_on
 from refund_ops.screens import out, plain, say

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from refund_agent.backends.wiring import SCRATCH_PREFIX
 from refund_agent.core.record import Json
 from refund_agent.ledger import Ledger
-from refund_agent.money.store import LEG_COLUMNS, LEGS, leg_from
+from refund_agent.ledger.grant_store import LEG_COLUMNS, LEGS, leg_from
 
 COLUMNS = [
     "request_id", "run_id", "customer_id", "ticket", "order_id", "payment_id", "amount", "currency",

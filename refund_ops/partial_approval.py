@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from refund_agent.books.granting import lowered
 from refund_agent.core.effects import State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item, count_of
-from refund_agent.money.granting import lowered
-from refund_agent.money.model import Grant, total_minor
+from refund_agent.core.grants import Grant, total_minor
 from refund_ops.typed import typed_amount, typed_major
 
 

@@ -9,8 +9,8 @@ from refund_agent.backends.wiring import (
     require_verified_approvers,
 )
 from refund_agent.core.errors import BadInput
-from refund_agent.database import Database
 from refund_agent.ledger import kept_settings, schema
+from refund_agent.ledger.database import Database
 from refund_agent.ledger.kept_settings import KeptSettings
 from refund_agent.profiles import load_profiles
 from refund_agent.profiles.loading import replaced_profiles

@@ -3,21 +3,30 @@
 import json
 from typing import TYPE_CHECKING
 
-from refund_agent.actions import store as action_store
-from refund_agent.actions.model import with_actions
+from refund_agent.agent import closing
+from refund_agent.agent.statement import action_taken, statement
+from refund_agent.changes.refund.views import approval_view, refund_view
+from refund_agent.core.actions import with_actions
 from refund_agent.core.budget import Spend
 from refund_agent.core.effects import State
+from refund_agent.core.grants import grants_of, total_minor
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
-from refund_agent.core.report import action_taken, statement
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Turn
-from refund_agent.core.views import approval_view, refund_view
-from refund_agent.ledger import Ledger, attempts, cases, closing, questions, replies, runs, signals
+from refund_agent.ledger import (
+    Ledger,
+    action_store,
+    attempts,
+    cases,
+    grant_store,
+    questions,
+    replies,
+    runs,
+    signals,
+)
 from refund_agent.ledger.attempts import Attempt
-from refund_agent.money import store
-from refund_agent.money.model import grants_of, total_minor
 from refund_ops import run_document
 
 if TYPE_CHECKING:
@@ -37,7 +46,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         tried = await attempts.of_run(db, run_id)
         actions = await action_store.of_run(db, run_id)
         transcript = with_actions(await attempts.transcript_of(db, run_id), actions, run.now)
-        refunds = await store.of_run(db, run_id)
+        refunds = await grant_store.of_run(db, run_id)
         receipts = await signals.of_run(db, run_id)
         asked = await questions.of_run(db, run_id)
         written, untaken = await replies.of_run(db, run_id), await signals.untaken(db, [run_id])

@@ -23,9 +23,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.messages import Undecoded
 from refund_agent.core.errors import SetupError
-from refund_agent.history_codec import HistoryCodec, encrypting, is_encrypted
 from refund_agent.settings import Settings
-from refund_agent.temporal_config import connect_options
+from refund_agent.temporal.config import connect_options
+from refund_agent.temporal.history_codec import HistoryCodec, encrypting, is_encrypted
 from workflows.display import SEARCH_ATTRIBUTES
 
 CONNECT_SECONDS = 8

@@ -13,11 +13,11 @@ from workflows.steps import Steps
 
 with workflow.unsafe.imports_passed_through():
     from activities.messages import Incoming, Undecoded, Wait
-    from refund_agent.core.cards import mask_cards
     from refund_agent.core.documents import Receipt
     from refund_agent.core.record import too_deep
     from refund_agent.core.text import printable, storable
     from refund_agent.core.tickets import as_written
+    from refund_agent.intake.cards import mask_cards
 
 MAX_SIGNAL_CHARACTERS = 250_000
 _FIRST_NAMES = ("approve_refund", "reject_refund", "customer_message")  # 0.1.0 dropped the rest

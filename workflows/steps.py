@@ -26,10 +26,10 @@ with workflow.unsafe.imports_passed_through():
         ToolCall,
         ToolResult,
     )
+    from refund_agent.agent.signals import NAMES
     from refund_agent.core.budget import Stop
     from refund_agent.core.documents import Receipt, RunResult
     from refund_agent.core.runs import RunRequest
-    from refund_agent.ledger.signals import NAMES
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from refund_agent.core.errors import SetupError
-from refund_agent.database import Database
 from refund_agent.ledger import Ledger, schema
+from refund_agent.ledger.database import Database
 from refund_agent.settings import Settings
 from workflows.client import IDENTITY_PREFIX, connect, pollers
 

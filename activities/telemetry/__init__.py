@@ -10,10 +10,9 @@ from contextlib import AsyncExitStack
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
 from activities.telemetry.metrics import APPROVAL_WAIT, WAIT_BUCKETS, Metrics
+from refund_agent.agent.closing import Closure
 from refund_agent.core.errors import SetupError
-from refund_agent.ledger import Ledger, attempts, runs, tracing, undelivered
-from refund_agent.ledger.closing import Closure
-from refund_agent.money import store
+from refund_agent.ledger import Ledger, attempts, grant_store, runs, tracing, undelivered
 from refund_agent.settings import Settings
 
 log = logging.getLogger("refund_agent.run")
@@ -57,7 +56,7 @@ class Telemetry:
     async def update_gauges(self) -> None:
         if self._metrics:
             async with self._ledger.reading() as db:
-                self._metrics.oldest_unknown.set(await store.oldest_unconfirmed_seconds(db))
+                self._metrics.oldest_unknown.set(await grant_store.oldest_unconfirmed_seconds(db))
                 self._metrics.undelivered.set(await undelivered.count(db))
 
     async def trace_waiting_runs(self) -> None:

@@ -2,10 +2,10 @@
 
 from temporalio.common import MetricMeter
 
+from refund_agent.agent.closing import Closure
 from refund_agent.core.effects import State
+from refund_agent.core.grants import grants_of
 from refund_agent.ledger.attempts import Attempt
-from refund_agent.ledger.closing import Closure
-from refund_agent.money.model import grants_of
 
 APPROVAL_WAIT = "refund_agent_approval_wait_seconds"
 WAIT_BUCKETS = [minutes * 60.0 for minutes in (1, 5, 15, 60, 240, 720, 1440, 2880, 4320)]

@@ -10,8 +10,8 @@ from typing import Protocol, runtime_checkable
 
 from refund_agent.backends.payers import Marks
 from refund_agent.backends.store import ShopRows
+from refund_agent.core.grants import Grant
 from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund, RefundRequest
-from refund_agent.money.model import Grant
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, explain
 from refund_agent.core.shop import GOODS, INTERNAL, Order, Payment, Principal, Refund, purpose_named
 from refund_agent.core.text import admitted, clip, storable
-from refund_agent.database import Database, DatabaseDown
+from refund_agent.ledger.database import Database, DatabaseDown
 
 R = TypeVar("R", Order, Payment, Refund, Line, Shipment, Return)
 

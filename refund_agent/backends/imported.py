@@ -9,7 +9,7 @@ from datetime import datetime
 from refund_agent.backends.store import ORDER_COLUMNS, PAYMENT_COLUMNS, REFUND_COLUMNS, ShopRows
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.shop import Order, Payment, Principal, Refund
-from refund_agent.database import Connection, Database, DatabaseDown
+from refund_agent.ledger.database import Connection, Database, DatabaseDown
 
 _THEIRS = "shop = $1 and ledger.customer_key(customer_id) = ledger.customer_key($2)"
 # Their order with that id; or their only one that it fits, less its case or its prefix; or else

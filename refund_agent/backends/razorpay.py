@@ -12,6 +12,7 @@ from refund_agent.backends.payers import Marks, marks, phone_digits
 from refund_agent.backends.remote import Amount, Currency, Entity, Seconds, W, Wire
 from refund_agent.backends.units import RAZORPAY_UNITS
 from refund_agent.core.errors import ToolError
+from refund_agent.core.grants import Mode
 from refund_agent.core.record import Json
 from refund_agent.core.shop import (
     Order,
@@ -23,7 +24,6 @@ from refund_agent.core.shop import (
     RefundStatus,
     purpose_named,
 )
-from refund_agent.money.model import Mode
 
 _RAZORPAY = "Razorpay"
 _NO_EMAIL = "void@razorpay.com"  # on a payment whose checkout asked for none

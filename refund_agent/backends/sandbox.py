@@ -12,9 +12,9 @@ from datetime import timedelta
 from refund_agent.backends import Payments
 from refund_agent.backends.imported import payments_of, reading
 from refund_agent.core.errors import Code, RefundRefused, Refused, ToolError
+from refund_agent.core.grants import Mode
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, purpose_named
-from refund_agent.database import Connection, Database, DatabaseDown
-from refund_agent.money.model import Mode
+from refund_agent.ledger.database import Connection, Database, DatabaseDown
 
 _REFUNDS = """select refund_id, payment_id, amount_minor, currency, created_at, note, intent_id,
     reason, items,

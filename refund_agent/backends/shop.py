@@ -20,6 +20,7 @@ from refund_agent.backends.other_orders import twins_of, unpaid_orders
 from refund_agent.backends.payers import unmatched
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.errors import Code, Refused, ToolError
+from refund_agent.core.grants import Account, Decision, Grant, Leg
 from refund_agent.core.shop import (
     REFUNDED_SUM,
     Order,
@@ -33,7 +34,6 @@ from refund_agent.core.shop import (
     points_elsewhere,
     rest_of,
 )
-from refund_agent.money.model import Account, Decision, Grant, Leg
 
 T = TypeVar("T")
 NO_SUCH_ORDER = "This customer's account has no order with that id."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Order, Payment, Refund
-from refund_agent.database import Connection, columns
+from refund_agent.ledger.database import Connection, columns
 
 MAIN_SHOP = "main"
 SAMPLE_SHOP = "sample"

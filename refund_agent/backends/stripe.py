@@ -11,8 +11,8 @@ from refund_agent.backends import Payments, remote
 from refund_agent.backends.stripe_objects import Charge, Hit, Page, PaymentIntent, StripeRefund
 from refund_agent.backends.units import STRIPE_UNITS
 from refund_agent.core.errors import ToolError
+from refund_agent.core.grants import Mode
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, made_for
-from refund_agent.money.model import Mode
 
 _STRIPE = "Stripe"
 _NOT_FINAL_CODES = ("lock_timeout", "rate_limit", "idempotency_key_in_use")

@@ -12,9 +12,9 @@ from refund_agent.backends.sandbox import Sandbox
 from refund_agent.backends.shop import Shop
 from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP, SERVED_SHOP
 from refund_agent.core.errors import BadInput
+from refund_agent.core.grants import Account, Mode
 from refund_agent.core.history_keys import KEY_NEEDED
-from refund_agent.database import Database
-from refund_agent.money.model import Account, Mode
+from refund_agent.ledger.database import Database
 from refund_agent.settings import GATEWAYS, Settings
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from pydantic import Field, StringConstraints, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from refund_agent.core.goods import MAX_QUANTITY
+from refund_agent.core.grants import ITEM_REASONS, AgentReason
 from refund_agent.core.record import Strict
-from refund_agent.money.model import ITEM_REASONS, AgentReason
 
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]

@@ -8,11 +8,11 @@ from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, mode
 
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, Return, Shipment
+from refund_agent.core.grants import PROVED_REASONS, Doubt, Reason
 from refund_agent.core.record import Record
 from refund_agent.core.shop import OrderStatus, PaymentStatus, RefundStatus
 from refund_agent.core.terms import Passage
 from refund_agent.core.transcript import Observation, Transcript
-from refund_agent.money.model import PROVED_REASONS, Doubt, Reason
 
 
 class Result(Record):

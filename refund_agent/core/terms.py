@@ -11,9 +11,9 @@ from pydantic import AfterValidator, Field, model_validator
 from refund_agent.core.budget import Budget
 from refund_agent.core.days import zone_named
 from refund_agent.core.errors import Code
+from refund_agent.core.grants import AgentReason
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record, Strict
-from refund_agent.money.model import AgentReason
 
 # How the loop carries out a call: side by side with other reads, through the refund gate (for
 # real, or as a draft), through the action gate, by waiting for the customer, or as its report.
@@ -138,3 +138,6 @@ class RunConfig(Record):
     @property
     def has_actions(self) -> bool:
         return any(tool.route == "action" for tool in self.tools)
+
+
+STAFF = "staff"

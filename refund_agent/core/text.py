@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from refund_agent.core.cards import mask_cards
+from refund_agent.intake.cards import mask_cards
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -7,7 +7,7 @@ import anthropic
 import httpx2
 from pydantic import Field, ValidationError
 
-from refund_agent.core.context import CHARACTERS_PER_TOKEN
+from refund_agent.agent.context import CHARACTERS_PER_TOKEN
 from refund_agent.core.errors import ModelError
 from refund_agent.core.record import Json, Record
 from refund_agent.core.text import clip, storable

@@ -3,9 +3,6 @@
 from refund_agent.core.transcript import DeciderResponse, Proposal, Transcript
 from refund_agent.deciders import Context
 
-STAFF = "staff"
-TOOLS = ["get_refund_status", "issue_refund", "submit_report"]
-
 
 class StaffDecider:
     def tokens_to_reserve(self, context: Context) -> int:

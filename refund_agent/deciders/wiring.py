@@ -3,11 +3,12 @@
 from contextlib import AsyncExitStack
 
 from refund_agent.core.errors import BadInput
+from refund_agent.core.terms import STAFF
 from refund_agent.core.transcript import Usage
 from refund_agent.deciders import Decider
 from refund_agent.deciders.prices import GIVE_A_PRICE, cost_microusd, use_prices
 from refund_agent.deciders.rules import RulesDecider
-from refund_agent.deciders.staff import STAFF, StaffDecider
+from refund_agent.deciders.staff import StaffDecider
 from refund_agent.settings import Settings
 
 NO_KEY = "The Claude decider needs ANTHROPIC_API_KEY. Set it and restart the worker."

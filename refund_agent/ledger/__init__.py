@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from refund_agent.core.terms import RunConfig
-from refund_agent.database import Connection, Database
+from refund_agent.ledger.database import Connection, Database
 from refund_agent.ledger.schema import migrate
 
 # The audited events that also go out, with their public names.

@@ -9,8 +9,8 @@ from refund_agent.core.approvals import Approver, name_key, new_token, public_ke
 from refund_agent.core.effects import Effect
 from refund_agent.core.errors import BadInput
 from refund_agent.core.text import storable
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit
+from refund_agent.ledger.database import Connection, columns
 from refund_agent.ledger.money_lock import lock_money
 
 

@@ -21,8 +21,8 @@ from refund_agent.core.transcript import (
     failed,
     observed,
 )
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import Ledger, lifecycle, runs
+from refund_agent.ledger.database import Connection, columns
 
 Kind = Literal["model", "tool", "gate"]
 _IN_SLOT = "run_id = $1 and call_id = $2 and kind = $3 and name = $4"

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Record
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import Ledger, audit
+from refund_agent.ledger.database import Connection, columns
 
 Kind = Literal[
     "handed_over", "unpaid", "by_hand", "unknown", "failed", "failed_late", "over_refunded",

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from refund_agent.core.runs import Run
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 QUIET_FOR = timedelta(days=7)
 

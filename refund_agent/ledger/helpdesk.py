@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 # Reading a ticket takes two calls, so a backlog makes 120 a minute and leaves room for the rest.
 POLLED_EVERY = timedelta(seconds=1)

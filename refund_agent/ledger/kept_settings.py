@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from refund_agent.core.errors import BadInput
-from refund_agent.database import Connection
 from refund_agent.ledger import audit
+from refund_agent.ledger.database import Connection
 from refund_agent.settings import Settings, variable
 
 _AROUND_THE_PROXY = "calls would go straight to the service, and not to that address"

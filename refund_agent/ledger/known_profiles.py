@@ -1,6 +1,6 @@
 """The profiles that workers have loaded, each with its rungs."""
 
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 
 async def publish(db: Connection, rungs: dict[str, list[int]]) -> None:

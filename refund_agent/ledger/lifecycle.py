@@ -11,7 +11,7 @@ from typing import get_args
 from refund_agent.core.budget import StopReason
 from refund_agent.core.runs import Run, RunState, WaitKind, WorkflowPlace
 from refund_agent.core.terms import RunConfig
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 # A run that waits for a person shows it in its state. Through any other wait it is `running`.
 _STATES: dict[WaitKind, RunState] = {

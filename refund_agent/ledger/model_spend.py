@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 
 async def reserve(db: Connection, microusd: int, ceiling_microusd: int) -> date | None:

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from refund_agent.database import Connection
 from refund_agent.ledger import audit, cases, notes
+from refund_agent.ledger.database import Connection
 
 RESTORE_CASE = "restore"  # the subject of the case that says why the ledger paused itself
 _MONEY_LOCK = 0x5245_4641_0002

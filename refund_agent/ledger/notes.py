@@ -10,7 +10,7 @@ from uuid import UUID
 from pydantic import Field, TypeAdapter
 
 from refund_agent.core.record import Record
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 
 class Revoked(Record):

@@ -4,8 +4,8 @@ import json
 from datetime import datetime
 
 from refund_agent.core.record import Json, Record
-from refund_agent.database import Connection
 from refund_agent.ledger import EVENT_TYPES
+from refund_agent.ledger.database import Connection
 
 
 class Event(Record):

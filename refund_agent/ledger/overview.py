@@ -4,12 +4,12 @@ import json
 from datetime import date, datetime
 from typing import Literal, NamedTuple
 
+from refund_agent.core.grants import Grant, grants_of
 from refund_agent.core.runs import Run
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import cases, runs, search
 from refund_agent.ledger.cases import Case
-from refund_agent.money.model import Grant, grants_of
-from refund_agent.money.store import LEG_COLUMNS, LEGS, leg_from
+from refund_agent.ledger.database import Connection, columns
+from refund_agent.ledger.grant_store import LEG_COLUMNS, LEGS, leg_from
 
 _WAITING = "intents.state = 'awaiting_approval' and expires_at > now()"
 _UNREAD = """(select count(*) from ledger.signals where run_id = grants.run_id and counted

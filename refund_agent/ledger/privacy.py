@@ -6,12 +6,11 @@ from datetime import datetime, timedelta
 from refund_agent.core.budget import StopReason
 from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, State
 from refund_agent.core.money import format_money
-from refund_agent.core.report import LOST_SENDS, Report
+from refund_agent.core.report import LOST_SENDS, SHIPMENT_TO_STOP, Report
 from refund_agent.core.transcript import LostSend
-from refund_agent.core.unfinished import SHIPMENT_TO_STOP
-from refund_agent.database import Connection
 from refund_agent.ledger import audit, cases, undelivered
 from refund_agent.ledger.cases import Case
+from refund_agent.ledger.database import Connection
 
 ERASED = "[erased]"
 

@@ -3,9 +3,9 @@
 from datetime import datetime, timedelta
 
 from refund_agent.core.record import Record
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit, lifecycle, runs
 from refund_agent.ledger.conversations import why_staff_have
+from refund_agent.ledger.database import Connection, columns
 
 
 class Question(Record):

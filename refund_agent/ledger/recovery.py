@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from refund_agent.core.runs import RunRequest, WorkflowPlace
 from refund_agent.core.transcript import LostSend
-from refund_agent.database import Connection
 from refund_agent.ledger import audit, runs
+from refund_agent.ledger.database import Connection
 
 
 class OpenRun(NamedTuple):

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Record
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit, runs
+from refund_agent.ledger.database import Connection, columns
 
 
 class StaffReply(Record):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from refund_agent.database import Connection
 from refund_agent.ledger import approvers, cases, money_lock, notes, privacy
+from refund_agent.ledger.database import Connection
 from refund_agent.ledger.notes import DailyLimitSet, Erased, Note, Revoked
 
 _CASE = (

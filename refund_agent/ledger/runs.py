@@ -11,8 +11,8 @@ from refund_agent.core.shop import customer_key
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.text import storable
 from refund_agent.core.tickets import reads_as
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import Ledger, audit, lifecycle
+from refund_agent.ledger.database import Connection, columns
 
 COLUMNS = columns(Run, "now")
 _SELECT = f"select {COLUMNS}, clock_timestamp() as now from ledger.runs"

@@ -5,7 +5,7 @@ from pathlib import Path
 import asyncpg
 
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 _FOLDER = Path(__file__).parent / "migrations"
 MIGRATIONS = {int(file.name[:3]): file for file in sorted(_FOLDER.glob("*.sql"))}

@@ -3,7 +3,7 @@
 import re
 
 from refund_agent.core.text import storable
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 _LOOKED_UP = "ledger.attempts where kind = 'tool' and outcome = 'ok'"
 _ON_ORDERS = f"""select run_id from ledger.grants where lower(order_id) = any($1)

@@ -11,8 +11,8 @@ from datetime import timedelta
 from cryptography.fernet import Fernet
 
 from refund_agent.core.approvals import Approver
-from refund_agent.database import Connection
 from refund_agent.ledger import approvers, audit
+from refund_agent.ledger.database import Connection
 
 LIFETIME = timedelta(hours=12)
 

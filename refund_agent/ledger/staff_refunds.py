@@ -8,8 +8,8 @@ from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.terms import Policy
-from refund_agent.database import Connection
 from refund_agent.ledger import Ledger, runs
+from refund_agent.ledger.database import Connection
 
 USUAL_PROFILE = "refund"
 

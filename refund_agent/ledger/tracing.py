@@ -1,6 +1,6 @@
 """How far each run's attempts have been exported as spans."""
 
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 
 async def traced_through(db: Connection, run_id: str) -> int:

@@ -2,8 +2,8 @@
 
 from typing import Literal, get_args
 
-from refund_agent.database import Connection
 from refund_agent.ledger import cases
+from refund_agent.ledger.database import Connection
 from refund_agent.ledger.outbox import Event
 
 Receiver = Literal["webhook", "slack"]

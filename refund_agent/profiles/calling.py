@@ -13,7 +13,7 @@ from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, too_deep
 from refund_agent.core.terms import Sentences
 from refund_agent.core.text import storable
-from refund_agent.database import DatabaseDown
+from refund_agent.ledger.database import DatabaseDown
 from refund_agent.profiles.profile import Profile
 from refund_agent.profiles.tools import Tool
 from refund_agent.replies.rendering import english

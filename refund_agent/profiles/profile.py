@@ -12,13 +12,20 @@ from refund_agent.core.budget import Budget
 from refund_agent.core.errors import BadInput, Code
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Strict
-from refund_agent.core.terms import Hours, Passage, Policy, Replies, RunConfig, Sentences, TimeZone
-from refund_agent.deciders.staff import STAFF
-from refund_agent.deciders.staff import TOOLS as STAFF_TOOLS
+from refund_agent.core.terms import (
+    STAFF,
+    Hours,
+    Passage,
+    Policy,
+    Replies,
+    RunConfig,
+    Sentences,
+    TimeZone,
+)
 from refund_agent.profiles.documents import Documents, anchor_of
 from refund_agent.profiles.rules import Rule
 from refund_agent.profiles.tools import Resources, Tool
-from refund_agent.replies.proposals import standing_facts_block
+from refund_agent.replies.facts import standing_facts_block
 
 SHORT_POLICY_CHARACTERS = 4_000  # up to this, it goes whole into the prompt
 STAFF_BUDGET = Budget(steps=6, model_calls=20, tool_calls=12, tokens=1, deadline_seconds=300)
@@ -203,3 +210,6 @@ def _applies(heading: str, tools: list[str]) -> bool:
         return heading.removeprefix("Tool: ") in tools
     condition = _CONDITION.search(heading)
     return not condition or (condition[2] in tools) == (condition[1] == "with")
+
+
+STAFF_TOOLS = ["get_refund_status", "issue_refund", "submit_report"]

@@ -5,14 +5,22 @@ from collections.abc import Iterator
 from refund_agent.core.effects import UNCONFIRMED, State
 from refund_agent.core.errors import Code
 from refund_agent.core.facts import Fact, Value, identifier
+from refund_agent.core.grants import Leg
 from refund_agent.core.record import Json
-from refund_agent.core.results import ACTION_GATE, JobStatus, Passages, Services, actions_in, parsed
-from refund_agent.core.seen import SeenOrder, seen_orders
+from refund_agent.core.results import (
+    ACTION_GATE,
+    JobStatus,
+    Passages,
+    Services,
+    actions_in,
+    parsed,
+)
 from refund_agent.core.terms import Passage, RunConfig
 from refund_agent.core.transcript import Call, Observation, Transcript
-from refund_agent.money.model import Leg
 from refund_agent.replies.goods_facts import goods_facts
 from refund_agent.replies.order_facts import order_facts
+from refund_agent.replies.rendering import english
+from refund_agent.replies.seen import SeenOrder, seen_orders
 
 # These rest on no record, so by themselves they answer nothing.
 SYMPATHY = ("sorry_damaged", "sorry_waiting", "sorry_trouble")
@@ -112,3 +120,12 @@ def _of_error(call: Call, code: Code, concealed: bool) -> Iterator[Fact]:
         yield Fact.of(_JOB_ERRORS[code]).model_copy(update={"remark": code.value})
     elif code in (Code.TIMEOUT, Code.UNAVAILABLE, Code.TOOL_FAILED):
         yield Fact.of("unreadable").model_copy(update={"remark": code.value})
+
+
+def standing_facts_block(terms: RunConfig) -> str:
+    """For the prompt, which all runs share."""
+    writer, lines = english(terms.sentences), ["## Facts that need no call"]
+    for fact in standing_facts(terms):
+        says = fact.values["text"].text if "text" in fact.values else writer.write(fact)
+        lines.append(f"- `{fact.id}`: {says}")
+    return "\n".join(lines)

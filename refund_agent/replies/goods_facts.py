@@ -7,13 +7,13 @@ from refund_agent.core.days import shop_day
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.facts import Fact, Value, amount, identifier, titled
 from refund_agent.core.goods import Item, Shipment, count_of, items_of
+from refund_agent.core.grants import Leg, grants_of, total_minor
 from refund_agent.core.money import to_major
 from refund_agent.core.results import OrderBooks
-from refund_agent.core.seen import SeenOrder
 from refund_agent.core.terms import Policy
-from refund_agent.money.model import Leg, grants_of, total_minor
 from refund_agent.replies.order_facts import order_fact
 from refund_agent.replies.rendering import PLAIN_LINK
+from refund_agent.replies.seen import SeenOrder
 
 # One of these is about all of an order's parcels, so picking it tells them all.
 PARCELS = (

@@ -5,14 +5,11 @@ from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 
+from refund_agent.books.balance import surplus_of
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, State
 from refund_agent.core.facts import Fact, Value, amount, identifier
-from refund_agent.core.money import to_major, to_minor
-from refund_agent.core.seen import SeenOrder
-from refund_agent.core.shop import REFUNDED_SUM, Payment
-from refund_agent.money.books import surplus_of
-from refund_agent.money.model import (
+from refund_agent.core.grants import (
     ITEM_REASONS,
     PROVED_REASONS,
     Leg,
@@ -21,6 +18,9 @@ from refund_agent.money.model import (
     superseded,
     total_minor,
 )
+from refund_agent.core.money import to_major, to_minor
+from refund_agent.core.shop import REFUNDED_SUM, Payment
+from refund_agent.replies.seen import SeenOrder
 
 REFUNDS_NAMED = 3  # of one state; more are told as a sum
 # A refund's one wording. What is not here paid nothing, and is not being paid.

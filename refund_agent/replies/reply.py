@@ -5,14 +5,14 @@ from itertools import groupby
 
 from refund_agent.core.draft import Finding
 from refund_agent.core.facts import Fact
-from refund_agent.core.seen import history_of, is_named
+from refund_agent.core.grants import Leg
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Transcript
-from refund_agent.money.model import Leg
 from refund_agent.replies.catalogue import ENGLISH, bundled, locale_of
 from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of, orders_of, passage_fact
 from refund_agent.replies.goods_facts import which_item_fact
 from refund_agent.replies.rendering import english, writer_for
+from refund_agent.replies.seen import history_of, is_named
 
 ORDERS_OFFERED = 5
 MOST_FACTS = 40

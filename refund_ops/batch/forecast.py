@@ -3,14 +3,14 @@
 import re
 from typing import Literal
 
-from refund_agent.actions.model import Action
+from refund_agent.agent.statement import overruled
+from refund_agent.agent.unfinished import unfinished
+from refund_agent.core.actions import Action
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.effects import State
-from refund_agent.core.report import overruled
+from refund_agent.core.grants import Leg
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Call, Transcript
-from refund_agent.core.unfinished import unfinished
-from refund_agent.money.model import Leg
 
 Forecast = Literal["finish_alone", "finish_with_approval", "ask_customer", "hand_over"]
 _ABOUT_THE_DRAFT = re.compile(r"(?i)\bdraft|\bdry.run")

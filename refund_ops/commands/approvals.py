@@ -20,8 +20,8 @@ from refund_ops.commands.common import (
 )
 
 if TYPE_CHECKING:
-    from refund_agent.money.books import Books
-    from refund_agent.money.model import Grant
+    from refund_agent.books.balance import Books
+    from refund_agent.core.grants import Grant
     from refund_ops.desk import Desk
     from refund_ops.partial_approval import PartialApproval
 

@@ -45,7 +45,7 @@ def refund(
     as_json: AsJson = False,
 ) -> None:
     """Refund an order yourself, through the same gate as the agent."""
-    from refund_agent.money.model import REASON_IN_WORDS, total_minor
+    from refund_agent.core.grants import REASON_IN_WORDS, total_minor
     from refund_ops.commands.runs import follow
     from refund_ops.desk.refunds import RefundForm
     from refund_ops.screens.books import show_preview

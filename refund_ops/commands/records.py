@@ -93,7 +93,7 @@ def import_files(
 @app.command(rich_help_panel=PANEL)
 def order(order_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
     """Print an order's records as the backends hold them now, what it is owed, and any doubts."""
-    from refund_agent.core.views import goods_view
+    from refund_agent.changes.refund.views import goods_view
     from refund_ops.screens import print_json
     from refund_ops.screens.books import show_books
 

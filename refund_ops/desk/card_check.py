@@ -1,8 +1,8 @@
 """Staff may need to write a gift card's number, which nothing tells apart from a payment card's."""
 
-from refund_agent.core.cards import mask_cards
 from refund_agent.core.errors import BadInput
 from refund_agent.core.text import storable
+from refund_agent.intake.cards import mask_cards
 
 WARNING = (
     "This has a number that looks like a payment card's. Never store one of those. "

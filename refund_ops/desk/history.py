@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 from refund_agent.core.documents import Receipt
+from refund_agent.core.grants import Grant, grants_of, superseded
 from refund_agent.core.runs import Run
-from refund_agent.database import Connection
-from refund_agent.ledger import cases, overview, replies, search, signals
+from refund_agent.ledger import cases, grant_store, overview, replies, search, signals
 from refund_agent.ledger.cases import Case
+from refund_agent.ledger.database import Connection
 from refund_agent.ledger.replies import StaffReply
-from refund_agent.money import store
-from refund_agent.money.model import Grant, grants_of, superseded
 from refund_ops.desk.orders import OrderDesk
 
 RUNS_SEARCHED, MOST_SHOWN, MOST_REFUNDS = 500, 25, 10
@@ -55,14 +54,14 @@ class HistoryDesk(OrderDesk):
             rows = await _listed(db, [run for run in theirs if run.run_id != but])
             rows = [row for row in rows if order_id in row.order_ids or not row.order_ids]
             tickets = [await _past(db, row) for row in rows[:MOST_SHOWN]]
-            paid = grants_of(await store.of_customer(db, shop, customer_id, MOST_REFUNDS))
+            paid = grants_of(await grant_store.of_customer(db, shop, customer_id, MOST_REFUNDS))
         others = [grant for grant in reversed(paid) if grant.order_id != order_id]
         return History(tickets, len(rows) - len(tickets), others)
 
 
 async def _listed(db: Connection, found: list[Run]) -> list[ListedRun]:
     ids = [run.run_id for run in found]
-    orders, legs = await search.orders_of(db, ids), await store.of_runs(db, ids)
+    orders, legs = await search.orders_of(db, ids), await grant_store.of_runs(db, ids)
     lowered, by_run = superseded(legs), {run_id: list[Grant]() for run_id in ids}
     for grant in grants_of(legs):
         if not grant.denial and grant.grant_id not in lowered:

@@ -5,23 +5,27 @@ from datetime import datetime
 from operator import itemgetter
 from typing import NamedTuple
 
-from refund_agent.actions import gate as action_gate
-from refund_agent.actions import store as action_store
-from refund_agent.actions.model import ID_PREFIX, Action
+from refund_agent.agent import closing
+from refund_agent.agent.proposals import inbox_for
+from refund_agent.changes.action import gate as action_gate
+from refund_agent.changes.refund import gate
+from refund_agent.changes.refund.views import approval_view, refund_view
+from refund_agent.core.actions import ID_PREFIX, Action
 from refund_agent.core.approvals import Approver
 from refund_agent.core.errors import BadInput
+from refund_agent.core.grants import Grant, Leg, describe, grants_of
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Person, Run
 from refund_agent.core.text import storable
-from refund_agent.core.views import approval_view, refund_view
 from refund_agent.deciders import Context
 from refund_agent.ledger import (
     Ledger,
+    action_store,
     approvers,
     attempts,
     cases,
-    closing,
     conversations,
+    grant_store,
     helpdesk,
     kept_settings,
     money_lock,
@@ -48,10 +52,7 @@ from refund_agent.ledger.overview import (
 from refund_agent.ledger.replies import StaffReply
 from refund_agent.ledger.signals import SentRuling
 from refund_agent.ledger.signins import SignIn
-from refund_agent.money import gate, store
-from refund_agent.money.model import Grant, Leg, describe, grants_of
 from refund_agent.profiles.loading import replaced_profiles
-from refund_agent.replies.proposals import inbox_for
 from refund_agent.settings import Settings
 from refund_ops.batch.forecast import Forecast, forecast_of
 from refund_ops.desk.card_check import as_typed
@@ -115,7 +116,7 @@ class LedgerDesk:
 
     async def grants(self, run_id: str) -> list[Grant]:
         async with self.ledger.reading() as db:
-            return grants_of(await store.of_run(db, run_id))
+            return grants_of(await grant_store.of_run(db, run_id))
 
     async def grant(self, run_id: str, intent_id: str) -> Grant:
         for grant in await self.grants(run_id):
@@ -126,7 +127,7 @@ class LedgerDesk:
     async def approvals(self) -> list[Json]:
         """Every request that waits for a person, the oldest first."""
         async with self.ledger.reading() as db:
-            waiting = grants_of(await store.awaiting_approval(db))
+            waiting = grants_of(await grant_store.awaiting_approval(db))
             actions = await action_store.awaiting_approval(db)
         requests = [approval_view(grant, grant.waiting) for grant in waiting]
         return sorted(requests + [one.request() for one in actions], key=itemgetter("created_at"))
@@ -245,7 +246,10 @@ class LedgerDesk:
             run = await runs.get(db, run_id)
             terms = await runs.terms_of(self.ledger, db, run)
             transcript = await closing.transcript_now(db, run, terms)
-            legs, actions = await store.of_run(db, run_id), await action_store.of_run(db, run_id)
+            legs, actions = (
+                await grant_store.of_run(db, run_id),
+                await action_store.of_run(db, run_id),
+            )
         return forecast_of(run.status, terms, transcript, legs, actions)
 
     async def set_paused(self, paused: bool, by: str, note: str | None) -> None:

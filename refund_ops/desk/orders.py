@@ -8,17 +8,16 @@ from dataclasses import replace
 from refund_agent.backends.shop import Shop
 from refund_agent.backends.store import count_old_imports
 from refund_agent.backends.wiring import Backends
+from refund_agent.books.balance import Books, balance
+from refund_agent.changes.refund.paid_by_hand import Recorder, unrecorded
 from refund_agent.core.errors import BadInput, SetupError, ToolError
+from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords, Principal
 from refund_agent.core.terms import Policy
 from refund_agent.core.text import storable
-from refund_agent.ledger import overview, runs, search
-from refund_agent.money import store
-from refund_agent.money.books import Books, balance
-from refund_agent.money.ledger_doubts import ledger_doubts
-from refund_agent.money.model import Grant, Leg
-from refund_agent.money.paid_by_hand import Recorder, unrecorded
+from refund_agent.ledger import grant_store, overview, runs, search
+from refund_agent.ledger.doubts import ledger_doubts
 from refund_ops.desk.ledger import LedgerDesk
 
 MOST_FOUND = 10
@@ -110,7 +109,7 @@ class OrderDesk(LedgerDesk):
         without: Grant | None = None,
     ) -> Books:
         async with self.ledger.reading() as db:
-            legs = await store.bearing_on(db, shop.account, records)
+            legs = await grant_store.bearing_on(db, shop.account, records)
             doubts = await ledger_doubts(db, shop.name, records.order.order_id, run)
         waiting = {leg.intent_id for leg in without.waiting} if without else set()
         books = balance(records, [leg for leg in legs if leg.intent_id not in waiting], policy)

@@ -4,22 +4,31 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from refund_agent.books.asking import Request, Requester
+from refund_agent.books.balance import Books, balance
+from refund_agent.books.policy import decide
+from refund_agent.changes.refund import people
 from refund_agent.core.approvals import Approver, StaffRequest, objection_to_bare_name, signed
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item, count_of, items_of
+from refund_agent.core.grants import COMPLAINTS, REASON_IN_WORDS, Grant, Reason, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Person, RunRequest
 from refund_agent.core.shop import Order, Principal
 from refund_agent.core.terms import Policy
-from refund_agent.database import Connection
-from refund_agent.ledger import Ledger, approvers, attempts, cases, overview, runs, staff_refunds
+from refund_agent.ledger import (
+    Ledger,
+    approvers,
+    attempts,
+    cases,
+    grant_store,
+    overview,
+    runs,
+    staff_refunds,
+)
+from refund_agent.ledger.database import Connection
 from refund_agent.ledger.staff_refunds import USUAL_PROFILE, CaseRefund, capped_by, policy_of_ticket
-from refund_agent.money import people, store
-from refund_agent.money.asking import Request, Requester
-from refund_agent.money.books import Books, balance
-from refund_agent.money.model import COMPLAINTS, REASON_IN_WORDS, Grant, Reason, total_minor
-from refund_agent.money.policy import decide
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
 from refund_ops.desk.history import HistoryDesk
@@ -95,7 +104,7 @@ class RefundDesk(HistoryDesk):
                 self.ledger, db, shop.name, order.customer_id, form.case_id, self._policy_if_any
             )
             policy = capped_by(chosen, of_ticket, verify)
-            inputs = await store.policy_inputs_of(db, shop.account, records, now)
+            inputs = await grant_store.policy_inputs_of(db, shop.account, records, now)
             books = balance(records, inputs.order_legs, policy)
             items, amount = _wanted(form, books)
             reason = form.reason
@@ -136,7 +145,7 @@ class RefundDesk(HistoryDesk):
         self, grant: Grant, approver: Approver, amount_minor: int
     ) -> str | None:
         async with self.ledger.reading() as db:
-            on_order = await store.on_order(db, grant.account, grant.order_id)
+            on_order = await grant_store.on_order(db, grant.account, grant.order_id)
         return people.beyond_their_right(grant, on_order, amount_minor, approver)
 
     async def refunds_from_cases(self) -> dict[int, CaseRefund]:

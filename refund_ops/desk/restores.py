@@ -8,10 +8,10 @@ from temporalio.service import RPCError
 
 from activities.notebook import Notebook
 from refund_agent.core.errors import SetupError
+from refund_agent.core.grants import Leg
 from refund_agent.core.record import Json
 from refund_agent.ledger import notes, restores
 from refund_agent.ledger.signins import SignIn
-from refund_agent.money.model import Leg
 from refund_ops.desk.signals import SignalDesk
 
 

@@ -8,12 +8,13 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.starting import start_workflow
+from refund_agent.agent import threads
 from refund_agent.core.documents import Receipt
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Message, Run, RunRequest
-from refund_agent.database import Database
-from refund_agent.ledger import Ledger, known_profiles, lifecycle, runs, schema, threads
+from refund_agent.ledger import Ledger, known_profiles, lifecycle, runs, schema
+from refund_agent.ledger.database import Database
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
 from refund_agent.profiles.profile import check_rung

@@ -7,12 +7,13 @@ from temporalio.api.common.v1 import Payloads, WorkflowExecution
 from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
+from refund_agent.agent.signals import take, take_if_unsignalled
 from refund_agent.core.approvals import Ruling, Signal, Signed, approves, ruling_for
 from refund_agent.core.documents import Receipt
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Message
-from refund_agent.database import DatabaseDown
 from refund_agent.ledger import runs, signals
+from refund_agent.ledger.database import DatabaseDown
 from refund_ops.desk.temporal import TemporalDesk
 
 
@@ -43,7 +44,7 @@ class SignalDesk(TemporalDesk):
         await self._require_key(has_words=True)
         async with self.ledger.transaction() as db:
             await runs.get(db, run_id)
-            answer = await signals.take_if_unsignalled(db, run_id, signal_id, text)
+            answer = await take_if_unsignalled(db, run_id, signal_id, text)
         return answer or await self._signal(run_id, "customer_message", {"text": text}, signal_id)
 
     async def _signal(
@@ -62,7 +63,7 @@ class SignalDesk(TemporalDesk):
                 if not (await runs.get(db, run_id)).status:
                     return await signals.receipt_of(db, run_id, signal_id)
                 # No workflow is left to take it. A finished run lets nothing count.
-                return await signals.take(db, run_id, signal_id, name, [payload], verify=True)
+                return await take(db, run_id, signal_id, name, [payload], verify=True)
 
         return await self._until(run_id, receipt)
 

@@ -12,13 +12,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.messages import Reconciled, ReconcilePass
 from activities.starting import workflow_place
-from refund_agent import temporal_config
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.history_keys import KEY_NEEDED, VARIABLE
 from refund_agent.core.runs import Run, WaitKind, WorkflowPlace
-from refund_agent.database import DatabaseDown
 from refund_agent.ledger import Ledger, kept_settings, recovery, undelivered
+from refund_agent.ledger.database import DatabaseDown
 from refund_agent.settings import Settings
+from refund_agent.temporal import config
 from refund_ops.desk.refunds import RefundDesk
 from workflows import client as temporal
 from workflows.background import send_again
@@ -53,7 +53,7 @@ class TemporalDesk(RefundDesk):
 
     def temporal_url(self, run_id: str) -> str | None:
         base = self.settings.temporal_ui_url
-        namespace = temporal_config.namespace(self.settings.temporal_address)
+        namespace = config.namespace(self.settings.temporal_address)
         path = f"namespaces/{quote(namespace)}/workflows/{quote(run_id, safe='')}"
         return f"{base.rstrip('/')}/{path}" if base else None
 

@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 
 import anthropic
 
+from refund_agent.agent.context import next_inbox
 from refund_agent.core.budget import Stopped, StopReason
-from refund_agent.core.claims import check_text
-from refund_agent.core.context import next_inbox
 from refund_agent.core.errors import ModelError
 from refund_agent.core.report import Report
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Observation, Transcript, Turn
 from refund_agent.deciders import Context
 from refund_agent.deciders.claude import ClaudeDecider, read_reply
+from refund_agent.replies.claims import check_text
 from refund_ops.evals.asking import Meter
 from refund_ops.evals.cases import Case
 from refund_ops.evals.grading import Trial

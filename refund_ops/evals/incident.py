@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from refund_agent.core.cards import mask_cards
+from refund_agent.agent.statement import action_taken
 from refund_agent.core.effects import ACCEPTED, Effect, State
 from refund_agent.core.errors import BadInput, Code
 from refund_agent.core.record import Json
-from refund_agent.core.report import action_taken
 from refund_agent.core.results import ACTION_GATE
 from refund_agent.core.shop import GOODS
 from refund_agent.core.transcript import Call
+from refund_agent.intake.cards import mask_cards
 from refund_agent.profiles import Profile
 from refund_agent.profiles.code import bundled_tools
 from refund_ops.evals.case_shop import undated

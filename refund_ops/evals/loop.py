@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable
 from itertools import count
 
+from refund_agent.agent.proposals import inbox_for
+from refund_agent.agent.turns import check_progress, make_turn, refused, stop_after, within_budget
 from refund_agent.core.budget import Stop, Stopped
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Call, DeciderResponse, Observation, Transcript
-from refund_agent.core.turns import check_progress, make_turn, refused, stop_after, within_budget
 from refund_agent.deciders import Context
-from refund_agent.replies.proposals import inbox_for
 
 
 async def play(

@@ -5,14 +5,14 @@ import re
 
 from pydantic import ValidationError
 
+from refund_agent.agent.proposals import check_report, question_of
 from refund_agent.core.arguments import QuestionArguments, TypedQuestion
 from refund_agent.core.draft import FactsReport, ProseReport
 from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.grants import Leg
 from refund_agent.core.record import explain
 from refund_agent.core.transcript import Call, Observation, Transcript, failed, observed
-from refund_agent.money.model import Leg
 from refund_agent.profiles.refund.tools import ask_customer, submit_report
-from refund_agent.replies.proposals import check_report, question_of
 from refund_ops.evals.recording import Recording
 
 _WORDING = {"ask_customer", "draft_case_note"}

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from refund_agent.actions import store as action_store
-from refund_agent.actions.model import Action
+from refund_agent.core.actions import Action
 from refund_agent.core.errors import BadInput
+from refund_agent.core.grants import Leg
 from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Transcript
-from refund_agent.ledger import Ledger, attempts, privacy, runs
-from refund_agent.money import store
-from refund_agent.money.model import Leg
+from refund_agent.ledger import Ledger, action_store, attempts, grant_store, privacy, runs
 from refund_ops.evals.cases import LaterMessage
 
 
@@ -62,7 +60,10 @@ async def read_recording(ledger: Ledger, run_id: str) -> Recording:
         transcript = await attempts.transcript_of(db, run.run_id)
         if run.ticket == privacy.ERASED and not transcript.turns:
             raise BadInput(f"The text and steps of {run_id} were erased. Choose another run.")
-        refunds, actions = await store.of_run(db, run_id), await action_store.of_run(db, run_id)
+        refunds, actions = (
+            await grant_store.of_run(db, run_id),
+            await action_store.of_run(db, run_id),
+        )
     return Recording(
         run, terms, transcript, refunds, Report.model_validate_json(run.report), actions
     )

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
+from refund_agent.agent.report import final_report
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
 from refund_agent.core.report import Report
@@ -15,8 +16,7 @@ from refund_agent.deciders.wiring import open_deciders
 from refund_agent.files import read_text
 from refund_agent.profiles import load_profiles
 from refund_agent.profiles.loading import read_sections, with_instructions
-from refund_agent.replies.proposals import standing_facts_block
-from refund_agent.replies.report import final_report
+from refund_agent.replies.facts import standing_facts_block
 from refund_agent.settings import Settings
 from refund_ops.evals.asking import Meter
 from refund_ops.evals.loop import play

@@ -8,17 +8,18 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 
 from activities.messages import Step
 from activities.services import Services
+from refund_agent.agent.signals import take
+from refund_agent.agent.statement import action_taken
 from refund_agent.backends import store
 from refund_agent.backends.store import ShopRows
 from refund_agent.backends.wiring import SCRATCH_PREFIX
 from refund_agent.core.approvals import ruling_for
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code
-from refund_agent.core.report import action_taken
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.shop import Principal
 from refund_agent.core.transcript import Observation
-from refund_agent.ledger import attempts, runs, signals
+from refund_agent.ledger import attempts, runs
 from refund_agent.ledger.attempts import Attempt
 from refund_agent.profiles.rules import Rule
 from refund_ops.desk import Desk
@@ -50,7 +51,7 @@ class Stage(Interceptor):
             if message.before_step == step.number:
                 signal = (step.run_id, f"case-{place}", "customer_message")
                 async with self._desk.ledger.transaction() as db:
-                    await signals.take(db, *signal, [{"text": message.text}], verify=False)
+                    await take(db, *signal, [{"text": message.text}], verify=False)
 
     async def play(self, case: Case, setup: Setup) -> Trial:
         ledger, name, rows = self._desk.ledger, uuid.uuid4().hex, shop_rows(case.shop)

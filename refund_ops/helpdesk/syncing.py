@@ -11,20 +11,11 @@ from temporalio.service import RPCError
 
 from activities.boundary import back_off
 from activities.messages import TicketSync
+from refund_agent.agent import closing, threads
 from refund_agent.core.errors import BadInput, Refused, SetupError, ToolError, without_message
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Run, RunRequest
-from refund_agent.ledger import (
-    Ledger,
-    cases,
-    closing,
-    conversations,
-    helpdesk,
-    replies,
-    runs,
-    signals,
-    threads,
-)
+from refund_agent.ledger import Ledger, cases, conversations, helpdesk, replies, runs, signals
 from refund_agent.settings import Settings
 from refund_ops.desk import Desk
 from refund_ops.helpdesk import Comment, Helpdesk, Post, Ticket, posts

@@ -6,7 +6,7 @@ from refund_agent.backends import store
 from refund_agent.backends.store import MAIN_SHOP, REFUND_COLUMNS, SAMPLE_SHOP, ShopRows
 from refund_agent.core.record import Json
 from refund_agent.core.shop import REFUNDED_SUM, Payment, Refund
-from refund_agent.database import Connection, Database
+from refund_agent.ledger.database import Connection, Database
 from refund_ops.importers.formats import ShopFile
 from refund_ops.importers.join import Joined, join
 from refund_ops.importers.plain import LAYOUTS

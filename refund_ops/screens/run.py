@@ -9,12 +9,12 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from refund_agent.books.balance import Books
 from refund_agent.core.goods import Item
+from refund_agent.core.grants import PROVED_REASONS
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip
-from refund_agent.money.books import Books
-from refund_agent.money.model import PROVED_REASONS
 from refund_ops.goods_words import describe_items, what_approving_does
 from refund_ops.screens import bullets, coloured, facts, moment, one_line, out, plain, say
 from refund_ops.screens.books import records_table, show_goods

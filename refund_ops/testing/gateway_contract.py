@@ -11,8 +11,8 @@ import pytest
 import pytest_asyncio
 
 from refund_agent.core.errors import Code, RefundRefused, ToolError
+from refund_agent.core.grants import intent_id_of
 from refund_agent.core.shop import Order, Principal, RefundRequest
-from refund_agent.money.model import intent_id_of
 
 WHO = Principal(customer_id="cus_1")
 ORDER = Order(

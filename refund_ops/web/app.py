@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.text import admitted
-from refund_agent.database import DatabaseDown
+from refund_agent.ledger.database import DatabaseDown
 from refund_ops.desk import Desk
 from refund_ops.web import (
     api,

@@ -7,8 +7,8 @@ from google.protobuf import json_format
 from starlette.middleware.cors import CORSMiddleware
 from temporalio.api.common.v1 import Payloads
 
-from refund_agent.history_codec import HistoryCodec
 from refund_agent.ledger.signins import AccessRemoved
+from refund_agent.temporal.history_codec import HistoryCodec
 from refund_ops.desk import Desk
 from refund_ops.web.access import CODEC_COOKIE, SIGN_IN_COOKIE
 

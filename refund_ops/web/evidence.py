@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from refund_agent.books.balance import Books
 from refund_agent.core.errors import BadInput, SetupError
+from refund_agent.core.grants import Grant
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords
-from refund_agent.money.books import Books
-from refund_agent.money.model import Grant
 from refund_ops.desk import Desk
 
 READ_SECONDS = 6  # someone is waiting for the page

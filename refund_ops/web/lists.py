@@ -7,10 +7,10 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from refund_agent.core.errors import SetupError
+from refund_agent.core.grants import REASON_IN_WORDS
 from refund_agent.core.identifiers import MAX_ID_CHARACTERS
 from refund_agent.core.text import storable
 from refund_agent.ledger.overview import QueueFilter
-from refund_agent.money.model import REASON_IN_WORDS
 from refund_ops.web.evidence import READ_SECONDS
 from refund_ops.web.pages import PAGE_SIZE, Notice, PageNumber, ThisVisit, window
 from refund_ops.web.wording import run_path

@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Form, HTTPException, Query, Response
 
+from refund_agent.books.balance import Books
 from refund_agent.core.errors import BadInput, SetupError
+from refund_agent.core.grants import REASON_IN_WORDS, total_minor
 from refund_agent.core.money import to_major
-from refund_agent.money.books import Books
-from refund_agent.money.model import REASON_IN_WORDS, total_minor
 from refund_ops.desk import Desk
 from refund_ops.desk.refunds import Preview, RefundForm
 from refund_ops.web import evidence, health

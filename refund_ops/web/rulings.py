@@ -11,9 +11,9 @@ from refund_agent.core.approvals import Signal, Signed, approves, ruling_for
 from refund_agent.core.effects import State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item
+from refund_agent.core.grants import total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
-from refund_agent.money.model import total_minor
 from refund_ops.desk import Desk
 from refund_ops.partial_approval import PartialApproval, leaves_units_open, partial_approval_of
 from refund_ops.typed import typed_units

@@ -7,11 +7,11 @@ from operator import itemgetter
 
 from fastapi import APIRouter, Response
 
+from refund_agent.books.balance import Books
 from refund_agent.core.approvals import Approver
+from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.money.books import Books
-from refund_agent.money.model import Grant, total_minor
 from refund_ops.desk import Desk
 from refund_ops.partial_approval import has_several_units, stops_goods
 from refund_ops.web import evidence

@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import quote
 
 from refund_agent.core.goods import Item
+from refund_agent.core.grants import PROVED_REASONS, total_minor
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip
-from refund_agent.money.model import PROVED_REASONS, total_minor
 from refund_ops.goods_words import (
     describe_items,
     describe_line,

@@ -23,7 +23,7 @@ GUARDS = {
         "where $1::bigint > 0",
     ),
     "look-up": (
-        "refund_agent/money/settle.py",
+        "refund_agent/changes/refund/settle.py",
         "records = await self._reread(grant)",
         "records = await self._reread(grant); records.refunds.clear()",
     ),

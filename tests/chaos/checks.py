@@ -6,7 +6,7 @@ from collections import Counter
 
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.money import to_major, to_minor
-from refund_agent.money.store import LEGS
+from refund_agent.ledger.grant_store import LEGS
 from tests.chaos import privacy
 from tests.chaos.storm import REPLAYER, THRESHOLD_MINOR
 

@@ -12,8 +12,8 @@ from temporalio.worker import Replayer
 import worker
 from activities.starting import start_workflow
 from refund_agent.core.runs import RunRequest
-from refund_agent.database import Database
 from refund_agent.ledger import Ledger, money_lock, schema
+from refund_agent.ledger.database import Database
 from refund_ops.desk import open_desk
 from tests.support.world import World, new_database
 from workflows.client import DATA_CONVERTER, register_search_attributes

@@ -9,9 +9,9 @@ from graphql import NoDeprecatedCustomRule, build_client_schema, parse, specifie
 from graphql.execution import get_variable_values
 
 from refund_agent.backends.shopify import client, queries
+from refund_agent.books.balance import balance
 from refund_agent.core.errors import BadInput, NotSent, RefundRefused, Refused, ToolError
 from refund_agent.core.shop import Principal, RefundOfLines
-from refund_agent.money.books import balance
 from refund_agent.settings import read_settings
 from refund_ops.testing.gateway_contract import ask
 from tests.support.fakes.shopify import FakeShopify, cost_of

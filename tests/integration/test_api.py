@@ -7,8 +7,8 @@ import socket
 import httpx2
 import pytest
 
-from refund_agent.database import Database
 from refund_agent.ledger import Ledger, approvers
+from refund_agent.ledger.database import Database
 from refund_ops.run_document import Run
 from refund_ops.stack import ports
 from refund_ops.web import api as routes

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from refund_agent.ledger import approvers, signals
+from refund_agent.agent.signals import take
+from refund_agent.ledger import approvers
 from refund_ops.desk import ruling_on
 from tests.support.fakes.claude import calls, look_ups, refund, report, results_in, use
 from tests.support.hooks import After
@@ -267,7 +268,7 @@ class TestVerifiedApprovers:
             )
             async with world.desk.ledger.transaction() as db:
                 args = (run["run_id"], "s", "approve_refund", [ruling.model_dump()])
-                receipt = await signals.take(db, *args, verify=True)
+                receipt = await take(db, *args, verify=True)
                 await asyncio.sleep(0.3)  # uncommitted while the other is judged
             return receipt.counted
 

@@ -8,7 +8,7 @@ import pytest
 
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.shop import Payment
-from refund_agent.database import DatabaseDown
+from refund_agent.ledger.database import DatabaseDown
 from refund_ops.web import health, rulings
 from refund_ops.web.wording import share
 from tests.support.browser import form_of, hidden_fields, send, signed_in_client, words

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from refund_agent.core.errors import SetupError
-from refund_agent.database import Database
 from refund_agent.ledger import Ledger, schema
+from refund_agent.ledger.database import Database
 from tests.support.world import eventually, new_database
 
 PGBOUNCER = shutil.which("pgbouncer", path=os.environ["PATH"] + ":/usr/sbin")

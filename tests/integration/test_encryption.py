@@ -13,8 +13,8 @@ from temporalio.common import RawValue
 from refund_agent.client import AgentClient
 from refund_agent.core.approvals import ruling_for
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.history_codec import HistoryCodec
 from refund_agent.settings import read_settings
+from refund_agent.temporal.history_codec import HistoryCodec
 from refund_ops.desk import open_desk
 from tests.support.browser import in_process, signed_in_client
 from tests.support.secrecy import history_bytes, new_key, temporal_files

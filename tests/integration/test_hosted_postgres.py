@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from refund_agent import database as module
 from refund_agent.core.errors import BadInput
-from refund_agent.database import Database, DatabaseDown
-from refund_agent.database_url import read_database_url
 from refund_agent.ledger import Ledger
+from refund_agent.ledger import database as module
+from refund_agent.ledger.database import Database, DatabaseDown
+from refund_agent.ledger.database_url import read_database_url
 from tests.support.browser import in_process
 from tests.support.world import execute
 

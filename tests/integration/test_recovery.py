@@ -9,10 +9,10 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.service import RPCError
 
 from activities.starting import workflow_place
+from refund_agent.changes.refund.settle import Sender
 from refund_agent.core.runs import RunRequest
-from refund_agent.database import DatabaseDown
 from refund_agent.ledger import runs
-from refund_agent.money.settle import Sender
+from refund_agent.ledger.database import DatabaseDown
 from tests.support.backups import back_up, restore
 from tests.support.fakes.claude import HANG
 from tests.support.fakes.stripe import FakeStripe

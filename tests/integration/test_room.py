@@ -1,7 +1,7 @@
 """A worker opens no more runs than it has slots."""
 
-from refund_agent.database import DatabaseDown
 from refund_agent.ledger import runs
+from refund_agent.ledger.database import DatabaseDown
 from tests.support.fakes.claude import A_POLICY, HANG, report
 from tests.support.world import eventually, reset
 

@@ -6,10 +6,10 @@ import pytest
 from temporalio import activity
 
 from refund_agent.backends import store
-from refund_agent.core.moves import MAX_SENDS
-from refund_agent.database import DatabaseDown
-from refund_agent.ledger import sending
-from refund_agent.money import gate
+from refund_agent.changes import sending
+from refund_agent.changes.moves import MAX_SENDS
+from refund_agent.changes.refund import gate
+from refund_agent.ledger.database import DatabaseDown
 from tests.support.fakes.claude import calls, refund, report
 from tests.support.fakes.localstripe import LocalStripe
 from tests.support.fakes.razorpay import FakeRazorpay

@@ -12,10 +12,10 @@ from temporalio.common import RawValue
 
 from activities import boundary
 from refund_agent.backends import store
+from refund_agent.changes.moves import MAX_SENDS, NEXT_STATES
 from refund_agent.core.errors import BadInput, NotSent
-from refund_agent.core.moves import MAX_SENDS, NEXT_STATES
-from refund_agent.database import Database
-from refund_agent.money import store as legs
+from refund_agent.ledger import grant_store as legs
+from refund_agent.ledger.database import Database
 from refund_ops.desk import ruling_on
 from refund_ops.testing.gateway_contract import WHO, ask
 from tests.support.exports import EMAIL, WHEN, charge, import_texts, shopify, table

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from refund_agent.database import Database, DatabaseDown
+from refund_agent.ledger.database import Database, DatabaseDown
 from tests.support.certificates import make_certificates
 
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from refund_agent.core.claims import check_draft
 from refund_agent.core.draft import Finding, ProseReport
 from refund_agent.core.record import Json
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Observation, Transcript, Turn
+from refund_agent.replies.claims import check_draft
 
 DATA = Path(__file__).parents[1] / "data" / "claims"
 NOW = datetime(2026, 12, 21, 10, tzinfo=UTC)

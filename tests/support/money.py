@@ -4,12 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 from hypothesis import settings
 
+from refund_agent.books.asking import PaymentShare, PolicyInputs, Request
+from refund_agent.books.policy import decide
 from refund_agent.core.effects import State
+from refund_agent.core.grants import Account, Leg
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund
 from refund_agent.core.terms import Limits, Policy
-from refund_agent.money.asking import PaymentShare, PolicyInputs, Request
-from refund_agent.money.model import Account, Leg
-from refund_agent.money.policy import decide
 
 NOW = datetime(2026, 6, 1, tzinfo=UTC)
 ACCOUNT = Account("s", "g", "live")

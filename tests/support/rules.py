@@ -6,10 +6,15 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from refund_agent.core.claims import check_draft
+from refund_agent.agent.turns import refusal_of
+from refund_agent.books.asking import PolicyInputs, Request
+from refund_agent.books.balance import balance
+from refund_agent.books.policy import decide
+from refund_agent.changes.refund.views import books_view, charges_view, grant_observation
 from refund_agent.core.draft import ProseReport
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.grants import Account, Grant, Leg
 from refund_agent.core.record import Json
 from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund
 from refund_agent.core.terms import Limits, Passage, Policy, RunConfig
@@ -20,15 +25,10 @@ from refund_agent.core.transcript import (
     Transcript,
     observed,
 )
-from refund_agent.core.turns import refusal_of
-from refund_agent.core.views import books_view, charges_view, grant_observation
 from refund_agent.deciders.rules import RulesDecider
-from refund_agent.money.asking import PolicyInputs, Request
-from refund_agent.money.books import balance
-from refund_agent.money.model import Account, Grant, Leg
-from refund_agent.money.policy import decide
 from refund_agent.profiles.loading import load_profiles
 from refund_agent.profiles.triage import tools as triage_tools
+from refund_agent.replies.claims import check_draft
 from refund_ops.evals.loop import play
 
 NOW = datetime(2026, 3, 20, tzinfo=UTC)

@@ -16,15 +16,16 @@ from itertools import combinations
 from typing import NamedTuple
 from unittest.mock import patch
 
-from refund_agent.core import moves as shared
+from refund_agent.agent.unfinished import unfinished
+from refund_agent.books import policy
+from refund_agent.books.balance import Books
+from refund_agent.changes import moves as shared
+from refund_agent.changes.refund import machine
 from refund_agent.core.approvals import Ruling
 from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, Event, State
 from refund_agent.core.errors import BadInput, Code, NotSent, RefundRefused, ToolError
+from refund_agent.core.grants import Grant
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn
-from refund_agent.core.unfinished import unfinished
-from refund_agent.money import machine, policy
-from refund_agent.money.books import Books
-from refund_agent.money.model import Grant
 from tests.support.money import ACCOUNT, NOW, POLICY, listed, policy_inputs, shop
 from tests.support.rules import terms_of
 

@@ -18,8 +18,8 @@ from refund_agent.core.approvals import approves, ruling_for
 from refund_agent.core.money import to_minor
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.shop import Order, Payment, Refund
-from refund_agent.database import Database
 from refund_agent.ledger import Ledger
+from refund_agent.ledger.database import Database
 from refund_agent.profiles.code import BUNDLED
 from refund_ops.desk import open_desk
 from refund_ops.desk import ruling_on as ruling_on

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refund_agent.books.asking import split
+from refund_agent.books.balance import balance, over_refunded
 from refund_agent.core.effects import State
 from refund_agent.core.shop import points_elsewhere
-from refund_agent.money.asking import split
-from refund_agent.money.books import balance, over_refunded
 from tests.support.money import NOW, leg, listed, payment, refund, seeded, shop
 
 MONTH = timedelta(days=30)

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refund_agent.core.claims import check_draft, check_text
-from refund_agent.core.claims.amounts import Amount
-from refund_agent.core.claims.mentions import mark
+from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.draft import Finding, ProseReport
 from refund_agent.core.effects import ACCEPTED, State
+from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.record import Json
 from refund_agent.core.terms import Policy
-from refund_agent.core.views import grant_observation
-from refund_agent.money.model import Grant, Leg
+from refund_agent.replies.claims import check_draft, check_text
+from refund_agent.replies.claims.amounts import Amount
+from refund_agent.replies.claims.mentions import mark
 from tests.support.drafts import DATA, NOW, SITUATIONS, draft_of, labelled, transcript_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refund_agent.core.context import next_inbox
+from refund_agent.agent.context import next_inbox
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Message, Person, RunRequest

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refund_agent.agent.unfinished import unfinished
+from refund_agent.books.asking import AutoApprovedLeg, PaymentShare, PolicyInputs, Request
+from refund_agent.books.balance import Books, balance
+from refund_agent.books.policy import decide, judge_again
 from refund_agent.core.effects import HOLDS_MONEY, State
+from refund_agent.core.grants import COMPLAINTS, total_minor
 from refund_agent.core.shop import Principal
 from refund_agent.core.terms import Limits
 from refund_agent.core.transcript import Transcript
-from refund_agent.core.unfinished import unfinished
-from refund_agent.money.asking import AutoApprovedLeg, PaymentShare, PolicyInputs, Request
-from refund_agent.money.books import Books, balance
-from refund_agent.money.model import COMPLAINTS, total_minor
-from refund_agent.money.policy import decide, judge_again
 from refund_agent.profiles import load_profiles
 from tests.support.goods import LINES, goods, items
 from tests.support.money import ACCOUNT, NOW, POLICY, payment, refund, seeded

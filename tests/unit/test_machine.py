@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from refund_agent.core import moves, unfinished
+from refund_agent.agent import unfinished
+from refund_agent.books import asking, policy
+from refund_agent.changes import moves
+from refund_agent.changes.refund import machine
 from refund_agent.core.effects import Event, State
-from refund_agent.money import asking, machine, policy
 from tests.support.money import NOW, leg
 from tests.support.search import BOTH, ONE, Search
 

@@ -4,15 +4,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from refund_agent.books.asking import PolicyInputs, Request, Requester
+from refund_agent.books.balance import balance, over_refunded
+from refund_agent.books.granting import lowered
+from refund_agent.books.policy import decide
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import State
+from refund_agent.core.grants import total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import UnpaidOrder
-from refund_agent.money.asking import PolicyInputs, Request, Requester
-from refund_agent.money.books import balance, over_refunded
-from refund_agent.money.granting import lowered
-from refund_agent.money.model import total_minor
-from refund_agent.money.policy import decide
 from tests.support.goods import changed, items, with_lines
 from tests.support.money import ACCOUNT, NOW, listed, payment
 from tests.unit.test_items import BACK, BUNDLED, again, ask, by_staff, codes, outcome, shop

@@ -2,9 +2,9 @@
 
 import pytest
 
-from refund_agent.core.order_ids import find_mentions, orders_named
+from refund_agent.agent.turns import HISTORY_READ, reads_after_history
 from refund_agent.core.transcript import Transcript, observed
-from refund_agent.core.turns import HISTORY_READ, reads_after_history
+from refund_agent.intake.order_ids import find_mentions, orders_named
 from tests.support.rules import TERMS, Desk, doubled, order
 
 NOISE = (

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import pytest
 
+from refund_agent.agent.turns import HISTORY_READ, check_progress, reads_after_history
 from refund_agent.core.budget import Stopped
-from refund_agent.core.order_ids import HISTORY_LIMIT, orders_named
 from refund_agent.core.text import admitted
 from refund_agent.core.transcript import Transcript, observed
-from refund_agent.core.turns import HISTORY_READ, check_progress, reads_after_history
+from refund_agent.intake.order_ids import HISTORY_LIMIT, orders_named
 from tests.support.rules import TERMS, Desk, doubled, order
 
 LIKE_A_CARD = "4242424242424242"

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refund_agent.books.balance import Books
+from refund_agent.books.policy import judge_again
 from refund_agent.core.effects import State
-from refund_agent.money.books import Books
-from refund_agent.money.model import Grant, intent_id_of, total_minor
-from refund_agent.money.policy import judge_again
+from refund_agent.core.grants import Grant, intent_id_of, total_minor
 from tests.support.money import (
     NOW,
     POLICY,

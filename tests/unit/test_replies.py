@@ -11,13 +11,13 @@ from babel.numbers import format_currency
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from refund_agent.books.balance import balance
+from refund_agent.changes.refund.views import charges_view, whole_view
 from refund_agent.core.budget import retry_delay
 from refund_agent.core.errors import BadInput
 from refund_agent.core.facts import Fact, amount
 from refund_agent.core.results import Charges, OrderBooks
 from refund_agent.core.transcript import Call, Transcript, observed
-from refund_agent.core.views import charges_view, whole_view
-from refund_agent.money.books import balance
 from refund_agent.profiles import load_profile, load_profiles
 from refund_agent.profiles.code import BUNDLED
 from refund_agent.replies import catalogue

@@ -7,9 +7,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import ValidationError
 
+from refund_agent.changes.moves import ask_again
 from refund_agent.core.approvals import Ruling, name_key, signed
 from refund_agent.core.effects import State
-from refund_agent.core.moves import ask_again
 from tests.support.money import NOW, leg
 
 RULING = {"intent_id": "ri_1", "payment_id": "pay_1", "amount": "20.00", "approver": "asha"}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from refund_agent.core.order_ids import find_mentions
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.reading import read
+from refund_agent.intake.order_ids import find_mentions
 
 RIGHT = {
     "transaction_charged_twice": {"duplicate"},

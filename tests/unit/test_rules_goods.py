@@ -5,18 +5,18 @@ from functools import partial
 
 import pytest
 
+from refund_agent.agent.report import final_report
+from refund_agent.books.asking import PolicyInputs, Request
+from refund_agent.books.balance import balance
+from refund_agent.books.policy import decide
+from refund_agent.changes.refund.views import grant_observation, history_row, whole_view
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item
+from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.transcript import Transcript, observed
-from refund_agent.core.views import grant_observation, history_row, whole_view
 from refund_agent.deciders.rules import RulesDecider
-from refund_agent.money.asking import PolicyInputs, Request
-from refund_agent.money.books import balance
-from refund_agent.money.model import Grant, total_minor
-from refund_agent.money.policy import decide
 from refund_agent.replies.catalogue import languages
-from refund_agent.replies.report import final_report
 from refund_ops.evals.loop import play
 from tests.support.goods import LINES, goods, items
 from tests.support.money import ACCOUNT

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook
 
 from refund_agent.core.errors import BadInput
 from refund_agent.settings import load_settings, read_settings
-from refund_agent.temporal_config import connect_options
+from refund_agent.temporal.config import connect_options
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from refund_agent.money.books import balance
+from refund_agent.books.balance import balance
 from tests.support.money import refund, shop
 
 

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from refund_agent.books.asking import PolicyInputs, Request, Requester
+from refund_agent.books.balance import balance, over_refunded
+from refund_agent.books.granting import lowered
+from refund_agent.books.policy import decide
 from refund_agent.core.approvals import Lowering, StaffRequest, signed
 from refund_agent.core.effects import State
 from refund_agent.core.errors import BadInput
+from refund_agent.core.grants import Account, total_minor
 from refund_agent.core.shop import Refund
-from refund_agent.money.asking import PolicyInputs, Request, Requester
-from refund_agent.money.books import balance, over_refunded
-from refund_agent.money.granting import lowered
-from refund_agent.money.model import Account, total_minor
-from refund_agent.money.policy import decide
 from refund_agent.profiles import load_profiles
 from refund_ops.typed import typed_amount, typed_item
 from tests.support.goods import goods, items

@@ -7,10 +7,10 @@ from itertools import islice, product
 import pytest
 
 from activities.messages import ToolCall
-from refund_agent.core.cards import mask_cards
-from refund_agent.core.context import OBSERVATION_CHARACTERS, shorten
+from refund_agent.agent.context import OBSERVATION_CHARACTERS, shorten
 from refund_agent.core.text import printable
 from refund_agent.core.transcript import Observation
+from refund_agent.intake.cards import mask_cards
 from workflows.display import summary_of
 
 

@@ -13,6 +13,7 @@ from refund_agent.backends.store import ShopRows
 from refund_agent.backends.tokens import OnRefused
 from refund_agent.core.errors import Code, NotSent, RefundRefused, Refused, ToolError
 from refund_agent.core.goods import Item, count_of, items_of
+from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.money import format_money, to_major
 from refund_agent.core.record import Json
 from refund_agent.core.shop import (
@@ -26,7 +27,6 @@ from refund_agent.core.shop import (
     made_for,
 )
 from refund_agent.core.text import printable
-from refund_agent.money.model import Grant, total_minor
 from refund_agent.settings import Settings
 
 JOB_POLL_SECONDS = 0.5

@@ -7,8 +7,6 @@ clause asks for or complains of. So a problem in unforeseen words reaches a pers
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from refund_agent.core.cards import MASK
-from refund_agent.core.seen import history_of
 from refund_agent.deciders.rules import goods, policy_questions
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, ABOUT_MONEY, Clause, Sign
 from refund_agent.deciders.rules.goods import Plan, Said
@@ -23,6 +21,8 @@ from refund_agent.deciders.rules.vocabulary import (
     without_signature,
     words_of,
 )
+from refund_agent.intake.cards import MASK
+from refund_agent.replies.seen import history_of
 
 MAX_UNKNOWN_IN_A_REASON = 3
 _PLAIN_MONEY = ABOUT_MONEY - {Sign.MONEY}

@@ -7,8 +7,8 @@ from decimal import Decimal
 from enum import Enum, auto
 from itertools import zip_longest
 
-from refund_agent.core.order_ids import Mention, find_amounts, find_mentions
 from refund_agent.deciders.rules.phrases import after, plain, says, without
+from refund_agent.intake.order_ids import Mention, find_amounts, find_mentions
 
 # Stands in for an order id, so that a phrase can point at one and no dot or dash cuts it.
 _MARK = re.compile(r"orderref(\d+)")

@@ -5,7 +5,6 @@ from decimal import Decimal
 from typing import Literal, get_args
 
 from refund_agent.core.results import LineRow
-from refund_agent.core.seen import history_of
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Clause, Sign
 from refund_agent.deciders.rules.order_file import ROUNDING, OrderFile
@@ -17,6 +16,7 @@ from refund_agent.deciders.rules.titles import lines_named, only_lists, quantity
 from refund_agent.intake import own_words
 from refund_agent.replies.catalogue import ENGLISH
 from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS, RETURNS
+from refund_agent.replies.seen import history_of
 
 # The first that a ticket has is what it is about. All but `damaged` are phrases.
 Topic = Literal[

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from refund_agent.core.errors import Code
+from refund_agent.core.grants import PROVED_REASONS, Reason
 from refund_agent.core.results import (
     GateAnswer,
     LineRow,
@@ -13,12 +14,11 @@ from refund_agent.core.results import (
     legs_in,
     parsed,
 )
-from refund_agent.core.seen import REFUND_TOOLS, history_of, seen_orders
 from refund_agent.core.transcript import Observation, Proposal
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
-from refund_agent.money.model import PROVED_REASONS, Reason
+from refund_agent.replies.seen import REFUND_TOOLS, history_of, seen_orders
 
 LOOK_UPS = ("get_order", "get_payments", "get_refund_status")
 # People round: "refund my $80" is a request for all of 79.99.

@@ -2,7 +2,6 @@
 
 from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.results import GateAnswer, OrderBooks, legs_in, parsed
-from refund_agent.core.seen import REFUND_TOOLS
 from refund_agent.core.transcript import Observation
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Sign
 from refund_agent.deciders.rules.order_file import (
@@ -17,6 +16,7 @@ from refund_agent.deciders.rules.progress import Progress
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.deciders.rules.report import Outcome, hand_over
 from refund_agent.replies.goods_facts import PARCELS, RETURNS
+from refund_agent.replies.seen import REFUND_TOOLS
 
 _CHARGES = ("charged_once", "paid_in_parts", "not_charged")
 _OTHER_PAYMENTS = ("hold", "attempt_failed", "not_collected", "payment_pending")

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import lru_cache
 
-from refund_agent.core.order_ids import CACHED_TEXTS, Mention
 from refund_agent.deciders.rules.clauses import (
     ABOUT_A_CHARGE,
     ABOUT_MONEY,
@@ -13,6 +12,7 @@ from refund_agent.deciders.rules.clauses import (
     clauses_of,
 )
 from refund_agent.deciders.rules.phrases import says, without
+from refund_agent.intake.order_ids import CACHED_TEXTS, Mention
 
 _COMPLAINTS = ABOUT_MONEY | {Sign.GOODS, Sign.CANCEL}
 _FOR_A_PERSON = {Sign.HEDGED, Sign.DECLINED, Sign.GOODS, Sign.CANCEL}

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from refund_agent.core.errors import Code
-from refund_agent.core.seen import REFUND_TOOLS
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules import accounting, goods, policy_questions, which_order
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Sign
@@ -19,6 +18,7 @@ from refund_agent.deciders.rules.outcomes import outcome_of
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern, Reading, read
 from refund_agent.deciders.rules.report import Outcome, hand_over, hand_over_clauses, submit
+from refund_agent.replies.seen import REFUND_TOOLS
 
 TOOLS = (*LOOK_UPS, "read_ticket", "search_policy", "fetch_order_history")
 

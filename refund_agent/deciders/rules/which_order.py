@@ -3,10 +3,7 @@
 import re
 from decimal import Decimal
 
-from refund_agent.core.cards import MASK
-from refund_agent.core.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
 from refund_agent.core.results import OrderBooks, OrderRow
-from refund_agent.core.seen import history_of, older_orders_named, seen_orders
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.order_file import books_of, is_concealed, look_ups
@@ -14,8 +11,11 @@ from refund_agent.deciders.rules.phrases import plain, says
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.intake import own_words
+from refund_agent.intake.cards import MASK
+from refund_agent.intake.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
 from refund_agent.replies.catalogue import ENGLISH
 from refund_agent.replies.reply import which_order
+from refund_agent.replies.seen import history_of, older_orders_named, seen_orders
 
 # Left after a search through the history: the payments, and up to two refunds.
 ATTEMPTS_TO_SETTLE = 3

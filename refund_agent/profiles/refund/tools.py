@@ -2,14 +2,13 @@
 
 from typing import Literal
 
+from refund_agent.books.balance import balance
+from refund_agent.changes.refund.views import books_view, charges_view, history_row, whole_view
 from refund_agent.core.arguments import Id, Prose, QuestionArguments, RefundArguments, TypedQuestion
 from refund_agent.core.draft import FactsReport, ProseReport
-from refund_agent.core.order_ids import HISTORY_LIMIT
 from refund_agent.core.record import Json, Strict
-from refund_agent.core.views import books_view, charges_view, history_row, whole_view
-from refund_agent.ledger import passages
-from refund_agent.money import store
-from refund_agent.money.books import balance
+from refund_agent.intake.order_ids import HISTORY_LIMIT
+from refund_agent.ledger import grant_store, passages
 from refund_agent.profiles.tools import Tool, ToolContext, tool
 
 
@@ -38,7 +37,7 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> Json:
     shop = context.shop
     records = await shop.records(context.principal, order_id)
     async with context.ledger.reading() as db:
-        ours = await store.bearing_on(db, shop.account, records)
+        ours = await grant_store.bearing_on(db, shop.account, records)
     books = balance(records, ours, context.terms.policy)
     if context.terms.replies == "prose":
         return books_view(books)

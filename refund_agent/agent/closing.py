@@ -1,0 +1,184 @@
+"""Closing a run: one transaction that leaves nothing of it dangling."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from refund_agent.agent.report import as_it_stands, final_report, intents_seen
+from refund_agent.agent.subject import orders_meant
+from refund_agent.agent.unfinished import OpenIssue, unfinished
+from refund_agent.changes.action import gate as action_gate
+from refund_agent.changes.refund import gate
+from refund_agent.core.actions import Action, with_actions
+from refund_agent.core.budget import Stop, StopReason
+from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNSENT
+from refund_agent.core.errors import BadInput
+from refund_agent.core.grants import Leg, total_minor
+from refund_agent.core.money import format_money
+from refund_agent.core.report import Report
+from refund_agent.core.runs import Run
+from refund_agent.core.shop import customer_key
+from refund_agent.core.terms import RunConfig
+from refund_agent.core.text import clip
+from refund_agent.core.transcript import Transcript
+from refund_agent.ledger import (
+    Ledger,
+    action_store,
+    attempts,
+    audit,
+    cases,
+    grant_store,
+    lifecycle,
+    questions,
+    replies,
+    runs,
+)
+from refund_agent.ledger.conversations import why_staff_have
+from refund_agent.ledger.database import Connection
+from refund_agent.replies.seen import is_named, seen_orders
+
+CASE_CHARACTERS = 4_000
+_CAUSES = {
+    StopReason.ESCALATED: "A matter that the agent left to a person",
+    StopReason.POLICY_BLOCKED: "A refund that policy denied",
+    StopReason.BUDGET_EXHAUSTED: "Out of budget",
+    StopReason.TIMED_OUT: "Out of time",
+    StopReason.CANCELLED: "Cancelled by a person",
+    StopReason.FAILED: "A fault or a wrong setting",
+}
+
+
+@dataclass(frozen=True)
+class Closure:
+    run: Run  # as it was just before
+    terms: RunConfig | None
+    transcript: Transcript
+    intents: list[Leg]
+    report: Report
+    is_new: bool
+    actions: list[Action] = field(default_factory=list)
+
+
+class UnsentLegs(Exception):
+    def __init__(self, legs: list[Leg]) -> None:
+        self.legs = legs
+
+
+async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool = True) -> Closure:
+    """Safe to repeat: a closed run keeps the report that it has. Without `may_cancel`, it raises
+    `UnsentLegs` rather than cancel any."""
+    async with ledger.transaction() as db:
+        run = await runs.lock(db, run_id)
+        legs = await grant_store.of_run(db, run_id)
+        if not may_cancel and any(leg.state in UNSENT for leg in legs):
+            raise UnsentLegs(legs)
+        terms = await runs.terms_of(ledger, db, run)
+        actions = await action_gate.end_run(db, run) if terms and terms.has_actions else []
+        transcript = with_actions(await attempts.transcript_of(db, run_id), actions, run.now)
+        if run.report:
+            report = Report.model_validate_json(run.report)
+            return Closure(run, terms, transcript, legs, report, is_new=False, actions=actions)
+
+        await attempts.mark_unknown(db, run_id)
+        legs = await gate.end_run(db, run, legs)
+        if stop.reason in (StopReason.BUDGET_EXHAUSTED, StopReason.TIMED_OUT):
+            cause = await attempts.last_model_error(db, run_id)
+            if cause and cause != stop.detail:
+                stop = Stop(reason=stop.reason, detail=f"{stop.detail} {cause}")
+        seen = await _others(db, intents_seen(transcript), legs)
+        report = final_report(stop, terms, transcript, legs, seen)
+        # The customer never asked for a person's refund, and need not hear of an unmade one.
+        if run.dry_run or (run.asked_by and not any(leg.state in ACCEPTED for leg in legs)):
+            report = report.model_copy(update={"ready_to_send": False})
+        if report.ready_to_send and await why_staff_have(db, run):
+            report = report.model_copy(update={"ready_to_send": False})
+        await lifecycle.finish(db, run, report.status, report.model_dump_json())
+        await audit(db, "run_closed", run_id, status=report.status)
+        closure = Closure(run, terms, transcript, legs, report, is_new=True, actions=actions)
+        if report.status.needs_a_person and not run.dry_run:
+            await _hand_over(db, closure)
+        await _close_the_case_it_came_from(db, closure)
+    return closure
+
+
+async def transcript_now(db: Connection, run: Run, terms: RunConfig | None) -> Transcript:
+    """With each action as the ledger has it today."""
+    actions = await action_store.of_run(db, run.run_id) if terms and terms.has_actions else []
+    return with_actions(await attempts.transcript_of(db, run.run_id), actions, run.now)
+
+
+async def report_now(
+    db: Connection, run: Run, terms: RunConfig | None, transcript: Transcript, legs: list[Leg]
+) -> Report | None:
+    """A closed run's report, brought up to date with the ledger."""
+    if not run.report:
+        return None
+    report = Report.model_validate_json(run.report)
+    others = await _others(db, list(report.told), legs)
+    if report.ready_to_send and await replies.of_run(db, run.run_id):  # staff have answered
+        report = report.model_copy(update={"ready_to_send": False})
+    return as_it_stands(report, terms, transcript, [*others, *legs])
+
+
+async def drafts_of(ledger: Ledger, db: Connection, run: Run) -> list[str]:
+    """All that the agent has written for the customer: its questions, and its letter both as it
+    was first written and as it stands."""
+    drafts = [question.text for question in await questions.of_run(db, run.run_id)]
+    if not run.report:
+        return drafts
+    terms, legs = await runs.terms_of(ledger, db, run), await grant_store.of_run(db, run.run_id)
+    now = await report_now(db, run, terms, await transcript_now(db, run, terms), legs)
+    reports = filter(None, [Report.model_validate_json(run.report), now])
+    return drafts + [report.customer_message for report in reports]
+
+
+async def _others(db: Connection, intent_ids: list[str], own: list[Leg]) -> list[Leg]:
+    ids = set(intent_ids) - {leg.intent_id for leg in own}
+    return await grant_store.with_ids(db, list(ids)) if ids else []
+
+
+async def _hand_over(db: Connection, closure: Closure) -> None:
+    """Open a case for the ticket, unless all that is left of it has a case of its own."""
+    run_id, report = closure.run.run_id, closure.report
+    covered = {case.subject for case in await cases.of_run(db, run_id) if not case.handled_at}
+    issues = unfinished(closure.terms, closure.transcript, closure.intents)
+    has_case = {issue.text for issue in issues if issue.subjects & covered}
+    left = [text for text in report.open_questions if text not in has_case]
+    if left or not has_case:
+        detail = clip(" ".join(left), CASE_CHARACTERS) or f"The run ended as {report.status}."
+        about = _about(closure, [issue for issue in issues if issue.text in left])
+        await cases.raise_case(db, "handed_over", run_id, run_id, detail, about)
+
+
+def _about(closure: Closure, issues: list[OpenIssue]) -> cases.About:
+    """Money comes first. Otherwise the case is on the order that the customer meant."""
+    meant = orders_meant(closure.transcript)
+    concerned = {*meant, *(leg.order_id for leg in closure.intents)}
+    first = min(
+        issues,
+        key=lambda issue: (not issue.money, issue.order_id not in {*concerned, None}),
+        default=OpenIssue(""),
+    )
+    amount, currency = first.money if first.money and first.money[0] else (None, None)
+    cause = _CAUSES[closure.report.status]
+    if closure.report.status == StopReason.ESCALATED:
+        cause = first.cause or cause
+    order_id, texts = first.order_id, closure.transcript.texts
+    if meant and not amount and order_id not in concerned:
+        order_id = meant[0]
+    others = {key for key in seen_orders(closure.transcript) if is_named(key, *texts)}
+    others |= {issue.order_id for issue in issues if issue.order_id}
+    return cases.About(order_id, amount, currency, cause, tuple(sorted(others - {order_id})))
+
+
+async def _close_the_case_it_came_from(db: Connection, closure: Closure) -> None:
+    """Once a person's refund holds money. If it then goes wrong, it gets a case of its own."""
+    asked, held = closure.transcript.staff, [x for x in closure.intents if x.state in HOLDS_MONEY]
+    if not (asked and asked.case_id and held):
+        return
+    note = f"Refunded {format_money(total_minor(held), held[0].currency)}, in {closure.run.run_id}."
+    with suppress(BadInput):  # someone has closed it meanwhile
+        case = await cases.get(db, asked.case_id)
+        its_customer = (await runs.get(db, case.run_id)).customer_id
+        is_theirs = customer_key(its_customer) == customer_key(closure.run.customer_id)
+        if is_theirs and case.may_be_about(asked.order_id):
+            await cases.mark_handled(db, asked.case_id, asked.approver, note)

@@ -1,0 +1,179 @@
+"""From a decider's reply to the calls that the loop may make, and when it should give up."""
+
+import json
+
+from refund_agent.core.budget import Stop, Stopped, StopReason
+from refund_agent.core.errors import Code
+from refund_agent.core.record import Json, too_deep
+from refund_agent.core.terms import RunConfig
+from refund_agent.core.transcript import (
+    FIRST_READ,
+    Call,
+    DeciderResponse,
+    Inbox,
+    Observation,
+    Proposal,
+    Transcript,
+    Turn,
+    failed,
+)
+from refund_agent.intake import own_words
+from refund_agent.intake.order_ids import find_mentions, orders_named
+from refund_agent.replies.seen import history_of, older_orders_named, orders_confirmed
+
+# Past these a turn would strain the workflow's history, and no honest turn comes near them.
+MAX_CALLS_PER_TURN = 32
+MAX_TURN_CHARACTERS = 100_000
+MAX_CONCEALED_ORDERS = 2
+MAX_ORDERS_NAMED = 50  # far more than any budget can read
+MAX_ORDERS_READ_FIRST = 3
+HISTORY_READ = Call(call_id=f"{FIRST_READ}1", name="fetch_order_history", arguments={})
+
+_GAVE_UP = {
+    "no_call": "The model twice ended its turn without a tool call, so it made no report.",
+    "truncated": "The model's reply was truncated at max_tokens, also after a reminder.",
+    "malformed": "The model's reply was unusable, also after a reminder.",
+    "context_full": "The conversation did not fit the model's context window.",
+}
+
+
+def make_turn(
+    terms: RunConfig, transcript: Transcript, inbox: Inbox, reply: DeciderResponse
+) -> Turn:
+    """Number the reply's calls, on from the run's earlier ones."""
+    given = [dict(proposal) for proposal in reply.proposals]
+    too_long = len(given) > MAX_CALLS_PER_TURN or len(json.dumps(given)) > MAX_TURN_CHARACTERS
+    if too_long or too_deep(given):
+        reply = DeciderResponse(ending="malformed", model=reply.model, usage=reply.usage)
+    proposals = reply.proposals if reply.ending == "calls" else []
+    expanded = [pair for proposal in proposals for pair in _expand(terms, proposal)]
+    calls = [
+        Call(call_id=f"call_{number}", via=via, **dict(proposal))
+        for number, (proposal, via) in enumerate(expanded, len(transcript.proposed_calls) + 1)
+    ]
+    return Turn(inbox=inbox, reply=reply, calls=calls)
+
+
+def _expand(terms: RunConfig, proposal: Proposal) -> list[tuple[Proposal, str | None]]:
+    tool = terms.tool(proposal.name)
+    if not tool or not tool.expands_to:
+        return [(proposal, None)]
+    given = proposal.arguments
+    handed = {
+        name: {k: given[k] for k in keys if k in given} for name, keys in tool.expands_to.items()
+    }
+    return [
+        (proposal.model_copy(update={"name": name, "arguments": arguments}), tool.name)
+        for name, arguments in handed.items()
+    ]
+
+
+def is_free(terms: RunConfig, name: str) -> bool:
+    """Asking the customer and reporting debit no tool attempt."""
+    tool = terms.tool(name)
+    return tool is not None and tool.route in ("question", "report")
+
+
+def refusal_of(terms: RunConfig, turn: Turn, call: Call) -> str | None:
+    """Why this call may not run at all."""
+    if not terms.tool(call.via or call.name):
+        return f"There is no such tool here. Yours are: {', '.join(t.name for t in terms.tools)}."
+    if (
+        is_free(terms, call.name)
+        and len(turn.calls) > 1
+        and not _follows_refunds(terms, turn, call)
+    ):
+        return f"{call.name} counts only when it is the one call of its turn. It was not run."
+    return None
+
+
+def refused(terms: RunConfig, turn: Turn, call: Call) -> Observation | None:
+    why = refusal_of(terms, turn, call)
+    return failed(call.call_id, call.name, refusal_code(terms, call.name), why) if why else None
+
+
+def refusal_code(terms: RunConfig, name: str) -> Code:
+    return Code.INVALID_ARGUMENT if terms.tool(name) else Code.UNKNOWN_TOOL
+
+
+def _follows_refunds(terms: RunConfig, turn: Turn, call: Call) -> bool:
+    """A reply from facts is written after the outcome, so its report need not wait for that."""
+    *before, last = (tool.route if (tool := terms.tool(c.name)) else None for c in turn.calls)
+    is_report = last == "report" and call == turn.calls[-1]
+    return terms.replies == "facts" and is_report and set(before) <= {"refund", "draft", "action"}
+
+
+def reads_after_history(terms: RunConfig, transcript: Transcript) -> list[Call]:
+    """What code reads after `HISTORY_READ`, before the first turn: the orders that are meant."""
+    theirs = [order.order_id for order in history_of(transcript)]
+    meant = theirs if len(theirs) == 1 else orders_named(transcript.ticket, theirs)
+    meant = list(dict.fromkeys(meant + orders_confirmed(transcript, transcript.ticket)))
+    meant = meant + older_orders_named(transcript, transcript.ticket)
+    meant = meant or [one for one in transcript.earlier_order_ids if one in theirs]
+    most = min(MAX_ORDERS_READ_FIRST, terms.budget.tool_calls // 2)
+    return [
+        Call(call_id=f"{FIRST_READ}{number}", name="get_refund_status", arguments={"order_id": one})
+        for number, one in enumerate(meant[:most], 2)
+    ]
+
+
+def within_budget(
+    terms: RunConfig, before: Transcript, turn: Turn
+) -> tuple[list[Call], Stop | None]:
+    """The calls to make, and the stop that follows them if the turn asked for more."""
+    calls = affordable(terms, before.turns, turn, len(before.first_reads))
+    limit = f"The run reached its limit of {terms.budget.tool_calls} tool calls."
+    over_budget = Stop(reason=StopReason.BUDGET_EXHAUSTED, detail=limit)
+    return calls, over_budget if len(calls) < len(turn.calls) else None
+
+
+def affordable(
+    terms: RunConfig, earlier: list[Turn], turn: Turn, read_first: int = 0
+) -> list[Call]:
+    """The calls that fit the budget, in order. Left to race for it, the last might win."""
+    left = terms.budget.tool_calls - read_first
+    left -= sum(not is_free(terms, call.name) for past in earlier for call in past.calls)
+    for index, call in enumerate(turn.calls):
+        left -= not is_free(terms, call.name)
+        if left < 0:
+            return turn.calls[:index]
+    return turn.calls
+
+
+def stop_after(name: str, arguments: Json, seen: Observation) -> Stop | None:
+    """An accepted report ends the run."""
+    accepted = name == "submit_report" and seen.ok
+    return Stop(reason=StopReason(arguments["status"].lower())) if accepted else None
+
+
+def check_progress(transcript: Transcript) -> None:
+    """Raise `Stopped` if the decider should not be asked again."""
+    endings = [turn.reply.ending for turn in transcript.turns if turn.reply.ending != "calls"]
+    if "refusal" in endings:
+        raise Stopped(StopReason.ESCALATED, "The model declined to work on this ticket.")
+    if len(endings) > 1:
+        raise Stopped(StopReason.ESCALATED, _GAVE_UP[endings[-1]])
+    check_probing(transcript)
+    if any(_count_orders(transcript, text) > MAX_ORDERS_NAMED for text in transcript.texts):
+        detail = f"The customer names more than {MAX_ORDERS_NAMED} orders."
+        raise Stopped(StopReason.ESCALATED, detail)
+
+
+def _count_orders(transcript: Transcript, text: str) -> int:
+    """In a run that is about orders, every number of the customer's may be one."""
+    named = {mention.order_id for mention in find_mentions(text) if mention.certain}
+    if any(call.name == HISTORY_READ.name for call in transcript.calls):
+        named |= {mention.order_id for mention in find_mentions(own_words(text))}
+    return len(named)
+
+
+def check_probing(transcript: Transcript) -> None:
+    """Raise `Stopped` if the run has been trying order ids that are not its customer's."""
+    concealed = {
+        str(call.arguments.get("order_id")).strip()
+        for call, observation in transcript.observed()
+        if observation.error and observation.error.concealed
+    }
+    if len(concealed) > MAX_CONCEALED_ORDERS:
+        detail = "The run asked for three orders that are not on this customer's account."
+        raise Stopped(StopReason.ESCALATED, detail)

@@ -1,0 +1,198 @@
+"""How an order's lines, parcels and returns may mislead. Pure."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import timedelta
+
+from refund_agent.books.items import Units
+from refund_agent.core.goods import Count, Item, count_of
+from refund_agent.core.grants import ITEM_REASONS, Doubt, Reason, total_minor
+from refund_agent.core.money import format_money
+
+RESENT_AFTER = timedelta(days=2)  # a parcel that leaves sooner is part of the same shipment
+
+
+def doubts_about_items(units: Units) -> Iterator[Doubt]:
+    """They matter only to a refund of items."""
+    order = units.order
+    yield from _doubts_about_parcels(units)
+    yield from _doubts_about_part_refunds(units)
+    yield from _shipping_left_over(units)
+    yield from _closed_with_nothing_received(units)
+    if not units.left_for("customer_request"):
+        return
+    reasons: list[Reason] = [] if order.status == "cancelled" else ["returned", "lost"]
+    due = [reason for reason in reasons if units.left_for(reason)]
+
+    def doubt(code: str, detail: str, matters: bool = False) -> Doubt:
+        told = Doubt(code=code, detail=detail, needs_person_for=list(ITEM_REASONS))
+        return told if matters else told.model_copy(update={"hand_over": "no"})
+
+    summed = sum(line.total_minor - line.removed_minor for line in order.lines)
+    summed += order.shipping_minor
+    # The shop may round the price of removed units the other way.
+    if abs(summed - order.total_minor) > sum(1 for line in order.lines if line.removed):
+        yield doubt(
+            "unbalanced",
+            f"The order comes to {format_money(order.total_minor, order.currency)}, and its lines "
+            f"and shipping to {format_money(summed, order.currency)}.",
+        )
+    if units.unnamed_minor:
+        yield doubt(
+            "unattributed_refund",
+            f"{format_money(units.unnamed_minor, order.currency)} was refunded, and names no "
+            "items. We take it off the first refund of items. If it was for something else, "
+            "that amount is still owed.",
+            matters=bool(due),
+        )
+    for reason in due:
+        yield from estimated_price(units, reason, units.left_for(reason))
+        if unsure := units.left_for(reason) - units.proved(reason):
+            yield Doubt(
+                code="same_units",
+                detail=f"Line {min(unsure)} has units that were {reason}, and units that were "
+                "refunded for another reason. They may be the same ones.",
+                needs_person_for=[reason],
+                hand_over="always" if units.proved(reason) else "unless_decided",
+            )
+
+
+def estimated_price(units: Units, reason: Reason, wanted: Count) -> Iterator[Doubt]:
+    """How the lines share the order's price does not matter when all of them are refunded."""
+    priced = Counter({key: line.kept for key, line in units.lines.items() if line.total_minor})
+    if not (priced | units.ordered) - wanted:
+        return
+    currency, lines = units.order.currency, [units.lines[key] for key in sorted(wanted)]
+    for line in lines:
+        paid = format_money(line.total_minor, currency)
+        if line.total_between_minor and line.total_minor:
+            least, most = (format_money(one, currency) for one in line.total_between_minor)
+            detail = (
+                f"Line {line.line_id} is priced at {paid} by sharing out the order's discount or "
+                f"tax. The records also fit any price from {least} to {most}."
+            )
+        elif not line.total_minor:
+            detail = (
+                f"Line {line.line_id} is priced at {paid}. If it was a gift, nothing is owed for "
+                "it. If it is part of a bundle, it is worth a share of the bundle's price."
+            )
+        else:
+            continue
+        # With no price at all there is no request for a person to decide on.
+        is_free = not any(one.total_minor for one in lines)
+        yield Doubt(
+            code="estimated_price",
+            detail=detail,
+            needs_person_for=[reason],
+            hand_over="always" if is_free else "unless_decided",
+        )
+        return
+
+
+def doubts_about_delivery(units: Units) -> Iterator[Doubt]:
+    """Parcels that count as shipped, and are not on their way, even on an unpaid order."""
+    to_receive = units.ordered - (units.refunded() | units.in_parcels("delivered"))
+    was_delivered = any(parcel.status == "delivered" for parcel in units.order.shipments)
+    is_any_awaited = bool(to_receive) if units.ordered else not was_delivered
+    for parcel in units.order.shipments:
+        is_awaited = count_of(parcel.items) & to_receive if parcel.items else is_any_awaited
+        if parcel.stage == "undelivered" and is_awaited:
+            yield Doubt(
+                code="undelivered",
+                detail=f"Parcel {parcel.shipment_id} could not be delivered, or its label was "
+                "voided. The customer may be owed the goods or their price.",
+                needs_person_for=[*ITEM_REASONS, "customer_request"],
+                hand_over="always",
+            )
+        elif parcel.stage == "not_left" and is_awaited:
+            yield Doubt(
+                code="not_left",
+                detail=f"Parcel {parcel.shipment_id} has its label, and has not left. A refund "
+                "does not stop it.",
+                needs_person_for=[*ITEM_REASONS, "customer_request"],
+                hand_over="no",
+            )
+
+
+def _doubts_about_parcels(units: Units) -> Iterator[Doubt]:
+    parcels = units.order.shipments
+    if not (lost := [one for one in parcels if one.status == "lost"]):
+        return
+    others = [one for one in parcels if one.status != "lost"]
+    said_delivered = units.order.status == "delivered" and not others
+    if (
+        said_delivered
+        or (units.received_back - units.in_parcels("in_transit", "delivered")) & units.lost
+    ):
+        yield Doubt(
+            code="parcels_differ",
+            detail="A parcel is recorded as lost, though its goods were delivered or came back.",
+            needs_person_for=["returned", "lost"],
+        )
+    sent_again = any(one.shipped_at - lost[-1].shipped_at > RESENT_AFTER for one in others)
+    if others and not (units.lost or sent_again or all(one.items for one in parcels)):
+        yield Doubt(
+            code="parcels_differ",
+            detail="One of the order's parcels is lost, and nothing shows what it held.",
+            needs_person_for=["lost"],
+            hand_over="always",
+        )
+
+
+def _doubts_about_part_refunds(units: Units) -> Iterator[Doubt]:
+    """A refund uses up the units that it names, even when it paid only part of their price."""
+    unpaid = units.received_back - units.refunded("returned") - units.left_for("returned")
+    short = [one for one in units.taken if one.is_short and one.reason != "returned"]
+    if lines := unpaid & count_of(item for one in short for item in one.items):
+        yield Doubt(
+            code="same_units",
+            detail=f"Line {min(lines)} came back after only part of its price was refunded, so the "
+            "rest may be owed.",
+            hand_over="always",
+        )
+        return
+    for grant in (one.grant for one in short if one.grant and len(one.items) > 1):
+        paid, price = (
+            format_money(amount, grant.currency)
+            for amount in (total_minor(grant.legs), grant.price_minor)
+        )
+        yield Doubt(
+            code="same_units",
+            detail=f"{paid} was refunded for {len(grant.items)} lines that cost {price}. If it was "
+            "meant for only some of them, the others can still be claimed.",
+        )
+
+
+def _shipping_left_over(units: Units) -> Iterator[Doubt]:
+    """Two requests overlapped, so neither completed the order when it was priced."""
+    order, grants = units.order, units.grants
+    if not (order.shipping_minor and grants) or len(grants) < len(units.taken):
+        return
+    set_by_a_person = any(one.asked_by or one.supersedes for one in grants)
+    if set_by_a_person or any(one.waiting or one.shipping_minor for one in grants):
+        return
+    last = max(grants, key=lambda grant: grant.created_at)
+    if units.refunds_shipping(last.reason) and not units.ordered - units.refunded():
+        shipping = format_money(order.shipping_minor, order.currency)
+        yield Doubt(
+            code="shipping_left",
+            detail=f"All of the order's goods are refunded, and its shipping of {shipping} is not.",
+            hand_over="always",
+        )
+
+
+def _closed_with_nothing_received(units: Units) -> Iterator[Doubt]:
+    """No money is proved owed for such a return, so no request would bring it before a person."""
+    left = units.left_for("customer_request")
+    for one in units.order.returns:
+        if one.closed_unpaid and one.status != "received" and left[one.line_id]:
+            item = Item(line_id=one.line_id, quantity=one.quantity)
+            price = units.price("customer_request", [item]).total_minor
+            yield Doubt(
+                code="settled_otherwise",
+                detail=f"Return {one.return_id} was closed with no refund, and nothing shows that "
+                "it arrived. If the shop settled it another way, nothing is owed. If not, "
+                f"{format_money(price, units.order.currency)} may be.",
+                needs_person_for=[*ITEM_REASONS, "customer_request"],
+            )
+            return

@@ -1,0 +1,274 @@
+"""Whether a refund may be made, and whether a person has to say so.
+
+Judged on the books and the ledger alone. What the model says that it saw plays no part.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+
+from refund_agent.books import proof
+from refund_agent.books.asking import (
+    CUSTOMER_PERIOD,
+    Ask,
+    PaymentShare,
+    PolicyInputs,
+    Request,
+    ask_for,
+)
+from refund_agent.books.balance import Books, balance
+from refund_agent.books.granting import Verdict, grant_for
+from refund_agent.core.approvals import Ruling, Signal, objection_to_timing, objection_to_unread
+from refund_agent.core.effects import HOLDS_MONEY, State
+from refund_agent.core.goods import count_of
+from refund_agent.core.grants import REASON_IN_WORDS, Grant, Leg, grants_of, total_minor
+from refund_agent.core.money import format_money, to_major, to_minor
+from refund_agent.core.shop import Payment
+from refund_agent.core.terms import Policy
+
+MOST_NAMED = 5
+
+
+def decide(wanted: Request, policy: Policy, inputs: PolicyInputs, now: datetime) -> Grant | Books:
+    """The grant for a request, denied or not. Or the books, if other runs' refunds cover it."""
+    if wanted.draft:
+        inputs = _with_drafts_held(inputs)
+    ask = ask_for(wanted, policy, inputs)
+    if not ask.by_staff and _is_covered(ask, policy):
+        return ask.books
+    return grant_for(wanted, policy, ask, _judge(policy, ask), now)
+
+
+def judge_again(grant: Grant, policies: list[Policy], inputs: PolicyInputs) -> list[Verdict]:
+    """On all that the grant has left to pay."""
+    inputs = inputs.without(grant.to_pay)
+    books = balance(inputs.records, inputs.order_legs, policies[0])
+    books = books.for_staff() if grant.asked_by else books
+    ask = Ask(grant.reason, grant.items, _parts(grant), inputs, books, again=grant)
+    return [_judge(policy, ask) for policy in policies]
+
+
+def repeats(wanted: Request, held: Grant, policy: Policy, inputs: PolicyInputs) -> bool:
+    ask = ask_for(wanted, policy, inputs.without(held.to_pay))
+    # If an approver has lowered it, the decider still asks as it first did.
+    of_its_call = grants_of([leg for leg in inputs.run_legs if leg.call_id == held.call_id])
+    first = (
+        next(grant for grant in of_its_call if not grant.supersedes) if held.supersedes else held
+    )
+    parts = (
+        [PaymentShare(leg.payment_id, leg.amount_minor) for leg in first.legs]
+        if held.supersedes
+        else _parts(held)
+    )
+    same = (ask.reason, ask.items, ask.parts) == (first.reason, first.items, parts)
+    return same and not wanted.draft
+
+
+def objection_to_ruling(
+    signal: Signal, ruling: Ruling, grant: Grant, messages: int, now: datetime
+) -> str | None:
+    """Why a ruling does not answer exactly what waits of the grant that it names."""
+    leg = next(leg for leg in grant.legs if leg.intent_id == ruling.intent_id)
+    if objection := objection_to_timing(ruling, leg, now):
+        return objection
+    first, amount_minor = grant.waiting[0], total_minor(grant.waiting)
+    if (ruling.intent_id, ruling.payment_id) != (first.intent_id, first.payment_id):
+        return f"The request is {first.intent_id}, for payment {first.payment_id}."
+    if not ruling.is_for(amount_minor, grant.currency):
+        amount = to_major(amount_minor, grant.currency)
+        return f'The request is for the amount "{amount}", in {grant.currency}.'
+    return objection_to_unread(ruling, signal, messages)
+
+
+def _judge(policy: Policy, ask: Ask) -> Verdict:
+    for denial, why in _denials(policy, ask):
+        return Verdict(why, denial=denial)
+    if reasons := list(_reasons_of_staff(ask) or _reasons_for_a_person(policy, ask)):
+        doubts = tuple(ask.doubts)
+        return Verdict(
+            " ".join(reasons), needs_approval=True, doubts=doubts, has_new_doubt=_has_new_doubt(ask)
+        )
+    return Verdict("It is within the limits for a refund without approval.")
+
+
+def _denials(policy: Policy, ask: Ask) -> Iterator[tuple[str, str]]:
+    """Only the first counts, so each check may lean on those before it."""
+    books, inputs = ask.books, ask.inputs
+    records, currency = books.records, books.records.order.currency
+    if ask.requester and ask.requester.objection:
+        yield "not_allowed", ask.requester.objection
+    if ask.requester and ask.requester.refunded_minor != books.refunded:
+        yield (
+            "stale",
+            f"The order's refunds now come to {books.format(books.refunded)}. Look again.",
+        )
+    known = records.payments_by_id()
+    payments = [known[part.payment_id] for part in ask.parts if part.payment_id in known]
+    if len(payments) < len(ask.parts):
+        yield "wrong_payment", "That payment does not belong to this customer's order."
+    if any(payment.disputed for payment in records.payments):
+        yield "disputed", "A payment on this order is disputed, so a person must take the case."
+    times = [p.captured_at for p in payments if p.status == "captured" and p.captured_at]
+    if len(times) < len(payments):
+        yield "not_captured", "That payment was not captured, so it holds no money to return."
+    if any(payment.currency != currency for payment in books.captures):
+        yield "mixed_currency", "The order and its payments are not in one currency."
+    if currency not in policy.limits:
+        yield "no_limits", f"Policy sets no limits for {currency}, so the agent cannot refund it."
+    rejected = [leg.run_id for leg in books.legs if leg.state == State.REJECTED]
+    if inputs.run_id in rejected and not (ask.again and ask.again.supersedes):
+        yield "already_rejected", "An approver rejected a refund on this order in this run."
+    yield from proof.denials(policy, ask)
+    yield from proof.window_denials(policy, ask, times)
+    yield from _denials_of_the_amount(policy, ask, payments)
+
+
+def _denials_of_the_amount(
+    policy: Policy, ask: Ask, payments: list[Payment]
+) -> Iterator[tuple[str, str]]:
+    books, currency = ask.books, ask.books.records.order.currency
+    if any(part.amount_minor <= 0 for part in ask.parts):
+        yield "not_positive", "The amount must be more than zero."
+    owed = ask.most_minor
+    if not 0 < ask.amount_minor <= owed:
+        most = (
+            "The most that can be refunded is"
+            if ask.by_staff
+            else "For this reason the order is owed"
+        )
+        yield "not_owed", f"{most} {books.format(owed)}."
+    for part, payment in zip(ask.parts, payments, strict=True):
+        if part.amount_minor > (left := books.left[payment.payment_id]):
+            yield "exceeds_payment", f"Only {books.format(left)} is left of that payment."
+    limits = policy.limits[currency]
+    if not ask.by_staff and _agents_total(ask, until=None) > to_minor(limits.cap, currency):
+        yield (
+            "over_cap",
+            f"The agent's refunds would pass the cap of {format_money(limits.cap, currency)}.",
+        )
+    cap = limits.staff_cap or limits.cap
+    if ask.amount_minor + _held(ask, books.legs) + _missing_from_ledger(ask) > to_minor(
+        cap, currency
+    ):
+        yield (
+            "over_cap",
+            f"The order's refunds would pass the cap of {format_money(cap, currency)}.",
+        )
+
+
+def _reasons_of_staff(ask: Ask) -> list[str]:
+    """A person's refund always needs an approver: themselves, if it is within their limit."""
+    if ask.requester:
+        return [ask.requester.needs_another or f"It is within {ask.requester.name}'s own limit."]
+    return ["The order's records leave a new doubt."] if ask.by_staff else []
+
+
+def _reasons_for_a_person(policy: Policy, ask: Ask) -> Iterator[str]:
+    currency = ask.books.records.order.currency
+    limits = policy.limits[currency]
+    # Later grants were judged on the sum themselves, so they do not push this one over.
+    total = _agents_total(ask, until=ask.again.created_at if ask.again else None)
+    if total > to_minor(limits.without_approval, currency):
+        limit = format_money(limits.without_approval, currency)
+        yield f"Refunds over {limit} in sum need approval."
+    if ask.reason not in policy.reasons_without_approval:
+        yield f"A refund for {REASON_IN_WORDS[ask.reason]} needs approval."
+    if _went_wrong_before(ask):
+        yield "An earlier refund on this order failed or was rejected."
+    today = ask.inputs.auto_approved_today_minor + ask.amount_minor
+    if today > to_minor(limits.daily_total, currency):
+        limit = format_money(limits.daily_total, currency)
+        yield f"Refunds without approval would pass {limit} today."
+    yield from _past_the_customers_total(limits.customer_total, ask)
+    if any(map(ask.is_put_in_doubt_by, ask.doubts)):
+        yield "The order's records leave a doubt."
+
+
+def _past_the_customers_total(limit: str | None, ask: Ask) -> Iterator[str]:
+    others, currency = ask.inputs.customers_auto_approved, ask.books.records.order.currency
+    so_far = sum(one.amount_minor for one in others)
+    if limit is not None and so_far + ask.amount_minor > to_minor(limit, currency):
+        yield (
+            f"This customer's refunds without approval would pass {format_money(limit, currency)} "
+            f"in {CUSTOMER_PERIOD.days} days."
+        )
+        for one in others[-MOST_NAMED:]:
+            yield f"They got {format_money(one.amount_minor, currency)} on order {one.order_id}."
+
+
+def _has_new_doubt(ask: Ask) -> bool:
+    if not ask.again:
+        return False
+    # An upgrade raises `old_import`, and the records are no different for it.
+    known = {"old_import", *(doubt.code for doubt in ask.again.doubts)}
+    return any(d.code not in known and ask.is_put_in_doubt_by(d) for d in ask.doubts)
+
+
+def _went_wrong_before(ask: Ask) -> bool:
+    """A failed leg of the same grant does not count: the others stand."""
+    own = {leg.intent_id for leg in ask.again.legs} if ask.again else set()
+    ours = [leg for leg in ask.books.legs if leg.state in (State.REJECTED, State.FAILED)]
+    listed = [refund for refund in ask.books.records.refunds if refund.status == "failed"]
+    return any(leg.intent_id not in own for leg in ours) or any(
+        refund.intent_id not in own for refund in listed
+    )
+
+
+def _agents_total(ask: Ask, until: datetime | None) -> int:
+    """The ask plus the agent's other refunds, per run or per order, whichever is more."""
+
+    def held(legs: list[Leg]) -> int:
+        in_time = [leg for leg in legs if not until or leg.created_at <= until]
+        return _held(ask, [leg for leg in in_time if not leg.asked_by])
+
+    return ask.amount_minor + max(
+        held(ask.inputs.run_legs), held(ask.books.legs) + _missing_from_ledger(ask)
+    )
+
+
+def _held(ask: Ask, legs: list[Leg]) -> int:
+    currency = ask.books.records.order.currency
+    return total_minor([x for x in legs if x.currency == currency and x.state in HOLDS_MONEY])
+
+
+def _missing_from_ledger(ask: Ask) -> int:
+    """Our refunds that the gateway lists, and that a ledger restored from a backup lacks."""
+    known = {leg.intent_id for leg in ask.books.legs if leg.state in HOLDS_MONEY}
+    return sum(
+        refund.amount_minor
+        for refund in ask.books.records.refunds
+        if refund.counts and refund.intent_id and refund.intent_id not in known
+    )
+
+
+def _is_covered(ask: Ask, policy: Policy) -> bool:
+    """Whether nothing is left only because another run's refund is under way, or made."""
+
+    def has_some(books: Books) -> bool:
+        return books.most_for(ask.reason, ask.items) > 0
+
+    others = [leg for leg in ask.books.legs if leg.run_id != ask.inputs.run_id]
+    if has_some(ask.books) or not others or count_of(ask.items) & ask.books.units.paid_in_part:
+        return False
+    ids, records = {leg.intent_id for leg in others}, ask.books.records
+    refunds = [refund for refund in records.refunds if refund.intent_id not in ids]
+    before = records.model_copy(update={"refunds": refunds})
+    return has_some(balance(before, ask.inputs.without(others).order_legs, policy))
+
+
+def _with_drafts_held(inputs: PolicyInputs) -> PolicyInputs:
+    """A draft holds no money, but a run's drafts must make sense together."""
+
+    def held(legs: list[Leg]) -> list[Leg]:
+        return [
+            leg.model_copy(update={"state": State.APPROVED})
+            if (leg.state, leg.run_id) == (State.DRAFT, inputs.run_id)
+            else leg
+            for leg in legs
+        ]
+
+    return replace(inputs, order_legs=held(inputs.order_legs), run_legs=held(inputs.run_legs))
+
+
+def _parts(grant: Grant) -> list[PaymentShare]:
+    return [PaymentShare(leg.payment_id, leg.amount_minor) for leg in grant.to_pay]

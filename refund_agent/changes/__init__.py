@@ -1,0 +1,1 @@
+"""Every side effect is a change, and all changes pass one gate."""

@@ -1,0 +1,1 @@
+"""Refunds: a grant, paid by one leg for each payment."""

@@ -1,0 +1,160 @@
+"""What look-ups and the gate put in an observation, and what an approver is asked."""
+
+from datetime import datetime
+
+from refund_agent.books.balance import Books, balance
+from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, State
+from refund_agent.core.errors import Code
+from refund_agent.core.grants import Doubt, Grant, Leg, total_minor
+from refund_agent.core.money import to_major
+from refund_agent.core.record import Json
+from refund_agent.core.shop import Order, OrderRecords
+from refund_agent.core.terms import Policy
+from refund_agent.core.transcript import Failure, Observation
+
+HELD_BACK = (
+    "It is approved and not sent, because the customer has written again. Read their message. "
+    "To send it, ask for the same refund again; otherwise it is cancelled."
+)
+TITLES_SHOWN, TITLE_CHARACTERS = 4, 40
+_CODES = {State.DENIED: Code.POLICY_DENIED, State.FAILED: Code.REFUND_FAILED}
+
+
+def charges_view(records: OrderRecords) -> Json:
+    """Of records whose refunds were not read."""
+    # Without the refunds, nothing shows which units are still owed.
+    lines = records.order.lines if records.order.removed_minor else []  # they explain its total
+    unknown = {"refunded_amount_minor": 0, "lines": lines, "returns": []}
+    order = records.order.model_copy(update=unknown)
+    books = balance(records.model_copy(update={"order": order, "refunds": []}), [])
+    view = {
+        "order_id": order.order_id,
+        "currency": order.currency,
+        "captured_total": to_major(books.captured, order.currency),
+        "unrecorded_payments_search": "done" if records.searched else "not_possible",
+        "payments": [payment.row() for payment in records.payments],
+    }
+    if books.proved_owed:
+        view["owed_unless_refunded"] = to_major(books.proved_owed, order.currency)
+    return view | _doubts(books.doubts)
+
+
+def books_view(books: Books) -> Json:
+    """The sums go with the refunds, so that a decider has no arithmetic to get wrong."""
+    order = books.records.order
+    return {
+        "order_id": order.order_id,
+        "currency": order.currency,
+        "owed": {reason: to_major(owed, order.currency) for reason, owed in books.owed.items()},
+        "refundable": [
+            {"payment_id": payment_id, "amount": to_major(left, order.currency)}
+            for payment_id, left in books.left.items()
+        ],
+        "open_requests": [leg.row() for leg in books.unlisted],
+        "refunds": [refund.row() for refund in books.records.refunds],
+        **{name: rows for name, rows in goods_view(books).items() if rows},
+    } | _doubts(books.doubts)
+
+
+def goods_view(books: Books) -> Json:
+    """Each line says how many of its units are refunded, or reserved to be."""
+    rows, refunded = books.records.order.goods_rows(), books.units.refunded()
+    return rows | {"lines": [row | {"refunded": refunded[row["line_id"]]} for row in rows["lines"]]}
+
+
+def history_row(order: Order) -> Json:
+    """With a few titles, by which a ticket may point to it."""
+    titles = [title[:TITLE_CHARACTERS] for title in order.titles[:TITLES_SHOWN]]
+    return order.row() | ({"titles": titles} if titles else {})
+
+
+def whole_view(books: Books, gateway: str) -> Json:
+    """One look-up for all of an order. What a customer could ask for is not called owed."""
+    view, records = books_view(books), books.records
+    return view | {
+        "refundable_on_request": view["owed"].pop("customer_request"),
+        "order": records.order.row(),
+        "payments": [payment.row() for payment in records.payments],
+        "gateway": gateway,
+    }
+
+
+def covered_view(books: Books) -> Json:
+    """The gate's answer when another ticket's refund came first."""
+    return {"already_refunding": True} | books_view(books)
+
+
+def grant_observation(
+    grant: Grant, call_id: str, policy: Policy, now: datetime, *, settled: bool = False
+) -> Observation:
+    """Once the gate has `settled` what it could, an approved leg is one that was held back."""
+    first, failure = grant.legs[0], _failure(grant.legs, settled)
+    data: Json = first.row() | {"needs_approval": first.needs_approval}
+    if grant.denial:
+        # A denied amount and payment may be only the decider's words, and must not be evidence.
+        data = {key: data[key] for key in ("intent_id", "order_id", "currency", "state")}
+        data |= {"denial": grant.denial, "owed": to_major(grant.owed_minor, grant.currency)}
+    elif len(grant.legs) > 1:
+        data = {key: data[key] for key in ("order_id", "currency", "reason")}
+        data["amount"] = to_major(total_minor(grant.legs), grant.currency)
+        data["legs"] = [leg.row() | {"needs_approval": leg.needs_approval} for leg in grant.legs]
+    if grant.items and not grant.denial:
+        data["items"] = [item.model_dump() for item in grant.items]
+    if grant.supersedes:
+        data["lowered_by_approver"] = True
+    data["limits"] = {"policy_version": policy.version, "window_days": policy.window_days}
+    if limits := policy.limits.get(grant.currency):
+        data["limits"] |= {"without_approval": limits.without_approval, "cap": limits.cap}
+    return Observation(
+        call_id=call_id,
+        ok=not failure,
+        source="refund gate",
+        observed_at=now,
+        data=data | _doubts(grant.doubts),
+        error=failure,
+    )
+
+
+def refund_view(intent: Leg) -> Json:
+    facts = {"needs_approval", "verdict", "denial", "detail", "approver", "gateway"}
+    return intent.row() | intent.model_dump(
+        include=facts | {"grant_id", "items", "asked_by", "supersedes", "reference"}
+    )
+
+
+def approval_view(grant: Grant, legs: list[Leg]) -> Json:
+    """A ruling that echoes `intent_id`, `payment_id`, `amount` and `round` covers all `legs`."""
+    of_grant = {"grant_id", "run_id", "customer_id", "order_id", "currency", "reason", "items"}
+    of_leg = {"intent_id", "payment_id", "verdict", "policy_version", "created_at", "expires_at"}
+    return legs[0].model_dump(mode="json", include=of_grant | of_leg) | {
+        "amount": to_major(total_minor(legs), grant.currency),
+        "round": legs[0].round,
+        "owed": to_major(grant.owed_minor, grant.currency),
+        "legs": [
+            {key: getattr(leg, key) for key in ("intent_id", "payment_id", "amount", "tender")}
+            for leg in legs
+        ],
+        "doubts": [doubt.row() for doubt in grant.doubts],
+        "cancels_order": grant.cancels_order,
+        "to_stop": [item.model_dump() for item in grant.to_stop],
+        "stop_by_hand": grant.stop_by_hand,
+        "asked_by": grant.asked_by,
+    }
+
+
+def _doubts(doubts: list[Doubt]) -> Json:
+    rows = [doubt.row() | {"hand_over": doubt.hand_over} for doubt in doubts]
+    return {"doubts": rows} if rows else {}
+
+
+def _failure(legs: list[Leg], settled: bool) -> Failure | None:
+    if settled and any(leg.state == State.APPROVED for leg in legs):
+        return Failure(code=Code.UNREAD_MESSAGE, message=HELD_BACK)
+    if any(leg.state in UNCONFIRMED for leg in legs):
+        message = "The refund was sent, and whether the gateway made it is not known."
+        return Failure(code=Code.OUTCOME_UNKNOWN, message=message)
+    standing = ACCEPTED | {State.DRAFT, State.AWAITING_APPROVAL, State.APPROVED, State.BY_HAND}
+    if stopped := next((leg for leg in legs if leg.state not in standing), None):
+        code = _CODES.get(stopped.state, Code.NOT_APPROVED)
+        return Failure(code=code, message=stopped.detail or stopped.verdict)
+    return None

@@ -1,0 +1,251 @@
+"""The SQL of grants and legs. Anyone may read; only `gate` calls the writes at the end."""
+
+import json
+from datetime import datetime, timedelta
+from typing import Any
+
+from refund_agent.books.asking import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
+from refund_agent.core.effects import HOLDS_MONEY
+from refund_agent.core.errors import BadInput
+from refund_agent.core.grants import Account, Decision, Doubt, Grant, Leg, total_minor
+from refund_agent.core.runs import Run
+from refund_agent.core.shop import Order, OrderRecords
+from refund_agent.core.text import storable
+from refund_agent.ledger.database import Connection, columns
+from refund_agent.ledger.doubts import ledger_doubts
+
+# A bank can return a refund up to 30 days after it succeeded.
+WATCH_FOR = timedelta(days=35)
+WATCH_EVERY = timedelta(days=1)
+LONGEST_BETWEEN_LOOKS = timedelta(hours=12)
+
+LEG_COLUMNS = columns(Leg)
+LEGS = "ledger.intents join ledger.grants using (grant_id)"
+_OF_A_LEG = [name for name in Leg.model_fields if name not in Decision.model_fields]
+_JSON = ("items", "lines_minor", "lines_basis", "to_stop", "doubts")
+_FROZEN = ("intent_id", "payment_id", "amount_minor", "tender", "gateway", "mode")
+_MOVING = [name for name in _OF_A_LEG if name not in _FROZEN]
+# Play money counts only where it was made. $1 to $3 are an `Account`.
+_IN_ACCOUNT = "shop = $1 and (mode is distinct from 'test' or (gateway = $2 and $3 = 'test'))"
+
+
+def leg_from(row: Any) -> Leg:
+    """From a row that has `LEG_COLUMNS`."""
+    return Leg.model_validate(dict(row) | {key: json.loads(row[key]) for key in _JSON})
+
+
+async def _legs(db: Connection, condition: str, *values: object) -> list[Leg]:
+    query = f"select {LEG_COLUMNS} from {LEGS} where {condition} order by created_at, position"
+    return [leg_from(row) for row in await db.fetch(query, *values)]
+
+
+async def find_leg(db: Connection, intent_id: str) -> Leg | None:
+    return next(iter(await _legs(db, "intent_id = $1", storable(intent_id))), None)
+
+
+async def get_leg(db: Connection, intent_id: str) -> Leg:
+    if leg := await find_leg(db, intent_id):
+        return leg
+    raise BadInput(f"There is no intent {intent_id}. See `refund-agent list --needs-attention`.")
+
+
+async def get_grant(db: Connection, grant_id: str) -> Grant:
+    return Grant.of(await _legs(db, "grant_id = $1", grant_id))
+
+
+async def grant_of_call(db: Connection, run_id: str, call_id: str) -> Grant | None:
+    """If an approver has lowered it, the lowered grant."""
+    condition = """run_id = $1 and (call_id = $2 or $2 = any(repeat_call_ids))
+        and not exists (select from ledger.grants as lower where supersedes = grants.grant_id)"""
+    legs = await _legs(db, condition, run_id, call_id)
+    return Grant.of(legs) if legs else None
+
+
+async def of_run(db: Connection, run_id: str) -> list[Leg]:
+    return await _legs(db, "run_id = $1", run_id)
+
+
+async def of_runs(db: Connection, run_ids: list[str]) -> list[Leg]:
+    return await _legs(db, "run_id = any($1)", run_ids)
+
+
+async def with_ids(db: Connection, intent_ids: list[str]) -> list[Leg]:
+    return await _legs(db, "intent_id = any($1)", intent_ids)
+
+
+async def on_order(
+    db: Connection, account: Account, order_id: str, payment_ids: list[str] | None = None
+) -> list[Leg]:
+    """The legs on this order, and those on these payments, whatever their order was called."""
+    condition = f"""{_IN_ACCOUNT} and grant_id = any(array(
+        select grant_id from ledger.grants where shop = $1 and order_id = $4
+        union select grant_id from ledger.intents where payment_id = any($5)))"""
+    return await _legs(db, condition, *account, order_id, payment_ids or [])
+
+
+async def bearing_on(db: Connection, account: Account, records: OrderRecords) -> list[Leg]:
+    """What `books.balance` needs."""
+    return await on_order(db, account, records.order.order_id, list(records.payments_by_id()))
+
+
+async def awaiting_approval(db: Connection) -> list[Leg]:
+    return await _legs(db, "state = 'awaiting_approval' and expires_at > now()")
+
+
+async def auto_approved(
+    db: Connection, account: Account, order: Order, now: datetime
+) -> tuple[int, list[AutoApprovedLeg]]:
+    """What left without approval, or is reserved to: the sum of the last 24 hours, and this
+    customer's legs of the last `CUSTOMER_PERIOD`."""
+    held = f"""{LEGS} where {_IN_ACCOUNT} and currency = $4 and not needs_approval
+        and state = any($5)"""
+    unsent_or_since = "(state in ('approved', 'by_hand') or coalesce(first_sent_at, moved_at) > {})"
+    [(today, customers)] = await db.fetch(
+        f"""select (select coalesce(sum(amount_minor), 0) from {held}
+                and {unsent_or_since.format("$6")}),
+            array(select (intent_id, order_id, amount_minor) from {held}
+                and {unsent_or_since.format("$7")} and lower(customer_id) = lower($8)
+                order by created_at)""",
+        *account,
+        order.currency,
+        list(HOLDS_MONEY),
+        now - timedelta(days=1),
+        now - CUSTOMER_PERIOD,
+        order.customer_id,
+    )
+    return int(today), [AutoApprovedLeg(*row) for row in customers]
+
+
+async def policy_inputs_of(
+    db: Connection, account: Account, records: OrderRecords, now: datetime, run: Run | None = None
+) -> PolicyInputs:
+    """Without a run, as one that began just now would find it."""
+    today, customers = await auto_approved(db, account, records.order, now)
+    return PolicyInputs(
+        run_id=run.run_id if run else "",
+        received_at=(run.as_of or run.received_at) if run else now,
+        records=records,
+        order_legs=await bearing_on(db, account, records),
+        run_legs=await of_run(db, run.run_id) if run else [],
+        auto_approved_today_minor=today,
+        customers_auto_approved=customers,
+        ledger_doubts=await ledger_doubts(db, account.shop, records.order.order_id, run),
+    )
+
+
+async def started_today(db: Connection, account: Account, name: str, currency: str) -> int:
+    """What a person has refunded with no second approver in the last 24 hours."""
+    started = await db.fetchval(
+        f"""select coalesce(sum(amount_minor), 0) from {LEGS}
+        where {_IN_ACCOUNT} and asked_by = $4 and approver = $4 and currency = $5
+            and state = any($6) and created_at > clock_timestamp() - interval '1 day'""",
+        *account,
+        name,
+        currency,
+        list(HOLDS_MONEY),
+    )
+    return int(started)
+
+
+async def of_customer(db: Connection, shop: str, customer_id: str, most_grants: int) -> list[Leg]:
+    """Their latest refunds that hold money."""
+    condition = f"""state = any($3) and grant_id in (
+        select grant_id from {LEGS} where shop = $1 and lower(customer_id) = lower($2)
+            and state = any($3) order by created_at desc limit $4)"""
+    return await _legs(db, condition, shop, customer_id, list(HOLDS_MONEY), most_grants)
+
+
+async def to_watch(db: Connection, since: datetime, *, everything: bool, limit: int) -> list[Leg]:
+    """Sent legs whose state may yet change, and that are due a check. The pause between checks
+    is half the time since the leg last changed state."""
+    rows = await db.fetch(
+        f"""select {LEG_COLUMNS} from {LEGS}
+        where (state in ('dispatched', 'unknown', 'processing')
+                or (sends > 0 and moved_at > $2 and state in ('succeeded', 'failed')))
+            and (checked_at is null or checked_at < $1::timestamptz - case
+                when $3 or checked_at < moved_at and resolved_by is not null then interval '0'
+                when state in ('succeeded', 'failed') and resolved_by is null then $4
+                else least(greatest(checked_at - moved_at, interval '0') / 2, $5) end)
+        order by checked_at nulls first limit $6""",
+        since,
+        since - WATCH_FOR,
+        everything,
+        WATCH_EVERY,
+        LONGEST_BETWEEN_LOOKS,
+        limit,
+    )
+    return [leg_from(row) for row in rows]
+
+
+async def oldest_unconfirmed_seconds(db: Connection) -> float:
+    age = await db.fetchval(
+        """select now() - min(first_sent_at) from ledger.intents
+        where state in ('dispatched', 'unknown')"""
+    )
+    return age.total_seconds() if age else 0.0
+
+
+async def mark_checked(db: Connection, checked: list[Leg]) -> None:
+    """The reconciler's bookmark. It is no part of a leg's state."""
+    query = "update ledger.intents set checked_at = now() where intent_id = any($1)"
+    await db.execute(query, [leg.intent_id for leg in checked])
+
+
+async def insert(db: Connection, grant: Grant) -> None:
+    decided = grant.model_dump(exclude={"legs"}) | {"total_minor": total_minor(grant.legs)}
+    decided |= {key: json.dumps(decided[key]) for key in _JSON}
+    await db.execute(_insert_into("ledger.grants", list(decided)), *decided.values())
+    await db.executemany(
+        _insert_into("ledger.intents", ["grant_id", "position", *_OF_A_LEG]),
+        [
+            (grant.grant_id, position, *(getattr(leg, name) for name in _OF_A_LEG))
+            for position, leg in enumerate(grant.legs)
+        ],
+    )
+    if grant.supersedes:
+        await db.execute(
+            """update ledger.grants set repeat_call_ids = (
+                select repeat_call_ids from ledger.grants where grant_id = $2)
+            where grant_id = $1""",
+            grant.grant_id,
+            grant.supersedes,
+        )
+
+
+async def update(db: Connection, before: Leg, after: Leg) -> None:
+    """A compare-and-set: it fails loudly if the leg has moved since it was read."""
+    changes = ", ".join(f"{name} = ${number}" for number, name in enumerate(_MOVING, 4))
+    updated = await db.fetchval(
+        f"""update ledger.intents set {changes},
+            moved_at = case when $3 then now() else moved_at end
+        where intent_id = $1 and state = $2 returning true""",
+        before.intent_id,
+        before.state,
+        after.state != before.state,
+        *(getattr(after, name) for name in _MOVING),
+    )
+    if not updated:
+        raise RuntimeError(f"{before.intent_id} is no longer {before.state}")
+
+
+async def note_messages_seen(
+    db: Connection, grant_id: str, count: int, repeat_call_id: str | None = None
+) -> None:
+    await db.execute(
+        """update ledger.grants set messages_seen = greatest(messages_seen, $2),
+            repeat_call_ids = array_remove(repeat_call_ids || $3::text, null)
+        where grant_id = $1""",
+        grant_id,
+        count,
+        repeat_call_id,
+    )
+
+
+async def note_doubts(db: Connection, grant_id: str, doubts: tuple[Doubt, ...]) -> None:
+    text = json.dumps([doubt.model_dump() for doubt in doubts])
+    await db.execute("update ledger.grants set doubts = $2 where grant_id = $1", grant_id, text)
+
+
+def _insert_into(table: str, names: list[str]) -> str:
+    places = ", ".join(f"${number}" for number in range(1, len(names) + 1))
+    return f"insert into {table} ({', '.join(names)}) values ({places})"

@@ -1,0 +1,97 @@
+"""Calling an action's own functions."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from refund_agent.core.actions import Done
+from refund_agent.core.errors import ActionRefused, Code, ToolError
+from refund_agent.core.record import Json
+from refund_agent.core.text import clip, storable
+from refund_agent.ledger.database import DatabaseDown
+from refund_agent.profiles.calling import data_of, facts_from, guarded
+from refund_agent.profiles.tools import ActionContext, Helper, Tool
+
+log = logging.getLogger("refund_agent.action")
+REFUSAL_CHARACTERS = 1_000
+
+
+@dataclass(frozen=True)
+class ActionCode:
+    """One action's functions, bound to one call's context and arguments."""
+
+    tool: Tool
+    context: ActionContext
+    arguments: Json  # as frozen
+    timeout_seconds: float
+
+    async def refusal(self) -> str | None:
+        """What `check` holds against it. Raises `ToolError` if it could not tell."""
+        try:
+            self._typed()
+            if self.tool.gate.check:
+                await self._call("Its check", self.tool.gate.check)
+        except ActionRefused as refused:
+            return str(refused)
+        return None
+
+    def needs_approval(self) -> bool:
+        asks = self.tool.gate.needs_approval
+        with guarded("Its needs_approval"):
+            # Only a plain no counts, so that a forgotten `return` asks a person.
+            return (asks if isinstance(asks, bool) else asks(**self._typed())) is not False
+
+    async def find(self) -> Done | None:
+        """A look that fails has seen nothing, which releases nothing."""
+        with suppress(ToolError, ActionRefused):
+            found = (
+                await self._call("Its find", self.tool.gate.find) if self.tool.gate.find else None
+            )
+            return self._done(found) if found else None  # an empty answer shows nothing either
+        return None
+
+    async def perform(self) -> Done:
+        assert self.tool.function
+        try:
+            return self._done(await self._call("The action", self.tool.function))
+        except ToolError as error:
+            # Never a `NotSent`: some other request of the action's may have gone before it.
+            raise ToolError(error.code, str(error)) from None
+
+    def _typed(self) -> dict[str, Any]:
+        """Exactly what was frozen: no validator may change it, and no new default add to it."""
+        with suppress(ValidationError):
+            typed = self.tool.arguments.model_validate(self.arguments)
+            given = typed.model_dump(mode="json", exclude_unset=True)
+            is_whole = given == typed.model_dump(mode="json")
+            if is_whole and self.tool.arguments.model_validate(given) == typed:
+                return dict(typed)
+        raise ActionRefused(
+            "The action would not get the arguments that were recorded: its parameters have "
+            "changed since, or a validator changes a value each time."
+        )
+
+    async def _call(self, what: str, function: Helper) -> Any:
+        try:
+            with guarded(what, ActionRefused):
+                async with asyncio.timeout(self.timeout_seconds):
+                    return await function(self.context, **self._typed())
+        except (TimeoutError, DatabaseDown):
+            raise ToolError(Code.TIMEOUT, f"{what} did not answer in time.") from None
+        except ActionRefused as refused:
+            why = clip(storable(str(refused)), REFUSAL_CHARACTERS)
+            raise ActionRefused(why or "It was refused.") from None
+
+    def _done(self, answer: object) -> Done:
+        """It has taken effect, whatever is wrong with its result."""
+        data, facts = {}, []
+        try:
+            data = data_of(answer)
+            facts = facts_from(self.tool, answer, self.context.terms.sentences)
+        except ToolError as error:
+            log.error("The result of %s cannot be told. %s", self.tool.name, error)
+        return Done(result=data, facts=facts)

@@ -1,0 +1,1 @@
+"""Connecting to Temporal, and encrypting what it stores."""
