@@ -29,13 +29,12 @@ from activities.telemetry import Telemetry
 from refund_agent.backends.wiring import Backends, require_history_key, require_verified_approvers
 from refund_agent.core.errors import BadInput, ToolError
 from refund_agent.deciders.wiring import open_deciders
-from refund_agent.ledger import cases, kept_settings, known_profiles
+from refund_agent.ledger import cases, kept_settings
 from refund_agent.ledger.database import Database, DatabaseDown
 from refund_agent.ledger.kept_settings import KeptSettings
 from refund_agent.profiles import load_profiles
 from refund_agent.profiles.calling import OpenResources
-from refund_agent.profiles.loading import replaced_profiles
-from refund_agent.profiles.retention import require_retention_to_outlast_refunds
+from refund_agent.profiles.loading import replaced_profiles, require_retention_to_outlast_refunds
 from refund_agent.profiles.schemas import flaws_of
 from refund_agent.settings import Settings
 from workflows.agent import AgentRun
@@ -101,7 +100,7 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
             if not settings.scratch_only:
                 kept = KeptSettings.of(settings, replaced_profiles(settings.profiles))
                 await kept_settings.require(db, kept)
-            await known_profiles.publish(db, {k: list(v.file.rungs) for k, v in profiles.items()})
+            await kept_settings.publish(db, {k: list(v.file.rungs) for k, v in profiles.items()})
         deciders, telemetry = open_deciders(settings, exits), Telemetry(settings, ledger, exits)
         run_limiter = RunLimiter(ledger, settings.slots)
         yield Services(

@@ -8,8 +8,7 @@ from activities.waiting import WaitActivities
 from refund_agent.agent.context import shorten
 from refund_agent.agent.proposals import check_report, question_of
 from refund_agent.agent.turns import stop_after
-from refund_agent.core.arguments import QuestionArguments, TypedQuestion
-from refund_agent.core.draft import FactsReport, ProseReport
+from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
 from refund_agent.core.transcript import Observation, observed
 from refund_agent.ledger import questions
 

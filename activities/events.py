@@ -16,7 +16,7 @@ from activities.boundary import TryAgain
 from activities.messages import SlackPost
 from activities.services import Services
 from refund_agent.agent import closing
-from refund_agent.agent.statement import action_taken, statement
+from refund_agent.agent.report import action_taken, statement
 from refund_agent.backends.remote import retry_after
 from refund_agent.changes.refund.views import approval_view
 from refund_agent.core.effects import Effect, State

@@ -16,8 +16,8 @@ from activities.waiting import approval_wait
 from refund_agent.agent.context import shorten
 from refund_agent.agent.turns import check_probing
 from refund_agent.backends.shop import Shop
-from refund_agent.books.asking import PaymentShare, Request
 from refund_agent.books.balance import Books, balance
+from refund_agent.books.granting import PaymentShare, Request
 from refund_agent.changes.refund import gate
 from refund_agent.changes.refund.views import covered_view, grant_observation, whole_view
 from refund_agent.core.arguments import RefundArguments

@@ -11,8 +11,8 @@ from activities.services import Services
 from activities.starting import workflow_place
 from refund_agent.agent import closing
 from refund_agent.agent.closing import Closure
+from refund_agent.agent.report import action_taken, statement
 from refund_agent.agent.signals import take
-from refund_agent.agent.statement import action_taken, statement
 from refund_agent.agent.turns import HISTORY_READ
 from refund_agent.changes.refund.views import refund_view
 from refund_agent.core.budget import Stop, StopReason
@@ -21,7 +21,7 @@ from refund_agent.core.errors import BadInput, ToolError
 from refund_agent.core.shop import Principal
 from refund_agent.core.terms import STAFF, RunConfig
 from refund_agent.core.text import clip
-from refund_agent.ledger import known_profiles, lifecycle, recovery, runs
+from refund_agent.ledger import kept_settings, lifecycle, recovery, runs
 
 MOST_TRIES_TO_OPEN = 60  # about an hour, after which a person had better see the ticket
 _ORDER_TOOLS = {
@@ -110,7 +110,7 @@ class RunActivities:
         if name in profiles:
             return
         async with self._ledger.reading() as db:
-            if name not in await known_profiles.published(db):
+            if name not in await kept_settings.published(db):
                 raise BadInput(
                     f"This worker has no profile {name}, only {', '.join(profiles)}. "
                     "Set REFUND_AGENT_PROFILES and restart it (`refund-agent up`)."

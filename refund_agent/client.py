@@ -38,9 +38,16 @@ from refund_agent.core.documents import (
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item
 from refund_agent.core.history_keys import VARIABLE, notice_id, read_keys
-from refund_agent.core.message_limits import MAX_SIGNALLED, TOO_MANY_MESSAGES, is_full
 from refund_agent.core.record import Json, checked
-from refund_agent.core.runs import BELONGS_TO, IS_OPENED, Message, RunRequest
+from refund_agent.core.runs import (
+    BELONGS_TO,
+    IS_OPENED,
+    MAX_SIGNALLED,
+    TOO_MANY_MESSAGES,
+    Message,
+    RunRequest,
+    is_full,
+)
 from refund_agent.core.shop import customer_key
 from refund_agent.core.text import clip
 from refund_agent.temporal.history_codec import HistoryCodec, encrypting, is_encrypted

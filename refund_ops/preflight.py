@@ -13,8 +13,7 @@ from refund_agent.ledger import kept_settings, schema
 from refund_agent.ledger.database import Database
 from refund_agent.ledger.kept_settings import KeptSettings
 from refund_agent.profiles import load_profiles
-from refund_agent.profiles.loading import replaced_profiles
-from refund_agent.profiles.retention import require_retention_to_outlast_refunds
+from refund_agent.profiles.loading import replaced_profiles, require_retention_to_outlast_refunds
 from refund_agent.profiles.schemas import flaws_of
 from refund_agent.settings import Settings
 from refund_ops.stack import LocalStack

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from refund_agent.core.arguments import Finding
 from refund_agent.core.budget import StopReason
 from refund_agent.core.documents import (
     ActionRow,
@@ -14,7 +15,6 @@ from refund_agent.core.documents import (
     Refund,
     about,
 )
-from refund_agent.core.draft import Finding
 from refund_agent.core.report import Action
 from refund_agent.core.runs import RunState, WaitKind
 from refund_agent.ledger.cases import Case

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 from refund_agent.agent import closing
-from refund_agent.agent.statement import action_taken, statement
+from refund_agent.agent.report import action_taken, statement
 from refund_agent.changes.refund.views import approval_view, refund_view
 from refund_agent.core.actions import with_actions
 from refund_agent.core.budget import Spend

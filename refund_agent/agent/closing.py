@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from refund_agent.agent.report import as_it_stands, final_report, intents_seen
-from refund_agent.agent.subject import orders_meant
 from refund_agent.agent.unfinished import OpenIssue, unfinished
 from refund_agent.changes.action import gate as action_gate
 from refund_agent.changes.refund import gate
@@ -20,6 +19,7 @@ from refund_agent.core.shop import customer_key
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Transcript
+from refund_agent.intake.order_ids import orders_named
 from refund_agent.ledger import (
     Ledger,
     action_store,
@@ -182,3 +182,31 @@ async def _close_the_case_it_came_from(db: Connection, closure: Closure) -> None
         is_theirs = customer_key(its_customer) == customer_key(closure.run.customer_id)
         if is_theirs and case.may_be_about(asked.order_id):
             await cases.mark_handled(db, asked.case_id, asked.approver, note)
+
+
+def orders_meant(transcript: Transcript) -> list[str]:
+    """The orders that the customer most likely means, or none if nothing tells them apart.
+
+    The customer's latest words count most. Each later clue only narrows what they left open.
+    """
+    seen = seen_orders(transcript)
+    named = [orders_named(text, seen) for text in reversed(transcript.texts)]
+    read = [order_id for order_id, order in seen.items() if order.books]
+    since_answer = _calls_since_the_last_answer(transcript)
+    clues = [
+        named[0],
+        [one for one in read if seen[one].shown_by["books"] in since_answer],
+        *named[1:],
+        [order_id for order_id, order in seen.items() if order.answers],  # a refund was asked for
+        read,
+    ]
+    meant: list[str] = []
+    for clue in clues:
+        meant = [one for one in meant if one in clue] or meant or clue
+    return meant if len(meant) == 1 or any(named) else []
+
+
+def _calls_since_the_last_answer(transcript: Transcript) -> set[str]:
+    heard = max((turn.inbox.messages_heard for turn in transcript.turns), default=0)
+    turns = [turn for turn in transcript.turns if heard and turn.inbox.messages_heard == heard]
+    return {call.call_id for turn in turns for call in turn.calls}

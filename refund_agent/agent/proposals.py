@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from refund_agent.agent.context import next_inbox
-from refund_agent.core.arguments import QuestionArguments, TypedQuestion
-from refund_agent.core.draft import FactsReport, ProseReport
+from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import Json

@@ -10,9 +10,8 @@ from refund_agent.changes.action import gate as action_gate
 from refund_agent.changes.refund import gate
 from refund_agent.core.approvals import ActionRuling, Lowering, Ruling, Signal, contradiction
 from refund_agent.core.documents import Receipt
-from refund_agent.core.message_limits import TOO_MANY_MESSAGES, is_full
 from refund_agent.core.record import Json, explain
-from refund_agent.core.runs import Message, Run
+from refund_agent.core.runs import TOO_MANY_MESSAGES, Message, Run, is_full
 from refund_agent.core.text import admitted
 from refund_agent.ledger import lifecycle, runs
 from refund_agent.ledger.database import Connection, columns

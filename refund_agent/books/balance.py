@@ -15,9 +15,9 @@ from refund_agent.books.item_doubts import (
     doubts_about_delivery,
     doubts_about_items,
     estimated_price,
+    settled_otherwise,
 )
 from refund_agent.books.items import RefundedUnits, Units
-from refund_agent.books.settled import settled_otherwise
 from refund_agent.core.effects import ACCEPTED
 from refund_agent.core.goods import Item, count_of
 from refund_agent.core.grants import (

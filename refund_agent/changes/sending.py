@@ -13,8 +13,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 from refund_agent.changes.moves import Conditions, E, Hold
 from refund_agent.core.effects import UNCONFIRMED, Effect
 from refund_agent.core.errors import BadInput, Code, NotSent, Refused, ToolError
-from refund_agent.core.message_limits import TOO_MANY_MESSAGES, is_full
-from refund_agent.core.runs import Run
+from refund_agent.core.runs import TOO_MANY_MESSAGES, Run, is_full
 from refund_agent.ledger import Ledger, attempts, cases, lifecycle, runs
 from refund_agent.ledger.attempts import CallSlot, Started
 from refund_agent.ledger.database import Connection

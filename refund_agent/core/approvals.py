@@ -21,11 +21,10 @@ from refund_agent.core.effects import Effect, State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item
 from refund_agent.core.grants import Reason
-from refund_agent.core.identifiers import Identifier
-from refund_agent.core.message_limits import TOO_MANY_MESSAGES, is_full
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json, Record, checked
-from refund_agent.core.text import admitted
+from refund_agent.core.runs import TOO_MANY_MESSAGES, is_full
+from refund_agent.core.text import Identifier, admitted
 
 Signal = Literal[
     "approve_refund", "reject_refund", "approve_less", "take_over",

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from refund_agent.core.arguments import Finding
 from refund_agent.core.budget import StopReason
-from refund_agent.core.draft import Finding
 from refund_agent.core.effects import State
 from refund_agent.core.record import Record
 

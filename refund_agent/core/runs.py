@@ -7,10 +7,25 @@ from pydantic import AwareDatetime
 
 from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.budget import Spend, StopReason
-from refund_agent.core.identifiers import Identifier
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Principal
+from refund_agent.core.text import Identifier
 from refund_agent.core.tickets import Mail, Note, Words
+
+MAX_MESSAGES = 500
+# Temporal terminates a workflow whose history grows too large, so only this many are signalled
+# whole. The ledger keeps the rest.
+MAX_SIGNALLED = 60
+
+TOO_MANY_MESSAGES = (
+    f"The run has had {MAX_MESSAGES} messages. It takes no more, and sends no refund or action, "
+    "since the customer can no longer stop one. A person has to take the ticket over."
+)
+
+
+def is_full(messages: int) -> bool:
+    return messages >= MAX_MESSAGES
+
 
 RunState = Literal["running", "waiting_for_approval", "waiting_for_reply", "finished"]
 # For a person, for the stop switch, for a gateway that is down or throttling, or for a worker that

@@ -1,7 +1,9 @@
 """What happens to outside text where it enters, and where it is printed."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from refund_agent.intake.cards import mask_cards
 
@@ -32,3 +34,16 @@ def clip(text: str, limit: int) -> str:
 def admitted(text: str) -> str:
     """Text from a person, as it may be stored and sent on."""
     return mask_cards(storable(text)).strip()
+
+
+MAX_ID_CHARACTERS = 200
+
+
+def _identifier(text: str) -> str:
+    text = text.strip()
+    if not 0 < len(text) <= MAX_ID_CHARACTERS or printable(text) != text or "\n" in text:
+        raise ValueError(f"give 1 to {MAX_ID_CHARACTERS} printable characters on one line")
+    return text
+
+
+Identifier = Annotated[str, AfterValidator(_identifier)]

@@ -4,15 +4,16 @@ import json
 from datetime import datetime, timedelta
 from typing import Any
 
-from refund_agent.books.asking import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
+from refund_agent.books.balance import ANY_REASON
+from refund_agent.books.granting import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.errors import BadInput
 from refund_agent.core.grants import Account, Decision, Doubt, Grant, Leg, total_minor
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.text import storable
+from refund_agent.ledger.conversations import why_staff_have
 from refund_agent.ledger.database import Connection, columns
-from refund_agent.ledger.doubts import ledger_doubts
 
 # A bank can return a refund up to 30 days after it succeeded.
 WATCH_FOR = timedelta(days=35)
@@ -249,3 +250,45 @@ async def note_doubts(db: Connection, grant_id: str, doubts: tuple[Doubt, ...]) 
 def _insert_into(table: str, names: list[str]) -> str:
     places = ", ".join(f"${number}" for number in range(1, len(names) + 1))
     return f"insert into {table} ({', '.join(names)}) values ({places})"
+
+
+async def ledger_doubts(db: Connection, shop: str, order_id: str, run: Run | None) -> list[Doubt]:
+    """`run` is the one that asks for a refund, if any does."""
+    [(case_id, lost_run_id)] = await db.fetch(
+        """select (select min(case_id) from ledger.cases join ledger.runs using (run_id)
+                where kind = 'handed_over' and handled_at is null
+                    and (cases.order_id = $2 or $2 = any(other_order_ids))
+                    and coalesce(shop, $1) = $1 and run_id <> $3),
+            (select min(run_id) from ledger.lost_runs where order_id = $2)""",
+        shop,
+        order_id,
+        run.run_id if run else "",
+    )
+    with_staff = None
+    if case_id:
+        with_staff = f"Case {case_id}, from another ticket, is open on this order."
+    elif run:
+        with_staff = await why_staff_have(db, run)
+
+    doubts = []
+    if with_staff:
+        doubts.append(
+            Doubt(
+                code="with_staff",
+                detail=f"{with_staff} If staff have promised goods or credit, a refund would make "
+                "the customer good twice.",
+                needs_person_for=[reason for reason in ANY_REASON if reason != "duplicate"],
+                hand_over="no",
+            )
+        )
+    if lost_run_id:
+        doubts.append(
+            Doubt(
+                code="restored",
+                detail=f"A restore lost run {lost_run_id}. It may have paid a refund on this order "
+                "that no record shows, such as one by hand.",
+                needs_person_for=ANY_REASON,
+                hand_over="no",
+            )
+        )
+    return doubts

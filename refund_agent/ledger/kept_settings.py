@@ -131,3 +131,18 @@ async def _keep(db: Connection, now: KeptSettings) -> None:
     # One that only reads is left out, so that workers can be given a new key one by one.
     if now.history_keys:
         await use_key(db, now.history_keys[0])
+
+
+async def publish(db: Connection, rungs: dict[str, list[int]]) -> None:
+    await db.executemany(
+        """insert into ledger.profiles (name, rungs) values ($1, $2)
+        on conflict (name) do update set rungs = excluded.rungs""",
+        sorted(rungs.items()),
+    )
+
+
+async def published(db: Connection) -> dict[str, list[int]]:
+    return {
+        row["name"]: row["rungs"]
+        for row in await db.fetch("select name, rungs from ledger.profiles")
+    }

@@ -6,8 +6,8 @@ A signal handler only queues. Whether a signal counts is decided here, and recor
 from datetime import datetime
 
 from refund_agent.core.documents import Receipt
-from refund_agent.core.message_limits import MAX_SIGNALLED
 from refund_agent.core.record import Record
+from refund_agent.core.runs import MAX_SIGNALLED
 from refund_agent.ledger import audit
 from refund_agent.ledger.database import Connection, columns
 

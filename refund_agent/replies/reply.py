@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import groupby
 
-from refund_agent.core.draft import Finding
+from refund_agent.core.arguments import Finding
 from refund_agent.core.facts import Fact
 from refund_agent.core.grants import Leg
 from refund_agent.core.terms import RunConfig

@@ -17,7 +17,7 @@ from refund_agent.core.shop import Order, OrderRecords, Principal
 from refund_agent.core.terms import Policy
 from refund_agent.core.text import storable
 from refund_agent.ledger import grant_store, overview, runs, search
-from refund_agent.ledger.doubts import ledger_doubts
+from refund_agent.ledger.grant_store import ledger_doubts
 from refund_ops.desk.ledger import LedgerDesk
 
 MOST_FOUND = 10

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from refund_agent.books.asking import Request, Requester
 from refund_agent.books.balance import Books, balance
+from refund_agent.books.granting import Request, Requester
 from refund_agent.books.policy import decide
 from refund_agent.changes.refund import people
 from refund_agent.core.approvals import Approver, StaffRequest, objection_to_bare_name, signed

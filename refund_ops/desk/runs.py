@@ -13,7 +13,7 @@ from refund_agent.core.documents import Receipt
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Message, Run, RunRequest
-from refund_agent.ledger import Ledger, known_profiles, lifecycle, runs, schema
+from refund_agent.ledger import Ledger, kept_settings, lifecycle, runs, schema
 from refund_agent.ledger.database import Database
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
@@ -106,12 +106,12 @@ class Desk(RestoreDesk):
     async def check_profile(self, name: str, rung: int | None) -> None:
         if name not in self._rungs:
             async with self.ledger.reading() as db:
-                self._rungs |= await known_profiles.published(db)
+                self._rungs |= await kept_settings.published(db)
             folders = profile_folders(self.settings.profiles)
             if name in folders:
                 self._rungs[name] = list(load_profile(folders[name]).file.rungs)
                 async with self.ledger.reading() as db:  # so that its runs wait for a worker
-                    await known_profiles.publish(db, {name: self._rungs[name]})
+                    await kept_settings.publish(db, {name: self._rungs[name]})
             elif name not in self._rungs:
                 known = ", ".join(sorted({*folders, *self._rungs}))
                 raise BadInput(f"There is no profile {name}. Choose from {known}.")

@@ -11,10 +11,9 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from refund_agent.core.budget import StopReason
 from refund_agent.core.errors import BadInput, Code
-from refund_agent.core.identifiers import Identifier
 from refund_agent.core.record import Json, Strict, explain
 from refund_agent.core.report import Action
-from refund_agent.core.text import clip, storable
+from refund_agent.core.text import Identifier, clip, storable
 from refund_agent.core.tickets import Words
 from refund_agent.files import read_text
 from refund_agent.profiles import Profile

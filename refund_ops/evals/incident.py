@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from refund_agent.agent.statement import action_taken
+from refund_agent.agent.report import action_taken
 from refund_agent.core.effects import ACCEPTED, Effect, State
 from refund_agent.core.errors import BadInput, Code
 from refund_agent.core.record import Json

@@ -6,8 +6,7 @@ import re
 from pydantic import ValidationError
 
 from refund_agent.agent.proposals import check_report, question_of
-from refund_agent.core.arguments import QuestionArguments, TypedQuestion
-from refund_agent.core.draft import FactsReport, ProseReport
+from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.grants import Leg
 from refund_agent.core.record import explain

@@ -8,8 +8,8 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 
 from activities.messages import Step
 from activities.services import Services
+from refund_agent.agent.report import action_taken
 from refund_agent.agent.signals import take
-from refund_agent.agent.statement import action_taken
 from refund_agent.backends import store
 from refund_agent.backends.store import ShopRows
 from refund_agent.backends.wiring import SCRATCH_PREFIX

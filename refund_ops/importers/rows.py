@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 from refund_agent.backends.time_zones import zone_of
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import MAX_QUANTITY
-from refund_agent.core.identifiers import MAX_ID_CHARACTERS
 from refund_agent.core.money import to_minor
-from refund_agent.core.text import clip, storable
+from refund_agent.core.text import MAX_ID_CHARACTERS, clip, storable
 from refund_ops.importers.amounts import decimal_shown_by, read_amount
 from refund_ops.importers.dates import order_shown_by, read_moment, zone_named
 

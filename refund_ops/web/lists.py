@@ -8,8 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from refund_agent.core.errors import SetupError
 from refund_agent.core.grants import REASON_IN_WORDS
-from refund_agent.core.identifiers import MAX_ID_CHARACTERS
-from refund_agent.core.text import storable
+from refund_agent.core.text import MAX_ID_CHARACTERS, storable
 from refund_agent.ledger.overview import QueueFilter
 from refund_ops.web.evidence import READ_SECONDS
 from refund_ops.web.pages import PAGE_SIZE, Notice, PageNumber, ThisVisit, window

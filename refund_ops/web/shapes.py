@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from refund_agent.core.documents import about
-from refund_agent.core.identifiers import Identifier
+from refund_agent.core.text import Identifier
 from refund_agent.core.tickets import Mail, Subject, Words
 
 # Many helpdesks number their tickets and customers.

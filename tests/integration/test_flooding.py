@@ -4,9 +4,8 @@ import asyncio
 
 import pytest
 
-from refund_agent.core import message_limits
 from refund_agent.core.approvals import ruling_for
-from refund_agent.core.message_limits import MAX_SIGNALLED
+from refund_agent.core.runs import MAX_SIGNALLED
 from refund_agent.ledger import signals
 from tests.support.browser import API_TOKEN, BEARER, in_process, signed_in_client, words
 from tests.support.world import eventually, open_cases
@@ -59,7 +58,7 @@ async def test_an_answer_after_a_flood_still_wakes_its_run(world, monkeypatch, t
 
 
 async def test_a_run_that_can_hear_no_more_sends_nothing(world, monkeypatch):
-    monkeypatch.setattr(message_limits, "MAX_MESSAGES", 3)
+    monkeypatch.setattr("refund_agent.core.runs.MAX_MESSAGES", 3)
     await world.add_order("1", "2000.00")
     run = await world.run()
     receipts = await flood(world, run["run_id"], 3)
@@ -76,7 +75,7 @@ async def test_a_refund_that_was_approved_before_the_run_filled_up_is_not_sent(w
     await flood(world, run["run_id"], 3)
     await world.desk.set_paused(True, "ops", None)
     assert (await approve_after(world, run, 3)).counted
-    monkeypatch.setattr(message_limits, "MAX_MESSAGES", 3)
+    monkeypatch.setattr("refund_agent.core.runs.MAX_MESSAGES", 3)
     await world.desk.set_paused(False, "ops", None)
 
     assert "unpaid" in open_cases(await world.finished(run["run_id"]))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from refund_agent.core.draft import Finding, ProseReport
+from refund_agent.core.arguments import Finding, ProseReport
 from refund_agent.core.record import Json
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Observation, Transcript, Turn
 from refund_agent.replies.claims import check_draft

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from hypothesis import settings
 
-from refund_agent.books.asking import PaymentShare, PolicyInputs, Request
+from refund_agent.books.granting import PaymentShare, PolicyInputs, Request
 from refund_agent.books.policy import decide
 from refund_agent.core.effects import State
 from refund_agent.core.grants import Account, Leg

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from refund_agent.agent.turns import refusal_of
-from refund_agent.books.asking import PolicyInputs, Request
 from refund_agent.books.balance import balance
+from refund_agent.books.granting import PolicyInputs, Request
 from refund_agent.books.policy import decide
 from refund_agent.changes.refund.views import books_view, charges_view, grant_observation
-from refund_agent.core.draft import ProseReport
+from refund_agent.core.arguments import ProseReport
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.grants import Account, Grant, Leg

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refund_agent.books.asking import split
 from refund_agent.books.balance import balance, over_refunded
+from refund_agent.books.granting import split
 from refund_agent.core.effects import State
 from refund_agent.core.shop import points_elsewhere
 from tests.support.money import NOW, leg, listed, payment, refund, seeded, shop

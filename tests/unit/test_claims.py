@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refund_agent.changes.refund.views import grant_observation
-from refund_agent.core.draft import Finding, ProseReport
+from refund_agent.core.arguments import Finding, ProseReport
 from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.record import Json

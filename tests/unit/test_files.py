@@ -4,7 +4,7 @@ import pytest
 
 from refund_agent.core.errors import BadInput
 from refund_agent.files import read_text
-from refund_agent.profiles.toml_file import read_profile_file
+from refund_agent.profiles.loading import read_profile_file
 
 PROFILE = """description = "Helps."
 reply_hours = 48

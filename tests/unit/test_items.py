@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refund_agent.agent.unfinished import unfinished
-from refund_agent.books.asking import AutoApprovedLeg, PaymentShare, PolicyInputs, Request
 from refund_agent.books.balance import Books, balance
+from refund_agent.books.granting import AutoApprovedLeg, PaymentShare, PolicyInputs, Request
 from refund_agent.books.policy import decide, judge_again
 from refund_agent.core.effects import HOLDS_MONEY, State
 from refund_agent.core.grants import COMPLAINTS, total_minor

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from refund_agent.agent import unfinished
-from refund_agent.books import asking, policy
+from refund_agent.books import granting, policy
 from refund_agent.changes import moves
 from refund_agent.changes.refund import machine
 from refund_agent.core.effects import Event, State
@@ -69,7 +69,7 @@ GUARDS = {
 def test_the_search_finds_the_fault_when_a_guard_is_gone(monkeypatch, guard):
     module, name, without, guarantee = GUARDS[guard]
     monkeypatch.setattr(module, name, without(getattr(module, name)))
-    monkeypatch.setattr(asking, "balance", policy.balance)  # both read the books
+    monkeypatch.setattr(granting, "balance", policy.balance)  # both read the books
     asks = (ONE, ONE) if guarantee == "G3" else (BOTH, ONE)
     assert Search(asks, keeps_keys=False).run()[1][-1].startswith(guarantee)
 

@@ -4,9 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from refund_agent.books.asking import PolicyInputs, Request, Requester
 from refund_agent.books.balance import balance, over_refunded
-from refund_agent.books.granting import lowered
+from refund_agent.books.granting import PolicyInputs, Request, Requester, lowered
 from refund_agent.books.policy import decide
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import State

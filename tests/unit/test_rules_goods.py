@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from refund_agent.agent.report import final_report
-from refund_agent.books.asking import PolicyInputs, Request
 from refund_agent.books.balance import balance
+from refund_agent.books.granting import PolicyInputs, Request
 from refund_agent.books.policy import decide
 from refund_agent.changes.refund.views import grant_observation, history_row, whole_view
 from refund_agent.core.budget import Stop, StopReason

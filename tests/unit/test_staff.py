@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from refund_agent.books.asking import PolicyInputs, Request, Requester
 from refund_agent.books.balance import balance, over_refunded
-from refund_agent.books.granting import lowered
+from refund_agent.books.granting import PolicyInputs, Request, Requester, lowered
 from refund_agent.books.policy import decide
 from refund_agent.core.approvals import Lowering, StaffRequest, signed
 from refund_agent.core.effects import State

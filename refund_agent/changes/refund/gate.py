@@ -9,9 +9,8 @@ another run has sent since then is in the ledger, so it counts.
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from refund_agent.books.asking import Request
 from refund_agent.books.balance import Books
-from refund_agent.books.granting import lowered
+from refund_agent.books.granting import Request, lowered
 from refund_agent.books.policy import decide, judge_again, objection_to_ruling, repeats
 from refund_agent.changes.moves import (
     Hold,

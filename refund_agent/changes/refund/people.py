@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from refund_agent.books.asking import PolicyInputs, Requester
+from refund_agent.books.granting import PolicyInputs, Requester
 from refund_agent.core.approvals import (
     Approver,
     Ruling,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from refund_agent.core.draft import FactsReport, ProseReport, Status
+from refund_agent.core.arguments import FactsReport, ProseReport, Status
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause

@@ -4,8 +4,15 @@ from typing import Literal
 
 from refund_agent.books.balance import balance
 from refund_agent.changes.refund.views import books_view, charges_view, history_row, whole_view
-from refund_agent.core.arguments import Id, Prose, QuestionArguments, RefundArguments, TypedQuestion
-from refund_agent.core.draft import FactsReport, ProseReport
+from refund_agent.core.arguments import (
+    FactsReport,
+    Id,
+    Prose,
+    ProseReport,
+    QuestionArguments,
+    RefundArguments,
+    TypedQuestion,
+)
 from refund_agent.core.record import Json, Strict
 from refund_agent.intake.order_ids import HISTORY_LIMIT
 from refund_agent.ledger import grant_store, passages

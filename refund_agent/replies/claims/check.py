@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from refund_agent.core.draft import Finding, ProseReport
+from refund_agent.core.arguments import Finding, ProseReport
 from refund_agent.core.effects import State
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Call, Observation, Transcript
