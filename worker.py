@@ -183,7 +183,7 @@ async def build_worker(
                 )
             relay = partial(relay_events, client, services.ledger, settings)
             exits.callback(asyncio.create_task(_repeat(relay, seconds=0.5)).cancel)
-        if settings.zendesk_subdomain and not settings.scratch_only:
+        if settings.has_helpdesk and not settings.scratch_only:
             from refund_ops.helpdesk.syncing import open_syncing  # most workers have no helpdesk
 
             syncing = await exits.enter_async_context(open_syncing(settings, services.ledger))

@@ -1,14 +1,24 @@
-"""Settings, from the environment or a `.env` file in or above the current folder."""
+"""Settings, from the environment or a `.env` file in or above the current folder.
+
+A shop or a helpdesk declares its own settings in its own folder, as a `ConnectorSettings` that
+`connectors.py` lists. `Settings` takes those fields beside its own.
+
+Only `load_settings` reads the environment. Evals and the demo build `Settings` from a few chosen
+fields, and must never pick up a real gateway's key.
+"""
 
 import os
+import pkgutil
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 import platformdirs
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -18,27 +28,103 @@ from pydantic import (
     model_validator,
 )
 
+from refund_agent.connectors import HELPDESKS, SHOPS
 from refund_agent.core.errors import BadInput
 from refund_agent.core.history_keys import read_keys
 from refund_agent.core.record import explain
 from refund_agent.env_file import find_env_file
 
-_OTHERS_PREFIXES = (
-    "temporal_", "database_", "anthropic_", "stripe_", "razorpay_", "shopify_", "zendesk_", "otel_",
-)  # fmt: skip
-_OURS = ("zendesk_poll_seconds", "zendesk_profile")
 GATEWAYS = ("sandbox", "stripe", "razorpay", "shopify")
+AROUND_THE_PROXY = "calls would go straight to the service, and not to that address"
 _LIVE_KEYS = ("sk_live_", "rk_live_", "rzp_live_")
+# The settings of other products keep their usual names. Ours begin with REFUND_AGENT_.
+_OTHER_PRODUCTS = (
+    "temporal_", "database_", "anthropic_", "stripe_", "razorpay_", "shopify_", "otel_",
+)  # fmt: skip
 
 
-def variable(field: str) -> str:
-    """A setting's environment variable. Those of other products keep their usual names."""
-    is_theirs = field.startswith(_OTHERS_PREFIXES) and field not in _OURS
-    return (field if is_theirs else f"refund_agent_{field}").upper()
+def _account_name(given: str) -> str:
+    """Accepts the account's address too. A secret is sent there, so no other host is allowed."""
+    pattern = r"(?:https://)?([a-z0-9][a-z0-9-]*)(?:\.myshopify\.com|\.zendesk\.com)?/?"
+    if not given:
+        return given
+    if not (name := re.fullmatch(pattern, given.lower())):
+        raise ValueError("give the part before .myshopify.com or .zendesk.com")
+    return name[1]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, alias_generator=variable, populate_by_name=True)
+AccountName = Annotated[str, AfterValidator(_account_name)]
+
+
+class SettingsGroup(BaseModel):
+    """Some settings. Each field's alias is its environment variable."""
+
+    model_config = ConfigDict(frozen=True, populate_by_name=True, hide_input_in_errors=True)
+
+    # For each field that a worker must not lose: what would happen, with no error, if the field
+    # went back to its default. It completes the sentence "Set it again, or ...".
+    if_lost: ClassVar[Mapping[str, str]] = {}
+    # Any other variable that ends in _URL, _BASE or _ENDPOINT must be an HTTP address.
+    not_http: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def variable_of(cls, field: str) -> str:
+        return cls.model_fields[field].alias or field
+
+    @model_validator(mode="after")
+    def _addresses_are_urls(self) -> Self:
+        for name, text in self._declared_variables().items():
+            is_url = name.endswith(("_URL", "_BASE", "_ENDPOINT")) and name not in self.not_http
+            if is_url and not re.fullmatch(r"https?://[^\s/]+\S*", text):
+                raise ValueError(f"{name} must be a URL that starts with https:// or http://")
+        return self
+
+    def _declared_variables(self) -> dict[str, str]:
+        return {
+            self.variable_of(field): (
+                value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            )
+            for field in type(self).model_fields
+            if (value := getattr(self, field)) is not None
+        }
+
+
+class ConnectorSettings(SettingsGroup):
+    """One shop's or helpdesk's settings. Every field needs a default, and a name that begins with
+    the connector's. Its variable is that name in capitals, unless the field has an `alias`.
+
+    Every command imports the subclass's module, so that module must import nothing slow.
+    """
+
+    model_config = ConfigDict(alias_generator=str.upper)
+
+    @property
+    def brings_tickets(self) -> bool:
+        """Whether this is a helpdesk that is set up. Histories must then be encrypted."""
+        return False
+
+    def is_live(self, gateway: str) -> bool:
+        """Whether real money can move, when `gateway` is the one chosen. Histories must then be
+        encrypted, and approvers verified."""
+        return False
+
+
+Connector = TypeVar("Connector", bound=ConnectorSettings)
+
+
+@cache
+def connector_classes() -> dict[str, type[ConnectorSettings]]:
+    return {name: pkgutil.resolve_name(path) for name, path in (SHOPS | HELPDESKS).items()}
+
+
+def _variable_name(field: str) -> str:
+    return (field if field.startswith(_OTHER_PRODUCTS) else f"refund_agent_{field}").upper()
+
+
+class Settings(SettingsGroup):
+    """Connectors' fields, such as `zendesk_subdomain`, are given and read like those below."""
+
+    model_config = ConfigDict(alias_generator=_variable_name, extra="allow")
 
     home: Path = platformdirs.user_data_path("refund-agent")
     cache: Path = platformdirs.user_cache_path("refund-agent")
@@ -66,20 +152,12 @@ class Settings(BaseModel):
     razorpay_key_id: str | None = None
     razorpay_key_secret: SecretStr | None = None
     razorpay_api_base: str = "https://api.razorpay.com/v1"
-    shopify_store: str | None = None
+    shopify_store: AccountName | None = None
     shopify_client_id: str | None = None
     shopify_client_secret: SecretStr | None = None
     shopify_access_token: SecretStr | None = None
     shopify_api_base: str | None = None
     verify_approvers: bool = False
-
-    zendesk_subdomain: str | None = None
-    zendesk_client_id: str | None = None
-    zendesk_client_secret: SecretStr | None = None
-    zendesk_webhook_secret: SecretStr | None = None
-    zendesk_api_base: str | None = None
-    zendesk_poll_seconds: float = Field(60, ge=0, le=86_400)  # 0: only its webhook brings tickets
-    zendesk_profile: str = "refund"
 
     orders_url: str | None = None
     orders_token: SecretStr | None = None
@@ -104,6 +182,36 @@ class Settings(BaseModel):
         None
     )
 
+    not_http: ClassVar = ("DATABASE_URL",)
+    if_lost: ClassVar = {
+        "webhook_url": "replies and other events would be lost",
+        "slack_webhook_url": "approvers would not be told in Slack",
+        "orders_url": "runs would read imported or sample orders",
+        "orders_token": "the order endpoint would get no token",
+        "stripe_api_key": "earlier refunds at Stripe would not be checked",
+        "razorpay_key_secret": "earlier refunds at Razorpay would not be checked",
+        "shopify_store": "earlier refunds at Shopify would not be checked",
+        "verify_approvers": "anyone who can reach Temporal could approve",
+        "retain_days": "customers' text would be kept for ever",
+        "anthropic_api_key": "the rule-based decider would answer in Claude's place",
+        "daily_model_usd": "model spend would have no ceiling",
+        "otel_exporter_otlp_endpoint": "traces would be lost",
+        "anthropic_base_url": AROUND_THE_PROXY,
+        "stripe_api_base": AROUND_THE_PROXY,
+        "razorpay_api_base": AROUND_THE_PROXY,
+        "shopify_api_base": AROUND_THE_PROXY,
+    }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_connectors_fields(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Each connector checks its own fields, which become extras. Other keys are dropped."""
+        own_keys = {*cls.model_fields, *map(cls.variable_of, cls.model_fields)}
+        fields = {key: value for key, value in given.items() if key in own_keys}
+        for connector in connector_classes().values():
+            fields |= dict(connector.model_validate(given))
+        return fields
+
     @field_validator("gateway")
     @classmethod
     def _names_a_gateway(cls, name: str) -> str:
@@ -127,24 +235,6 @@ class Settings(BaseModel):
         read_keys(given.get_secret_value() if given else None)
         return given
 
-    @field_validator("shopify_store", "zendesk_subdomain")
-    @classmethod
-    def _names_an_account(cls, given: str | None) -> str | None:
-        """Its address will do too. A secret is sent there, so it can name no other host."""
-        pattern = r"(?:https://)?([a-z0-9][a-z0-9-]*)(?:\.myshopify\.com|\.zendesk\.com)?/?"
-        if given and not (name := re.fullmatch(pattern, given.lower())):
-            raise ValueError("give the part before .myshopify.com or .zendesk.com")
-        return name[1] if given and name else None
-
-    @model_validator(mode="after")
-    def _zendesk_is_whole(self) -> Self:
-        parts = self.zendesk_subdomain, self.zendesk_client_id, self.zendesk_client_secret
-        if any(parts) and not all(parts):
-            raise ValueError(
-                "set all of ZENDESK_SUBDOMAIN, ZENDESK_CLIENT_ID and ZENDESK_CLIENT_SECRET"
-            )
-        return self
-
     @model_validator(mode="after")
     def _faults_stay_in_the_sandbox(self) -> Self:
         if self.sandbox_fault and self.gateway != "sandbox":
@@ -152,17 +242,9 @@ class Settings(BaseModel):
         return self
 
     @model_validator(mode="after")
-    def _addresses_are_urls(self) -> Self:
-        for name, text in self.as_environment().items():
-            is_url = name.endswith(("_URL", "_BASE", "_ENDPOINT")) and name != "DATABASE_URL"
-            if is_url and not re.fullmatch(r"https?://[^\s/]+\S*", text):
-                raise ValueError(f"{name} must be a URL that starts with https:// or http://")
-        return self
-
-    @model_validator(mode="after")
     def _webhooks_can_be_signed(self) -> Self:
         secret = self.webhook_secret.get_secret_value() if self.webhook_secret else ""
-        # Base64 comes in fours, and never leaves just one character over.
+        # Base64 comes in groups of four characters, and never has just one left over.
         base64 = r"(whsec_)?([A-Za-z0-9+/]{4}){6,}([A-Za-z0-9+/]{2,3})?={0,2}"
         if self.webhook_url and not re.fullmatch(base64, secret):
             raise ValueError(
@@ -171,29 +253,40 @@ class Settings(BaseModel):
             )
         return self
 
+    def of(self, connector: type[Connector]) -> Connector:
+        """One connector's settings, typed."""
+        fields = {field: getattr(self, field) for field in connector.model_fields}
+        return cast(Connector, connector.model_construct(**fields))
+
+    @property
+    def connectors(self) -> list[ConnectorSettings]:
+        """The settings of every connector, whether or not it is set up."""
+        return [self.of(connector) for connector in connector_classes().values()]
+
     @property
     def history_keys(self) -> dict[str, bytes]:
         return read_keys(self.history_key.get_secret_value() if self.history_key else None)
 
     @property
     def has_receivers(self) -> bool:
-        return bool(self.webhook_url or self.slack_webhook_url or self.zendesk_subdomain)
+        """Whether anything listens for a run's events."""
+        return bool(self.webhook_url or self.slack_webhook_url or self.has_helpdesk)
 
     @property
-    def helpdesk_prefix(self) -> str | None:
-        """Before a ticket's id, it makes the id of its thread."""
-        return f"zendesk:{self.zendesk_subdomain}:" if self.zendesk_subdomain else None
+    def has_helpdesk(self) -> bool:
+        return any(connector.brings_tickets for connector in self.connectors)
 
     @property
     def has_live_key(self) -> bool:
         stripe = self.stripe_api_key.get_secret_value() if self.stripe_api_key else ""
         is_live = any(key.startswith(_LIVE_KEYS) for key in (stripe, self.razorpay_key_id or ""))
-        return is_live or self.gateway == "shopify"  # no key of Shopify's says that it is for tests
+        is_live |= self.gateway == "shopify"  # no key of Shopify's says that it is for tests
+        return is_live or any(connector.is_live(self.gateway) for connector in self.connectors)
 
     @property
     def needs_history_key(self) -> bool:
-        """Whether its tickets come from real customers."""
-        return self.has_live_key or bool(self.zendesk_subdomain)
+        """Whether tickets come from real customers."""
+        return self.has_live_key or self.has_helpdesk
 
     @property
     def may_need_history_key(self) -> bool:
@@ -202,22 +295,31 @@ class Settings(BaseModel):
 
     def as_environment(self) -> dict[str, str]:
         """The variables that give another process these same settings. They hold secrets."""
+        groups = [self, *self.connectors]
         return {
-            variable(name): value.get_secret_value() if isinstance(value, SecretStr) else str(value)
-            for name, value in self
-            if value is not None
+            name: text for group in groups for name, text in group._declared_variables().items()
         }
 
 
-VARIABLES = frozenset(map(variable, Settings.model_fields))
+FOLDER_VARIABLES = frozenset(map(Settings.variable_of, ("home", "cache", "profiles")))
+
+
+@cache
+def variables() -> frozenset[str]:
+    """The name of every setting in the environment."""
+    groups: list[type[SettingsGroup]] = [Settings, *connector_classes().values()]
+    return frozenset(group.variable_of(field) for group in groups for field in group.model_fields)
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings:
+    """An empty variable counts as unset. Raises `BadInput`, which names variables but no values."""
     given = {
-        key: text.strip() for key, text in environment.items() if key in VARIABLES and text.strip()
+        name: text.strip()
+        for name, text in environment.items()
+        if name in variables() and text.strip()
     }
-    for key in given.keys() & {variable(name) for name in ("home", "cache", "profiles")}:
-        given[key] = str(Path(given[key]).expanduser().absolute())
+    for name in given.keys() & FOLDER_VARIABLES:
+        given[name] = str(Path(given[name]).expanduser().absolute())
     try:
         return Settings.model_validate(given)
     except ValidationError as error:
@@ -226,7 +328,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
 
 def load_settings() -> Settings:
     """Put `.env` into the environment, where Temporal's own variables are read too."""
-    if file := find_env_file(VARIABLES):
+    if file := find_env_file(variables()):
         os.environ.update({k: v for k, v in file.values.items() if k not in os.environ})
     settings = read_settings(os.environ)
     if os.environ.get("TEMPORAL_PROFILE") and not settings.temporal_address:

@@ -52,7 +52,7 @@ async def examine() -> list[Check]:
         if settings.gateway == "shopify":
             step = "shopify"
             checks.append(await _shopify(settings))
-        if settings.zendesk_subdomain:
+        if settings.has_helpdesk:
             problems = await problems_with(settings)
             checks.append(
                 Check("zendesk", not problems, " ".join(problems) or "It may read and write.")

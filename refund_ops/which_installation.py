@@ -9,7 +9,7 @@ from pathlib import Path
 
 from refund_agent.core.errors import BadInput
 from refund_agent.env_file import EnvFile, find_env_file
-from refund_agent.settings import VARIABLES, Settings
+from refund_agent.settings import Settings, variables
 from refund_ops.stack import LocalStack
 
 # Notes in the local stack's folder.
@@ -30,7 +30,7 @@ def name_of(settings: Settings, stack: LocalStack) -> str:
 
 def choose(settings: Settings, stack: LocalStack) -> None:
     """For `up`, which is how a user says that these settings are the ones meant."""
-    file = find_env_file(VARIABLES)
+    file = find_env_file(variables())
     _refuse_stale_exports(settings, stack, file)
     if stack.has_postgres or stack.has_temporal:
         stack.leave_note(_OTHER_SERVER, _other_server(settings, stack))
@@ -41,7 +41,7 @@ def choose(settings: Settings, stack: LocalStack) -> None:
 
 def require_certain(settings: Settings, stack: LocalStack, *, may_create: bool) -> None:
     """Raises `BadInput` if another installation may be meant, or there is none."""
-    file = find_env_file(VARIABLES)
+    file = find_env_file(variables())
     _refuse_stale_exports(settings, stack, file)
     _refuse_half_settings(settings, stack)
     if stack.has_postgres:

@@ -21,6 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.messages import ReconcilePass, TicketSync
 from refund_agent.core.history_keys import notice_id
+from refund_agent.helpdesks.zendesk import ZendeskSettings
 from refund_agent.ledger import Ledger, helpdesk, kept_settings, outbox
 from refund_agent.ledger.outbox import Event
 from refund_agent.ledger.undelivered import Receiver
@@ -53,11 +54,14 @@ async def schedule_retention(client: Client, settings: Settings) -> None:
 
 async def schedule_polling(client: Client, settings: Settings) -> None:
     name = f"{settings.task_queue}-helpdesk"
-    if not settings.zendesk_poll_seconds:
+    if not settings.of(ZendeskSettings).zendesk_poll_seconds:
         return await _unschedule(client, name)
     action = ScheduleActionStartWorkflow(PollHelpdesk.run, id=name, task_queue=settings.task_queue)
     return await _schedule(
-        client, name, action, timedelta(seconds=max(1, round(settings.zendesk_poll_seconds)))
+        client,
+        name,
+        action,
+        timedelta(seconds=max(1, round(settings.of(ZendeskSettings).zendesk_poll_seconds))),
     )
 
 
@@ -88,7 +92,7 @@ async def restore_schedules(client: Client, settings: Settings) -> None:
         await register_search_attributes(client)
         await post_encryption_notice(client, settings)
         await schedule_retention(client, settings)
-        if settings.zendesk_subdomain and not settings.scratch_only:
+        if settings.has_helpdesk and not settings.scratch_only:
             await schedule_polling(client, settings)
         await schedule_reconciler(client, settings)
 
@@ -155,7 +159,8 @@ async def relay_events(client: Client, ledger: Ledger, settings: Settings) -> No
                 )
     if events:
         async with ledger.transaction() as db:
-            if prefix := settings.helpdesk_prefix:
+            if settings.has_helpdesk:
+                prefix = settings.of(ZendeskSettings).thread_prefix
                 await helpdesk.hint_at_runs(db, [event.run_id for event in events], prefix)
             await outbox.remove(db, events)
 

@@ -6,45 +6,22 @@ from typing import NamedTuple
 from refund_agent.core.errors import BadInput
 from refund_agent.ledger import audit
 from refund_agent.ledger.database import Connection
-from refund_agent.settings import Settings, variable
-
-_AROUND_THE_PROXY = "calls would go straight to the service, and not to that address"
-# By field of `Settings`: what would happen, with no error, if it went back to its default.
-_WITHOUT = {
-    "webhook_url": "replies and other events would be lost",
-    "slack_webhook_url": "approvers would not be told in Slack",
-    "zendesk_subdomain": "tickets would not be read or answered",
-    "zendesk_profile": "the refund agent would answer Zendesk's tickets",
-    "orders_url": "runs would read imported or sample orders",
-    "orders_token": "the order endpoint would get no token",
-    "stripe_api_key": "earlier refunds at Stripe would not be checked",
-    "razorpay_key_secret": "earlier refunds at Razorpay would not be checked",
-    "shopify_store": "earlier refunds at Shopify would not be checked",
-    "verify_approvers": "anyone who can reach Temporal could approve",
-    "retain_days": "customers' text would be kept for ever",
-    "anthropic_api_key": "the rule-based decider would answer in Claude's place",
-    "daily_model_usd": "model spend would have no ceiling",
-    "otel_exporter_otlp_endpoint": "traces would be lost",
-    "anthropic_base_url": _AROUND_THE_PROXY,
-    "stripe_api_base": _AROUND_THE_PROXY,
-    "razorpay_api_base": _AROUND_THE_PROXY,
-    "shopify_api_base": _AROUND_THE_PROXY,
-    "zendesk_api_base": _AROUND_THE_PROXY,
-}
+from refund_agent.settings import Settings, SettingsGroup, connector_classes
 
 
 class KeptSettings(NamedTuple):
     gateway: str
     replaced_profiles: list[str]  # bundled ones that the shop has its own version of
     history_keys: tuple[str, ...] = ()  # their ids; the first one writes
-    variables: tuple[str, ...] = ()  # the names of those in `_WITHOUT` that are set
+    variables: tuple[str, ...] = ()  # those that are set, of the ones that `if_lost` guards
 
     @classmethod
     def of(cls, settings: Settings, replaced_profiles: list[str]) -> "KeptSettings":
         variables = tuple(
-            variable(field)
-            for field in _WITHOUT
-            if getattr(settings, field) != Settings.model_fields[field].default
+            group.variable_of(field)
+            for group in (settings, *settings.connectors)
+            for field in group.if_lost
+            if getattr(group, field) != type(group).model_fields[field].default
         )
         return cls(settings.gateway, replaced_profiles, tuple(settings.history_keys), variables)
 
@@ -71,10 +48,12 @@ async def losses(db: Connection, now: KeptSettings) -> list[str]:
             "bundled limits instead. Set REFUND_AGENT_PROFILES to the folder that holds it."
         )
     missing = set(row["kept_variables"]) - set(now.variables)
+    groups: list[type[SettingsGroup]] = [Settings, *connector_classes().values()]
     lost += [
-        f"The last worker had {variable(field)}. Set it again, or {consequence}."
-        for field, consequence in _WITHOUT.items()
-        if variable(field) in missing
+        f"The last worker had {group.variable_of(field)}. Set it again, or {consequence}."
+        for group in groups
+        for field, consequence in group.if_lost.items()
+        if group.variable_of(field) in missing
     ]
     return lost + await lost_keys(db, now.history_keys)
 

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from refund_agent.backends import remote
 from refund_agent.core.errors import BadInput, Refused, SetupError, ToolError
 from refund_agent.core.record import Json
+from refund_agent.helpdesks.zendesk import ZendeskSettings
 from refund_agent.settings import Settings
 from refund_ops.helpdesk.zendesk import NAME, Zendesk
 
@@ -14,7 +15,7 @@ HOOK_PATH = "/hooks/zendesk"
 
 async def connect(settings: Settings, url: str) -> str:
     """Make the webhook and its trigger, or bring ours up to date. Returns the signing secret."""
-    if not settings.zendesk_subdomain:
+    if not settings.of(ZendeskSettings).zendesk_subdomain:
         raise BadInput("Set ZENDESK_SUBDOMAIN, ZENDESK_CLIENT_ID and ZENDESK_CLIENT_SECRET first.")
     if not url.startswith("https://"):
         raise BadInput("Give the https:// address at which Zendesk can reach `refund-agent serve`.")
@@ -40,7 +41,10 @@ async def connect(settings: Settings, url: str) -> str:
 async def problems_with(settings: Settings) -> list[str]:
     """It only reads."""
     found = []
-    if not (settings.zendesk_webhook_secret or settings.zendesk_poll_seconds):
+    if not (
+        settings.of(ZendeskSettings).zendesk_webhook_secret
+        or settings.of(ZendeskSettings).zendesk_poll_seconds
+    ):
         found.append("No ticket can arrive: set ZENDESK_WEBHOOK_SECRET, or turn polling on.")
     try:
         async with aclosing(Zendesk(settings)) as zendesk:
@@ -52,7 +56,7 @@ async def problems_with(settings: Settings) -> list[str]:
         return [*found, str(error)]
     if scope and (lacking := {"read", "write"} - set(scope.split())):
         found.append(f"The OAuth client lacks the scope {' and '.join(sorted(lacking))}.")
-    if role != "admin" and (settings.zendesk_poll_seconds or role != "agent"):
+    if role != "admin" and (settings.of(ZendeskSettings).zendesk_poll_seconds or role != "agent"):
         found.append(
             f"The OAuth client's user is {role}. Polling needs an admin, and replying an agent."
         )

@@ -15,6 +15,7 @@ from refund_agent.agent import closing, threads
 from refund_agent.core.errors import BadInput, Refused, SetupError, ToolError, without_message
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Run, RunRequest
+from refund_agent.helpdesks.zendesk import ZendeskSettings
 from refund_agent.ledger import Ledger, cases, conversations, helpdesk, replies, runs, signals
 from refund_agent.settings import Settings
 from refund_ops.desk import Desk
@@ -27,14 +28,13 @@ log = logging.getLogger("refund_agent.helpdesk")
 
 @asynccontextmanager
 async def open_syncing(settings: Settings, ledger: Ledger) -> AsyncIterator["Syncing"]:
-    prefix = settings.helpdesk_prefix
-    assert prefix
+    prefix = settings.of(ZendeskSettings).thread_prefix
     desk = Desk(settings, ledger, lambda _: None)
-    await desk.check_profile(settings.zendesk_profile, None)
+    await desk.check_profile(settings.of(ZendeskSettings).zendesk_profile, None)
     async with ledger.transaction() as db:
         await helpdesk.bookmark_of(db, prefix)  # the first start is where it begins
     async with aclosing(Zendesk(settings, partial(cases.credential_refused, ledger))) as zendesk:
-        yield Syncing(desk, zendesk, prefix, settings.zendesk_profile)
+        yield Syncing(desk, zendesk, prefix, settings.of(ZendeskSettings).zendesk_profile)
 
 
 class Syncing:

@@ -14,6 +14,7 @@ from refund_agent.backends.tokens import CredentialRefused, OnRefused, Token
 from refund_agent.core.errors import Code, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import customer_key
+from refund_agent.helpdesks.zendesk import ZendeskSettings
 from refund_agent.settings import Settings
 from refund_ops.helpdesk import Author, Comment, Ticket
 
@@ -36,7 +37,7 @@ class Missing(Refused):
 
 
 def is_signed(settings: Settings, timestamp: str, body: bytes, signature: str) -> bool:
-    if not (secret := settings.zendesk_webhook_secret):
+    if not (secret := settings.of(ZendeskSettings).zendesk_webhook_secret):
         return False
     signed = timestamp.encode("latin-1") + body
     expected = base64.b64encode(hmac.digest(secret.get_secret_value().encode(), signed, "sha256"))
@@ -45,12 +46,19 @@ def is_signed(settings: Settings, timestamp: str, body: bytes, signature: str) -
 
 class Zendesk:
     def __init__(self, settings: Settings, on_refused: OnRefused | None = None) -> None:
-        assert settings.zendesk_client_secret
-        base = settings.zendesk_api_base or f"https://{settings.zendesk_subdomain}.zendesk.com"
+        secret = settings.of(ZendeskSettings).zendesk_client_secret
+        assert secret
+        base = (
+            settings.of(ZendeskSettings).zendesk_api_base
+            or f"https://{settings.of(ZendeskSettings).zendesk_subdomain}.zendesk.com"
+        )
         self._http = httpx2.AsyncClient(base_url=base, timeout=TIMEOUT_SECONDS)
         self._on_refused = on_refused
-        grant: Json = {"grant_type": "client_credentials", "client_id": settings.zendesk_client_id}
-        grant["client_secret"] = settings.zendesk_client_secret.get_secret_value()
+        grant: Json = {
+            "grant_type": "client_credentials",
+            "client_id": settings.of(ZendeskSettings).zendesk_client_id,
+        }
+        grant["client_secret"] = secret.get_secret_value()
         grant |= {"scope": "read write", "expires_in": TOKEN_SECONDS}
         self.token = Token(NAME, SECRET, lambda: self._http.post("/oauth/tokens", json=grant))
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.settings import VARIABLES, Settings, variable
+from refund_agent.settings import FOLDER_VARIABLES, Settings, variables
 from refund_ops.stack.console import say
 from refund_ops.stack.files import LogTail, rotate
 from refund_ops.stack.processes import ProcessSlot, detach, wait_until
@@ -76,20 +76,19 @@ def _hashes(settings: Settings, salt: str) -> dict[str, str]:
     return {
         name: hmac.digest(salt.encode(), os.fsencode(f"{name}={value}"), "sha256").hex()
         for name, value in _environment(settings).items()
-        if name.startswith("TEMPORAL_") or name in VARIABLES
+        if name.startswith("TEMPORAL_") or name in variables()
     }
 
 
 def _environment(settings: Settings) -> dict[str, str]:
     # PYTHONSAFEPATH would put a user's `worker.py` on PYTHONPATH ahead of ours.
-    withheld = VARIABLES | {"PYTHONSAFEPATH"}
+    withheld = variables() | {"PYTHONSAFEPATH"}
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     environment = inherited | settings.as_environment() | {"PYTHONUNBUFFERED": "1"}
     # The worker runs in another folder.
-    folders = {variable(field) for field in ("home", "cache", "profiles")}
     for name, value in environment.items():
         temporal_file = name.startswith("TEMPORAL_") and name.endswith(("_PATH", "_FILE"))
-        if value and (temporal_file or name in folders):
+        if value and (temporal_file or name in FOLDER_VARIABLES):
             environment[name] = str(Path(value).absolute())
     if path := environment.get("PYTHONPATH"):
         entries = (str(Path(entry).absolute()) for entry in path.split(os.pathsep))
@@ -107,7 +106,7 @@ def _launch(
     environment = {
         k: v
         for k, v in _environment(settings).items()
-        if k in VARIABLES or not k.startswith(withheld)
+        if k in variables() or not k.startswith(withheld)
     }
     return detach([sys.executable, STARTER, "worker"], log, empty, environment)
 

@@ -18,7 +18,7 @@ from temporalio.client import Client
 
 from refund_agent.client import AgentClient
 from refund_agent.core.history_keys import new_key
-from refund_agent.settings import Settings
+from refund_agent.settings import Settings, variables
 from refund_ops.stack.worker import STARTER, spawn_worker
 from refund_ops.testing.claude import FakeClaude
 
@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 90  # only so that a hang fails the test
 # No test may find its way to a real service through the developer's own settings.
 OUTSIDE = (
     "REFUND_AGENT_", "ANTHROPIC_", "TEMPORAL_", "STRIPE_", "RAZORPAY_", "DATABASE_URL", "OTEL_",
-    "SHOPIFY_", "ZENDESK_",
+    "SHOPIFY_", "ZENDESK_", *variables(),
 )  # fmt: skip
 
 

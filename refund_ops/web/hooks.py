@@ -6,6 +6,7 @@ import re
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from refund_agent.helpdesks.zendesk import ZendeskSettings
 from refund_ops.helpdesk.setup import HOOK_PATH
 from refund_ops.helpdesk.zendesk import is_signed
 from refund_ops.web.access import TheDesk
@@ -18,10 +19,14 @@ _UNSIGNED = "The signature is missing or wrong. Check ZENDESK_WEBHOOK_SECRET on 
 
 @router.post(HOOK_PATH)
 async def zendesk(request: Request, desk: TheDesk) -> Response:
-    body, headers, prefix = await request.body(), request.headers, desk.settings.helpdesk_prefix
+    body, headers, prefix = (
+        await request.body(),
+        request.headers,
+        desk.settings.of(ZendeskSettings).thread_prefix,
+    )
     timestamp = headers.get("x-zendesk-webhook-signature-timestamp", "")
     signature = headers.get("x-zendesk-webhook-signature", "")
-    if not (prefix and is_signed(desk.settings, timestamp, body, signature)):
+    if not (desk.settings.has_helpdesk and is_signed(desk.settings, timestamp, body, signature)):
         log_refusal(request.scope, "a webhook without Zendesk's signature")
         return JSONResponse({"detail": _UNSIGNED}, 401)
     try:

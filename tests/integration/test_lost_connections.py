@@ -32,7 +32,7 @@ async def test_a_worker_that_lacks_a_connection_or_retention_refuses_to_start(wo
     assert SECRET not in kept[0]
 
     for name, given in GUARDED.items():
-        defaults = {field: Settings.model_fields[field].default for field in given}
+        defaults = {field: getattr(Settings(), field) for field in given}
         world.settings = whole.model_copy(update=defaults)
         with pytest.raises(BadInput, match=f"had {name}. Set it again.*accept-settings"):
             await world.start_worker()

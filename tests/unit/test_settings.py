@@ -6,7 +6,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from refund_agent.core.errors import BadInput
-from refund_agent.settings import load_settings, read_settings
+from refund_agent.settings import Settings, load_settings, read_settings
 from refund_agent.temporal.config import connect_options
 
 
@@ -23,12 +23,31 @@ from refund_agent.temporal.config import connect_options
         ({"REFUND_AGENT_MODEL_PRICES": "hush=3,15"}, "MODEL_PRICES: give MODEL=INPUT"),
         ({"REFUND_AGENT_MODEL_PRICES": "hush=3,-15,nan"}, "MODEL_PRICES"),
         ({"ANTHROPIC_WORKSPACE_ID": "hush hush"}, "ANTHROPIC_WORKSPACE_ID"),
+        ({"ZENDESK_CLIENT_SECRET": "hush"}, "wrong. set all of ZENDESK_SUBDOMAIN"),
+        ({"ZENDESK_SUBDOMAIN": "hush.test/"}, "wrong. ZENDESK_SUBDOMAIN: give the part before"),
+        ({"ZENDESK_API_BASE": "hush"}, "ZENDESK_API_BASE must be a URL"),
+        ({"REFUND_AGENT_ZENDESK_POLL_SECONDS": "hush"}, "REFUND_AGENT_ZENDESK_POLL_SECONDS: "),
     ],
 )
 def test_a_wrong_setting_is_named_and_its_value_is_not(changes, named):
     with pytest.raises(BadInput, match=named) as caught:
         read_settings(changes)
     assert "hush" not in str(caught.value)
+
+
+def test_a_connectors_settings_are_fields_of_settings_and_reach_another_process():
+    fields = {"zendesk_client_id": "id", "zendesk_client_secret": "hush", "zendesk_poll_seconds": 5}
+    settings = Settings(zendesk_subdomain="Lamps.zendesk.com", **fields)
+
+    assert settings.zendesk_subdomain == "lamps" and settings.needs_history_key
+    assert "hush" not in repr(settings) + settings.model_dump_json()
+    assert read_settings(settings.as_environment()) == settings
+
+
+def test_settings_built_from_chosen_fields_take_nothing_from_the_environment(monkeypatch):
+    monkeypatch.setenv("STRIPE_API_KEY", "sk_live_hush")
+    monkeypatch.setenv("ZENDESK_WEBHOOK_SECRET", "hush")
+    assert "hush" not in str(Settings.model_validate({"model": "m"}).as_environment())
 
 
 @pytest.mark.parametrize("length", range(23, 34))
