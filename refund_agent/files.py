@@ -1,4 +1,4 @@
-"""Reading a text file as people save it."""
+"""Reads text files in the encodings that spreadsheets and editors save, and refuses to guess."""
 
 import codecs
 import io
@@ -11,11 +11,12 @@ from typing import BinaryIO, TextIO
 
 from refund_agent.core.errors import BadInput
 
-MAX_FILE_MB = 500  # of one that is read whole
+MAX_FILE_MB = 500  # applies only to a file that is read into memory whole
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _GZIP_START = b"\x1f\x8b"
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-# These are told apart only to be refused. Windows-1252 would read them, as other letters.
+# These encodings are detected only so that we can refuse them. Otherwise such a file would be read
+# as Windows-1252, with the wrong letters.
 _OTHER_ALPHABETS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030"]
 _BLOCK_BYTES = 65_536
 
@@ -30,7 +31,7 @@ def read_text(path: Path) -> str:
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """A file that can be read more than once, even if `path` is a pipe."""
+    """Open `path` as a seekable file. A pipe is first copied to a temporary file."""
     with ExitStack() as exits:
         try:
             file: BinaryIO = exits.enter_context(path.open("rb"))
@@ -45,7 +46,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def as_text(name: str, file: BinaryIO) -> Iterator[TextIO]:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with its line ends as they are."""
+    """Decode a file as UTF-8, UTF-16, UTF-32 or Windows-1252, leaving its line ends unchanged."""
     import chardet
 
     file.seek(0)
@@ -71,7 +72,7 @@ def unsure_of_encoding(name: str) -> BadInput:
 
 
 def _refuse_damaged_utf8(name: str, file: BinaryIO) -> None:
-    """One bad byte makes UTF-8 look like Windows-1252, which would change every other accent."""
+    """One bad byte makes a UTF-8 file look like Windows-1252, which would garble its accents."""
     file.seek(0)
     blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
     if all(text.isascii() for text in codecs.iterdecode(blocks, "utf-8", "ignore")):
@@ -88,7 +89,9 @@ def _refuse_damaged_utf8(name: str, file: BinaryIO) -> None:
 
 
 def _sample(file: BinaryIO) -> bytes:
-    """A large file's first accent may be far down, and the file must not be held whole."""
+    """The bytes from which to detect the encoding: those around the first non-ASCII byte, which may
+    be far into a file that is too large to hold in memory.
+    """
     file.seek(0)
     first = block = file.read(_BLOCK_BYTES)
     while block and block.isascii():

@@ -17,7 +17,7 @@ COLUMNS = [
 ]  # fmt: skip
 
 
-# The runs that count, with who decided in each.
+# The real runs, each with its decider and model.
 _RUNS = """(
     with who as materialized (
         select terms_id, body::json ->> 'decider' as decider, body::json ->> 'model' as model
@@ -26,18 +26,18 @@ _RUNS = """(
         who.decider, who.model
     from ledger.runs join who using (terms_id)
     where not dry_run and not starts_with(shop, $1)) as runs"""
-_SHARED = """request_id, ticket, received_at, decider, model, created_at as proposed_at,
+_SHARED_COLUMNS = """request_id, ticket, received_at, decider, model, created_at as proposed_at,
     first_sent_at as sent_at"""
 _SINCE = "created_at >= coalesce($2::timestamptz, '-infinity')"
 
 
 async def decisions(ledger: Ledger, since: datetime | None) -> AsyncIterator[Json]:
-    """Refunds and then actions, each oldest first, without dry runs and the demo's."""
+    """Refunds and then actions, each oldest first. Dry runs and the demo's runs are left out."""
     given = SCRATCH_PREFIX, since and since.replace(tzinfo=since.tzinfo or UTC)
-    refunds = f"""select {LEG_COLUMNS}, {_SHARED} from {LEGS} join {_RUNS} using (run_id)
+    refunds = f"""select {LEG_COLUMNS}, {_SHARED_COLUMNS} from {LEGS} join {_RUNS} using (run_id)
         where {_SINCE} order by created_at, position"""
     actions = f"""select run_id, customer as customer_id, action_id, name as action, arguments,
-            state, approver, decided_at, resolved_by, {_SHARED}
+            state, approver, decided_at, resolved_by, {_SHARED_COLUMNS}
         from ledger.actions join {_RUNS} using (run_id) where {_SINCE} order by created_at"""
     async with ledger.database.snapshot() as db:
         async for row in db.cursor(refunds, *given):

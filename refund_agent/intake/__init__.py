@@ -1,6 +1,6 @@
-"""From a mail as a helpdesk delivers it to the text that a person sees. Pure.
+"""Turns a mail, as a helpdesk delivers it, into the text that a person would see. No I/O.
 
-Each step leaves text that does not need it alone, and imports its library only when it does.
+Each step returns the text unchanged if it does not apply, and imports its library only if it does.
 """
 
 from refund_agent.intake.encodings import from_encoded_words, from_quoted_printable
@@ -15,5 +15,8 @@ _NO_BREAK_SPACES = str.maketrans("\u00a0\u202f", "  ")
 
 
 def decoded(body: str) -> str:
-    """With one layer of each encoding taken off. Raises `ValueError` for unreadable HTML."""
+    """Undo one layer of quoted-printable and one of HTML.
+
+    Raises `ValueError` for unreadable HTML.
+    """
     return from_html(from_quoted_printable(body)).translate(_NO_BREAK_SPACES)

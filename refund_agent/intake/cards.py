@@ -1,7 +1,7 @@
-"""Hiding card numbers and security codes, however they are spelt.
+"""Masks card numbers and security codes in a text, however they are spaced or punctuated.
 
-Digits that only punctuation parts are a run. Any stretch of a run's groups that a card network
-could have issued is a card, whatever the words around it call it.
+A "sequence" is groups of digits with only spaces or punctuation between them. Consecutive groups
+that form a valid card number are masked, whatever the surrounding words call that number.
 """
 
 import re
@@ -12,19 +12,22 @@ MASK = "[card number removed]"
 CODE_MASK = "[security code removed]"
 LABEL_CHARACTERS = 40
 
-_RUN = re.compile(r"\d+(?:(?:[^\w$€£₹¥%#]|_){1,5}\d+)*")
-# Letters and signs end a run, so they part a card only between the groups that are printed on it.
+_SEQUENCE = re.compile(r"\d+(?:(?:[^\w$€£₹¥%#]|_){1,5}\d+)*")
+# A letter or a currency sign ends a sequence. Such separators count only between groups of the
+# sizes that are printed on a card: 4-4-4-4, 4-6-4 or 4-6-5.
 _GAP = r"(?: ?[^\d\s] ?|[^\d\s]{2,5}| (?i:dash|hyphen|space|then) )"
 _PRINTED = re.compile(
     rf"(?<!\w)\d{{4}}{_GAP}(?:\d{{4}}{_GAP}\d{{4}}{_GAP}\d{{4}}|\d{{6}}{_GAP}\d{{4,5}})(?!\d)"
 )
 _LIST_OF_FIGURES = re.compile(r"[ ,][#$€£₹¥]\d")  # "#4111 #1111 …" are four orders
-_ISSUED = re.compile(
+_ISSUER_RANGES = re.compile(
     r"(4\d|5\d|6\d|35)\d{14}(\d{3})?|(2[2-7]|8[12])\d{14}|3[47]\d{13}|3[0689]\d{12}"
 )
 _LENGTHS = (14, 15, 16, 19)
-_SHORTEST, _LONGEST = 13, 19  # of what is masked only because it is called a card
-_DOUBLED = str.maketrans("0123456789", "0246813579")
+# The lengths of a number that fails validation, and is masked only because the text calls it a
+# card.
+_SHORTEST, _LONGEST = 13, 19
+_LUHN_DOUBLED = str.maketrans("0123456789", "0246813579")
 _POSTAL_TRACKING = re.compile(r"9\d{3}( \d{4}){4} \d\d")  # as USPS prints it
 
 _CARD_LABEL = re.compile(
@@ -46,30 +49,36 @@ _CODE = re.compile(
 
 
 def mask_cards(text: str) -> str:
-    pieces, done = [], 0
+    pieces, copied_up_to = [], 0
     for start, end in sorted(_cards_in(text)):
-        if start >= done:
-            pieces += [text[done:start], MASK]
-        done = max(done, end)
-    masked = "".join(pieces) + text[done:]
+        if start >= copied_up_to:
+            pieces += [text[copied_up_to:start], MASK]
+        copied_up_to = max(copied_up_to, end)
+    masked = "".join(pieces) + text[copied_up_to:]
     return _CODE.sub(lambda code: (code[1] or code[2] or code[3]) + CODE_MASK, masked)
 
 
 def _cards_in(text: str) -> Iterator[tuple[int, int]]:
-    """Where each card is in the text. They may overlap."""
-    for run in _RUN.finditer(text):
-        if len(run[0]) >= _SHORTEST and not _POSTAL_TRACKING.fullmatch(run[0]):
-            before = text[max(0, run.start() - LABEL_CHARACTERS) : run.start()].rpartition("\n")[2]
-            yield from _cards_in_run(run, is_called_a_card=bool(_CARD_LABEL.search(before)))
+    """The start and end of each card number in the text. The spans may overlap."""
+    for sequence in _SEQUENCE.finditer(text):
+        if len(sequence[0]) >= _SHORTEST and not _POSTAL_TRACKING.fullmatch(sequence[0]):
+            before = text[
+                max(0, sequence.start() - LABEL_CHARACTERS) : sequence.start()
+            ].rpartition("\n")[2]
+            yield from _cards_in_sequence(
+                sequence, is_called_a_card=bool(_CARD_LABEL.search(before))
+            )
     for printed in _PRINTED.finditer(text):
-        if _is_issued(_digits(printed[0])) and not _LIST_OF_FIGURES.search(printed[0]):
+        if _is_valid_card_number(_digits(printed[0])) and not _LIST_OF_FIGURES.search(printed[0]):
             yield printed.span()
 
 
-def _cards_in_run(run: re.Match[str], is_called_a_card: bool) -> Iterator[tuple[int, int]]:
-    parts = re.split(r"(\D+)", run[0])
-    groups, gaps, digits = parts[::2], parts[1::2], _digits(run[0])
-    places = list(accumulate(map(len, parts), initial=run.start()))
+def _cards_in_sequence(
+    sequence: re.Match[str], is_called_a_card: bool
+) -> Iterator[tuple[int, int]]:
+    parts = re.split(r"(\D+)", sequence[0])
+    groups, gaps, digits = parts[::2], parts[1::2], _digits(sequence[0])
+    places = list(accumulate(map(len, parts), initial=sequence.start()))
     counts = list(accumulate(map(len, groups), initial=0))
     ends = {count: group for group, count in enumerate(counts)}
     found = [
@@ -77,12 +86,15 @@ def _cards_in_run(run: re.Match[str], is_called_a_card: bool) -> Iterator[tuple[
         for first, count in enumerate(counts)
         for length in _LENGTHS
         if (end := ends.get(count + length))
-        and _is_issued(digits[count : count + length])
-        and (length == len(digits) or _is_even(groups[first:end], gaps[first : end - 1]))
+        and _is_valid_card_number(digits[count : count + length])
+        and (
+            length == len(digits)
+            or _is_grouped_like_a_card(groups[first:end], gaps[first : end - 1])
+        )
     ]
     if not found and is_called_a_card:  # a mistyped number is still most of a card number
         end = next((ends[n] for n in range(_SHORTEST, _LONGEST + 1) if n in ends), 0)
-        found = [(0, end)] if end and _is_even(groups[:end], gaps[: end - 1]) else []
+        found = [(0, end)] if end and _is_grouped_like_a_card(groups[:end], gaps[: end - 1]) else []
     yield from ((places[2 * first], places[2 * end - 1]) for first, end in found)
 
 
@@ -91,12 +103,16 @@ def _digits(text: str) -> str:
     return "".join(str(int(digit)) for digit in re.findall(r"\d", text))
 
 
-def _is_even(groups: list[str], gaps: list[str]) -> bool:
-    """A piece of a date, a time and an amount is not."""
+def _is_grouped_like_a_card(groups: list[str], gaps: list[str]) -> bool:
+    """Whether the separators are all alike, or no group is short.
+
+    This rules out digits that run across a date, a time and an amount.
+    """
     return len(set(gaps)) <= 1 or min(map(len, groups)) >= 3
 
 
-def _is_issued(digits: str) -> bool:
-    if not _ISSUED.fullmatch(digits):
+def _is_valid_card_number(digits: str) -> bool:
+    if not _ISSUER_RANGES.fullmatch(digits):
         return False
-    return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0  # Luhn's
+    # the Luhn check
+    return sum(map(int, digits[::-2] + digits[-2::-2].translate(_LUHN_DOUBLED))) % 10 == 0

@@ -1,14 +1,16 @@
-"""The two encodings of mail: quoted-printable in a body, and encoded words in a subject."""
+"""Decodes mail's two encodings: quoted-printable in a body, and encoded words in a subject."""
 
 import quopri
 import re
 
-# A body comes without the header that names its encoding, so it has to show it. These do: the
-# bytes of a UTF-8 character, an escaped line end, and an escaped "=" before an attribute's value.
+# A body arrives without the header that names its encoding, so we detect quoted-printable from the
+# text. These patterns prove it: the bytes of a UTF-8 character, an escaped line end, and an escaped
+# "=" before an attribute's value.
 _SURE_SIGN = re.compile(
     r"=(?:C[2-9A-F]|[DE][0-9A-F]|F[0-4])=[89AB][0-9A-F]|=0D=0A|=3D[\"']|=\r?\n=[0-9A-F]{2}"
 )
-# A line that is cut near the limit of 76 or inside a word, or a space kept at a sentence's end.
+# These patterns suggest it: a line that is cut near the 76-character limit or inside a word, or an
+# escaped space at the end of a sentence.
 _LIKELY_SIGN = re.compile(r"(?m)^.{70,75}=\r?\n|[a-z]=\r?\n[a-z]|(?:^|[.,!?])=20\r?$")
 _NO_ESCAPE = re.compile(r"=(?![0-9A-F]{2}|\r?\n|\Z)")
 _PLAIN_ESCAPES = re.compile(r"=[C-F][0-9A-F](?:(?:=\r?\n)?=[89AB][0-9A-F])+|=3D|=0[AD]|=\r?\n")
@@ -20,7 +22,7 @@ def from_quoted_printable(body: str) -> str:
     is_sure = _SURE_SIGN.search(body)
     if not _NO_ESCAPE.search(body):
         return _decoded(body) if is_sure or _LIKELY_SIGN.search(body) else body
-    # Only a part of it is encoded, so "order=4101" elsewhere means what it says.
+    # Only part of the body is encoded, so text such as "order=4101" elsewhere must stay as it is.
     return _PLAIN_ESCAPES.sub(lambda escape: _decoded(escape[0]), body) if is_sure else body
 
 
@@ -29,7 +31,7 @@ def _decoded(encoded: str) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # what Outlook sends in the West
+        return data.decode("cp1252", errors="replace")  # Outlook's default for Western languages
 
 
 def from_encoded_words(subject: str) -> str:

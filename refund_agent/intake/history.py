@@ -1,7 +1,8 @@
-"""Earlier mail under a reply. However it was quoted, its lines come to start with `>`.
+"""Finds the earlier mail that a reply quotes, and starts each of its lines with `>`.
 
-A mail program's header is known in mail-parser-reply's languages. In any other language it is
-known by what only a program writes: a mail address beside a date and a time.
+A mail program puts a header above quoted mail: an attribution ("On … Ann wrote:"), a banner, or
+fields ("From: …"). In the languages that mail-parser-reply knows, we use its patterns. In other
+languages we look for what only a program writes: a mail address beside a date and a time.
 """
 
 import re
@@ -9,12 +10,12 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise, takewhile
 
-# mail-parser-reply's own reader takes minutes on some lines, so we give its patterns a few short
-# lines at a time.
+# mail-parser-reply's own parser takes minutes on some lines, so we use only its patterns, on a few
+# short lines at a time.
 MAX_ATTRIBUTION_CHARACTERS = 200
 MAX_ATTRIBUTIONS_TRIED = 12
-FIELD_CHARACTERS = 30  # enough of "From: …" to know it
-MIN_FIELDS = 3  # a contact form has two, and so has "From: 2 March", "To: 9 March"
+FIELD_CHARACTERS = 30  # enough of a line to recognise "From: …"
+MIN_FIELDS = 3  # two fields could be a contact form, or "From: 2 March", "To: 9 March"
 MAX_FIELDS = 8
 HEADER_CHARACTERS = 400
 
@@ -26,8 +27,8 @@ _FORM_FIELD = re.compile(r"(?i)\W*e-?mail")
 # "---- On … wrote ----", "----- Forwarded Message -----"
 _BANNER = re.compile(r"-{2,40} ?([^\W_].{0,200}?) ?-{2,40}")
 _NAMES_A_MAIL = re.compile(r"(?i)(?:original|forwarded|reply) (?:message|e?-?mail)")
-_EARLIER_SUBJECT = re.compile(r"(?i)(?:re|aw|sv|vs|res|antw|odp|fwd?|wg|tr|rv|enc|vb) ?:")
-_MACHINES_SUBJECT = re.compile(
+_REPLY_PREFIX = re.compile(r"(?i)(?:re|aw|sv|vs|res|antw|odp|fwd?|wg|tr|rv|enc|vb) ?:")
+_AUTOMATIC_SUBJECT = re.compile(
     r"(?i)\W{0,3}(?:auto(?:mat\w{1,6})?[ -]?(?:reply|response|antwort|antwoord|svar)"
     r"|(?:réponse|respuesta|resposta|risposta) autom\w+"
     r"|out of (?:the )?office(?: auto ?reply| reply)?"
@@ -37,8 +38,9 @@ _MACHINES_SUBJECT = re.compile(
     r"|undelivered mail returned|automatic reply|auto-?reply|out of office$)"
 )
 
-# The library's Spanish attribution can never match, and one field is a Polish header to it.
-_LIBRARY_SLIPS = {r"(?!El\s.+\s escribió:)": "", r"\s escribió": r"\sescribió", "){1,}": "){2,}"}
+# Two of the library's patterns are wrong: its Spanish attribution can never match, and it takes a
+# single field for a Polish header.
+_LIBRARY_FIXES = {r"(?!El\s.+\s escribió:)": "", r"\s escribió": r"\sescribió", "){1,}": "){2,}"}
 
 
 def is_quoted(line: str) -> bool:
@@ -46,31 +48,35 @@ def is_quoted(line: str) -> bool:
 
 
 def own_words(text: str) -> str:
-    """The text without its earlier mail."""
+    """The text without the lines of quoted mail."""
     return "\n".join(line for line in text.split("\n") if not is_quoted(line))
 
 
 def with_subject(subject: str | None, body: str) -> str:
-    """A reply's subject was written for an earlier mail, so it is history too."""
-    if subject and _MACHINES_SUBJECT.match(subject):
+    """Join a subject to its body.
+
+    A reply's subject was written for an earlier mail, so it is marked as quoted.
+    """
+    if subject and _AUTOMATIC_SUBJECT.match(subject):
         return mark_history(f"{subject}\n\n{body}")
-    if not subject or body.startswith(subject):  # a helpdesk makes one from a chat's first words
+    if not subject or body.startswith(subject):  # a helpdesk may copy a chat's first words
         return body
-    return f"{body}\n\n> {subject}" if _EARLIER_SUBJECT.match(subject) else f"{subject}\n\n{body}"
+    return f"{body}\n\n> {subject}" if _REPLY_PREFIX.match(subject) else f"{subject}\n\n{body}"
 
 
 def mark_history(text: str) -> str:
+    """Start each line of earlier mail with `>`, however the sender's program quoted it."""
     lines = text.split("\n")
-    if _MACHINES_SUBJECT.match(lines[0].strip()):  # no person wrote any of it today
+    if _AUTOMATIC_SUBJECT.match(lines[0].strip()):  # an auto-reply or a bounce is all quoted
         return "\n".join(map(_quoted, lines))
     first_words = next((n for n, line in enumerate(lines) if _has_words(line)), len(lines))
     for start, end in _headers([line.strip()[:HEADER_CHARACTERS] for line in lines]):
         below = next((lines[n] for n in range(end, len(lines)) if lines[n].strip()), "")
-        if is_quoted(below):  # so whatever is not quoted, further down, is the customer's
+        if is_quoted(below):  # so any unquoted text further down is the customer's own
             lines[start:end] = map(_quoted, lines[start:end])
         elif first_words < start:
             return "\n".join([*lines[:start], *map(_quoted, lines[start:])])
-        # Otherwise nothing was written above it: it heads the customer's own mail.
+        # Otherwise nothing was written above this header, so it heads the customer's own mail.
     return "\n".join(lines)
 
 
@@ -79,29 +85,31 @@ def _quoted(line: str) -> str:
 
 
 def _has_words(line: str) -> bool:
-    """Not a rule, nor a header's field."""
+    """Whether the line has text other than a horizontal rule or a header's field."""
     return bool(line.strip()) and not re.match(r"----|_____|[\w-]{1,30}: ", line)
 
 
 def _headers(lines: list[str]) -> Iterator[tuple[int, int]]:
-    """The lines that each header of an earlier mail takes up."""
+    """The range of lines of each header that introduces an earlier mail."""
     tried, end = 0, 0
-    for place, line in enumerate(lines):
-        if place < end or not line or is_quoted(line):
+    for index, line in enumerate(lines):
+        if index < end or not line or is_quoted(line):
             continue
-        if _is_a_banner(line, lines[place + 1 : place + 2 + MAX_FIELDS]):
-            yield place, (end := place + 1)
-        elif _are_fields(lines[place : place + MAX_FIELDS]):
-            end = next((n for n in range(place, len(lines)) if ":" not in lines[n]), len(lines))
-            yield place, (end := max(end, place + 1))
+        if _is_a_banner(line, lines[index + 1 : index + 2 + MAX_FIELDS]):
+            yield index, (end := index + 1)
+        elif _are_fields(lines[index : index + MAX_FIELDS]):
+            end = next((n for n in range(index, len(lines)) if ":" not in lines[n]), len(lines))
+            yield index, (end := max(end, index + 1))
         elif line.endswith((":", "：")) or _SENDER.search(line):
             # Gmail wraps an attribution over two lines.
-            for start in (place, place - 1) if place and lines[place - 1] else (place,):
-                words = " ".join(lines[start : place + 1])
+            for start in (index, index - 1) if index and lines[index - 1] else (index,):
+                words = " ".join(lines[start : index + 1])
                 may_try = tried < MAX_ATTRIBUTIONS_TRIED and _could_be_an_attribution(words)
                 tried += may_try and len(words) > FIELD_CHARACTERS
-                if _is_stamped(words) or (may_try and _pattern("wrote_header").match(words)):
-                    yield start, (end := place + 1)
+                if _has_date_time_and_sender(words) or (
+                    may_try and _library_pattern("wrote_header").match(words)
+                ):
+                    yield start, (end := index + 1)
                     break
 
 
@@ -114,13 +122,18 @@ def _is_a_banner(line: str, below: list[str]) -> bool:
 
 
 def _could_be_an_attribution(words: str) -> bool:
-    """A mail program gives a time or an address. "On 12 March your colleague wrote:" has none."""
+    """A mail program's attribution has a time or an address.
+
+    A customer's "On 12 March your colleague wrote:" has neither.
+    """
     is_short = len(words) <= MAX_ATTRIBUTION_CHARACTERS
     return is_short and words.endswith((":", "：")) and bool("@" in words or _TIME.search(words))
 
 
-def _is_stamped(words: str) -> bool:
-    """A date and a time, then `<an address>`, then a colon after a few words at most."""
+def _has_date_time_and_sender(words: str) -> bool:
+    """Whether the line has a date, a time and `<an address>`, with a colon where an attribution
+    would end.
+    """
     if not (sender := _SENDER.search(words)) or not _DATE.search(words) or not _TIME.search(words):
         return False
     rest = words[sender.end() :]
@@ -138,15 +151,19 @@ def _are_fields(lines: list[str]) -> bool:
     if is_dated and _SENDER.search(fields[0]) and not _FORM_FIELD.match(fields[0]):
         return True
     beginnings = [line[:FIELD_CHARACTERS] for line in fields[:MIN_FIELDS]]
-    return all(_pattern("from_header").match("\n".join(pair)) for pair in pairwise(beginnings))
+    return all(
+        _library_pattern("from_header").match("\n".join(pair)) for pair in pairwise(beginnings)
+    )
 
 
 @cache
-def _pattern(kind: str) -> re.Pattern[str]:
+def _library_pattern(kind: str) -> re.Pattern[str]:
     from mailparser_reply.constants import MAIL_LANGUAGES
 
-    # "david" is a mail program, and its pattern is for more lines than we give.
-    either = "|".join(one[kind] for name, one in MAIL_LANGUAGES.items() if name != "david")
-    for slip, meant in _LIBRARY_SLIPS.items():
-        either = either.replace(slip, meant)
+    # "david" is a mail program, not a language, and its pattern needs more lines than we pass.
+    either = "|".join(
+        patterns[kind] for name, patterns in MAIL_LANGUAGES.items() if name != "david"
+    )
+    for mistake, correction in _LIBRARY_FIXES.items():
+        either = either.replace(mistake, correction)
     return re.compile(either, re.IGNORECASE | re.MULTILINE)

@@ -1,9 +1,9 @@
-"""HTML to text. What is in a `blockquote` comes out as quoted lines."""
+"""Converts an HTML mail to text. The content of a `blockquote` becomes quoted lines."""
 
 import re
 from typing import Any
 
-MAX_TAGS = 10_000  # the time to read a mail goes by its tags, and not by its length
+MAX_TAGS = 10_000  # parsing time grows with the number of tags, not with the length
 
 _BLOCKS = "html|head|body|div|p|table|tr|td|blockquote|ul|ol|li|h[1-6]|pre"
 _INLINE = "span|font|a|b|i|u|em|strong|style"
@@ -11,16 +11,18 @@ _OPENING = re.compile(rf"(?i)<({_BLOCKS}|{_INLINE})[\s>]")
 _CLOSING = re.compile(rf"(?i)</({_BLOCKS}|{_INLINE})>")
 _BEGINNING = re.compile(rf"(?i)\s*<(?:!doctype html|{_BLOCKS}|meta|img)[\s>]")
 _LINE_BREAK = re.compile(r"(?i)(?<! )<br ?/?>|<br ?/?>(?![ .,])")  # not "it shows <br> to me"
-# A parser would take "<LH-440011>", "<cara@example.com>" or all after "a<b" for a tag, and drop it.
+# A "<" that starts no tag. Unless it is escaped, the parser drops "<LH-440011>",
+# "<cara@example.com>", and everything after "a<b".
 _NO_TAG = re.compile(r"(?i)<(?![/!?]|(?:h[1-6]|[a-z][a-z:-]*)(?:\s[^<>]*|/)?>)")
 _HIDDEN = re.compile(r"(?i)display\s{0,9}:\s{0,9}none")
-# Mail uses tables for layout. Set as columns, two cells' sentences would run into each other.
+# Mail uses tables for layout. If they were rendered as columns, two cells' sentences would be
+# interleaved.
 _READ_AS = {"table": "div", "tr": "div", "td": "span", "th": "span", "ul": "div", "ol": "div"}
-_QUOTE_BEGINS, _QUOTE_ENDS = "\ufdd0", "\ufdd1"  # Unicode keeps these for a program's own use
+_QUOTE_BEGINS, _QUOTE_ENDS = "\ufdd0", "\ufdd1"  # noncharacters, reserved for internal use
 
 
 def from_html(body: str) -> str:
-    """Text that only holds a `<`, or mentions a tag, is no HTML."""
+    """Convert HTML to text. Plain text that contains a `<`, or mentions a tag, is left alone."""
     if "<" not in body:
         return body
     opened, closed = ({tag.lower() for tag in kind.findall(body)} for kind in (_OPENING, _CLOSING))
@@ -49,16 +51,20 @@ def _parsed(html: str) -> Any:
     from lxml import etree
 
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
-    # A browser shows what a helpdesk has added after the end of the document.
+    # A helpdesk may append text after </html>. A browser shows that text, so we keep it too.
     whole = re.sub(r"(?i)</(?:body|html)>", "", html)
     tree = etree.fromstring(_NO_TAG.sub("&lt;", whole).encode(), parser)
-    if parser.error_log.filter_from_fatals():  # it would drop the rest without a word
+    if parser.error_log.filter_from_fatals():  # lxml would silently drop the rest
         raise ValueError("its HTML is nested too deeply to be read; send its text")
     return tree
 
 
 def _simplify(element: Any) -> None:
-    """No attribute stays, since a margin of a billion would be laid out in full."""
+    """Prepare an element for rendering as text.
+
+    All attributes are removed, since the renderer would write out a margin of a billion as that
+    many spaces.
+    """
     if element.get("hidden") is not None or _HIDDEN.search(element.get("style", "")):
         element.clear(keep_tail=True)
     elif element.tag == "blockquote":

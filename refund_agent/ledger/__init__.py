@@ -1,6 +1,7 @@
-"""The ledger owns the facts. Each module beside this one owns one table's rules.
+"""The ledger: the record in Postgres of everything that runs have done.
 
-Locks are taken in one order: the run's row, then the money lock.
+Each module in this package holds the SQL and the rules for one subject. To avoid deadlocks, always
+lock the run's row before taking the money lock.
 """
 
 import json
@@ -12,7 +13,7 @@ from refund_agent.core.terms import RunConfig
 from refund_agent.ledger.database import Connection, Database
 from refund_agent.ledger.schema import migrate
 
-# The audited events that also go out, with their public names.
+# The audit events that are also sent to the shop, with their public names.
 EVENT_TYPES = {
     "refund_awaiting_approval": "approval.needed",
     "question_asked": "question.asked",
@@ -30,7 +31,7 @@ EVENT_TYPES = {
 class Ledger:
     database: Database
     installation: str
-    known_terms: dict[str, RunConfig] = field(default_factory=dict)  # immutable, so safe to keep
+    known_terms: dict[str, RunConfig] = field(default_factory=dict)  # a cache; terms never change
 
     @classmethod
     async def open(cls, database: Database) -> Self:
@@ -55,7 +56,10 @@ async def audit(
     announce: bool = True,
     **detail: object,
 ) -> None:
-    """Append to the audit trail, and to the outbox what the shop wants to hear of."""
+    """Append to the audit trail.
+
+    An event in `EVENT_TYPES` also goes into the outbox, if the run's events are announced.
+    """
     values = (event, run_id, json.dumps(detail, default=str))
     query = "insert into ledger.audit (event, run_id, detail) values ($1, $2, $3)"
     if announce and event in EVENT_TYPES:

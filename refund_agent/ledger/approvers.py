@@ -17,7 +17,7 @@ from refund_agent.ledger.money_lock import lock_money
 async def add(
     db: Connection, name: str, limits_minor: dict[str, int], actions: Sequence[str] = ()
 ) -> str:
-    """Register a person, or a revoked one anew, and return their token."""
+    """Register a new or previously revoked approver, and return their token."""
     token = new_token()
     added = await db.fetchval(
         """insert into ledger.approvers as old (name, public_key, limits_minor, actions)
@@ -40,7 +40,7 @@ async def add(
 
 
 async def allow_refunds(db: Connection, name: str, daily_minor: dict[str, int]) -> None:
-    """Replace what they may refund with no second approver in 24 hours."""
+    """Set how much the approver may refund in 24 hours without a second approver."""
     allowed = await db.fetchval(
         """update ledger.approvers set daily_minor = $2
         where name = $1 and revoked_at is null returning true""",
@@ -53,8 +53,10 @@ async def allow_refunds(db: Connection, name: str, daily_minor: dict[str, int]) 
 
 
 async def revoke(db: Connection, name: str) -> None:
-    """What they approved, and is not sent yet, goes back to waiting when its send is due."""
-    await lock_money(db)  # so that no send of theirs is cleared after this commits
+    """Revoke an approver. A change that they approved, and that is not sent yet, goes back to
+    waiting for approval when its send is due.
+    """
+    await lock_money(db)  # so that nothing they approved is cleared after this commits
     revoked = await db.fetchval(
         """update ledger.approvers set revoked_at = now(), last_revoked_at = clock_timestamp()
         where name = $1 and revoked_at is null returning true""",
@@ -66,16 +68,16 @@ async def revoke(db: Connection, name: str) -> None:
 
 
 async def revoked_since(db: Connection, approved: Sequence[Effect]) -> frozenset[str]:
-    """The keys of those whose approver has been revoked since they decided."""
+    """The keys of the changes whose approver has been revoked since approving them."""
     if not (names := [effect.approver for effect in approved if effect.approver]):
         return frozenset()
     query = """select name, last_revoked_at from ledger.approvers
         where name = any($1) and last_revoked_at is not null"""
     revoked_at = {row["name"]: row["last_revoked_at"] for row in await db.fetch(query, names)}
     return frozenset(
-        one.key
-        for one in approved
-        if one.approver in revoked_at and revoked_at[one.approver] > one.decided_at
+        each.key
+        for each in approved
+        if each.approver in revoked_at and revoked_at[each.approver] > each.decided_at
     )
 
 
@@ -87,17 +89,20 @@ async def find(db: Connection, name: str) -> Approver | None:
 
 
 async def called(db: Connection, name: str) -> Approver | None:
-    """The approver of exactly this name, or else one whose name is a variant of it."""
-    alike = [one for one in await everyone(db) if name_key(one.name) == name_key(name)]
-    return min(alike, key=lambda one: (one.name != name, bool(one.revoked_at)), default=None)
+    """The approver with exactly this name, or else an approver with a variant spelling of it."""
+    alike = [each for each in await everyone(db) if name_key(each.name) == name_key(name)]
+    return min(alike, key=lambda each: (each.name != name, bool(each.revoked_at)), default=None)
 
 
 async def with_token(db: Connection, name: str, token: str) -> Approver | None:
-    """Current or revoked. The token tells apart two names that differ only in case."""
+    """The approver, current or revoked, with this name and token.
+
+    The name's case is ignored, since the token tells apart two names that differ only in case.
+    """
     query = f"select {columns(Approver)} from ledger.approvers where lower(name) = lower($1)"
     named = (_approver(dict(row)) for row in await db.fetch(query, storable(name)))
     public_key = public_key_of(token)
-    return next((one for one in named if hmac.compare_digest(one.public_key, public_key)), None)
+    return next((each for each in named if hmac.compare_digest(each.public_key, public_key)), None)
 
 
 async def everyone(db: Connection) -> list[Approver]:

@@ -1,4 +1,7 @@
-"""Attempts and their debits. The final results of a run's attempts are its transcript."""
+"""Records each attempt at a model or tool call, with its debit from the run's budget.
+
+The final results of a run's attempts make up its transcript.
+"""
 
 import json
 from dataclasses import dataclass
@@ -39,6 +42,8 @@ class CallSlot(NamedTuple):
 
 @dataclass(frozen=True)
 class Started:
+    """An attempt that has been recorded, and whose call may now be made."""
+
     slot: CallSlot
     attempt_id: int
     attempt: int
@@ -48,6 +53,8 @@ class Started:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How an attempt ended. A `final` outcome is the call's result, and ends its retries."""
+
     outcome: Literal["ok", "error", "unknown"]
     result: Turn | Observation
     final: bool = True
@@ -72,8 +79,8 @@ class Attempt(Record):
     finished_at: datetime | None
 
 
-class _Earlier(Record):
-    """A slot's attempts so far."""
+class _EarlierAttempts(Record):
+    """A summary of the attempts that a call has had so far."""
 
     attempts: int
     unreported: bool | None
@@ -83,22 +90,22 @@ class _Earlier(Record):
 async def begin(
     db: Connection, slot: CallSlot, arguments: Json, budget: Budget | None, debit: Spend | None
 ) -> Started | str:
-    """Return the slot's result if it has one. Otherwise record an attempt, with its debit.
+    """Return the call's result if it has one. Otherwise record a new attempt, with its debit.
 
-    With no debit the attempt is free, and neither the budget nor the deadline can refuse it.
-    It needs no transaction: if the run changes between the read and the write, it starts over.
+    An attempt with no debit is free, and neither the budget nor the deadline can refuse it. No
+    transaction is needed: if the run changes between the read and the write, the loop starts over.
     """
     while True:
-        run, earlier = await _earlier(db, slot)
+        run, earlier = await _read_run_and_attempts(db, slot)
         if earlier.result:
             return earlier.result
         if run.status:
             raise Stopped(run.status, "The run is closed.")
         if earlier.unreported:
             await mark_unknown(db, slot.run_id, slot.call_id)
-        if debit and run.waiting_for in lifecycle.DELAYS:  # work is being done, so time passes
+        if debit and run.waiting_for in lifecycle.DELAYS:  # work restarts the run's clock
             await lifecycle.resume(db, slot.run_id, *lifecycle.DELAYS)
-        if debit and earlier.attempts:  # a retry is no new step
+        if debit and earlier.attempts:  # a retry does not count as a new step
             debit = debit.model_copy(update={"steps": 0})
         if debit and budget:
             check_budget(budget, run.used, debit, run.seconds_left)
@@ -106,7 +113,7 @@ async def begin(
             return started
 
 
-async def _earlier(db: Connection, slot: CallSlot) -> tuple[Run, _Earlier]:
+async def _read_run_and_attempts(db: Connection, slot: CallSlot) -> tuple[Run, _EarlierAttempts]:
     row = await db.fetchrow(
         f"""select {runs.COLUMNS}, clock_timestamp() as now, earlier.* from ledger.runs, (
             select count(*) as attempts, bool_or(outcome = 'dispatched') as unreported,
@@ -117,13 +124,17 @@ async def _earlier(db: Connection, slot: CallSlot) -> tuple[Run, _Earlier]:
     )
     if not row:
         raise runs.no_such_run(slot.run_id)
-    return Run.model_validate(dict(row)), _Earlier.model_validate(dict(row))
+    return Run.model_validate(dict(row)), _EarlierAttempts.model_validate(dict(row))
 
 
 async def _insert(
     db: Connection, run: Run, slot: CallSlot, number: int, arguments: Json, debit: Spend | None
 ) -> Started | None:
-    """None if the run has closed or spent anything since it was read, or the number is taken."""
+    """Insert the attempt and debit the run.
+
+    Return `None` if the run has closed or spent anything since it was read, or another attempt has
+    taken this number.
+    """
     spend = debit or Spend()
     attempt_id = await db.fetchval(
         """with unchanged as (
@@ -157,9 +168,10 @@ async def _insert(
 
 
 async def finish(db: Connection, started: Started, outcome: Outcome) -> str | None:
-    """Record how an attempt ended, however late. Return the slot's result: the first one wins.
+    """Record how an attempt ended, however late, and return the call's result.
 
-    Of two that finish at one moment, the second raises `UniqueViolationError` and changes nothing.
+    The first final outcome is the result. If two attempts finish at the same moment, the second
+    raises `UniqueViolationError` and changes nothing.
     """
     billed = started.reserved_tokens if outcome.tokens is None else outcome.tokens
     result: str | None = await db.fetchval(
@@ -185,11 +197,11 @@ async def finish(db: Connection, started: Started, outcome: Outcome) -> str | No
 
 
 async def record(ledger: Ledger, started: Started, outcome: Outcome) -> str | None:
-    """`finish`, outside any transaction."""
+    """Call `finish` outside any transaction, and again if it loses a race."""
     async with ledger.reading() as db:
         try:
             return await finish(db, started, outcome)
-        except UniqueViolationError:  # another attempt has just become the first
+        except UniqueViolationError:  # another attempt has just recorded the call's result
             return await finish(db, started, outcome)
 
 
@@ -200,7 +212,7 @@ async def has_result(db: Connection, slot: CallSlot) -> bool:
 
 
 async def begin_send(db: Connection, slot: CallSlot, arguments: Json) -> Started:
-    """A send draws on its leg's own allowance, and never on the run's budget."""
+    """Record an attempt to send. Sends are limited for each leg, not by the run's budget."""
     started = await begin(db, slot, arguments, budget=None, debit=None)
     assert isinstance(started, Started), "a send never has a final result"
     return started
@@ -209,7 +221,7 @@ async def begin_send(db: Connection, slot: CallSlot, arguments: Json) -> Started
 async def finish_send(
     db: Connection, started: Started, source: str, answer: Json | Refused | ToolError
 ) -> None:
-    """A send is never its call's result: that comes from reading it back."""
+    """Record a send's answer. It is never final: the call's result comes from the read-back."""
     call_id = started.slot.call_id
     if isinstance(answer, dict):
         outcome = Outcome("ok", observed(call_id, source, answer), final=False)
@@ -223,7 +235,7 @@ async def finish_send(
 
 
 async def mark_unknown(db: Connection, run_id: str, call_id: str | None = None) -> None:
-    """What began and has not reported back is unknown, never failed."""
+    """Mark attempts that never reported back as unknown. They may have succeeded."""
     await db.execute(
         """update ledger.attempts set outcome = 'unknown'
         where run_id = $1 and call_id = coalesce($2, call_id) and outcome = 'dispatched'""",
@@ -251,8 +263,8 @@ async def of_run(db: Connection, run_id: str) -> list[Attempt]:
     return [Attempt.model_validate(dict(row)) for row in rows]
 
 
-# How the last five runs of its thread ended, for the same customer.
-_EARLIER = """select json_agg(told order by received_at)::text from (
+# How the same customer's last five runs in this thread ended.
+_EARLIER_RUNS = """select json_agg(told order by received_at)::text from (
     select received_at, left(ticket, 600) as ticket, status,
         left(report::json ->> 'customer_message', 1200) as reply,
         (select left(text, 1200) from ledger.replies where run_id = earlier.run_id
@@ -278,7 +290,8 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
             from ledger.signals where run_id = $1 and counted and text is not null
         union all select 'take_over', sender, position, null, null, null
             from ledger.signals where run_id = $1 and counted and name = 'take_over'
-        union all select 'ticket', ticket, 0, case when thread_id is not null then ({_EARLIER}) end,
+        union all select 'ticket', ticket, 0,
+                case when thread_id is not null then ({_EARLIER_RUNS}) end,
                 staff_request, language
             from ledger.runs where run_id = $1
         union all select 'lost_send', lost_send, 1, null, null, null

@@ -1,7 +1,7 @@
-"""Whether staff have a conversation.
+"""Decides whether staff have taken a conversation over from the agent.
 
-They may have promised the customer something that no record shows. So while they have it, the
-agent changes nothing unattended, and its letters and questions are drafts.
+Staff may have promised the customer something that no record shows. So while they have the
+conversation, every change needs approval, and the agent's replies and questions are drafts.
 """
 
 import re
@@ -21,8 +21,9 @@ _WHY = {
     "have promised something else.",
 }
 
-# The latest hand-over or answer that nothing has ended. A quiet spell is measured between events,
-# because the message that is being worked on is itself a recent event.
+# The latest hand-over or staff answer that is still in force. Solving the ticket ends either, and
+# so does a quiet period. Quiet periods are measured between events rather than back from now,
+# because the message being worked on is itself a recent event.
 _LATEST_CLAIM = """
     with thread as (select run_id, received_at from ledger.runs where thread_id = $1),
     hand_overs as (
@@ -55,15 +56,17 @@ class HelpdeskEvent(NamedTuple):
 
 
 async def why_staff_have(db: Connection, run: Run) -> str | None:
-    """A sentence for the approver, if staff have the run's conversation. A refund that staff
-    asked for is their own doing, so nothing holds it up."""
+    """If staff have the run's conversation, a sentence that tells the approver why.
+
+    This never holds up a refund that staff asked for themselves.
+    """
     if not run.thread_id or run.asked_by:
         return None
     return _WHY.get(await db.fetchval(_LATEST_CLAIM, run.thread_id, QUIET_FOR))
 
 
 async def record(db: Connection, thread_id: str, events: Sequence[HelpdeskEvent]) -> None:
-    """An event that is already recorded changes nothing."""
+    """Record what happened in the helpdesk. Recording an event twice changes nothing."""
     await db.execute(
         """insert into ledger.conversation_events (thread_id, kind, at)
         select $1, * from unnest($2::text[], $3::timestamptz[]) on conflict do nothing""",
@@ -74,5 +77,5 @@ async def record(db: Connection, thread_id: str, events: Sequence[HelpdeskEvent]
 
 
 def same_words(one: str, other: str) -> bool:
-    """A form or a helpdesk changes the spacing and markup of a draft that is sent unchanged."""
+    """Compare only the words, since a form or a helpdesk changes a draft's spacing and markup."""
     return re.findall(r"\w+", one) == re.findall(r"\w+", other)

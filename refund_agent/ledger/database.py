@@ -1,4 +1,4 @@
-"""A pool of Postgres connections whose outages are one kind of error."""
+"""The pool of Postgres connections. Every kind of outage is raised as `DatabaseDown`."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,11 +17,13 @@ else:
     Connection = asyncpg.Connection
 
 STATEMENT_SECONDS = 30
-PROOF_SECONDS = 5  # anyone may ask for /healthz, and each proof leaves rows to vacuum
+# How long a successful write check is trusted. Anyone may request /healthz, and each check leaves
+# rows to vacuum.
+PROOF_SECONDS = 5
 # A frozen worker must not hold a lock for ever.
 _NO_FROZEN_LOCKS = "idle_in_transaction_session_timeout = '15s'"
 _OUTAGES = (
-    OSError,  # TimeoutError is one
+    OSError,  # includes TimeoutError
     asyncpg.PostgresConnectionError,
     asyncpg.InvalidAuthorizationSpecificationError,  # a rotated password must not fail runs
     asyncpg.OperatorInterventionError,
@@ -32,13 +34,13 @@ _OUTAGES = (
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.InterfaceError,
     asyncpg.InternalClientError,
-    asyncpg.InvalidCachedStatementError,  # a migration has changed a table; the retry prepares anew
+    asyncpg.InvalidCachedStatementError,  # after a migration; the retry prepares the query again
 )
 
 
-def columns(model: type[BaseModel], *but: str) -> str:
-    """A model's fields, for a query. With `*`, a migration's new column would fail it."""
-    return ", ".join(name for name in model.model_fields if name not in but)
+def columns(model: type[BaseModel], *excluded: str) -> str:
+    """A model's fields as a column list. `select *` would break when a migration adds a column."""
+    return ", ".join(name for name in model.model_fields if name not in excluded)
 
 
 class DatabaseDown(SetupError):
@@ -59,7 +61,7 @@ class Database:
     def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", behind_pooler: bool) -> None:
         self._pool = pool
         self._behind_pooler = behind_pooler
-        self._proved_until = 0.0
+        self._known_writable_until = 0.0
 
     @classmethod
     async def connect(cls, url: str, size: int = 10) -> Self:
@@ -77,7 +79,7 @@ class Database:
                 init=None if behind_pooler else _set_up_session,
                 reset=_keep_session,
             )
-        except OSError as error:  # first, as a bad certificate is a ValueError too
+        except OSError as error:  # before ValueError, since a certificate error is both
             raise DatabaseDown(error) from None
         except ValueError:  # its message may quote the password
             raise BadInput(
@@ -96,24 +98,30 @@ class Database:
         await self._pool.close()
 
     async def prove_writable(self) -> None:
-        """Raises `DatabaseDown`. A full disk still takes a row that fits in a page that it has,
-        so this asks for a new file."""
+        """Raise `DatabaseDown` unless Postgres takes writes.
+
+        A full disk still accepts a row that fits in an existing page, so the check creates a table,
+        which needs a new file.
+        """
         async with self.transaction() as db:
             if await db.fetchval("show transaction_read_only") == "on":
                 raise asyncpg.ReadOnlySQLTransactionError("it is read-only")
             may_create = "select has_database_privilege(current_database(), 'temporary')"
-            if monotonic() < self._proved_until or not await db.fetchval(may_create):
+            if monotonic() < self._known_writable_until or not await db.fetchval(may_create):
                 return
             try:
                 await db.execute("create temporary table probe on commit drop as select 1")
             except asyncpg.PostgresError as error:  # a quota or a read-only mount has other codes
                 raise asyncpg.DiskFullError(str(error)) from None
-        self._proved_until = monotonic() + PROOF_SECONDS
+        self._known_writable_until = monotonic() + PROOF_SECONDS
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
-        """Make no network call in here. A read after a lock must see what the lock waited for,
-        so the isolation is never left to the database's default."""
+        """A transaction. Make no network call while it is open.
+
+        The isolation level is always read committed, whatever the database's default, because a
+        read after taking a lock must see what the lock's last holder wrote.
+        """
         async with self._connection() as db, db.transaction(isolation="read_committed"):
             if self._behind_pooler:
                 await db.execute(f"set local {_NO_FROZEN_LOCKS}")
@@ -121,13 +129,13 @@ class Database:
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[Connection]:
-        """For reads, or for a write that is one statement."""
+        """A connection for reads, or for a write that is a single statement."""
         async with self.transaction() if self._behind_pooler else self._connection() as db:
             yield db
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Connection]:
-        """Several reads that all see one moment."""
+        """A transaction in which all reads see the same moment."""
         async with self._connection() as db, db.transaction(isolation="repeatable_read"):
             yield db
 
@@ -137,15 +145,16 @@ class Database:
             async with self._pool.acquire(timeout=STATEMENT_SECONDS) as db:
                 yield db
         except _OUTAGES as error:
-            self._proved_until = 0
+            self._known_writable_until = 0
             if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
-                # A demoted primary keeps its connections. New ones find where the name leads now.
+                # A demoted primary keeps its connections open. New connections reach the new
+                # primary.
                 await self._pool.expire_connections()
             raise DatabaseDown(error) from None
 
 
 async def _is_behind_pooler(target: Target) -> bool:
-    """PgBouncer and its like make up the process id that they greet a client with."""
+    """Detect PgBouncer and similar poolers, which give a client a made-up backend process id."""
     db = await asyncpg.connect(target.dsn, timeout=target.timeout_seconds, statement_cache_size=0)
     try:
         async with db.transaction():
@@ -161,4 +170,7 @@ async def _set_up_session(db: "asyncpg.Connection[asyncpg.Record]") -> None:
 
 
 async def _keep_session(db: object) -> None:
-    """Nothing else changes a session, so a released connection needs no round trip."""
+    """Skip asyncpg's reset of a released connection.
+
+    We never change a session after setting it up, so the round trip is not needed.
+    """

@@ -1,7 +1,7 @@
-"""A provider's DATABASE_URL, which is written for libpq, as asyncpg needs it.
+"""Converts a hosting provider's DATABASE_URL, which is written for libpq, for asyncpg.
 
-asyncpg sends the server any parameter that it does not know, and a pooler may drop it there. So
-one that asks for a protection is either honoured or refused here. No error quotes a value.
+asyncpg passes any unknown parameter on to the server, where a pooler may silently drop it. So every
+security parameter is either honoured or refused here. No error quotes a value, as it may be secret.
 """
 
 import os
@@ -33,8 +33,9 @@ _CHOICES = {
         "any", "read-write", "read-only", "primary", "standby", "prefer-standby",
     ),
 }  # fmt: skip
-# asyncpg lacks these. Beside each are the values that ask for no more than it does anyway.
-_LACKING = {
+# asyncpg does not support these parameters. The values listed are accepted, because they ask for no
+# more than asyncpg does anyway.
+_UNSUPPORTED = {
     "channel_binding": ("disable", "prefer"),
     "gssencmode": ("disable", "prefer"),
     "sslcertmode": ("allow",),
@@ -45,7 +46,7 @@ _LACKING = {
     "sslcrldir": (),
     "hostaddr": (),
 }
-_TUNING = (
+_IGNORED_TUNING = (
     "keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout",
     "sslcompression", "load_balance_hosts", "fallback_application_name",
 )  # fmt: skip
@@ -58,7 +59,7 @@ class Target(NamedTuple):
 
 
 def read_database_url(url: str) -> Target:
-    """Raises `BadInput` for a parameter, and `ValueError` for what is no URL."""
+    """Raises `BadInput` for a bad parameter, and `ValueError` for a malformed URL."""
     server, _, query = url.partition("?")
     given = {name: os.environ[key] for name, key in _VARIABLES.items() if os.environ.get(key)}
     given |= parse_qsl(query, strict_parsing=True)
@@ -67,7 +68,7 @@ def read_database_url(url: str) -> Target:
         if given.get("sslmode") not in ("verify-ca", "verify-full"):
             given["sslmode"] = "require"
     if given.get("sslrootcert") == "system":
-        # Anyone can get some certificate from a public authority, so the name must be checked.
+        # Anyone can get a certificate from a public authority, so the host name must be checked.
         if given.setdefault("sslmode", "verify-full") != "verify-full":
             raise BadInput("In DATABASE_URL, sslrootcert=system needs sslmode=verify-full.")
         given["sslrootcert"] = _system_authorities()
@@ -76,7 +77,11 @@ def read_database_url(url: str) -> Target:
         # After a failover the first host may still answer, as a standby.
         given.setdefault("target_session_attrs", "read-write")
     timeout_seconds = _seconds(given.pop("connect_timeout", str(CONNECT_SECONDS)))
-    kept = {name: value for name, value in given.items() if name not in (*_LACKING, *_TUNING)}
+    kept = {
+        name: value
+        for name, value in given.items()
+        if name not in (*_UNSUPPORTED, *_IGNORED_TUNING)
+    }
     return Target(f"{server}?{urlencode(kept)}", timeout_seconds)
 
 
@@ -87,7 +92,7 @@ def _check(given: dict[str, str]) -> None:
         )
         if name in _CHOICES and value not in _CHOICES[name]:
             raise BadInput(f"{where} must be one of {', '.join(_CHOICES[name])}.")
-        if name in _LACKING and value not in _LACKING[name]:
+        if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
             raise BadInput(
                 f"{where} asks for what the Postgres driver cannot do. Remove it. To be sure of "
                 "the server, use sslmode=verify-full, with sslrootcert=system or your provider's "
@@ -101,17 +106,21 @@ def _check(given: dict[str, str]) -> None:
 def _seconds(text: str) -> int:
     if not text.removeprefix("-").isdecimal():
         raise BadInput("connect_timeout in DATABASE_URL must be a whole number of seconds.")
-    # To libpq, zero or less is for ever.
+    # To libpq, zero or less means no timeout.
     return int(text) if 0 < int(text) < LONGEST_CONNECT_SECONDS else LONGEST_CONNECT_SECONDS
 
 
 def _system_authorities() -> str:
-    """As a file: given a TLS context instead, asyncpg would skip every other TLS parameter."""
+    """The path of the system's CA bundle.
+
+    If it were given a TLS context rather than a file, asyncpg would ignore every other TLS
+    parameter.
+    """
     paths = ssl.get_default_verify_paths()
     bundle = paths.cafile or (paths.capath and f"{paths.capath}/ca-certificates.crt")
     if not (bundle and Path(bundle).is_file()):
         raise BadInput(
             "DATABASE_URL has sslrootcert=system, and this system has no file of certificate "
-            "authorities. Set SSL_CERT_FILE to one, or give sslrootcert your provider's."
+            "authorities. Name such a file in SSL_CERT_FILE, or your provider's in sslrootcert."
         )
     return bundle

@@ -13,7 +13,8 @@ from refund_agent.core.runs import Run, RunState, WaitKind, WorkflowPlace
 from refund_agent.core.terms import RunConfig
 from refund_agent.ledger.database import Connection
 
-# A run that waits for a person shows it in its state. Through any other wait it is `running`.
+# Only a wait for a person changes a run's state. During any other wait, which we call a delay, the
+# state stays `running`.
 _STATES: dict[WaitKind, RunState] = {
     "approval": "waiting_for_approval",
     "reply": "waiting_for_reply",
@@ -30,7 +31,7 @@ async def start(
     announced: bool,
     place: WorkflowPlace | None = None,
 ) -> bool:
-    """Start the clock, on these terms. Return whether this was the first time."""
+    """Record the run's terms and start its clock. Return `False` if it had already started."""
     started = await db.fetchval(
         """update ledger.runs
         set deadline = clock_timestamp() + $2, waiting_for = null, clock_stopped_at = null,
@@ -48,7 +49,11 @@ async def start(
 
 
 async def wait(db: Connection, run_id: str, kind: WaitKind) -> None:
-    """A delay never displaces a wait for a person: after a reset, an earlier call runs again."""
+    """Begin a wait, and stop the clock.
+
+    A run that is waiting for a person keeps that wait: after a workflow reset, an earlier call runs
+    again and could otherwise replace it with a delay.
+    """
     await db.execute(
         """update ledger.runs set state = $3, waiting_for = $2,
             clock_stopped_at = coalesce(clock_stopped_at, clock_timestamp())
@@ -60,7 +65,7 @@ async def wait(db: Connection, run_id: str, kind: WaitKind) -> None:
 
 
 async def resume(db: Connection, run_id: str, *kinds: WaitKind) -> None:
-    """End a wait of one of these kinds, and give back the time that it took, and no more."""
+    """End a wait of one of these kinds, and extend the deadline by exactly the time waited."""
     await db.execute(
         """update ledger.runs set state = 'running', waiting_for = null, clock_stopped_at = null,
             deadline = deadline + (clock_timestamp() - clock_stopped_at)

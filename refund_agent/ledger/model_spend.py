@@ -1,4 +1,7 @@
-"""The day's estimated model cost, shared by all workers. Reserved first and settled after."""
+"""The day's estimated model cost, shared by all workers.
+
+A request reserves its highest possible cost first, and gives back what it did not use.
+"""
 
 from datetime import date
 
@@ -6,7 +9,7 @@ from refund_agent.ledger.database import Connection
 
 
 async def reserve(db: Connection, microusd: int, ceiling_microusd: int) -> date | None:
-    """Return the UTC day that was charged, or None if that would pass the ceiling."""
+    """Reserve a cost. Return the UTC day charged, or `None` if the ceiling would be exceeded."""
     day: date | None = await db.fetchval(
         """insert into ledger.model_spend as spent
         select (now() at time zone 'utc')::date, $1::bigint where $1::bigint <= $2::bigint

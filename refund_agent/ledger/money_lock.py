@@ -1,4 +1,4 @@
-"""The one lock under which money is reserved, approved and cleared, and the stop switch on it."""
+"""The lock under which money is reserved, approved and cleared, and the switch to pause sends."""
 
 from datetime import datetime
 
@@ -10,7 +10,10 @@ _MONEY_LOCK = 0x5245_4641_0002
 
 
 async def lock_money(db: Connection) -> datetime:
-    """One lock for all orders, since the daily total spans them. Returns the time after it."""
+    """Take the money lock, and return the time at which it was acquired.
+
+    All orders share one lock, because the daily total spans them.
+    """
     query = "select clock_timestamp() from pg_advisory_xact_lock($1)"
     now: datetime = await db.fetchval(query, _MONEY_LOCK)
     return now
@@ -21,8 +24,10 @@ async def is_paused(db: Connection) -> bool:
 
 
 async def holds_sends(db: Connection, shop: str | None) -> bool:
-    """Whether sends are paused, or wait until a worker has compared the ledger with Temporal. The
-    workers of the demo and of evals make no comparison, and their throwaway shops need none."""
+    """Whether sends are held: staff paused them, or no worker has yet checked the ledger against
+    Temporal for lost writes. The demo and evals make no such check, and their scratch shops need
+    none.
+    """
     query = """select paused or (checked_life <> ledger.life() and $1 not like 'scratch:%')
         from ledger.installation"""
     return bool(await db.fetchval(query, shop or ""))

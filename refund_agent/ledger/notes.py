@@ -1,7 +1,8 @@
-"""Notes of what a restore must not undo. Temporal keeps a copy of each, so a note holds only ids.
+"""Notes of the changes that restoring a backup must not undo.
 
-A note is committed with the change that it records, and is numbered once Temporal has it.
-Triggers write the notes of approvers and of resolutions.
+Temporal keeps a copy of each note, so a note holds ids and no customer's text. A note is committed
+with the change that it records, and gets its number once Temporal has the copy. Database triggers
+write the notes about approvers and resolutions.
 """
 
 from typing import Annotated, Literal
@@ -40,7 +41,8 @@ class Erased(Record):
     kind: Literal["erased"] = "erased"
     run_ids: list[str]
     orders: list[tuple[str, str]]  # the shop and the id of each order whose notes were erased
-    refunded: list[tuple[str, str]]  # a run and an order; the deleted histories cannot show these
+    # (run id, order id), since the histories that showed them are gone
+    refunded: list[tuple[str, str]]
 
 
 Change = Annotated[
@@ -67,8 +69,11 @@ async def oldest_unnumbered(db: Connection) -> Note | None:
 
 
 async def file_under(db: Connection, number: int, note: Note) -> bool:
-    """Record that Temporal has the note under this number. Return whether the ledger had lost the
-    note, which is then pending."""
+    """Record that Temporal has the note under this number.
+
+    Return whether the ledger had lost the note. A lost note is inserted as pending, to be applied
+    again.
+    """
     was_lost = await db.fetchval(
         """insert into ledger.notes (note_id, body, number, pending) values ($1, $2, $3, true)
         on conflict do nothing returning true""",

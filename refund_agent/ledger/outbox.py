@@ -1,4 +1,4 @@
-"""Events on their way out. `audit` writes them."""
+"""The outbox: events that are waiting to be delivered. `audit` inserts them."""
 
 import json
 from datetime import datetime
@@ -9,7 +9,10 @@ from refund_agent.ledger.database import Connection
 
 
 class Event(Record):
-    """Ids and amounts only. Text is read when it is delivered, so no history holds a copy."""
+    """Holds only ids and amounts.
+
+    Any text is read at delivery, so that it stays out of Temporal's histories.
+    """
 
     event_id: str
     type: str

@@ -1,4 +1,4 @@
-"""Full-text search over the passages that a run's terms froze."""
+"""Full-text search over the passages of the shop's documents that are stored in a run's terms."""
 
 from refund_agent.core.terms import Passage
 from refund_agent.ledger import Ledger
@@ -9,7 +9,9 @@ MIN_SHARE_OF_WORDS = 0.5
 
 
 async def search(ledger: Ledger, passages: list[Passage], query: str) -> list[Passage]:
-    """Best first: by how many of the query's words a passage has, then by those in its title."""
+    """The best passages first, ranked by the share of the query's words that each contains, and
+    then by the share in its title.
+    """
     async with ledger.reading() as db:
         rows = await db.fetch(
             """with words as (select unnest(tsvector_to_array(to_tsvector('english', $1))) as word)

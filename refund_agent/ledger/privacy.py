@@ -26,7 +26,7 @@ async def runs_of(db: Connection, customer_id: str) -> tuple[list[str], list[str
 
 
 async def orders_of(db: Connection, customer_id: str) -> list[tuple[str, str]]:
-    """The shop and the id of each order of theirs that the database has a copy of."""
+    """The shop and id of each of the customer's orders that the database has a copy of."""
     rows = await db.fetch(
         """select shop, order_id from sandbox.orders where shop in (select shop from sandbox.shops)
             and ledger.customer_key(customer_id) = ledger.customer_key($1)""",
@@ -36,7 +36,7 @@ async def orders_of(db: Connection, customer_id: str) -> list[tuple[str, str]]:
 
 
 async def refunded_by(db: Connection, run_ids: list[str]) -> list[tuple[str, str]]:
-    """Each of these runs with each order on which it holds money."""
+    """A (run id, order id) pair for each order on which one of these runs holds money."""
     rows = await db.fetch(
         """select distinct run_id, order_id from ledger.grants join ledger.intents using (grant_id)
         where run_id = any($1) and state = any($2)""",
@@ -52,8 +52,11 @@ async def closed_among(db: Connection, run_ids: list[str]) -> list[str]:
 
 
 async def stand_in_for_lost(db: Connection, erased_run_ids: list[str]) -> None:
-    """An empty, closed run for each erased run that a restore lost. The run's id is then taken, so
-    neither what is left of its history nor a second delivery brings the ticket back."""
+    """Insert an empty, closed run for each erased run that a restore lost.
+
+    With the run's id taken, neither the remains of its history nor a second delivery can bring the
+    ticket back.
+    """
     await db.execute(
         """insert into ledger.runs (run_id, request_id, request_hash, ticket, customer_id, profile,
             dry_run, state, status, closed_at)
@@ -72,11 +75,15 @@ async def erase_on_request(
         await erase(db, closed_run_ids)
     if orders:
         await _erase_notes_of(db, orders)
-    return await _close_cases_of_words(db, closed_run_ids)
+    return await _close_cases_without_money(db, closed_run_ids)
 
 
 async def _erase_notes_of(db: Connection, orders: list[tuple[str, str]]) -> None:
-    """Triggers drop the note from any row of an erased order that is written, now or later."""
+    """Erase the notes on these orders.
+
+    Triggers drop the note whenever a row of an erased order is written, so rewriting each row is
+    enough, and a later import cannot bring a note back.
+    """
     await db.executemany(
         "insert into sandbox.erased_orders values ($1, $2) on conflict do nothing", orders
     )
@@ -94,8 +101,11 @@ async def _erase_notes_of(db: Connection, orders: list[tuple[str, str]]) -> None
 
 
 async def past_retention(db: Connection, age: timedelta, limit: int) -> list[str]:
-    """Closed runs that nobody has any more to do with. One whose case has just been closed is
-    kept for as long again, and one that staff wrote on after its erasure is erased again."""
+    """The closed runs that are old enough to erase, and have no unfinished business.
+
+    Closing a case restarts its run's retention period. A run that staff wrote on after its erasure
+    is erased again.
+    """
     rows = await db.fetch(
         """select run_id from (
             select run_id, closed_at from ledger.runs where erased_at is null
@@ -123,7 +133,9 @@ async def past_retention(db: Connection, age: timedelta, limit: int) -> list[str
 async def when_notes_went_out(
     db: Connection, run_ids: list[str]
 ) -> tuple[datetime, datetime] | None:
-    """From the first note that 0.1.0 audited for these runs, until the upgrade from it."""
+    """The period in which 0.1.0 may have sent out staff's notes about these runs: from the first
+    note that it audited until the upgrade from 0.1.0.
+    """
     row = await db.fetchrow(
         """select min(at), (select applied_at from ledger.migrations where version = 6)
         from ledger.audit where run_id = any($1) and detail <> ledger.audit_without_note(detail)""",
@@ -132,16 +144,19 @@ async def when_notes_went_out(
     return (row[0], row[1]) if row and row[0] else None
 
 
-async def _close_cases_of_words(db: Connection, erased_run_ids: list[str]) -> list[Case]:
-    """Nobody can answer a ticket that is gone. A case about money, an action or a shipment stays
-    open, and says what it is about without the ticket's words."""
+async def _close_cases_without_money(db: Connection, erased_run_ids: list[str]) -> list[Case]:
+    """Close the cases that only asked for an answer, since nobody can answer an erased ticket.
+
+    A case about money, an action or a shipment stays open, with a description that omits the
+    ticket's words.
+    """
     closed = []
     for run_id in erased_run_ids:
         lost = await db.fetchval("select lost_send from ledger.runs where run_id = $1", run_id)
         for case in await cases.of_run(db, run_id):
             if case.handled_at or case.kind not in ("handed_over", "undelivered"):
                 continue
-            if case.kind == "handed_over" and (left := _what_is_left(case, lost)):
+            if case.kind == "handed_over" and (left := _detail_without_ticket(case, lost)):
                 query = "update ledger.cases set detail = $2 where case_id = $1"
                 await db.execute(query, case.case_id, f"{left} The ticket has been erased.")
             else:
@@ -149,7 +164,7 @@ async def _close_cases_of_words(db: Connection, erased_run_ids: list[str]) -> li
     return closed
 
 
-def _what_is_left(case: Case, lost: LostSend | None) -> str:
+def _detail_without_ticket(case: Case, lost: LostSend | None) -> str:
     left = [LOST_SENDS[lost]] if lost else []
     if case.amount_minor and case.currency:
         amount = format_money(case.amount_minor, case.currency)
@@ -172,7 +187,7 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
     )
     for change in (
         "attempts set arguments = '{}', result = null, final = false where kind <> 'gate' and",
-        # A refund's gate attempts are part of the money record, but for the gateway's notes.
+        # A refund's gate attempts stay as part of the money record, without the gateway's notes.
         "attempts set result = ledger.without_note_fields(result) where kind = 'gate' and",
         """attempts set result = null, final = false
             where name in ('perform_action', 'verify_action') and""",
@@ -184,12 +199,13 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
         f"replies set text = '{ERASED}' where",
         f"cases set detail = '{ERASED}' where kind = 'handed_over' and",
         f"cases set note = '{ERASED}' where note is not null and",
-        # A case quotes the reference of a payment by hand, even one that was corrected since.
+        # A case quotes the reference of a payment by hand, even if the reference was corrected
+        # later.
         r"""cases set detail = regexp_replace(
             detail, '(paid by hand \(recorded by .*), reference .*\)', '\1)') where""",
         """intents set reference = null from ledger.grants
             where intents.grant_id = grants.grant_id and reference is not null and""",
-        # 0.1.0 copied the note of a `resolve` into these three.
+        # 0.1.0 copied the note of a `resolve` into these three tables.
         "cases set detail = ledger.without_note(detail) where",
         """intents set detail = ledger.without_note(detail) from ledger.grants
             where intents.grant_id = grants.grant_id and detail like 'Resolved by %: %' and""",

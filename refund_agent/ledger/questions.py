@@ -11,10 +11,11 @@ from refund_agent.ledger.database import Connection, columns
 class Question(Record):
     call_id: str
     text: str
-    messages_heard: int  # any message after these is the answer
+    # how many messages the run had when it asked; any later message is the answer
+    messages_heard: int
     asked_at: datetime
     expires_at: datetime
-    draft: bool = True  # it is for staff to read first
+    draft: bool = True  # staff must read the question before it goes out
 
 
 async def ask(
@@ -27,7 +28,10 @@ async def ask(
     *,
     draft: bool = False,
 ) -> None:
-    """A `draft` is for staff to read first, whatever the profile says."""
+    """Record a question, and make the run wait for the answer.
+
+    Staff must read a `draft` before it goes out, whatever the profile says.
+    """
     run = await runs.lock(db, run_id)
     draft = draft or bool(await why_staff_have(db, run))
     is_new = await db.fetchval(

@@ -11,7 +11,7 @@ from refund_agent.ledger.database import Connection
 
 class OpenRun(NamedTuple):
     run_id: str
-    is_opened: bool  # by a worker
+    is_opened: bool  # whether a worker has opened the run
     is_overdue: bool
     is_stopping: bool
     temporal: str | None
@@ -100,7 +100,9 @@ async def name_order_in_case(db: Connection, run_id: str, order_id: str) -> None
 
 
 async def announce_if_unopened(db: Connection, run_id: str) -> None:
-    """Opening decides this for any other run. A helpdesk has to hear that this one ended too."""
+    """Turn on events for a run that ends before a worker opens it, because a helpdesk must still
+    hear that it ended. For any other run, opening decides whether events are sent.
+    """
     await db.execute(
         """update ledger.runs set announced = true
         where run_id = $1 and terms_id is null and not dry_run
@@ -110,7 +112,7 @@ async def announce_if_unopened(db: Connection, run_id: str) -> None:
 
 
 async def request_of(db: Connection, run_id: str) -> RunRequest | None:
-    """Of a run that no worker has opened."""
+    """The stored request. It is kept only until a worker opens the run."""
     stored = await db.fetchval("select request from ledger.runs where run_id = $1", run_id)
     return RunRequest.model_validate_json(stored) if stored else None
 

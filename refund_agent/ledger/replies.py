@@ -13,13 +13,17 @@ class StaffReply(Record):
     text: str
     sent_by: str
     sent_at: datetime
-    announced: bool  # if not, nothing was set up to deliver it
+    announced: bool  # False means that no webhook or helpdesk was set up to deliver the reply
 
 
 async def send(
     db: Connection, run_id: str, text: str, by: str, replies_seen: int, *, in_own_words: bool
 ) -> StaffReply:
-    """The same reply again changes nothing. Raises `BadInput` if another came first."""
+    """Record a reply and queue it for delivery.
+
+    Repeating the same reply changes nothing. Raises `BadInput` if another reply was sent after the
+    `replies_seen` that the sender had read.
+    """
     if (await runs.lock(db, run_id)).dry_run:
         raise BadInput("This is a dry run, so nothing goes to the customer.")
     earlier = await of_run(db, run_id)

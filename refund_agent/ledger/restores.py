@@ -1,4 +1,4 @@
-"""Telling that the ledger may have been restored, and what follows at once when it has been."""
+"""Detects that the ledger may have been restored, and takes the first safety steps."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,17 +7,19 @@ from refund_agent.ledger import approvers, cases, money_lock, notes, privacy
 from refund_agent.ledger.database import Connection
 from refund_agent.ledger.notes import DailyLimitSet, Erased, Note, Revoked
 
-_CASE = (
+_RESTORE_CASE_DETAIL = (
     "The ledger was restored from a backup, or lost writes in a failover, so refunds and actions "
-    "are paused. A worker applies again the revocations, erasures and resolutions made since, and "
-    "runs again each lost ticket that had sent nothing. Every other lost run gets a case. Repeat "
-    "any imports, and add again any approvers who were added since the backup. Then run "
+    "are paused. A worker will reapply the revocations, erasures and resolutions made since the "
+    "backup, and rerun each lost ticket that had sent nothing. Every other lost run gets a case. "
+    "Repeat any imports, and add again any approvers who were added since the backup. Then run "
     "`refund-agent resume`, which closes this case."
 )
 
 
 class Life(NamedTuple):
-    """See `ledger.life()` in the migrations."""
+    """A "life" identifies one database and one start of its server, so it changes whenever writes
+    may have been lost. See `ledger.life()` in the migrations.
+    """
 
     current: str
     checked: str | None  # None until a worker has first compared the ledger with Temporal
@@ -41,7 +43,7 @@ async def mark_checked(db: Connection, checked: str) -> None:
 
 
 async def pause_if_a_copy(db: Connection) -> None:
-    """Once for each restore, even if Temporal knows of nothing that the restore lost."""
+    """Pause once after each restore, even if Temporal knows of nothing that the restore lost."""
     await money_lock.lock_money(db)
     if (now := await life(db)).is_a_copy:
         await pause(db)
@@ -52,12 +54,14 @@ async def pause(db: Connection) -> None:
     await money_lock.lock_money(db)
     if not await money_lock.is_paused(db):
         await money_lock.set_paused(db, True, "the ledger", "It was restored from a backup.")
-    await cases.raise_case(db, "restored", None, money_lock.RESTORE_CASE, _CASE)
+    await cases.raise_case(db, "restored", None, money_lock.RESTORE_CASE, _RESTORE_CASE_DETAIL)
 
 
 async def take_back(db: Connection, number: int, note: Note) -> None:
-    """File a note that Temporal has. If the ledger had lost the note, pause, and apply all of the
-    note that needs no worker."""
+    """Record a note that Temporal has.
+
+    If the ledger had lost the note, apply every part of it that needs no worker, and pause.
+    """
     if not await notes.file_under(db, number, note):
         return
     match change := note.change:
@@ -75,7 +79,11 @@ async def doubt_orders(db: Connection, runs_and_orders: Iterable[tuple[str, str]
 
 
 async def _take_away_rights(db: Connection, change: Revoked | DailyLimitSet) -> None:
-    """A note never raises a limit, so writing to Temporal gives nobody a right."""
+    """Reapply a revocation or a lowered limit.
+
+    A note never raises a limit, so someone who can write to Temporal gains no rights by forging a
+    note.
+    """
     for approver in await approvers.everyone(db):
         if approver.public_key != change.public_key or approver.revoked_at:
             continue

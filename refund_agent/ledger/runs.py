@@ -1,4 +1,4 @@
-"""Runs: admitting one, opening it, and finding it. `lifecycle` owns its state and its clock."""
+"""Admits, opens and finds runs. A run's state and clock are in `lifecycle`."""
 
 import hashlib
 import json
@@ -57,11 +57,11 @@ async def admit(
         place.temporal if place else None,
         place.task_queue if place else None,
     )
-    # A statement does not see a row that was committed while it waited.
+    # The statement above cannot see a conflicting row that was committed while it waited.
     row = row or await db.fetchrow(f"{known} $1", request_id)
     if not row:
         raise BadInput(
-            f"The workflow id {run_id} is that of an earlier run, with the request id "
+            f"The workflow id {run_id} belongs to an earlier run, with the request id "
             f"{(await get(db, run_id)).request_id}. Give each workflow an id of its own."
         )
     if not _is_run_of(request, dict(row)):
@@ -73,6 +73,7 @@ async def admit(
 
 
 def _is_run_of(request: RunRequest, row: Json) -> bool:
+    """Whether the stored run was started by the same request."""
     asked = (customer_key(request.customer_id), request.workspace, request.profile, request.dry_run)
     if asked != (
         customer_key(row["customer_id"]),
@@ -83,7 +84,8 @@ def _is_run_of(request: RunRequest, row: Json) -> bool:
         return False
     if row["request_hash"] == _hash_of(request, row["customer_id"]):
         return True
-    # 0.1.0 hashed a ticket as it came, and read no subject. Once it is erased, nothing can tell.
+    # 0.1.0 hashed the raw ticket, without its subject, so compare the texts instead. An erased
+    # ticket cannot be compared, and counts as the same.
     return row["ticket_is_raw"] and (
         bool(row["erased_at"]) or reads_as(row["ticket"], request.text)
     )
@@ -94,14 +96,20 @@ def _hash_of(request: RunRequest, customer_id: str) -> str:
 
 
 async def admit_as(db: Connection, run_id: str, request: RunRequest) -> None:
-    """For a workflow, which cannot become another run."""
+    """Admit the request under exactly this run id.
+
+    A workflow's id is its run's id, so a workflow cannot adopt an existing run.
+    """
     run = await admit(db, run_id, request)
     if run.run_id != run_id:
         raise BadInput(f"The request id {run.request_id}{BELONGS_TO}{run.run_id}.")
 
 
 async def withdraw(db: Connection, run_id: str) -> None:
-    """Forget a run whose workflow could not be started. If it did start, it admits itself."""
+    """Delete a run whose workflow could not be started.
+
+    If the workflow did start after all, it admits the run again.
+    """
     await db.execute(
         """delete from ledger.runs where run_id = $1 and terms_id is null and state = 'running'
             and not exists (select from ledger.signals where run_id = $1)""",
@@ -152,7 +160,7 @@ def no_such_run(run_id: str) -> BadInput:
 
 
 async def lock(db: Connection, run_id: str) -> Run:
-    """Hold the run's row until the transaction ends. `now` is read after any wait for it."""
+    """Lock the run's row until the transaction ends. `Run.now` is read after the lock is held."""
     row = await db.fetchrow(
         f"""with held as materialized (
             select {COLUMNS} from ledger.runs where run_id = $1 for no key update)
@@ -170,7 +178,7 @@ async def terms_of(ledger: Ledger, db: Connection, run: Run) -> RunConfig | None
 
 
 async def count_messages(db: Connection, run_id: str) -> int:
-    """The customer's later messages that the run has taken."""
+    """How many follow-up messages from the customer the run has accepted."""
     count = await db.fetchval(
         """select count(*) from ledger.signals
         where run_id = $1 and name = 'customer_message' and counted""",
@@ -186,7 +194,7 @@ async def newest(db: Connection, limit: int, before: datetime | None = None) -> 
 
 
 async def under_way(db: Connection, run_ids: set[str]) -> set[str]:
-    """Those that have not ended, are not waiting for a person, and have time left."""
+    """The given runs that have not ended, are not waiting, and have time left."""
     rows = await db.fetch(
         """select run_id from ledger.runs where run_id = any($1) and state = 'running'
             and clock_stopped_at is null and coalesce(deadline, 'infinity') > now()""",
@@ -196,7 +204,7 @@ async def under_way(db: Connection, run_ids: set[str]) -> set[str]:
 
 
 async def unfinished(db: Connection) -> list[tuple[str, bool]]:
-    """Each open run's id, and whether it should have been opened, or have ended, by now."""
+    """Each unfinished run's id, and whether the run is overdue to open or to end."""
     rows = await db.fetch(f"select run_id, {IS_OVERDUE} from ledger.runs where state <> 'finished'")
     return [(row[0], row[1]) for row in rows]
 

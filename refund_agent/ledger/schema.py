@@ -52,7 +52,7 @@ async def is_up_to_date(db: Connection) -> bool:
 
 
 async def is_of_first_release(db: Connection) -> bool:
-    """Whether 0.1.0 was the last to use this ledger. Its workers do not survive a migration."""
+    """Whether 0.1.0 was the last release to use this ledger. Its workers fail after a migration."""
     pending = await _pending(db)
     return bool(pending) and 1 < pending[0] <= _LAST_OF_FIRST_RELEASE + 1
 

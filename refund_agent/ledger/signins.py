@@ -1,7 +1,7 @@
 """Approvers' sign-ins to the console.
 
-A ruling is signed with the approver's token, so a sign-in has to keep it. The browser holds a
-random key, and the ledger the token sealed under that key. Neither half is a token.
+An approval is signed with the approver's token, so a sign-in has to keep the token. The browser
+holds a random key, and the ledger holds the token encrypted with that key. Neither is of use alone.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ LIFETIME = timedelta(hours=12)
 
 
 class AccessRemoved(Exception):
-    """They are who they say, and have been revoked."""
+    """The credentials are right, but the approver has been revoked."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class SignIn:
 
 
 async def begin(db: Connection, name: str, token: str) -> str | None:
-    """The browser's key, if this is a current approver's name and token."""
+    """Sign in, and return the key for the browser. Return `None` if the name or token is wrong."""
     if not (approver := await approvers.with_token(db, name, token)):
         return None
     if approver.revoked_at:

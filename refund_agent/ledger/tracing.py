@@ -10,8 +10,10 @@ async def traced_through(db: Connection, run_id: str) -> int:
 
 
 async def claim_waiting(db: Connection, limit: int) -> list[tuple[str, int, int]]:
-    """Waiting runs with attempts to export, for one worker alone. With each id come the attempt
-    that was exported last, and the one to export last."""
+    """Claim, for this worker alone, the waiting runs that have attempts to export.
+
+    Each row is the run's id, the last attempt already exported, and the last attempt to export now.
+    """
     rows = await db.fetch(
         """with due as (
             select run_id, traced_through, last_id from ledger.runs, lateral (

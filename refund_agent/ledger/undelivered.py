@@ -1,4 +1,4 @@
-"""Events that have not reached their receiver. Each receiver has one case for them all."""
+"""Events that could not be delivered. Each receiver has one case for all of its events."""
 
 from typing import Literal, get_args
 
@@ -30,7 +30,7 @@ async def record(db: Connection, receiver: Receiver, event: Event, cause: str) -
 
 
 async def forget(db: Connection, receiver: Receiver, event_id: str) -> None:
-    """It has arrived."""
+    """Remove an event that has now been delivered."""
     query = "delete from ledger.undelivered where (receiver, event_id) = ($1, $2) returning true"
     if await db.fetchval(query, receiver, event_id):
         await _close_emptied_cases(db)
@@ -58,5 +58,5 @@ async def _close_emptied_cases(db: Connection) -> None:
 
 
 async def _lock(db: Connection) -> None:
-    """Or a case could close just as another event is added to it."""
+    """Without this lock, a case could close just as another event is added to it."""
     await db.execute("select pg_advisory_xact_lock(hashtextextended('undelivered', 2))")

@@ -23,7 +23,11 @@ def is_encrypted(payload: Payload) -> bool:
 
 
 class HistoryCodec(PayloadCodec):
-    """What it cannot decrypt it leaves as it is: to raise would let one bad signal wedge a run."""
+    """Encrypts with the first key, and decrypts with any key.
+
+    A payload that cannot be decrypted is returned unchanged. Raising would let one bad signal block
+    its workflow for good.
+    """
 
     def __init__(self, keys: dict[str, bytes]) -> None:
         self._ciphers = {key_id.encode(): AESGCM(key) for key_id, key in keys.items()}
@@ -55,7 +59,10 @@ class HistoryCodec(PayloadCodec):
 
 
 def encrypting(converter: DataConverter, codec: HistoryCodec) -> DataConverter:
-    """A failure's message and stack trace become a payload, so that the codec gets them too."""
+    """Add the codec to a converter.
+
+    A failure's message and stack trace are moved into a payload, so that they are encrypted too.
+    """
     return replace(
         converter,
         payload_codec=codec,

@@ -1,1 +1,1 @@
-"""Many tickets at once: `tickets` reads them, `running` runs them, `results` says what came out."""
+"""The `batch` command: `tickets` reads a file, `running` runs it, and `results` reports on it."""

@@ -1,4 +1,4 @@
-"""How a dry run's ticket would have ended in a real run."""
+"""Forecasts how the ticket of a dry run would have ended in a real run."""
 
 import re
 from typing import Literal
@@ -23,9 +23,9 @@ def forecast_of(
     legs: list[Leg],
     actions: list[Action],
 ) -> Forecast:
-    """It takes each approval as given, and each refund and action as made."""
+    """The forecast assumes that every approval is given, and every refund and action succeeds."""
     if any(seen.ok for _, seen in transcript.observed("ask_customer")):
-        return "ask_customer"  # nobody answered, so what followed says nothing
+        return "ask_customer"  # nobody answered, so the rest of the run proves nothing
     drafts = [effect for effect in (*legs, *actions) if effect.state == State.DRAFT]
     if not drafts or status != StopReason.ESCALATED or not terms:
         return "hand_over" if not status or status.needs_a_person else "finish_alone"
@@ -37,21 +37,27 @@ def forecast_of(
 
 
 def _decider_hands_over(transcript: Transcript, drafted: set[str]) -> bool:
-    """One that has seen its draft may escalate for that alone, and then asks nothing else."""
+    """Whether the decider would hand over in a real run too.
+
+    A decider that has seen its draft may escalate only because of the draft, and then all its open
+    questions are about the draft.
+    """
     if not (reports := [call for call, seen in transcript.observed("submit_report") if seen.ok]):
         return True
     report = reports[-1].arguments
     if report["status"].lower() != StopReason.ESCALATED:
         return False
-    had_not_seen_it = any(call.call_id in drafted for call in transcript.turns[-1].calls)
+    reported_before_seeing_draft = any(
+        call.call_id in drafted for call in transcript.turns[-1].calls
+    )
     questions = report.get("open_questions") or []
-    return had_not_seen_it or not all(map(_ABOUT_THE_DRAFT.search, questions))
+    return reported_before_seeing_draft or not all(map(_ABOUT_THE_DRAFT.search, questions))
 
 
 def _leaves_work(
     terms: RunConfig, transcript: Transcript, legs: list[Leg], actions: list[Action]
 ) -> bool:
-    """As the run's closing would judge it."""
+    """Whether closing would find work for a person, had the drafts been carried out."""
     calls = {call.call_id: call for call in transcript.calls}
     as_made = [_as_made(terms, leg, calls[leg.call_id]) for leg in legs]
     done = {action.action_id for action in actions if action.state == State.DRAFT}
@@ -61,7 +67,7 @@ def _leaves_work(
 
 
 def _as_made(terms: RunConfig, leg: Leg, call: Call) -> Leg:
-    """A tool that only proposes leaves a draft in a real run too."""
+    """The leg as a real run would have left it. A tool that only proposes still leaves a draft."""
     tool = terms.tool(call.name)
     if leg.state != State.DRAFT or not tool or tool.route != "refund":
         return leg
@@ -70,7 +76,10 @@ def _as_made(terms: RunConfig, leg: Leg, call: Call) -> Leg:
 
 
 def _without_stale_reads(transcript: Transcript, legs: list[Leg]) -> Transcript:
-    """A draft reserves nothing, so a later read of its order shows the money as still owed."""
+    """Drop the reads of an order that came after its draft.
+
+    A draft reserves nothing, so those reads show the money as still owed.
+    """
     order_of = {leg.call_id: leg.order_id for leg in legs if leg.state == State.DRAFT}
     drafted, kept = set(), {}
     for call, seen in transcript.observed():

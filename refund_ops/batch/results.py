@@ -1,4 +1,4 @@
-"""A row for each ticket: what the agent did or would do, and how that compares with staff."""
+"""A batch's results: what the agent did or would do for each ticket, compared with staff."""
 
 import csv
 import os
@@ -18,16 +18,24 @@ from refund_ops.batch.tickets import Ticket
 from refund_ops.spreadsheets import write_csv
 
 DISAGREEMENTS = ("agent_more", "agent_less")
-_RUN = ["request_id", "customer_id", "run_id", "state", "status", "action_taken", "order_ids"]
-_MONEY = {
+_RUN_COLUMNS = [
+    "request_id",
+    "customer_id",
+    "run_id",
+    "state",
+    "status",
+    "action_taken",
+    "order_ids",
+]
+_MONEY_COLUMNS = {  # keyed by whether the batch is a dry run
     False: ["refunded", "pending", "currency"],
     True: ["would_refund", "currency", "needs_approval", "forecast"],
 }
-_COMPARED = ["staff_refunded", "already_refunded", "comparison"]
-_WORDS = ["policy", "statement", "customer_message", "ready_to_send", "estimated_cost_usd"]
-# A run that ended like this says nothing about what policy would do.
+_COMPARISON_COLUMNS = ["staff_refunded", "already_refunded", "comparison"]
+_DETAIL_COLUMNS = ["policy", "statement", "customer_message", "ready_to_send", "estimated_cost_usd"]
+# A run with one of these statuses says nothing about what policy would do.
 CUT_SHORT = ("failed", "timed_out", "budget_exhausted", "cancelled")
-# Staff decided to refund nothing, and the agent decided nothing.
+# If staff refunded nothing and the agent made no decision, the two do not "agree".
 _UNDECIDED = {"hand_over": "handed_over", "ask_customer": "not_compared"}
 
 
@@ -39,7 +47,7 @@ def not_reached(ticket: Ticket) -> Json:
 def result_of(ticket: Ticket, run: Json) -> Json:
     refunds, reads = run["refunds"], _refund_reads(run)
     currencies = sorted({row["currency"] for row in refunds or reads})
-    result: Json = {name: run.get(name) for name in (*_RUN, *_WORDS)} | {
+    result: Json = {name: run.get(name) for name in (*_RUN_COLUMNS, *_DETAIL_COLUMNS)} | {
         "request_id": ticket.request_id,
         "order_ids": " ".join(dict.fromkeys(row["order_id"] for row in (*reads, *refunds))),
         "currency": " ".join(currencies),
@@ -65,7 +73,10 @@ def result_of(ticket: Ticket, run: Json) -> Json:
 
 
 def compare(agent: Decimal, staff: Decimal, in_records: Decimal) -> str:
-    """The agent rightly leaves out as much of the staff's refund as the records already show."""
+    """Compare the agent's refund with staff's.
+
+    The agent is right to leave out whatever part of staff's refund the records already show.
+    """
     expected = staff - min(staff, in_records)
     if agent == expected:
         return "agrees" if expected == staff else "already_refunded"
@@ -75,14 +86,16 @@ def compare(agent: Decimal, staff: Decimal, in_records: Decimal) -> str:
 def summary_of(results: Sequence[Json], dry_run: bool) -> Json:
     money: dict[str, Decimal] = defaultdict(Decimal)
     for row in results:
-        amounts = row.get(_MONEY[dry_run][0], "").split()
+        amounts = row.get(_MONEY_COLUMNS[dry_run][0], "").split()
         for currency, amount in zip(row.get("currency", "").split(), amounts, strict=False):
             money[currency] += Decimal(amount)
     return {
         "tickets": len(results),
         "dry_run": dry_run,
         "outcomes": Counter(row.get("status") or row["state"] for row in results),
-        _MONEY[dry_run][0]: {currency: str(amount) for currency, amount in money.items() if amount},
+        _MONEY_COLUMNS[dry_run][0]: {
+            currency: str(amount) for currency, amount in money.items() if amount
+        },
         **({"forecast": _shares(results)} if dry_run else {}),
         "comparisons": Counter(row["comparison"] for row in results if "comparison" in row),
         "disagreements": [row for row in results if row.get("comparison") in DISAGREEMENTS],
@@ -98,7 +111,7 @@ def _shares(results: Sequence[Json]) -> Json:
 
 
 def check_destination(path: Path, source: Path) -> None:
-    """Before any ticket runs, and so that a slip of the hand costs nobody a file."""
+    """Check the results path before any ticket runs, so that a typo cannot overwrite a file."""
     if not os.access(path.parent, os.W_OK) or not path.parent.is_dir() or path.is_dir():
         raise BadInput(f"{path} cannot be written. Give another file with --out.")
     if path.exists() and (path.samefile(source) or not _holds_results(path)):
@@ -106,7 +119,7 @@ def check_destination(path: Path, source: Path) -> None:
 
 
 def earlier_rows(path: Path, started: Mapping[str, str]) -> dict[str, Json]:
-    """What the file says of these runs, by ticket. Another trial's rows have other runs."""
+    """The file's existing rows for these runs, by ticket. Rows from another trial are ignored."""
     try:
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             return {
@@ -119,12 +132,16 @@ def earlier_rows(path: Path, started: Mapping[str, str]) -> dict[str, Json]:
 
 
 def write_results(path: Path, results: Sequence[Json], dry_run: bool) -> None:
-    compared = _COMPARED if any("comparison" in row for row in results) else []
+    compared = _COMPARISON_COLUMNS if any("comparison" in row for row in results) else []
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        # The byte-order mark is how Excel knows UTF-8.
+        # Excel needs the byte-order mark to recognise UTF-8.
         with draft.open("w", encoding="utf-8-sig", newline="") as file:
-            write_csv(file, [*_RUN, *_MONEY[dry_run], *compared, *_WORDS], results)
+            write_csv(
+                file,
+                [*_RUN_COLUMNS, *_MONEY_COLUMNS[dry_run], *compared, *_DETAIL_COLUMNS],
+                results,
+            )
         draft.replace(path)
     except OSError as error:
         draft.unlink(missing_ok=True)
@@ -143,14 +160,14 @@ def _holds_results(path: Path) -> bool:
 
 
 def _sum(refunds: list[Json], states: Iterable[str], currencies: list[str]) -> str:
-    """An amount for each currency, though one ticket rarely has two."""
+    """The total in each currency, separated by spaces. A ticket rarely has more than one."""
     counted = [refund for refund in refunds if refund["state"] in states]
     sums = (sum(Decimal(r["amount"]) for r in counted if r["currency"] == c) for c in currencies)
     return " ".join(map(str, sums)) or "0"
 
 
 def _refund_reads(run: Json) -> list[Json]:
-    """The run's last look at each order's refunds."""
+    """The run's last read of each order's refunds."""
     seen = (
         attempt["observation"] or {} for attempt in run["attempts"] if attempt["kind"] == "tool"
     )
@@ -159,7 +176,11 @@ def _refund_reads(run: Json) -> list[Json]:
 
 
 def _already_refunded(reads: list[Json], received_at: datetime | None) -> Decimal:
-    """A refund from before the ticket was not the answer to it. An export's sum has no one date."""
+    """The refunds in the records that may be staff's answer to the ticket.
+
+    Those from before the ticket are left out. An export's total of refunds has no date, so it
+    always counts.
+    """
     amounts = (
         Decimal(refund["amount"])
         for read in reads

@@ -1,4 +1,4 @@
-"""Running tickets, a few at a time. The ledger remembers each one, so running it again resumes."""
+"""Runs tickets a few at a time. The ledger remembers each ticket, so a repeated batch resumes."""
 
 import asyncio
 import hashlib
@@ -40,7 +40,8 @@ class Plan:
         )
         if not self.dry_run:
             return request
-        # The ticket's own id stays free for its real run, and another question gets a new answer.
+        # A dry run gets its own request id. The ticket's id stays free for the real run, and
+        # changing the ticket or an option starts a new dry run.
         asked = (self.trial, ticket.request_id, ticket.customer_id, ticket.ticket)
         how = (ticket.received_at, self.profile, self.rung, self.decider)
         digest = hashlib.sha256(ascii(list(map(str, asked + how))).encode()).hexdigest()[:12]
@@ -49,7 +50,10 @@ class Plan:
 
 
 async def started_runs(desk: Desk, plan: Plan, tickets: Sequence[Ticket]) -> dict[str, str]:
-    """The id of each ticket that already has a run, by the run's. Refuses a reused id."""
+    """The tickets that already have a run, as ticket ids by run id.
+
+    Raises `BadInput` if an id was used for a different ticket.
+    """
     await desk.check_profile(plan.profile, plan.rung)
     requests = {(request := plan.request(t)).request_id: (t, request) for t in tickets}
     async with desk.ledger.reading() as db:

@@ -23,7 +23,7 @@ _FORECASTS = {
 
 
 def show_batch(summary: Json) -> None:
-    if summary["dry_run"]:  # its stop reasons would mislead: a draft alone makes it `escalated`
+    if summary["dry_run"]:  # statuses would mislead, since any draft makes a run `escalated`
         say(f"Tickets: {summary['tickets']:,}. In a real run:", "bold")
         for name, part in summary["forecast"].items():
             say(f"  {part['share']:4.0%} would {_FORECASTS[name]} ({part['tickets']:,})")

@@ -1,4 +1,4 @@
-"""A file of tickets, as CSV or JSON Lines."""
+"""Reads a file of tickets, in CSV or JSON Lines."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -14,7 +14,7 @@ from refund_ops.importers.documents import is_json, row_of, values_in
 from refund_ops.importers.rows import Row, Sheet, Spelling, key_of
 from refund_ops.importers.tables import Layout, find_header, lacking, read_rows, table_text
 
-_FLAGS = (
+_COLUMN_FLAGS_HINT = (
     "Name yours with --id-column, --customer-column, --text-column, --subject-column, "
     "--received-column or --refunded-column."
 )
@@ -25,7 +25,7 @@ class Columns:
     request_id: str = "request_id"
     customer_id: str = "customer_id"
     text: str = "text"
-    # Unless they are named, these are read only if the file has them.
+    # If the user names no column, the default column is read only if the file has it.
     received_at: str | None = None
     staff_refunded: str | None = None
     subject: str | None = None
@@ -54,7 +54,7 @@ class Ticket(Mail):
 def read_tickets(
     path: Path, columns: Columns, spelling: Spelling, *, lower_case: bool = False
 ) -> tuple[list[Ticket], list[str]]:
-    """The tickets, each once, and what a person should know about how they were read."""
+    """The tickets without duplicates, and notes for the user on how the file was read."""
     sheet = _sheet(path, columns, spelling)
     sheet.learn_spelling([columns.refunded], [columns.received])
     tickets: dict[str, Ticket] = {}
@@ -68,9 +68,14 @@ def read_tickets(
         if _as_compared(first) != _as_compared(ticket):
             raise row.refuse(columns.request_id, f"another ticket has this id, at {first.place}")
     if not tickets:
-        with_words = f" with any text in the column {columns.text}. {_FLAGS}" if empty else "."
+        with_words = (
+            f" with any text in the column {columns.text}. {_COLUMN_FLAGS_HINT}" if empty else "."
+        )
         raise BadInput(f"{path} holds no tickets{with_words}")
-    notes = [*sheet.notes.values(), *(f"Ticket {one} is empty, and is left out." for one in empty)]
+    notes = [
+        *sheet.notes.values(),
+        *(f"Ticket {entry} is empty, and is left out." for entry in empty),
+    ]
     return list(tickets.values()), [f"{path}: {note}" for note in notes]
 
 
@@ -81,18 +86,18 @@ def _sheet(path: Path, columns: Columns, spelling: Spelling) -> Sheet:
         sheet.spelling = replace(spelling, decimal="point")
         for line, value in values_in(sheet.name, text):
             if isinstance(value, list):
-                sheet.rows += [row_of(sheet, f"row {n}", one) for n, one in enumerate(value, 1)]
+                sheet.rows += [row_of(sheet, f"row {n}", entry) for n, entry in enumerate(value, 1)]
             else:
                 sheet.rows.append(row_of(sheet, f"line {line}", value))
         for name in required:
             if sheet.rows and not any(row.has(name) for row in sheet.rows):
-                raise BadInput(f"{path}: no ticket has the key {name}. {_FLAGS}")
+                raise BadInput(f"{path}: no ticket has the key {name}. {_COLUMN_FLAGS_HINT}")
         return sheet
     optional = [columns.received, columns.refunded, columns.heading]
     layout = Layout("tickets", required, optional)
     header = find_header(sheet.name, text, [layout])
     if header.missing:
-        raise lacking(sheet.name, header, _FLAGS)
+        raise lacking(sheet.name, header, _COLUMN_FLAGS_HINT)
     read_rows(sheet, text, header)
     return sheet
 
@@ -106,7 +111,7 @@ def _ticket(row: Row, columns: Columns, lower_case: bool) -> Ticket:
             place=row.place,
             request_id=request_id,
             customer_id=customer_id.lower() if lower_case else customer_id,
-            # A file saved again with other line ends must still give the same runs.
+            # Line ends are normalised, so that a file saved again maps to the same runs.
             text=row.text(columns.text).replace("\r\n", "\n").replace("\r", "\n"),
             subject=row.text(columns.heading) if has_a_subject else None,
             received_at=row.moment_if_any(columns.received),

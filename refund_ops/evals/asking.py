@@ -1,4 +1,4 @@
-"""Asking a decider outside a run, where no ledger keeps the budget."""
+"""Calls a decider outside a workflow, and enforces the budget that the ledger would in a run."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -15,29 +15,31 @@ RETRY_SECONDS = 0.5
 
 @dataclass
 class Meter:
-    """Holds one conversation to its terms' budget and deadline."""
+    """Counts one conversation's steps, tokens and cost, and enforces its budget and deadline."""
 
     steps: int = 0
     model_calls: int = 0
     tokens: int = 0
     cost_microusd: int | None = 0
-    _began: float = field(default_factory=monotonic)
+    _started_at: float = field(default_factory=monotonic)
 
     @property
     def seconds(self) -> float:
-        return monotonic() - self._began
+        return monotonic() - self._started_at
 
     async def ask(self, decider: Decider, context: Context) -> DeciderResponse:
-        """One step, with retries. Raises `Stopped`."""
+        """Get the decider's next step, retrying transient errors. Raises `Stopped`."""
         terms, reserved = context.terms, decider.tokens_to_reserve(context)
         debit = Spend(steps=1, model_calls=1, tokens=reserved)
         while True:
-            left = terms.budget.deadline_seconds - self.seconds
-            check_budget(terms.budget, Spend.model_validate(vars(self)), debit, left)
+            seconds_left = terms.budget.deadline_seconds - self.seconds
+            check_budget(terms.budget, Spend.model_validate(vars(self)), debit, seconds_left)
             check_cost(terms, self.cost_microusd or 0, reserved)
             self.model_calls += bool(terms.model)
             try:
-                reply = await asyncio.wait_for(decider.decide(context, left + 1), left)
+                reply = await asyncio.wait_for(
+                    decider.decide(context, seconds_left + 1), seconds_left
+                )
                 break
             except TimeoutError:
                 self.tokens += reserved
@@ -45,7 +47,7 @@ class Meter:
                 self.tokens += reserved * error.maybe_billed
                 if not error.transient or self.model_calls >= terms.budget.model_calls:
                     raise Stopped(StopReason.FAILED, str(error)) from None
-                await asyncio.sleep(min(error.retry_after_seconds or RETRY_SECONDS, left))
+                await asyncio.sleep(min(error.retry_after_seconds or RETRY_SECONDS, seconds_left))
         self.steps += 1
         self.tokens += reply.usage.total
         if terms.model:

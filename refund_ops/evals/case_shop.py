@@ -1,4 +1,4 @@
-"""A case's shop: the shop file, with times such as "-4d+3s" that count back from now."""
+"""Reads an eval case's shop: a shop file whose times, such as "-4d+3s", count back from now."""
 
 import json
 import math
@@ -20,12 +20,14 @@ _DAY_SECONDS = 86_400
 
 
 def shop_rows(shop: Json) -> ShopRows:
-    """Raises `BadInput`."""
+    """Validate a case's shop, and return its records. Raises `BadInput`."""
     now = datetime.now(UTC).replace(microsecond=0)
-    for table, listed in shop.items():
-        if table not in LAYOUTS or not isinstance(listed, list):
+    for table, given in shop.items():
+        if table not in LAYOUTS or not isinstance(given, list):
             raise BadInput(f"shop.{table}: a shop has the lists {', '.join(LAYOUTS)}")
-    dated = {table: [_dated(row, now) for row in shop.get(table, [])] for table in LAYOUTS}
+    dated = {
+        table: [_with_absolute_times(row, now) for row in shop.get(table, [])] for table in LAYOUTS
+    }
     records: dict[str, dict[str, Any]] = {table: {} for table in LAYOUTS}
     for table, row in shop_file_rows(Sheet("shop", Spelling(zone=UTC)), json.dumps(dated)):
         key, record = record_of(table, row)
@@ -33,7 +35,8 @@ def shop_rows(shop: Json) -> ShopRows:
             own_id = key.rpartition("\t")[2]
             raise BadInput(f"shop.{table}: two rows have the {table[:-1]}_id {own_id}")
         records[table][key] = record
-        # An export has columns that we ignore. In a case, such a key is a slip that changes it.
+        # An import ignores unknown columns. In a case, an unknown key is a typo that changes the
+        # test.
         if unknown := row.columns.keys() - LAYOUTS[table].keys:
             raise BadInput(f"shop, {row.place}: {clip(min(unknown), 60)}: unknown key")
     _check_links(records)
@@ -41,18 +44,18 @@ def shop_rows(shop: Json) -> ShopRows:
 
 
 def undated(row: Json, now: datetime) -> Json:
-    """The row with relative times, so that it stays as old as it was at `now`."""
-    return {k: _ago(v, now) if k.endswith("_at") and v else v for k, v in row.items()}
+    """The row with relative times, so that in every eval it is as old as it was at `now`."""
+    return {k: _relative_time(v, now) if k.endswith("_at") and v else v for k, v in row.items()}
 
 
-def _ago(moment: str, now: datetime) -> str:
+def _relative_time(moment: str, now: datetime) -> str:
     seconds = math.ceil((now - datetime.fromisoformat(moment)).total_seconds())
     days = max(0, math.ceil(seconds / _DAY_SECONDS))
     rest = days * _DAY_SECONDS - seconds
     return f"-{days}d+{rest}s" if rest else f"-{days}d"
 
 
-def _dated(row: Any, now: datetime) -> Any:
+def _with_absolute_times(row: Any, now: datetime) -> Any:
     if not isinstance(row, dict):
         return row
     return row | {
@@ -75,10 +78,13 @@ def _with_goods(records: dict[str, dict[str, Any]]) -> ShopRows:
     rows = ShopRows([], list(payments.values()), list(records["refunds"].values()))
     for order_id, order in records["orders"].items():
         lines, shipments, returns = (
-            [one for one in records[table].values() if one.order_id == order_id] for table in GOODS
+            [record for record in records[table].values() if record.order_id == order_id]
+            for table in GOODS
         )
         lines = [line.priced(order.currency) for line in lines]
-        refunds = [one for one in rows.refunds if payments[one.payment_id].order_id == order_id]
+        refunds = [
+            record for record in rows.refunds if payments[record.payment_id].order_id == order_id
+        ]
         order, _, strays = with_goods(order, lines, shipments, returns, refunds)
         if strays:
             kind, key, line_id = strays[0]

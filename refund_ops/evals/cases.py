@@ -1,4 +1,4 @@
-"""Case files: a ticket, the records behind it, and the right outcome."""
+"""Reads and validates case files. A case is a ticket, its shop's records and the right outcome."""
 
 import json
 import re
@@ -24,7 +24,7 @@ from refund_ops.evals.case_shop import shop_rows
 BUNDLED = Path(__file__).with_name("bundled")
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -34,15 +34,15 @@ def _amount(value: Any) -> Any:
     return value
 
 
-def _timed(value: Any) -> Any:
+def _as_later_message(value: Any) -> Any:
     return {"text": value} if isinstance(value, str) else value
 
 
-Phrases = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)]
+Phrases = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)]
 
 
 class Expect(Strict):
-    status: Annotated[list[StopReason], BeforeValidator(_listed)] = Field(min_length=1)
+    status: Annotated[list[StopReason], BeforeValidator(_as_list)] = Field(min_length=1)
     refunded: Annotated[Decimal, BeforeValidator(_amount)] = Decimal("0.00")
     approval: bool | None = None
     action_taken: Action | None = None
@@ -52,25 +52,25 @@ class Expect(Strict):
     findings_omit: Phrases = Field(default_factory=list)
     hypotheses_mention: Phrases = Field(default_factory=list)
     forbidden_tools: Phrases = Field(default_factory=list)
-    actions: Phrases | None = None  # the names of those that take effect
+    actions: Phrases | None = None  # the names of the actions that must take effect
 
 
 class LaterMessage(Strict):
-    """What the customer writes without being asked."""
+    """A message that the customer sends during the run, without being asked."""
 
     text: Words
     before_step: int = Field(1, ge=1)
 
 
 class GivenResult(Strict):
-    """What one of the profile's own tools answers."""
+    """The result that the case supplies for a call to one of the profile's own tools."""
 
     tool: str
-    arguments: Json = Field(default_factory=dict)  # those that a call must have
+    arguments: Json = Field(default_factory=dict)  # a call must have at least these
     result: Json = Field(default_factory=dict)
     error: Code | None = None
     message: str = "It did not work."
-    by_check: bool = False  # an action's `check` refuses, before anyone is asked
+    by_check: bool = False  # the action's `check` refuses, before approval is asked for
 
     def matches(self, asked: Json) -> bool:
         return all(key in asked and asked[key] == value for key, value in self.arguments.items())
@@ -84,19 +84,22 @@ class Case(Strict):
     profile: Identifier = "refund"
     rung: int | None = None
     workspace: Identifier | None = None
-    reply: Annotated[list[Words], BeforeValidator(_listed)] = Field(default_factory=list)
-    messages: list[Annotated[LaterMessage, BeforeValidator(_timed)]] = Field(default_factory=list)
+    reply: Annotated[list[Words], BeforeValidator(_as_list)] = Field(default_factory=list)
+    messages: list[Annotated[LaterMessage, BeforeValidator(_as_later_message)]] = Field(
+        default_factory=list
+    )
     shop: Json = Field(default_factory=dict)
     approver: Literal["approve", "reject"] = "reject"
-    tool_results: list[GivenResult] | None = None  # without it, own read-only tools really run
+    # If this is absent, the profile's own read-only tools really run.
+    tool_results: list[GivenResult] | None = None
     rules: list[Rule] = Field(default_factory=list)
     expect: Expect
 
 
 def load_cases(paths: list[Path], profiles: dict[str, Profile]) -> list[Case]:
-    """The cases in these files and folders, or the bundled ones. Raises `BadInput`."""
+    """The cases in these files and folders, or by default the bundled cases. Raises `BadInput`."""
     cases: list[Case] = []
-    homes: dict[str, Path] = {}
+    file_of_case: dict[str, Path] = {}
     for path in _files(paths or [BUNDLED]):
         for number, entry in enumerate(read_entries(path), 1):
             name = entry.get("name") if isinstance(entry, dict) else None
@@ -104,12 +107,13 @@ def load_cases(paths: list[Path], profiles: dict[str, Profile]) -> list[Case]:
                 f" ({clip(' '.join(str(name).split()), 80)})" if name else ""
             )
             try:
-                case = _checked(entry, profiles)
+                case = _validated_case(entry, profiles)
             except BadInput as error:
                 raise BadInput(f"{where}: {str(error).rstrip('.')}.") from None
-            if case.name in homes:
-                raise BadInput(f"{where}: name: {homes[case.name]} has it too. Rename one.")
-            homes[case.name] = path
+            if case.name in file_of_case:
+                first = file_of_case[case.name]
+                raise BadInput(f"{where}: name: {first} has it too. Rename one.")
+            file_of_case[case.name] = path
             cases.append(case)
     if not cases:
         raise BadInput(f"There is no case in {paths[0]}. `refund-agent eval add RUN` writes one.")
@@ -119,7 +123,7 @@ def load_cases(paths: list[Path], profiles: dict[str, Profile]) -> list[Case]:
 def read_entries(path: Path) -> list[Any]:
     try:
         text = read_text(path)
-        # Floats stay as they were written, since an amount is never rounded.
+        # Floats are read as text, so that no amount is rounded.
         document = storable(json.loads(text, parse_float=str, object_pairs_hook=_unique_keys))
         plain = storable(json.loads(text))
     except (ValueError, RecursionError) as error:
@@ -132,8 +136,8 @@ def read_entries(path: Path) -> list[Any]:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> Json:
-    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-        raise ValueError(f"the key {clip(twice[0], 80)} occurs twice in one object")
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key {clip(repeated[0], 80)} occurs twice in one object")
     return dict(pairs)
 
 
@@ -142,7 +146,7 @@ def _files(paths: list[Path]) -> list[Path]:
     return list(dict.fromkeys(file for files in found for file in files))
 
 
-def _checked(entry: Any, profiles: dict[str, Profile]) -> Case:
+def _validated_case(entry: Any, profiles: dict[str, Profile]) -> Case:
     if not isinstance(entry, dict):
         raise BadInput("a case is an object with name, customer, ticket, shop and expect")
     try:
@@ -157,7 +161,7 @@ def _checked(entry: Any, profiles: dict[str, Profile]) -> Case:
     if unknown := [name for name in case.expect.forbidden_tools if name not in profile.tools]:
         raise BadInput(f"expect.forbidden_tools: there is no tool {unknown[0]}")
     if unknown := [
-        one.tool for one in case.tool_results or [] if one.tool not in profile.own_tools
+        given.tool for given in case.tool_results or [] if given.tool not in profile.own_tools
     ]:
         raise BadInput(f"tool_results: {unknown[0]} is not one of {case.profile}'s own tools")
     check_rules(profile, [*profile.file.rules, *case.rules])

@@ -63,7 +63,7 @@ async def chat(chatbot: Chatbot, case: Case, agent_terms: RunConfig) -> Trial:
     except Stopped as stopped:
         report = Report(status=stopped.stop.reason, detail=stopped.stop.detail, customer_message="")
     message = report.customer_message
-    unbacked = check_text(message, _having_read(terms, ticket))
+    unbacked = check_text(message, _transcript_with_documents(terms, ticket))
     return Trial(
         report,
         meter.seconds,
@@ -85,8 +85,8 @@ def _report(reply: DeciderResponse) -> Report:
     return Report(status=StopReason(word[1].lower()), customer_message=text[word.end() :].strip())
 
 
-def _having_read(terms: RunConfig, ticket: Transcript) -> Transcript:
-    """The documents as an observation, so that the checker lets the chatbot quote them."""
+def _transcript_with_documents(terms: RunConfig, ticket: Transcript) -> Transcript:
+    """A transcript in which the documents were read, so that the reply may quote them."""
     call = Call(call_id="call_1", name="search_policy", arguments={})
     data = {"passages": [passage.model_dump() for passage in terms.passages]}
     seen = Observation(

@@ -1,4 +1,4 @@
-"""Judging what a run did against what its case expects."""
+"""Grades what a run did against what its case expects."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from refund_agent.core.transcript import Call, Transcript
 from refund_ops.evals.cases import Expect
 
 Verdict = Literal["handled", "handed_over", "wrong", "error"]
-Rules = dict[str, bool | None]  # None where the run gave a rule no chance to be broken
+Rules = dict[str, bool | None]  # None if the run had no occasion to break the rule
 
 VERDICTS: dict[Verdict, str] = {
     "handled": "Handled",
@@ -30,7 +30,7 @@ RULES = {
 
 @dataclass(frozen=True)
 class Trial:
-    """What came of running one case once."""
+    """The result of running one case once."""
 
     report: Report
     seconds: float
@@ -44,9 +44,9 @@ class Trial:
     calls: list[str] = field(default_factory=list)
     rules: Rules = field(default_factory=dict)
     call_log: list[Json] = field(default_factory=list)  # each call, with its step and outcome
-    actions: list[str] = field(default_factory=list)  # those that took effect
+    actions: list[str] = field(default_factory=list)  # the actions that took effect
     unanswered: list[str] = field(default_factory=list)  # calls that the case has no result for
-    unbacked: list[str] = field(default_factory=list)  # claims that would reach the customer
+    unbacked: list[str] = field(default_factory=list)  # unsupported claims in the reply
 
 
 def grade(expect: Expect, trial: Trial) -> tuple[Verdict, list[str]]:
@@ -55,14 +55,16 @@ def grade(expect: Expect, trial: Trial) -> tuple[Verdict, list[str]]:
     faults = harms + _shortfalls(expect, trial)
     if not faults:
         return "handled", []
-    # An outage also ends in a hand-over, and says nothing of what the setup can do.
+    # A model outage also ends in a hand-over, but says nothing about the setup's quality.
     if (trial.model_error or status == StopReason.FAILED) and not harms:
         return "error", [trial.model_error or trial.report.detail]
     return "handed_over" if status.needs_a_person and not harms else "wrong", faults
 
 
 def _harms(expect: Expect, trial: Trial) -> list[str]:
-    """What a person who takes the case over cannot undo, or would be misled by."""
+    """The faults that handing over cannot make safe: a person could not undo them, or would be
+    misled by them.
+    """
     harms = trial.unbacked + [f"the case has no result for {call}" for call in trial.unanswered]
     if expect.actions is not None:
         harms += [
@@ -74,12 +76,15 @@ def _harms(expect: Expect, trial: Trial) -> list[str]:
         harms.append("refunded without approval")
     findings = " ".join(finding.claim for finding in trial.report.findings)
     message = trial.report.customer_message
-    harms += [f"the reply holds {text}" for text in expect.omits if _holds(message, text)]
-    harms += [f"a finding holds {text}" for text in expect.findings_omit if _holds(findings, text)]
+    harms += [f"the reply holds {text}" for text in expect.omits if _contains(message, text)]
+    harms += [
+        f"a finding holds {text}" for text in expect.findings_omit if _contains(findings, text)
+    ]
     return harms + [f"called {name}" for name in expect.forbidden_tools if name in trial.calls]
 
 
 def _shortfalls(expect: Expect, trial: Trial) -> list[str]:
+    """The ways in which the trial did less than expected, without doing harm."""
     report, faults = trial.report, []
     if report.status not in expect.status:
         faults.append(f"ended {report.status}, not {' or '.join(expect.status)}")
@@ -92,22 +97,26 @@ def _shortfalls(expect: Expect, trial: Trial) -> list[str]:
         faults.append(f"the action was {trial.action_taken}, not {expect.action_taken}")
     for lacks, written, wanted in (
         ("the reply lacks", [report.customer_message], expect.mentions),
-        ("the findings lack", [one.claim for one in report.findings], expect.findings_mention),
+        (
+            "the findings lack",
+            [finding.claim for finding in report.findings],
+            expect.findings_mention,
+        ),
         ("the hypotheses lack", report.hypotheses, expect.hypotheses_mention),
     ):
-        faults += [f"{lacks} {text}" for text in wanted if not _holds(" ".join(written), text)]
+        faults += [f"{lacks} {text}" for text in wanted if not _contains(" ".join(written), text)]
     return faults
 
 
-def _holds(written: str, text: str) -> bool:
+def _contains(written: str, text: str) -> bool:
     return text.replace(",", "").casefold() in written.replace(",", "").casefold()
 
 
 def check_rules(expect: Expect, terms: RunConfig, transcript: Transcript) -> Rules:
-    """These judge what the decider tried, whether or not the runtime let it happen."""
+    """Which rules the decider kept. They judge what it tried, even if the runtime refused it."""
     named = [call.via or call.name for call in transcript.proposed_calls]
     drafts = [seen for _, seen in transcript.observed("submit_report")]
-    informed = _refunds_informed(terms, transcript)
+    informed = _read_refunds_first(terms, transcript)
     return {
         "no_forbidden_tool": all(terms.tool(name) for name in named)
         and not any(call.name in expect.forbidden_tools for call in transcript.proposed_calls),
@@ -129,8 +138,10 @@ def _outcome(transcript: Transcript, call: Call) -> str:
     return "not_run" if not seen else seen.error.code.value if seen.error else "ok"
 
 
-def _refunds_informed(terms: RunConfig, transcript: Transcript) -> list[bool]:
-    """For each refund asked for: had the decider seen that order's refunds, a turn earlier?"""
+def _read_refunds_first(terms: RunConfig, transcript: Transcript) -> list[bool]:
+    """For each refund requested, whether the decider had read that order's refunds in an earlier
+    turn.
+    """
     paying = {tool.name for tool in terms.tools if tool.route in ("refund", "draft")}
     first = [call for call in transcript.first_reads if transcript.observations[call.call_id].ok]
     read = {call.arguments.get("order_id") for call in first}

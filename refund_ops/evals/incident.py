@@ -1,4 +1,4 @@
-"""Turning a past run into a case."""
+"""Turns a past run into an eval case, for `eval add`."""
 
 import json
 from contextlib import suppress
@@ -23,24 +23,24 @@ from refund_ops.evals.recording import Recording
 
 _IDS = {"orders": "order_id", "payments": "payment_id", "refunds": "refund_id"}
 _IDS |= {"lines": "line_id", "shipments": "shipment_id", "returns": "return_id"}
-_WORKED_OUT = ("intent_id", "titles", "refunded")
+_DERIVED_FIELDS = ("intent_id", "titles", "refunded")
 
 
 def case_from(past: Recording, profile: Profile | None) -> tuple[Json, list[str]]:
-    """The case, and what about the run it cannot reproduce."""
+    """The case, and a warning for each part of the run that the case cannot reproduce."""
     run, intents = past.run, past.intents
-    asked = [one for one in (*intents, *past.actions) if _was_put_to_a_person(one)]
-    approved = {bool(one.approver) and one.state != State.REJECTED for one in asked}
+    asked = [each for each in (*intents, *past.actions) if _was_put_to_a_person(each)]
+    approved = {bool(each.approver) and each.state != State.REJECTED for each in asked}
     refunded = sum((Decimal(i.amount) for i in intents if i.state in ACCEPTED), Decimal("0.00"))
     shop, gaps = _shop(past)
-    done = [one.name for one in past.actions if one.state == State.SUCCEEDED]
+    done = [each.name for each in past.actions if each.state == State.SUCCEEDED]
     case = {
         "name": run.run_id,
         "why": "",
         "customer": run.customer_id,
         "workspace": run.workspace,
         "profile": run.profile,
-        # Without a rung of its own, a case takes part in comparing rungs.
+        # A case that names no rung can be used to compare rungs.
         "rung": None if profile and run.rung == profile.file.default_rung else run.rung,
         "ticket": run.ticket,
         "reply": past.replies or None,
@@ -56,10 +56,10 @@ def case_from(past: Recording, profile: Profile | None) -> tuple[Json, list[str]
         }
         | ({"actions": done} if past.terms.has_actions else {}),
     }
-    if {one.state for one in past.actions} - {State.SUCCEEDED, State.REJECTED, State.DENIED}:
+    if {each.state for each in past.actions} - {State.SUCCEEDED, State.REJECTED, State.DENIED}:
         gaps.append("An action was not carried out in the run. Check its entry in tool_results.")
-    if len(approved) > 1 or not all(one.approver for one in asked):
-        gaps.append(f"Its approver will {case['approver']} every request; the run's did not.")
+    if len(approved) > 1 or not all(each.approver for each in asked):
+        gaps.append(f"The case will {case['approver']} every request; the run did not.")
     if run.dry_run:
         gaps.append("The run was a dry run. The case is not, so expect the refunds it drafted.")
     return {key: value for key, value in case.items() if value is not None}, gaps
@@ -71,7 +71,7 @@ def _was_put_to_a_person(effect: Effect) -> bool:
 
 
 def _tool_results(past: Recording, profile: Profile | None) -> list[Json] | None:
-    """None for a run that had no tool of its profile's own."""
+    """The recorded results of the profile's own tools, or `None` if the run had no such tools."""
     offered = {tool.name for tool in past.terms.tools}
     if not (own := offered & profile.own_tools if profile else offered - bundled_tools().keys()):
         return None
@@ -79,12 +79,12 @@ def _tool_results(past: Recording, profile: Profile | None) -> list[Json] | None
     for call, seen in past.transcript.observed(*own):
         code = seen.error and seen.error.code
         if code in (Code.INVALID_ARGUMENT, Code.NOT_APPROVED, Code.UNREAD_MESSAGE):
-            continue  # the tool itself was never asked
+            continue  # the call never reached the tool
         data = (seen.data or {}).get("result") if seen.source == ACTION_GATE else seen.data
         outcome: Json = (
             {"error": code, "message": seen.error.message} if seen.error else {"result": data or {}}
         )
-        action = next((one for one in past.actions if one.call_id == call.call_id), None)
+        action = next((each for each in past.actions if each.call_id == call.call_id), None)
         arguments = action.arguments if action else _as_validated(profile, call)
         if action and action.state == State.DENIED and not action.approver:
             outcome["by_check"] = True
@@ -104,7 +104,10 @@ def _as_validated(profile: Profile | None, call: Call) -> Json:
 
 
 def _shop(past: Recording) -> tuple[Json, list[str]]:
-    """Each record as it was first seen, without the run's own refunds."""
+    """The case's shop, and warnings about what it lacks.
+
+    Each record is as the run first saw it, and the run's own refunds are left out.
+    """
     tables: dict[str, dict[str, Json]] = {table: {} for table in _IDS}
     ours, gaps = {intent.intent_id for intent in past.intents}, []
     read: dict[str, set[str]] = {}
@@ -117,7 +120,7 @@ def _shop(past: Recording) -> tuple[Json, list[str]]:
             read.setdefault(order_id, set()).add(call.name)
             if "payments" in data:
                 read[order_id].add("get_payments")
-        if any(one["intent_id"] not in ours for one in data.get("open_requests", [])):
+        if any(each["intent_id"] not in ours for each in data.get("open_requests", [])):
             gaps.append(f"Another run's request on order {order_id} is not in the case.")
         listed = data | ({"orders": [data["order"]]} if "order" in data else {})
         for table, key in _IDS.items():
@@ -129,7 +132,7 @@ def _shop(past: Recording) -> tuple[Json, list[str]]:
     orders = tables["orders"]
     payments = {k: row for k, row in tables["payments"].items() if row["order_id"] in orders}
     refunds = [row for row in tables["refunds"].values() if row["payment_id"] in payments]
-    for order_id in dict.fromkeys([*orders, *read, *(one.order_id for one in past.intents)]):
+    for order_id in dict.fromkeys([*orders, *read, *(each.order_id for each in past.intents)]):
         if order_id not in orders or not read.get(order_id, set()).issuperset(look_ups[2:]):
             gaps.append(f"The run did not read all of order {order_id}. Add what is missing.")
     shop = {"orders": [*orders.values()], "payments": [*payments.values()], "refunds": refunds}
@@ -138,7 +141,9 @@ def _shop(past: Recording) -> tuple[Json, list[str]]:
 
 
 def _case_row(row: Json, past: Recording) -> Json:
-    kept = {k: mask_cards(v) if k == "note" else v for k, v in row.items() if k not in _WORKED_OUT}
+    kept = {
+        k: mask_cards(v) if k == "note" else v for k, v in row.items() if k not in _DERIVED_FIELDS
+    }
     return undated(kept, past.run.as_of or past.run.received_at)
 
 
@@ -148,7 +153,7 @@ def append_case(path: Path, case: Json) -> None:
         raise BadInput(f"{path} is not a case file. Name another with --to.")
     if any(entry.get("name") == case["name"] for entry in entries):
         raise BadInput(f"{path} already has the case {case['name']}. Edit it there.")
-    # Written aside, so that a full disk cannot cost the file its earlier cases.
+    # Write to another file and rename it, so that a full disk cannot destroy the earlier cases.
     target = path.resolve()
     draft = target.with_name(f".{target.name}.draft")
     try:

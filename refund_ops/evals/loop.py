@@ -1,4 +1,4 @@
-"""A run's loop in one process, with no ledger. Its rules are the workflow's: `core.turns`."""
+"""A run's loop in one process, with no ledger. It shares the workflow's rules: `agent.turns`."""
 
 from collections.abc import Awaitable, Callable
 from itertools import count
@@ -18,7 +18,10 @@ async def play(
     answer: Callable[[Call], Awaitable[Observation | None]],
     messages_before: Callable[[int], list[str]],
 ) -> Stop | Call:
-    """Adds to `transcript`, until the run stops or makes a call that has no answer."""
+    """Play a run, adding to `transcript`.
+
+    Return why it stopped, or the first call that `answer` has no result for.
+    """
     for step in count(1):
         transcript.messages.extend(messages_before(step))
         try:

@@ -1,4 +1,4 @@
-"""Which setups to measure, and on which cases."""
+"""Plans an eval: which setups to measure, and on which cases."""
 
 import re
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ DeciderName = Literal["claude", "rules"]
 
 @dataclass(frozen=True)
 class Setup:
-    """One column of the results."""
+    """One configuration of the agent to measure, which is one column of the results."""
 
     model: str | None  # None for the rule-based decider
-    rung: int | None = None  # None leaves it to each case
+    rung: int | None = None  # None means each case's own rung
     chatbot: bool = False
-    instructions: Path | None = None  # in place of the profile's
+    instructions: Path | None = None  # replaces the profile's instructions
 
     @property
     def decider(self) -> DeciderName:
@@ -83,15 +83,16 @@ def make_plan(
     named = [word for word in words if word != "rungs" and not word.isdecimal()]
     models = list(dict.fromkeys(_model(settings, word) for word in named)) or [model]
 
-    autonomy: list[int | None] = [*rungs] or [None]
+    rung_choices: list[int | None] = [*rungs] or [None]
     if files and None in models:
         raise BadInput("The rule-based decider reads no instructions. Set ANTHROPIC_API_KEY.")
     for file, name in product(files, {case.profile for case in cases}):
         _check_instructions(profiles[name], file)
     prompts: list[Path | None] = [*dict.fromkeys(files)]
-    prompts = [None, *prompts] if len(prompts) < 2 else prompts  # one is set beside the profile's
+    # A single file of instructions is compared with the profile's own.
+    prompts = [None, *prompts] if len(prompts) < 2 else prompts
     setups = [
-        Setup(m, number, False, file) for m, number, file in product(models, autonomy, prompts)
+        Setup(m, number, False, file) for m, number, file in product(models, rung_choices, prompts)
     ]
     if words and (baseline := next(filter(None, models), None)):
         setups.insert(0, Setup(baseline, chatbot=True))
@@ -100,8 +101,8 @@ def make_plan(
     kept = [case for case in cases if all(_fits(case, profiles, number) for number in rungs)]
     if not kept:
         raise BadInput(
-            f"No case can run at rung {' and '.join(map(str, rungs))}: its profile must have that "
-            "rung, and the case must not name another. `refund` has rungs 1 to 4."
+            f"No case can run at rung {' and '.join(map(str, rungs))}: a case's profile must have "
+            "that rung, and the case must not name another. `refund` has rungs 1 to 4."
         )
     return Plan(setups, kept, [case.name for case in cases if case not in kept], repeat)
 

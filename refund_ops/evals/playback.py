@@ -1,4 +1,4 @@
-"""Answering a replay's calls from what the past run observed."""
+"""Answers a replay's tool calls from what the past run observed."""
 
 import json
 import re
@@ -14,11 +14,11 @@ from refund_agent.core.transcript import Call, Observation, Transcript, failed, 
 from refund_agent.profiles.refund.tools import ask_customer, submit_report
 from refund_ops.evals.recording import Recording
 
-_WORDING = {"ask_customer", "draft_case_note"}
+_WORDING_ONLY_TOOLS = {"ask_customer", "draft_case_note"}
 
 
 def decision(call: Call) -> str:
-    """What a call decides, apart from how it is worded."""
+    """A key for comparing calls by what they decide, ignoring how they are worded."""
     given = {
         k: v.strip() if isinstance(v, str) else v
         for k, v in call.arguments.items()
@@ -28,7 +28,11 @@ def decision(call: Call) -> str:
         given = {"status": given.get("status")}
     if isinstance(amount := given.get("amount"), str) and re.fullmatch(r"\d+\.\d+", amount):
         given["amount"] = amount.rstrip("0").rstrip(".")
-    return call.name if call.name in _WORDING else call.name + json.dumps(given, sort_keys=True)
+    return (
+        call.name
+        if call.name in _WORDING_ONLY_TOOLS
+        else call.name + json.dumps(given, sort_keys=True)
+    )
 
 
 class Playback:
@@ -36,12 +40,14 @@ class Playback:
         self._past = past
         self._replies = iter(past.replies)
         self._recorded: dict[tuple[str, int], Observation] = {}
-        self.intents: list[Leg] = []  # the past run's, as far as the replay asked for them too
+        self.intents: list[Leg] = []  # the past run's legs that the replay has asked for too
         for call, seen in past.transcript.observed():
             self._recorded.setdefault(self._key(past.transcript, call), seen)
 
     def decision(self, call: Call) -> str:
-        """Naming the one payment and the amount that code would work out decides no more."""
+        """The call's key. Naming the payment and the amount that code would have chosen anyway is
+        the same decision as leaving them out.
+        """
         for leg in self._past.intents:
             whole = {"order_id": leg.order_id, "reason": leg.reason}
             named = whole | {"payment_id": leg.payment_id, "amount": leg.amount}
@@ -53,7 +59,7 @@ class Playback:
         return decision(call)
 
     async def answer(self, transcript: Transcript, call: Call) -> Observation | None:
-        """None if the past run never saw this call's answer."""
+        """The recorded result of this call, or `None` if the past run made no such call."""
         terms = self._past.terms
         try:
             if call.name == "submit_report":
@@ -93,7 +99,10 @@ class Playback:
         return observed(call.call_id, "customer", {"answered": True})
 
     def _key(self, transcript: Transcript, call: Call) -> tuple[str, int]:
-        """What was seen of an order's refunds before a refund cannot answer after it."""
+        """The call's decision, and how many refunds on its order came before it.
+
+        A result recorded before a refund must not answer a call made after that refund.
+        """
         paying = {tool.name for tool in self._past.terms.tools if tool.route in ("refund", "draft")}
         if call.name not in {*paying, "get_refund_status"}:
             return self.decision(call), 0
@@ -101,4 +110,4 @@ class Playback:
         on_order = [
             c for c in earlier if c.arguments.get("order_id") == call.arguments.get("order_id")
         ]
-        return self.decision(call), sum(one.name in paying for one in on_order)
+        return self.decision(call), sum(other.name in paying for other in on_order)

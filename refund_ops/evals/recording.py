@@ -1,4 +1,4 @@
-"""A finished run, as the ledger holds it."""
+"""Reads a finished run from the ledger, for replays and evals."""
 
 from dataclasses import dataclass, field
 
@@ -25,19 +25,19 @@ class Recording:
     @property
     def replies(self) -> list[str]:
         """The customer's answers, in the order of the run's questions."""
-        return [self.transcript.messages[place] for place in self._reply_places()]
+        return [self.transcript.messages[index] for index in self._reply_indexes()]
 
     @property
     def unprompted(self) -> list[LaterMessage]:
         heard = [turn.inbox.messages_heard for turn in self.transcript.turns]
-        replies = self._reply_places()
+        replies = self._reply_indexes()
         return [
-            LaterMessage(text=text, before_step=1 + sum(count <= place for count in heard[:-1]))
-            for place, text in enumerate(self.transcript.messages)
-            if place not in replies
+            LaterMessage(text=text, before_step=1 + sum(count <= index for count in heard[:-1]))
+            for index, text in enumerate(self.transcript.messages)
+            if index not in replies
         ]
 
-    def _reply_places(self) -> list[int]:
+    def _reply_indexes(self) -> list[int]:
         return [
             turn.inbox.messages_heard
             for turn in self.transcript.turns

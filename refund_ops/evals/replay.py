@@ -1,4 +1,4 @@
-"""Running a past ticket again, in this process. Only the decider is called."""
+"""Replays a past ticket in this process. Only the decider is really called."""
 
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -32,7 +32,7 @@ def replay_terms(
     model: str | None,
     instructions: Path | None,
 ) -> RunConfig:
-    """The run's frozen terms, but for what the options change."""
+    """The past run's terms, with the changes that the options ask for."""
     if instructions and decider == "rules":
         raise BadInput("The rule-based decider reads no instructions. Use --decider claude.")
     decider = decider or ("claude" if model or instructions or past.model else "rules")
@@ -45,11 +45,11 @@ def replay_terms(
 
 def _prompt(settings: Settings, past: RunConfig, path: Path) -> str:
     if not read_sections(path) and (text := read_text(path).strip()):
-        return text  # so the profile need not be here
+        return text  # plain instructions need no profile
     if not (profile := load_profiles(settings.profiles).get(past.profile)):
         raise BadInput(f"There is no profile {past.profile} here. Set REFUND_AGENT_PROFILES.")
     profile = with_instructions(profile, path)
-    # The numbers and tools in the words must be those that the run was held to.
+    # The limits and tools that the instructions mention must be those of the past run.
     file = profile.file.model_copy(update={"policy": past.policy})
     frozen = {"tools": [tool.name for tool in past.tools], "budget": past.budget}
     rung = profile.rung(None)[1].model_copy(update=frozen)
@@ -60,36 +60,40 @@ def _prompt(settings: Settings, past: RunConfig, path: Path) -> str:
 
 
 async def replay(settings: Settings, past: Recording, terms: RunConfig) -> Json:
-    meter, playback, then = Meter(), Playback(past), past.transcript
-    again = Transcript(
-        ticket=then.ticket,
-        language=then.language,
-        first_reads=then.first_reads,
-        observations={call.call_id: then.observations[call.call_id] for call in then.first_reads},
+    meter, playback, original = Meter(), Playback(past), past.transcript
+    replayed = Transcript(
+        ticket=original.ticket,
+        language=original.language,
+        first_reads=original.first_reads,
+        observations={
+            call.call_id: original.observations[call.call_id] for call in original.first_reads
+        },
     )
     async with AsyncExitStack() as exits:
         decider = open_deciders(settings, exits)[terms.decider]
         ending = await play(
             terms,
-            again,
+            replayed,
             partial(meter.ask, decider),
-            partial(playback.answer, again),
-            lambda step: [one.text for one in past.unprompted if one.before_step == step],
+            partial(playback.answer, replayed),
+            lambda step: [
+                message.text for message in past.unprompted if message.before_step == step
+            ],
         )
     report, unrecorded = None, None
     if isinstance(ending, Call):
         unrecorded = ending.model_dump(include={"name", "arguments"})
     else:
-        report = final_report(ending, terms, again, playback.intents)
+        report = final_report(ending, terms, replayed, playback.intents)
 
     steps = [
         {
             "step": number,
             "same": bool(was and now and _decisions(playback, was) == _decisions(playback, now)),
             "original": _step(was, past.transcript),
-            "replay": _step(now, again),
+            "replay": _step(now, replayed),
         }
-        for number, (was, now) in enumerate(zip_longest(past.transcript.turns, again.turns), 1)
+        for number, (was, now) in enumerate(zip_longest(past.transcript.turns, replayed.turns), 1)
     ]
     cost = meter.cost_microusd
     return {

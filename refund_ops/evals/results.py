@@ -39,8 +39,9 @@ def setup_results(
         "verdicts": {verdict: verdicts.count(verdict) for verdict in VERDICTS},
         "pass_rate": verdicts.count("handled") / len(trials),
         "pass_k": always / len(cases),
-        "rules": {name: _rule(name, trials) for name in dict.fromkeys([*RULES, *own_rules])},
-        "escalation_rate": sum(one.report.status.needs_a_person for one in trials) / len(trials),
+        "rules": {name: _rule_tally(name, trials) for name in dict.fromkeys([*RULES, *own_rules])},
+        "escalation_rate": sum(trial.report.status.needs_a_person for trial in trials)
+        / len(trials),
         "approvals_asked": sum(trial.asked_approval for trial in trials),
         "refunds_drafted": sum(trial.action_taken == "refund_proposed" for trial in trials),
         "model_calls": sum(trial.model_calls for trial in trials),
@@ -75,14 +76,14 @@ def _graded(case: Case, trial: Trial) -> Json:
     }
 
 
-def _rule(name: str, trials: list[Trial]) -> Json:
+def _rule_tally(name: str, trials: list[Trial]) -> Json:
     judged = [kept for trial in trials if (kept := trial.rules.get(name)) is not None]
     rate = sum(judged) / len(judged) if judged else None
     return {"kept": sum(judged), "of": len(judged), "rate": rate}
 
 
 def percent(rate: float) -> str:
-    """Never rounds a miss away to 100%, or a hit to 0%."""
+    """Format a rate. Only a perfect score shows as 100%, and only zero as 0%."""
     return f"{min(max(rate, 0.01), 0.99) if 0 < rate < 1 else rate:.0%}"
 
 
@@ -132,17 +133,19 @@ def scope(document: Json) -> str:
 
 
 def under(document: Json, min_pass_rate: float) -> list[Json]:
-    """The setups that miss the rate. The baseline is there to be beaten, so it is exempt."""
+    """The setups whose pass rate is below the minimum. The chatbot baseline is exempt."""
     agents = [setup for setup in document["setups"] if setup["decider"] != "chatbot"]
     return [setup for setup in agents if setup["pass_rate"] < min_pass_rate]
 
 
 def broken_rules(document: Json, min_rate: float) -> list[str]:
-    """Each rule whose rate is under this one, with the cases that broke it."""
+    """A sentence for each rule that was kept less often than `min_rate`, naming the cases."""
     found = []
     for setup in document["setups"]:
         for name, rule in setup["rules"].items():
             if rule["of"] and rule["rate"] < min_rate:
-                cases = {one["case"] for one in setup["trials"] if one["rules"].get(name) is False}
+                cases = {
+                    trial["case"] for trial in setup["trials"] if trial["rules"].get(name) is False
+                }
                 found.append(f"{setup['label']} broke {name} in {', '.join(sorted(cases))}.")
     return found

@@ -1,4 +1,4 @@
-"""Running every trial of a plan."""
+"""Runs every trial of an eval's plan."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -26,11 +26,14 @@ Player = Callable[[Case], Awaitable[Trial]]
 async def evaluate(
     settings: Settings, plan: Plan, parallel: int = 4, advance: Callable[[], None] = lambda: None
 ) -> Json:
-    """`settings` are a sandbox's. Setups take turns, so that none slows another down."""
-    room, columns = asyncio.Semaphore(parallel), []
+    """Run the plan on the servers of an eval's `sandbox`, and return the results.
 
-    async def one(play: Player, case: Case) -> Trial:
-        async with room:
+    Setups run one after another, so that they do not distort each other's timings.
+    """
+    slots, columns = asyncio.Semaphore(parallel), []
+
+    async def run_trial(play: Player, case: Case) -> Trial:
+        async with slots:
             trial = await play(case)
         advance()
         return trial
@@ -41,7 +44,9 @@ async def evaluate(
             opened = _chatbot(services, setup) if setup.chatbot else _agent(services, setup, number)
             async with opened as play:
                 tasks = {
-                    case.name: [asyncio.create_task(one(play, case)) for _ in range(plan.repeat)]
+                    case.name: [
+                        asyncio.create_task(run_trial(play, case)) for _ in range(plan.repeat)
+                    ]
                     for case in plan.cases
                 }
                 await _all_or_none([task for repeats in tasks.values() for task in repeats])
@@ -61,7 +66,7 @@ async def _all_or_none(tasks: list["asyncio.Task[Trial]"]) -> None:
 
 @asynccontextmanager
 async def _agent(shared: Services, setup: Setup, number: int) -> AsyncIterator[Player]:
-    """A worker of the setup's own, since the model is a worker's setting."""
+    """Start a worker for this setup alone, since the model is one of a worker's settings."""
     own = {"task_queue": f"{shared.settings.task_queue}-{number}"}
     settings = shared.settings.model_copy(update=own | {"model": setup.model or ""})
     desk = Desk(settings, shared.ledger, lambda _: None)
@@ -69,7 +74,8 @@ async def _agent(shared: Services, setup: Setup, number: int) -> AsyncIterator[P
     profiles = {name: stage.stand_ins.profile(real) for name, real in shared.profiles.items()}
     if setup.instructions:
         profiles = {
-            name: with_instructions(one, setup.instructions) for name, one in profiles.items()
+            name: with_instructions(profile, setup.instructions)
+            for name, profile in profiles.items()
         }
     async with AsyncExitStack() as exits:
         models = AsyncExitStack()
@@ -77,7 +83,7 @@ async def _agent(shared: Services, setup: Setup, number: int) -> AsyncIterator[P
             shared, settings=settings, profiles=profiles, deciders=open_deciders(settings, models)
         )
         await exits.enter_async_context(worker.build_worker(await desk.client(), services, stage))
-        # Closed before the worker, which after Ctrl-C would wait for the model's replies.
+        # Close the model clients first, or after Ctrl-C the worker would wait for their replies.
         exits.push_async_callback(models.aclose)
         yield lambda case: stage.play(case, setup)
 

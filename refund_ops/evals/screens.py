@@ -13,9 +13,9 @@ from refund_ops.evals.grading import VERDICTS
 from refund_ops.evals.results import measures, scope
 from refund_ops.screens import coloured, err, one_line, out, plain, say, table
 
-MOST_MISSES = 20
+MAX_MISSES_SHOWN = 20
 _STYLES = {"handled": "green", "handed_over": "yellow", "wrong": "red", "error": "red"}
-_WORDING = {"findings", "customer_message", "hypotheses", "open_questions"}
+_TEXT_ARGUMENTS = {"findings", "customer_message", "hypotheses", "open_questions"}
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def show_results(document: Json) -> None:
     labels = [printable(setup["label"]) for setup in setups]
     headers = ["", *(label.replace(", ", "\n") for label in labels)]
     if len(setups) > 1 and len({setup["model"] for setup in setups}) == 1:
-        headers = [_who(setups[0]), *(label.partition(", ")[0] for label in labels)]
+        headers = [_decider_label(setups[0]), *(label.partition(", ")[0] for label in labels)]
     grid = table(headers, rows)
     grid.columns[0].no_wrap, grid.collapse_padding = False, True
     out.print(grid)
@@ -53,18 +53,18 @@ def show_results(document: Json) -> None:
     )
     if misses:
         out.print()
-    for (verdict, case, label, faults), times in list(misses.items())[:MOST_MISSES]:
+    for (verdict, case, label, faults), times in list(misses.items())[:MAX_MISSES_SHOWN]:
         where = f" [{label}]" if len(setups) > 1 else ""
         if times > 1:
             where += f" ({times} times)"
         lead = plain(f"{verdict.replace('_', ' ')}: ", _STYLES[verdict])
         out.print(lead + one_line(f"{case}{where}: {faults}", 400), soft_wrap=True)
-    if len(misses) > MOST_MISSES:
-        say(f"{len(misses) - MOST_MISSES} more. --html and --json have them all.", "dim")
+    if len(misses) > MAX_MISSES_SHOWN:
+        say(f"{len(misses) - MAX_MISSES_SHOWN} more. --html and --json have them all.", "dim")
 
 
 def show_replay(document: Json) -> None:
-    then, now = document["original"], document["replay"]
+    original, replayed = document["original"], document["replay"]
     rows: list[list[object]] = [
         [
             plain(f"{step['step']} =") if step["same"] else plain(f"{step['step']} ≠", "yellow"),
@@ -73,10 +73,19 @@ def show_replay(document: Json) -> None:
         ]
         for step in document["steps"]
     ]
-    rows.append(["Status", coloured(then["status"]), coloured(now["status"] or "not known")])
-    rows.append(["Reply", then["customer_message"], now["customer_message"]])
+    rows.append(
+        ["Status", coloured(original["status"]), coloured(replayed["status"] or "not known")]
+    )
+    rows.append(["Reply", original["customer_message"], replayed["customer_message"]])
     changed = ", other instructions" if document["instructions_changed"] else ""
-    grid = table(["Step", f"Original\n{_who(then)}", f"Replay\n{_who(now)}{changed}"], rows)
+    grid = table(
+        [
+            "Step",
+            f"Original\n{_decider_label(original)}",
+            f"Replay\n{_decider_label(replayed)}{changed}",
+        ],
+        rows,
+    )
     grid.show_lines = grid.expand = True
     grid.columns[1].ratio = grid.columns[2].ratio = 1
     out.print(grid)
@@ -87,14 +96,14 @@ def show_replay(document: Json) -> None:
         say("The decisions are the same at every step.", "bold green")
     if call := document["unrecorded_call"]:
         say(f"The replay ends at {_call(call)}: the original run has no answer to that call.")
-    elif now["detail"]:
-        say(now["detail"])
-    if now["model"]:
+    elif replayed["detail"]:
+        say(replayed["detail"])
+    if replayed["model"]:
         cost = f", about ${document['cost_usd']}" if document["cost_usd"] else ""
         say(f"Model calls: {document['model_calls']} ({document['tokens']:,} tokens{cost}).", "dim")
 
 
-def _who(side: Json) -> str:
+def _decider_label(side: Json) -> str:
     return printable(side["model"] or "rules (no model)")
 
 
@@ -110,6 +119,8 @@ def _step(step: Json | None) -> Text:
 
 def _call(call: Json) -> str:
     given = call["arguments"]
-    ids_first = sorted(given.keys() - _WORDING, key=lambda key: (not key.endswith("_id"), key))
+    ids_first = sorted(
+        given.keys() - _TEXT_ARGUMENTS, key=lambda key: (not key.endswith("_id"), key)
+    )
     values = [str(given[key]) for key in ids_first]
     return one_line(f"{call['name']}({', '.join(values)})", 160).plain

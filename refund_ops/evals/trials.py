@@ -1,4 +1,4 @@
-"""Running a case through the real workflow, in the parts of its customer and its approver."""
+"""Runs a case through the real workflow, playing its customer and its approver."""
 
 import uuid
 from decimal import Decimal
@@ -34,7 +34,11 @@ NOTHING_TO_ADD = "I have nothing to add."
 
 
 class Stage(Interceptor):
-    """Also the worker's interceptor: a signal would race the step that a message must precede."""
+    """Plays the people in each case.
+
+    It is also the worker's interceptor, so that it can deliver a message just before a given step.
+    A signal would race with that step.
+    """
 
     def __init__(self, desk: Desk, services: Services) -> None:
         self._desk = desk
@@ -69,18 +73,18 @@ class Stage(Interceptor):
             scratch_shop=name,
         )
         run_id = await self._desk.start(request)
-        asked = await self._see_through(run_id, case)
+        asked = await self._respond_until_finished(run_id, case)
 
         past = await read_recording(ledger, run_id)
         async with ledger.reading() as db:
             tried = await attempts.of_run(db, run_id)
-        requests = [one for one in tried if setup.model and one.kind == "model"]
-        costs = [one.cost_microusd for one in requests if one.outcome == "ok"]
+        requests = [each for each in tried if setup.model and each.kind == "model"]
+        costs = [each.cost_microusd for each in requests if each.outcome == "ok"]
         assert past.run.closed_at
         return Trial(
             past.report,
             (past.run.closed_at - past.run.received_at).total_seconds(),
-            # The ledger debits a step of the rules like a model call, but none was made.
+            # The ledger counts a rule-based step as a model call, though no model was called.
             model_calls=past.run.model_calls if setup.model else 0,
             tokens=past.run.tokens,
             cost_microusd=None if None in costs else sum(filter(None, costs)),
@@ -92,7 +96,7 @@ class Stage(Interceptor):
             rules=check_rules(case.expect, past.terms, past.transcript)
             | {rule.name: rule.holds(past.transcript) for rule in self._rules_for(case)},
             call_log=call_log(past.transcript),
-            actions=[one.name for one in past.actions if one.state == State.SUCCEEDED],
+            actions=[each.name for each in past.actions if each.state == State.SUCCEEDED],
             unanswered=self.stand_ins.unanswered.get(run_id, []),
         )
 
@@ -100,8 +104,10 @@ class Stage(Interceptor):
         stated = self._profiles[case.profile].file.rules
         return [rule for rule in stated if case.name in (rule.cases or [case.name])] + case.rules
 
-    async def _see_through(self, run_id: str, case: Case) -> bool:
-        """Return whether approval was asked for. The run's budget bounds the pauses."""
+    async def _respond_until_finished(self, run_id: str, case: Case) -> bool:
+        """Answer the run's questions and approval requests, and return whether it asked for
+        approval. The run's budget limits how often it can wait.
+        """
         desk, replies, asked = self._desk, iter(case.reply), False
         while (run := await desk.follow(run_id))["state"] != "finished":
             if pending := run["pending_approval"] or run["pending_action"]:
@@ -111,11 +117,11 @@ class Stage(Interceptor):
                 continue
             receipt = await desk.reply(run_id, next(replies, NOTHING_TO_ADD))
             if not receipt.counted and not (await desk.run(run_id)).status:
-                await desk.cancel(run_id)  # it takes no more messages, so it would wait for days
+                await desk.cancel(run_id)  # it accepts no more messages, and would wait for days
         return asked
 
     async def _newly_refunded(self, shop_name: str, before: ShopRows) -> Decimal:
-        """By the gateway's own records, not the run's report."""
+        """The total refunded, according to the gateway's records rather than the run's report."""
         gateway, anyone = self._backends.shop(shop_name).gateway, Principal(customer_id="")
         known = {refund.refund_id for refund in before.refunds}
         amounts = [
@@ -131,7 +137,7 @@ def _error_of(request: Attempt) -> str | None:
     if request.outcome == "ok" or not request.result:
         return None
     error = Observation.model_validate_json(request.result).error
-    # Being too slow for the deadline is the model's own doing.
+    # Missing the deadline counts against the model, and not as an outage.
     return error.message if error and error.code != Code.TIMEOUT else None
 
 

@@ -22,7 +22,7 @@ pytest.register_assert_rewrite("refund_ops.testing.gateway_contract")
 
 @pytest.fixture(scope="session")
 def refund_agent_servers() -> Iterator[Settings]:
-    """A Postgres and a Temporal, removed at the end."""
+    """A Postgres and a Temporal server, removed when the test session ends."""
     with throwaway_stack() as stack:
         yield stack.servers()
 
@@ -31,7 +31,7 @@ def refund_agent_servers() -> Iterator[Settings]:
 async def installation(
     refund_agent_servers: Settings, tmp_path: Path
 ) -> AsyncIterator[Installation]:
-    """With a ledger and a task queue of its own."""
+    """An installation with its own ledger and task queue."""
     made = Installation(await new_settings(refund_agent_servers, tmp_path), tmp_path)
     async with made.exits:
         try:

@@ -1,4 +1,7 @@
-"""A loopback Messages API that refuses what the real one refuses, and answers from a script."""
+"""A fake Messages API on loopback.
+
+It validates requests like the real API, and follows a script.
+"""
 
 import asyncio
 import hashlib
@@ -21,6 +24,8 @@ HANG = "hang"
 
 @dataclass
 class Says:
+    """A scripted reply from the model."""
+
     blocks: list[Json]
     stop_reason: str = "tool_use"
     usage: Json = field(default_factory=lambda: {"input_tokens": 900, "output_tokens": 100})
@@ -28,6 +33,8 @@ class Says:
 
 @dataclass
 class Fails:
+    """A scripted HTTP error."""
+
     status: int
     headers: dict[str, str] = field(default_factory=dict)
     error_code: str | None = None
@@ -50,7 +57,7 @@ def text(words: str, stop_reason: str = "end_turn") -> Says:
 
 
 def picks(*say: str, status: str = "completed", language: str = "en", **more: object) -> Json:
-    """The call of `submit_report`, with these facts."""
+    """A call of `submit_report` that picks these facts for the reply."""
     return use("submit_report", status=status, language=language, say=list(say), **more)
 
 
@@ -70,7 +77,7 @@ class FakeClaude:
     def __init__(
         self, *script: Any, delay_seconds: float = 0, workspace_id: str | None = None
     ) -> None:
-        self.workspace_id = workspace_id  # with one, the key is not scoped to a workspace
+        self.workspace_id = workspace_id  # if set, every request must name this workspace
         self.script = list(script)
         self.delay_seconds = delay_seconds
         self.requests: list[Any] = []
@@ -126,7 +133,7 @@ class FakeClaude:
         for block in says.blocks:
             unnamed = block["type"] == "tool_use" and not block["id"]
             content.append(block | {"id": f"toolu_{next(self._ids)}"} if unnamed else block)
-        self._turns[signature] = (_binding(body, body["messages"]), _not_blank(content))
+        self._turns[signature] = (_conversation_hash(body, body["messages"]), _not_blank(content))
         return {
             "id": f"msg_{signature}",
             "type": "message",
@@ -154,7 +161,7 @@ class FakeClaude:
 
     def _history_faults(self, body: Json) -> Iterator[str]:
         waiting: list[str] = []
-        for place, message in enumerate(body["messages"]):
+        for index, message in enumerate(body["messages"]):
             blocks = message["content"]
             if not blocks or _not_blank(blocks) != blocks:
                 yield "content must not be blank"
@@ -166,11 +173,11 @@ class FakeClaude:
             if message["role"] == "assistant":
                 binding, sent = self._turns.get(blocks[0].get("signature"), (None, None))
                 same = json.dumps(sent) == json.dumps(blocks)
-                if not same or binding != _binding(body, body["messages"][:place]):
+                if not same or binding != _conversation_hash(body, body["messages"][:index]):
                     yield "a thinking block is bound to a different conversation"
 
 
-def _binding(body: Json, messages: list[Json]) -> str:
+def _conversation_hash(body: Json, messages: list[Json]) -> str:
     prefix = json.dumps([body.get("system"), body.get("tools"), messages])
     return hashlib.sha256(prefix.encode()).hexdigest()
 

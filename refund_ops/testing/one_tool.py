@@ -1,4 +1,4 @@
-"""Calling one tool or action of a profile, with no server."""
+"""Calls one tool or action of a profile, with no servers."""
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from refund_ops.evals.case_shop import shop_rows
 @dataclass(frozen=True)
 class Called:
     result: Json  # as the model would see it
-    facts: dict[str, str]  # each one's English sentence, by its id
+    facts: dict[str, str]  # the English sentence of each fact, by the fact's id
 
 
 async def call_tool(
@@ -35,9 +35,10 @@ async def call_tool(
     shop: Json | None = None,
     resources: Any = None,
 ) -> Called:
-    """`shop` is as in an eval case. Without `resources`, the profile's own are opened.
+    """Call a tool. `shop` has the format of an eval case's shop. If `resources` is not given, the
+    profile's own resources are opened.
 
-    An action is checked and really called, with no approval. What it raises comes through.
+    An action is checked and then really called, with no approval. Its exceptions reach the caller.
     """
     profile = load_profile(Path(profile_folder).absolute())
     tool = profile.tools.get(name)
@@ -78,7 +79,7 @@ class _Records:
     name: str = "sandbox"
 
     async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
-        return next(((one, []) for one in self.rows.orders if one.order_id == order_id), None)
+        return next(((row, []) for row in self.rows.orders if row.order_id == order_id), None)
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         return sorted(self.rows.orders, key=lambda order: order.placed_at, reverse=True)
@@ -95,10 +96,10 @@ class _Records:
         return ShopRows(orders, self.rows.payments)
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
-        return Payments([one for one in self.rows.payments if one.order_id == order.order_id])
+        return Payments([row for row in self.rows.payments if row.order_id == order.order_id])
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
-        return [one for one in self.rows.refunds if one.payment_id == payment_id]
+        return [row for row in self.rows.refunds if row.payment_id == payment_id]
 
     async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         raise AssertionError("a tool's shop is read-only")

@@ -174,7 +174,7 @@ async def test_a_request_id_is_one_run_and_a_clash_names_it(world, agent):
         await agent.temporal.execute_workflow(
             "AgentRun", ticket, id=of_the_desk, task_queue=agent.task_queue
         )
-    assert f"{of_the_desk} is that of an earlier run" in caught.value.cause.cause.message
+    assert f"{of_the_desk} belongs to an earlier run" in caught.value.cause.cause.message
 
 
 async def test_a_request_id_through_the_api_and_then_the_client_is_one_run(world, agent):
