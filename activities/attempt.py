@@ -1,4 +1,4 @@
-"""The one way to call a model or a tool: debit, dispatch, record."""
+"""Every model or tool call goes through `attempt`: debit the budget, make the call, record it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from refund_agent.ledger.attempts import CallSlot, Outcome, Started
 
 @dataclass(frozen=True)
 class FailedAttempt:
-    """An attempt that gave no result. `then` is raised once that is recorded."""
+    """An attempt that gave no result. The exception `then` is raised once `outcome` is recorded."""
 
     outcome: Outcome
     then: Exception
@@ -29,7 +29,10 @@ async def attempt(
     debit: Spend | None,
     dispatch: Dispatch,
 ) -> str:
-    """Return the slot's result, as stored. If the process dies in here, the debit stands."""
+    """Make one attempt at a call, and return the call's stored result.
+
+    If the process dies during the call, the debit stands.
+    """
     async with ledger.reading() as db:
         started = await attempts.begin(db, slot, arguments, budget, debit)
     if isinstance(started, str):

@@ -1,4 +1,8 @@
-"""Every activity heartbeats, runs to its end, and is retried only for a transient fault."""
+"""The interceptor around every activity.
+
+It sends heartbeats, lets the activity finish even if it is cancelled, and has Temporal retry only
+transient faults.
+"""
 
 import asyncio
 import logging
@@ -21,16 +25,19 @@ from refund_agent.ledger.database import DatabaseDown
 
 log = logging.getLogger("refund_agent.activity")
 
-LONGEST_BEAT_SECONDS = 2.0
+MAX_HEARTBEAT_INTERVAL_SECONDS = 2.0
 FIRST_DELAY_SECONDS = 0.5
-LONG_DELAY_SECONDS = 60
-LONGEST_RETRY_AFTER_SECONDS = 600
+MAX_DELAY_SECONDS = 60
+MAX_RETRY_AFTER_SECONDS = 600
 
 Check = Callable[[], Awaitable[None]]
 
 
 class TryAgain(ApplicationError):
-    """Temporal retries this without end. The ledger's budget and deadline are what end it."""
+    """Asks Temporal to retry the activity.
+
+    Temporal sets no limit: the run's budget and deadline, in the ledger, end the retries.
+    """
 
     may_be_logged = True
 
@@ -44,18 +51,21 @@ class TryAgain(ApplicationError):
 
 
 def back_off(why: str, at_least_seconds: float | None = None) -> TryAgain:
-    """For a wait that may last days: each retry is a billed action on Temporal Cloud."""
+    """A retry with exponential back-off, for a wait that may last days.
+
+    Temporal Cloud bills each retry.
+    """
     seconds = min(
-        FIRST_DELAY_SECONDS * 2 ** min(activity.info().attempt - 1, 10), LONG_DELAY_SECONDS
+        FIRST_DELAY_SECONDS * 2 ** min(activity.info().attempt - 1, 10), MAX_DELAY_SECONDS
     )
-    # Spread out, so that all that waited through an outage does not end it again.
+    # Add jitter, so that the runs that waited through an outage do not all retry at once.
     seconds *= random.uniform(1, 1.2)
-    return TryAgain(why, max(seconds, min(at_least_seconds or 0, LONGEST_RETRY_AFTER_SECONDS)))
+    return TryAgain(why, max(seconds, min(at_least_seconds or 0, MAX_RETRY_AFTER_SECONDS)))
 
 
 class Boundary(Interceptor):
     def __init__(self, grace_seconds: float = 25, first: Check | None = None) -> None:
-        """`first` is awaited before each activity, and may raise what an activity may."""
+        """`first` is awaited before each activity, and may raise the same exceptions."""
         self._grace_seconds = grace_seconds
         self._first = first
 
@@ -75,19 +85,19 @@ class _Inbound(ActivityInboundInterceptor):
         work = asyncio.create_task(self._with_typed_failures(input))
         timeout = activity.info().heartbeat_timeout
         beat_seconds = min(
-            timeout.total_seconds() / 4 if timeout else math.inf, LONGEST_BEAT_SECONDS
+            timeout.total_seconds() / 4 if timeout else math.inf, MAX_HEARTBEAT_INTERVAL_SECONDS
         )
         give_up_at = math.inf
         while True:
-            # A request that is on its way cannot be called back, so its outcome must still be
-            # recorded. Every dispatch has a timeout of its own.
+            # Ignore cancellation: a request in flight cannot be recalled, so its outcome must still
+            # be recorded. Every request has its own timeout.
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([work], timeout=beat_seconds)
             if work.done():
                 return work.result()
             if activity.is_worker_shutdown():
                 give_up_at = min(give_up_at, monotonic() + self._grace_seconds)
-            if monotonic() > give_up_at:  # the next worker treats it as it would a crash
+            if monotonic() > give_up_at:  # the next worker recovers as from a crash
                 work.cancel()
                 await asyncio.wait([work], timeout=beat_seconds)
                 raise TryAgain("This worker is stopping.")
@@ -102,8 +112,8 @@ class _Inbound(ActivityInboundInterceptor):
         except (TryAgain, DatabaseDown) as error:
             why = error.message if isinstance(error, TryAgain) else str(error)
             is_private = isinstance(error, TryAgain) and not error.may_be_logged
-            told = "the Temporal UI says why." if is_private else why
-            log.info("%s will be tried again: %s", activity.info().activity_type, told)
+            logged_reason = "the Temporal UI says why." if is_private else why
+            log.info("%s will be tried again: %s", activity.info().activity_type, logged_reason)
             if isinstance(error, DatabaseDown):
                 raise TryAgain(why) from None
             raise
@@ -112,7 +122,7 @@ class _Inbound(ActivityInboundInterceptor):
         except BadInput as error:
             stopped = Stopped(StopReason.FAILED, str(error))
         except Exception as error:
-            # A bug does not heal by being retried. Its message may hold anything.
+            # Retrying does not fix a bug. The error's text may hold secrets, so it is left out.
             log.error("Unexpected error: %s", without_message(error))
             name = activity.info().activity_type
             why = f"{name} raised {type(error).__name__}. See the worker's log."

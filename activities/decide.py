@@ -1,4 +1,4 @@
-"""One step's request to the decider."""
+"""The `decide` activity: asks the decider for a run's next step."""
 
 import asyncio
 from contextlib import suppress
@@ -33,7 +33,8 @@ class DecideActivities:
     async def decide(self, step: Step) -> Decision:
         terms = await self._services.terms(step.run_id)
         transcript = await self._services.transcript(step.run_id)
-        if step.number <= len(transcript.turns):  # a retry, or a reset: this step has its answer
+        # after a retry or a reset, the step is already recorded
+        if step.number <= len(transcript.turns):
             turn = transcript.turns[step.number - 1]
         else:
             turn = await self._next_turn(step, terms, transcript)
@@ -53,8 +54,12 @@ class DecideActivities:
         if terms.budget.cost_usd:
             async with self._services.ledger.reading() as db:
                 tried = [a for a in await attempts.of_run(db, step.run_id) if a.kind == "model"]
-            unbilled = [one.tokens for one in tried if one.outcome in ("dispatched", "unknown")]
-            check_cost(terms, sum(one.cost_microusd or 0 for one in tried), *unbilled, debit.tokens)
+            unbilled = [
+                earlier.tokens for earlier in tried if earlier.outcome in ("dispatched", "unknown")
+            ]
+            check_cost(
+                terms, sum(earlier.cost_microusd or 0 for earlier in tried), *unbilled, debit.tokens
+            )
         dispatch = partial(self._ask_within_ceiling, decider, context)
         result = await attempt(self._services.ledger, slot, {}, terms.budget, debit, dispatch)
         return Turn.model_validate_json(result)
@@ -62,7 +67,9 @@ class DecideActivities:
     async def _ask_within_ceiling(
         self, decider: Decider, context: Context, started: Started
     ) -> Outcome | FailedAttempt:
-        """Reserve the request's highest possible cost from the day's ceiling, if there is one."""
+        """Ask the decider. If there is a daily spending ceiling, first reserve the request's
+        highest possible cost from it.
+        """
         ledger, terms = self._services.ledger, context.terms
         ceiling_usd = self._services.settings.daily_model_usd
         if not (ceiling_usd and terms.model):

@@ -1,4 +1,4 @@
-"""Erasing closed runs' text from the ledger and from Temporal: on request, or as it ages."""
+"""Erases closed runs' text from the ledger and from Temporal, on request or after retention."""
 
 from datetime import datetime, timedelta
 
@@ -11,8 +11,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.services import Services
 from refund_agent.ledger import Ledger, privacy
 
-RUNS_AT_ONCE = 100  # in one transaction
-MOST_IN_A_PASS = 20_000  # so that it ends well within its hour
+RUNS_PER_TRANSACTION = 100
+MAX_RUNS_PER_PASS = 20_000  # so that a pass ends well within its hour
 CLOCK_MARGIN = timedelta(minutes=2)
 
 
@@ -23,11 +23,15 @@ class RetentionActivities:
 
     @activity.defn
     async def erase_old_text(self) -> int:
-        """By this worker's setting, so that a schedule that was left behind erases nothing."""
+        """Erase the runs that are past retention.
+
+        The period comes from this worker's settings, so a schedule left over from earlier settings
+        erases nothing.
+        """
         ledger, days, erased = self._services.ledger, self._services.settings.retain_days, 0
-        while days and erased < MOST_IN_A_PASS and not activity.is_worker_shutdown():
+        while days and erased < MAX_RUNS_PER_PASS and not activity.is_worker_shutdown():
             async with ledger.reading() as db:
-                old = await privacy.past_retention(db, timedelta(days=days), RUNS_AT_ONCE)
+                old = await privacy.past_retention(db, timedelta(days=days), RUNS_PER_TRANSACTION)
             if not old:
                 break
             await delete_histories(self._client, ledger, old)
@@ -38,7 +42,10 @@ class RetentionActivities:
 
 
 async def delete_histories(client: Client, ledger: Ledger, run_ids: list[str]) -> None:
-    """Before the ledger's text goes, so that an erasure that was cut short is taken up again."""
+    """Delete the runs' histories.
+
+    Call this before erasing the ledger's text, so that an interrupted erasure is picked up again.
+    """
     async with ledger.reading() as db:
         noted = await privacy.when_notes_went_out(db, run_ids)
     for workflow_id in run_ids + (await _webhooks_of(client, run_ids, *noted) if noted else []):
@@ -48,31 +55,38 @@ async def delete_histories(client: Client, ledger: Ledger, run_ids: list[str]) -
 async def _webhooks_of(
     client: Client, run_ids: list[str], since: datetime, until: datetime
 ) -> list[str]:
-    """0.1.0 put the note of a `resolve` into its event, and kept no record of the event's id."""
+    """The ids of the webhook workflows that hold staff's notes about these runs. 0.1.0 put the note
+    of a `resolve` into its event, and did not record the event's id.
+    """
     start, end = (since - CLOCK_MARGIN).isoformat(), (until + CLOCK_MARGIN).isoformat()
     found, query = (
         [],
         f"WorkflowType = 'DeliverWebhook' and StartTime between '{start}' and '{end}'",
     )
-    async for one in client.list_workflows(query):
+    async for workflow in client.list_workflows(query):
         try:
             first = await anext(
-                client.get_workflow_handle(one.id).fetch_history_events(page_size=1)
+                client.get_workflow_handle(workflow.id).fetch_history_events(page_size=1)
             )
         except RPCError as error:
-            _unless_gone(error)
+            _raise_unless_not_found(error)
             continue
         given = first.workflow_execution_started_event_attributes.input.payloads
         [event] = await client.data_converter.decode(given)
         if isinstance(event, dict) and event["run_id"] in run_ids and "why" in event["detail"]:
-            found.append(one.id)
+            found.append(workflow.id)
     return found
 
 
 async def _delete(client: Client, workflow_id: str) -> None:
-    """A run that was reset has several histories. The listing lags, so the latest is named too."""
+    """Delete every history of a workflow; a run that was reset has several.
+
+    Temporal's listing lags, so the latest history is also deleted by the empty execution id.
+    """
     quoted = workflow_id.replace("\\", "\\\\").replace("'", "\\'")
-    listed = [one.run_id async for one in client.list_workflows(f"WorkflowId = '{quoted}'")]
+    listed = [
+        workflow.run_id async for workflow in client.list_workflows(f"WorkflowId = '{quoted}'")
+    ]
     for execution_id in ["", *listed]:
         execution = WorkflowExecution(workflow_id=workflow_id, run_id=execution_id)
         request = DeleteWorkflowExecutionRequest(
@@ -81,9 +95,9 @@ async def _delete(client: Client, workflow_id: str) -> None:
         try:
             await client.workflow_service.delete_workflow_execution(request)
         except RPCError as error:
-            _unless_gone(error)
+            _raise_unless_not_found(error)
 
 
-def _unless_gone(error: RPCError) -> None:
+def _raise_unless_not_found(error: RPCError) -> None:
     if error.status != RPCStatusCode.NOT_FOUND:
         raise error

@@ -1,4 +1,4 @@
-"""What a run's history in Temporal shows that it did, to hold against the ledger."""
+"""Reads what a run did from its history in Temporal, for comparison with the ledger."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -21,7 +21,7 @@ _SENDING: dict[str, LostSend] = {"send_refund": "money", "perform_action": "acti
 _VERIFYING = ("verify_refund", "verify_action")
 _NEED_NO_OPEN_RUN = ("open_run", "close_run")
 _LEFT_THE_GATE = {*SENT, State.BY_HAND}
-_OF_A_LEG = ("intent_id", "order_id", "payment_id", "currency", "reason", "state", "refund_id")
+_LEG_FIELDS = ("intent_id", "order_id", "payment_id", "currency", "reason", "state", "refund_id")
 _APPROVING = ("approve_refund", "approve_less", "approve_action")
 
 
@@ -40,22 +40,25 @@ class History:
     length: int = 0
     request: Json | None = None
     started_at: datetime | None = None
-    unknown_key_id: str | None = None  # of its request, if this worker cannot decrypt it
+    unknown_key_id: str | None = None  # set if this worker lacks the key to decrypt the request
     first_task_event_id: int = 0  # a reset to this event runs the workflow from its start
     result: Json = field(default_factory=dict)
     is_opened: bool = False
     is_overruled: bool = False  # a person cancelled the run, or refused what it asked for
-    call_ids: set[str] = field(default_factory=set)  # of the steps and calls that completed
+    call_ids: set[str] = field(default_factory=set)  # the steps and calls that completed
     signal_ids: set[str] = field(default_factory=set)
     sends: dict[str, Send] = field(default_factory=dict)  # by call id
-    named_orders: set[str] = field(default_factory=set)  # those that a call was about
-    listed_orders: set[str] = field(default_factory=set)  # those that a look-up listed
+    named_orders: set[str] = field(default_factory=set)  # the orders that a call was about
+    listed_orders: set[str] = field(default_factory=set)  # the orders that a look-up listed
     _rows: dict[str, list[Json]] = field(default_factory=dict)  # by call id
-    _approver: str | None = None  # of the call that is under way
+    _approver: str | None = None  # who approved the call in progress
 
     def is_ahead_of(self, ledger: Recorded) -> bool:
-        """An activity commits before it completes, so only a restore can make this true. The
-        ledger must be read after the history."""
+        """Whether the history shows work that the ledger lacks.
+
+        An activity commits before it completes, so only a restore can cause that. Read the ledger
+        after the history.
+        """
         sent = {key for key, send in self.sends.items() if any(map(_is_certain, send.rows))}
         return (self.is_opened and not ledger.is_opened) or not (
             self.call_ids <= ledger.call_ids
@@ -69,7 +72,7 @@ class History:
 
     @property
     def orders(self) -> list[str]:
-        """The orders that the run can have been about, as narrowly as the history shows."""
+        """The orders that the run may have been about, as few as the history allows."""
         refunded = {row.get("order_id") for send in self.sends.values() for row in send.rows}
         if refunded and None not in refunded:
             return sorted(map(str, refunded))
@@ -106,7 +109,7 @@ class History:
         if name in _VERIFYING:
             send.rows = [row for row in rows if row.get("state") in _LEFT_THE_GATE]
             self._approver = None
-        elif name in _SENDING and len(send.rows) == 1:  # its answer shows only the first leg
+        elif name in _SENDING and len(send.rows) == 1:  # the answer shows only one leg
             send.rows = [send.rows[0] | seen] if seen.get("state") in _LEFT_THE_GATE else []
         elif name in _SENDING and seen.get("state") in (State.REJECTED, State.EXPIRED):
             send.rows = []
@@ -117,12 +120,15 @@ class History:
 def legs_shown(
     run_id: str, request: RunRequest, account: Account, call_id: str, send: Send
 ) -> list[Leg]:
-    """A history shows a refund's ids, amounts and states, but not how its items were priced."""
+    """Rebuild the legs of a send.
+
+    A history has their ids, amounts and states, but not how their items were priced.
+    """
     rows = [row for row in send.rows if "intent_id" in row and "amount" in row]
     asked_by = request.staff.approver if request.staff else None
     return [
         Leg(
-            **{key: row[key] for key in _OF_A_LEG},
+            **{key: row[key] for key in _LEG_FIELDS},
             **account._asdict(),
             grant_id="rg_" + rows[0]["intent_id"].removeprefix("ri_"),
             run_id=run_id,
@@ -144,12 +150,15 @@ def legs_shown(
 
 
 def _is_certain(row: Json) -> bool:
-    """Whether the ledger must have the row as sent. An unclear send may prove never made."""
+    """Whether the ledger must show this row as sent.
+
+    An unclear send may turn out never to have been made.
+    """
     return row.get("state") in (*ACCEPTED, State.BY_HAND)
 
 
 def _order_ids(rows: object) -> list[str]:
-    """A profile's own tool can return anything."""
+    """The order ids in a result of any shape, since a profile's own tool can return anything."""
     listed = rows if isinstance(rows, list) else []
     ids = [row.get("order_id") for row in listed if isinstance(row, dict)]
     return [order_id for order_id in ids if isinstance(order_id, str)]
@@ -191,5 +200,5 @@ async def read_history(client: Client, run_id: str, execution_id: str) -> Histor
 async def _unknown_key_id(client: Client, payloads: Payloads) -> str | None:
     codec = client.data_converter.payload_codec
     opened = await codec.decode(payloads.payloads) if codec else payloads.payloads
-    ids = [one.metadata.get(KEY_ID, b"?") for one in opened if is_encrypted(one)]
+    ids = [payload.metadata.get(KEY_ID, b"?") for payload in opened if is_encrypted(payload)]
     return clip(ids[0].decode(errors="replace"), 40) if ids else None

@@ -1,8 +1,8 @@
-"""What Temporal remembers for the ledger, so that a restore of Postgres cannot take it away.
+"""Keeps notes in Temporal for the ledger, where restoring Postgres cannot remove them.
 
-Each entry is a workflow whose start is delayed and that no worker ever runs. It stays open, so the
-namespace's retention does not remove it. Entries hold only ids, and are not encrypted: they have
-to outlast every history key.
+Each note is a workflow with a long start delay, which no worker ever runs. It stays open, so the
+namespace's retention does not delete it. Notes hold only ids, and are not encrypted, because they
+have to outlast every history key.
 """
 
 from contextlib import suppress
@@ -16,8 +16,8 @@ from refund_agent.core.errors import Code, NotSent, ToolError
 from refund_agent.ledger import Ledger, notes, restores, runs
 from refund_agent.ledger.notes import Note
 
-NOTES_LAST = timedelta(days=3650)
-CALLS_LAST = timedelta(days=35)
+NOTE_LIFETIME = timedelta(days=3650)
+CALL_NOTE_LIFETIME = timedelta(days=35)
 RPC_TIMEOUT = timedelta(seconds=5)
 
 
@@ -28,42 +28,47 @@ class Notebook:
         self._task_queue = task_queue
 
     async def exchange(self) -> None:
-        """Take back the notes that the ledger has lost, and hand over those that Temporal lacks.
+        """Recover the notes that the ledger has lost, and send Temporal the notes that it lacks.
 
-        Notes are numbered without gaps, and a workflow id can be taken once. So one read shows
-        whether the ledger is behind, and any number of processes can do this at once.
+        Notes are numbered without gaps, and a workflow id can be taken only once. So one read shows
+        whether the ledger is behind, and any number of processes can do this at the same time.
         """
         while True:
             async with self._ledger.database.snapshot() as db:
                 number, unsent = await notes.next_number(db), await notes.oldest_unnumbered(db)
-            # The installation's id never reaches Temporal, so nobody there can add a note.
+            # Temporal never sees the installation's id, so nobody there can forge a note's id.
             workflow_id = f"note_{runs.digest_of([self._ledger.installation, number])[:32]}"
             if unsent:
                 with suppress(WorkflowAlreadyStartedError):
-                    await self._write(workflow_id, unsent.model_dump_json(), NOTES_LAST)
+                    await self._write(workflow_id, unsent.model_dump_json(), NOTE_LIFETIME)
             if not (text := await self._read(workflow_id)):
                 return
             async with self._ledger.transaction() as db:
                 await restores.take_back(db, number, Note.model_validate_json(text))
 
     async def claim_call(self, action_id: str) -> None:
-        """Before the only call of an action that is not idempotent. A history shows a call only
-        once the call has ended, so a failover during the call would leave no other trace."""
+        """Note that an action that is not idempotent is about to get its only call.
+
+        A history shows a call only after it ends, so a failover during the call would leave no
+        other trace.
+        """
         try:
-            await self._write(f"{self._task_queue}-called-{action_id}", action_id, CALLS_LAST)
+            await self._write(
+                f"{self._task_queue}-called-{action_id}", action_id, CALL_NOTE_LIFETIME
+            )
         except WorkflowAlreadyStartedError:
             why = "Temporal has a note of an earlier call, which the ledger has lost."
             raise ToolError(Code.OUTCOME_UNKNOWN, why) from None
         except RPCError:
             raise NotSent(Code.UNAVAILABLE, "Temporal did not take note of the call.") from None
 
-    async def _write(self, workflow_id: str, text: str, lasts: timedelta) -> None:
+    async def _write(self, workflow_id: str, text: str, lifetime: timedelta) -> None:
         await self._client.start_workflow(
             "LedgerNote",
             id=workflow_id,
             task_queue=f"{self._task_queue}-notes",
             memo={"note": text},
-            start_delay=lasts,
+            start_delay=lifetime,
             execution_timeout=timedelta(minutes=1),  # counted from the end of the delay
             static_summary="Kept in case the ledger is restored. Do not terminate it.",
             rpc_timeout=RPC_TIMEOUT,

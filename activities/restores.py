@@ -1,4 +1,4 @@
-"""Keeping a worker from acting on a ledger that may have been restored, until it has caught up."""
+"""Stops a worker from acting on a ledger that may have been restored, until it has been checked."""
 
 import asyncio
 from collections import Counter
@@ -14,7 +14,8 @@ from activities.recovery import Recovery
 from activities.services import Services
 from refund_agent.ledger import notes, restores
 
-# Postgres cannot be replaced this quickly, so a busy worker need not ask before every activity.
+# How long a check is trusted. Postgres cannot be replaced this quickly, so a busy worker need not
+# check before every activity.
 FRESH_SECONDS = 0.2
 
 
@@ -32,11 +33,14 @@ class RestoreGuard:
             return
         with suppress(RPCError):  # the retry compares again
             await self.catch_up()
-        # If the comparison has reset or ended this activity's run, Temporal makes no retry.
+        # Retry rather than go on: if the comparison has reset or ended this activity's run,
+        # Temporal drops the retry.
         raise TryAgain("Postgres was restarted or replaced, so the ledger is checked first.")
 
     async def keep_up(self) -> None:
-        """For a worker that has no activity to run, and for notes that a command could not send."""
+        """The periodic check. It covers a worker that is idle, and sends any note that a command
+        could not send to Temporal.
+        """
         await self.catch_up()
         async with self._ledger.reading() as db:
             has_unsent = await notes.oldest_unnumbered(db)
@@ -46,7 +50,7 @@ class RestoreGuard:
             ).exchange()
 
     async def catch_up(self) -> None:
-        """Compare the ledger with Temporal, once in each of the ledger's lives."""
+        """Compare the ledger with Temporal, once after each restart or replacement of Postgres."""
         async with self._comparing:
             if await self._is_checked():
                 return
@@ -60,7 +64,7 @@ class RestoreGuard:
             self._checked_life = life.current
 
     async def _is_checked(self) -> bool:
-        if self._services.settings.scratch_only:  # it has neither the shop's queue nor its gateway
+        if self._services.settings.scratch_only:  # a demo worker has no real queue or gateway
             return True
         asked_at = monotonic()
         async with self._ledger.reading() as db:

@@ -1,6 +1,7 @@
-"""How many runs one worker takes on. The rest of a burst queues before its deadlines start.
+"""Limits how many runs one worker has open. The rest of a burst queues before its deadlines start.
 
-Task priorities cannot do this: they act only once slots run out, and CPU runs out first.
+Temporal's task priorities cannot do this: they apply only once a worker's slots run out, and its
+CPU runs out first.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ from temporalio import activity
 from activities.boundary import TryAgain
 from refund_agent.ledger import Ledger, runs
 
-LOOK_AGAIN_SECONDS = 0.05
+POLL_SECONDS = 0.05
 
 
 class RunLimiter:
@@ -24,7 +25,7 @@ class RunLimiter:
 
     @asynccontextmanager
     async def entering(self, run_id: str) -> AsyncIterator[None]:
-        """Count the run against the limit, and uncount it if it cannot be opened."""
+        """Count the run against the limit, and release its place if it cannot be opened."""
         if not activity.info().is_local:
             await self._wait_for_capacity(run_id)
         elif self._queued or not await self._has_capacity():
@@ -42,21 +43,23 @@ class RunLimiter:
             while not (await self._has_capacity() or await self._has_begun(run_id)):
                 if activity.is_worker_shutdown():
                     raise TryAgain("This worker is stopping.")
-                await asyncio.sleep(LOOK_AGAIN_SECONDS)
+                await asyncio.sleep(POLL_SECONDS)
         finally:
             self._queued -= 1
 
     async def _has_capacity(self) -> bool:
         if len(self._admitted) >= self._size:
-            # Another worker may have closed them, so only the ledger knows which have ended.
+            # Another worker may have closed some of these runs, so ask the ledger.
             known = set(self._admitted)
             async with self._ledger.reading() as db:
-                left = known - await runs.under_way(db, known)
-            self._admitted -= left
+                ended = known - await runs.under_way(db, known)
+            self._admitted -= ended
         return len(self._admitted) < self._size
 
     async def _has_begun(self, run_id: str) -> bool:
-        """After a crash or a reset, its deadline may be running already."""
+        """A run that was opened before a crash or a reset must not queue: its
+        deadline is running.
+        """
         async with self._ledger.reading() as db:
             run = await runs.find(db, run_id)
         return bool(run and (run.terms_id or run.status))

@@ -1,4 +1,4 @@
-"""Tool calls. Each tool is an activity of its own name, and all go through `call_tool`."""
+"""Runs tool calls. Each tool is an activity named after it, and all go through `call_tool`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -22,13 +22,14 @@ from refund_agent.profiles import Profile
 from refund_agent.profiles.calling import data_of, facts_from, guarded
 from refund_agent.profiles.tools import Tool
 
-# After this many the error itself is the observation, while there is budget left to report it.
+# After this many tries the error becomes the call's result, while the run still has the budget to
+# report it.
 MAX_TRIES = 3
 
 
 @dataclass(frozen=True)
 class Job:
-    """A call that has been debited."""
+    """A tool call that has been debited and validated, and is ready to run."""
 
     call: ToolCall
     slot: CallSlot
@@ -57,9 +58,9 @@ async def call_tool(services: Services, call: ToolCall, work: Work) -> Observati
             ):
                 seen = await work(Job(call, slot, started.run, terms, tool, arguments))
         except TimeoutError:
-            return _went_wrong(started, ToolError(Code.TIMEOUT, "It did not answer in time."))
+            return _outcome_of_error(started, ToolError(Code.TIMEOUT, "It did not answer in time."))
         except ToolError as error:
-            return _went_wrong(started, error)
+            return _outcome_of_error(started, error)
         return Outcome("ok" if seen.ok else "error", seen)
 
     result = await attempt(services.ledger, slot, call.arguments, terms.budget, debit, dispatch)
@@ -71,7 +72,7 @@ def _validated(profile: Profile, terms: RunConfig, call: ToolCall) -> tuple[Tool
     if call.refusal:
         raise ToolError(refusal_code(terms, call.name), call.refusal)
     frozen = terms.tool(call.name)
-    if not tool or (frozen and frozen.route != tool.route):  # a read may have become an action
+    if not tool or (frozen and frozen.route != tool.route):  # the profile may have changed mid-run
         raise ToolError(Code.UNKNOWN_TOOL, "This worker does not have that tool.")
     try:
         return tool, tool.for_mode(terms.replies).arguments.model_validate(call.arguments)
@@ -79,7 +80,7 @@ def _validated(profile: Profile, terms: RunConfig, call: ToolCall) -> tuple[Tool
         raise ToolError(Code.INVALID_ARGUMENT, explain(error)) from None
 
 
-def _went_wrong(started: Started, error: ToolError) -> Outcome | FailedAttempt:
+def _outcome_of_error(started: Started, error: ToolError) -> Outcome | FailedAttempt:
     slot = started.slot
     seen = failed(slot.call_id, slot.name, error.code, str(error), concealed=error.concealed)
     final = not error.transient or started.attempt >= MAX_TRIES
@@ -96,13 +97,13 @@ class ReadActivities:
         self._services = services
 
     async def read(self, call: ToolCall) -> ToolResult:
-        seen, then = await call_tool(self._services, call, self._read), []
+        seen, next_reads = await call_tool(self._services, call, self._read), []
         if call.call_id == HISTORY_READ.call_id:
             terms = await self._services.terms(call.run_id)
-            so_far = await self._services.transcript(call.run_id)
-            reads = reads_after_history(terms, so_far)
-            then = [PlannedCall.read(call.run_id, read) for read in reads]
-        return ToolResult(observation=shorten(seen), first_reads=then)
+            transcript = await self._services.transcript(call.run_id)
+            reads = reads_after_history(terms, transcript)
+            next_reads = [PlannedCall.read(call.run_id, read) for read in reads]
+        return ToolResult(observation=shorten(seen), first_reads=next_reads)
 
     async def _read(self, job: Job) -> Observation:
         assert job.tool.function

@@ -1,7 +1,7 @@
 """Traces, metrics and logs. None of them holds a customer's text.
 
-A run's spans and metrics are drawn from the ledger when it waits or closes, so they are whole even
-when the workers that made its attempts are dead.
+A run's spans and metrics are built from the ledger when the run waits or closes, so they are
+complete even if the workers that made its attempts have died.
 """
 
 import logging
@@ -17,7 +17,7 @@ from refund_agent.settings import Settings
 
 log = logging.getLogger("refund_agent.run")
 
-RUNS_AT_ONCE = 100  # their spans fit the exporter's queue
+RUNS_AT_ONCE = 100  # few enough that their spans fit the exporter's queue
 
 
 class Telemetry:
@@ -60,7 +60,10 @@ class Telemetry:
                 self._metrics.undelivered.set(await undelivered.count(db))
 
     async def trace_waiting_runs(self) -> None:
-        """A wait can last days, and many backends drop a span that old."""
+        """Export waiting runs' spans now.
+
+        A wait can last days, and many backends drop old spans.
+        """
         if not self._traces:
             return
         async with self._ledger.reading() as db:

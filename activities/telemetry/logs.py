@@ -11,7 +11,7 @@ from refund_agent.core.errors import without_message
 from refund_agent.core.text import printable
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         error = record.exc_info[1] if record.exc_info else None
         entry = {
@@ -34,7 +34,7 @@ def _run_id(record: logging.LogRecord) -> str | None:
 
 def start_logging() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Lines())
+    handler.setFormatter(_LineFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("refund_agent").setLevel(logging.INFO)
     activity.logger.activity_info_on_message = False

@@ -31,10 +31,10 @@ class Metrics:
         labels = {"profile": terms.profile if terms else "unopened"}
         self._runs.add(1, labels | {"stop_reason": closure.report.status.value})
         if terms and terms.model:
-            of_model = labels | {"model": terms.model}
-            self._tokens.add(closure.run.tokens, of_model)
-            self._cost.add(sum(attempt.cost_microusd or 0 for attempt in attempts), of_model)
-        for intent in (grant.legs[-1] for grant in grants_of(closure.intents)):
-            unanswered = intent.state == State.EXPIRED and intent.needs_approval
-            if ended := intent.decided_at or (intent.expires_at if unanswered else None):
-                self._wait.record(max(0, (ended - intent.created_at).total_seconds()), labels)
+            model_labels = labels | {"model": terms.model}
+            self._tokens.add(closure.run.tokens, model_labels)
+            self._cost.add(sum(attempt.cost_microusd or 0 for attempt in attempts), model_labels)
+        for leg in (grant.legs[-1] for grant in grants_of(closure.intents)):
+            unanswered = leg.state == State.EXPIRED and leg.needs_approval
+            if ended := leg.decided_at or (leg.expires_at if unanswered else None):
+                self._wait.record(max(0, (ended - leg.created_at).total_seconds()), labels)

@@ -32,8 +32,8 @@ from refund_agent.ledger.attempts import Attempt
 Attributes = dict[str, Any]
 
 
-class _Ids(RandomIdGenerator):
-    """A root's ids come from its run, so that any worker can add to the trace later."""
+class _RunIdGenerator(RandomIdGenerator):
+    """Derives a root span's ids from its run, so that any worker can add to the trace later."""
 
     root: SpanContext | None = None
 
@@ -46,7 +46,7 @@ class _Ids(RandomIdGenerator):
 
 class Traces:
     def __init__(self, endpoint: str, installation: str = "") -> None:
-        self._installation, self._ids = installation, _Ids()
+        self._installation, self._ids = installation, _RunIdGenerator()
         service = os.environ.get("OTEL_SERVICE_NAME", "refund-agent")
         resource = Resource.create({"service.name": service})
         self._provider = TracerProvider(resource=resource, id_generator=self._ids)
@@ -65,7 +65,7 @@ class Traces:
         traced_through: int,
         status: StopReason | None = None,
     ) -> None:
-        """The attempts after `traced_through`. With no `status`, the run has begun to wait."""
+        """Export the attempts after `traced_through`. No `status` means that the run is waiting."""
         attempts = [attempt for attempt in attempts if attempt.attempt_id > traced_through]
         about_run = {
             "gen_ai.operation.name": "invoke_agent",
@@ -81,7 +81,9 @@ class Traces:
             began = attempts[0].started_at if attempts else run.now
         else:
             parent, began, self._ids.root = Context(), run.received_at, ids
-        root = self._tracer.start_span(name, parent, attributes=about_run, start_time=_ns(began))
+        root = self._tracer.start_span(
+            name, parent, attributes=about_run, start_time=_nanoseconds(began)
+        )
         self._ids.root = None
         for attempt in attempts:
             name, attributes = _describe(terms, attempt)
@@ -91,12 +93,12 @@ class Traces:
                 set_span_in_context(root),
                 kind,
                 attributes,
-                start_time=_ns(attempt.started_at),
+                start_time=_nanoseconds(attempt.started_at),
             )
             span.set_status(StatusCode.UNSET if attempt.outcome == "ok" else StatusCode.ERROR)
-            span.end(_ns(attempt.finished_at or attempt.started_at))
+            span.end(_nanoseconds(attempt.finished_at or attempt.started_at))
         root.set_status(StatusCode.ERROR if status == StopReason.FAILED else StatusCode.UNSET)
-        root.end(_ns(run.now))
+        root.end(_nanoseconds(run.now))
 
     def _root_of(self, run_id: str) -> SpanContext:
         digest = hashlib.sha256(f"{self._installation}/{run_id}".encode()).digest()
@@ -114,7 +116,7 @@ def _describe(terms: RunConfig, attempt: Attempt) -> tuple[str, Attributes]:
         error = Observation.model_validate_json(attempt.result).error if attempt.result else None
         attributes["error.type"] = error.code.value if error else "unknown"
     if attempt.kind != "model":
-        # A name that the model made up could be any text.
+        # A tool name that the model made up could hold any text, so it is not exported.
         name = attempt.name if attempt.kind == "gate" or terms.may_run(attempt.name) else "unknown"
         attributes |= {"gen_ai.tool.name": name, "gen_ai.tool.call.id": attempt.call_id}
         return f"execute_tool {name}", attributes | {"gen_ai.operation.name": "execute_tool"}
@@ -137,5 +139,5 @@ def _describe(terms: RunConfig, attempt: Attempt) -> tuple[str, Attributes]:
     return f"chat {terms.model}", attributes
 
 
-def _ns(moment: datetime) -> int:
+def _nanoseconds(moment: datetime) -> int:
     return int(moment.timestamp() * 1e6) * 1000

@@ -1,1 +1,1 @@
-"""Pure records and rules: no I/O, no clock."""
+"""The records and errors that every layer shares. Nothing here does I/O."""

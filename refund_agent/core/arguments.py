@@ -1,4 +1,6 @@
-"""The arguments of the calls that the runtime itself carries out, a report's aside."""
+"""The arguments of the tools that the runtime itself carries out: refunds,
+questions and reports.
+"""
 
 from typing import Annotated, Literal, Self
 
@@ -66,7 +68,7 @@ class TypedQuestion(Strict):
         return self
 
 
-# Anthropic's strict tools do not hold a model to an enum's capitals.
+# Anthropic's strict tools do not guarantee the case of an enum's value.
 Status = Annotated[
     Literal["completed", "refused", "escalated"],
     BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given),
@@ -78,7 +80,8 @@ class Finding(Strict):
     evidence: list[str] = Field(description='The calls that show it, such as "call_2".')
 
 
-# The decider writes the reply itself. A docstring or the title goes to the model, in the schema.
+# A report whose reply the decider writes itself. This is a comment because a docstring, like the
+# title, would be sent to the model as part of the schema.
 class ProseReport(Strict):
     model_config = ConfigDict(title="Draft")
 
@@ -89,7 +92,7 @@ class ProseReport(Strict):
     open_questions: list[str] = Field(default_factory=list, description="For a person to settle.")
 
 
-# The decider picks facts, and code writes the reply.
+# A report in which the decider picks facts, and code writes the reply from them.
 class FactsReport(Strict):
     model_config = ConfigDict(title="Picks")
 

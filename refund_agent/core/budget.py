@@ -52,7 +52,7 @@ class Spend(Record):
 
 
 def check_budget(budget: Budget, used: Spend, debit: Spend, seconds_left: float) -> None:
-    """Raise `Stopped` unless the run can afford this debit, in time."""
+    """Raise `Stopped` if the deadline has passed, or this debit would exceed the budget."""
     if seconds_left <= 0:
         limit = f"{budget.deadline_seconds:g} s"
         raise Stopped(StopReason.TIMED_OUT, f"The run's deadline of {limit} passed.")
@@ -63,7 +63,11 @@ def check_budget(budget: Budget, used: Spend, debit: Spend, seconds_left: float)
 
 
 def retry_delay(attempt: int, tries_left: int, seconds_left: float) -> float:
-    """Quick at first, and then spread out, so that an outage does not use up the budget early."""
+    """Seconds until the next try.
+
+    Early retries are quick and later ones are spread over the time left, so that an outage does not
+    use up the budget early.
+    """
     if tries_left <= 0:
         return 0
     doubling = min(0.25 * 2.0 ** min(attempt - 1, 20), seconds_left / (tries_left + 1))

@@ -31,7 +31,7 @@ class Code(StrEnum):
 
 
 class ToolError(Exception):
-    """A tool or a backend has no answer. From a refund send, it means that the outcome is unknown.
+    """A tool or a backend failed. Raised by a refund's send, it means that the outcome is unknown.
 
     A `concealed` error keeps its code in the ledger, but the model and the customer cannot tell
     NOT_FOUND from PERMISSION_DENIED.
@@ -60,15 +60,15 @@ class NotSent(ToolError):
 
 
 class Refused(Exception):
-    """A certain no: this one send changed nothing, and nor would another."""
+    """A definite refusal: this send changed nothing, and sending again would be refused too."""
 
 
 class ActionRefused(Refused):
-    """From an action or its `check`. The model and staff read its message."""
+    """Raised by an action or its `check`. The model and staff read its message."""
 
 
 class RefundRefused(Refused):
-    """The gateway said for certain that this one send made no refund, and that a resend won't."""
+    """The gateway definitely made no refund for this send, and would refuse a resend too."""
 
 
 class ModelError(Exception):
@@ -89,7 +89,10 @@ class ModelError(Exception):
 
 
 def without_message(error: BaseException) -> str:
-    """For a log: the type and the place. Its message may hold a key, or a customer's words."""
+    """Describe an error for a log by its type and location.
+
+    Its message is left out, since it may hold a key or a customer's words.
+    """
     if os.environ.get("REFUND_AGENT_DEBUG"):
         return "".join(traceback.format_exception(error))
     frames = traceback.extract_tb(error.__traceback__)

@@ -1,4 +1,4 @@
-"""A fact: the name of a sentence, and the values from the record that fill it."""
+"""A fact that a reply can state: the name of a sentence, and the values that fill it in."""
 
 from datetime import date
 from decimal import Decimal
@@ -13,7 +13,7 @@ class Value(Record):
     kind: Literal["amount", "count", "date", "id", "text", "passage", "link", "items"]
     text: str
     currency: str | None = None
-    items: list[tuple[str, int]] = Field(default_factory=list)  # each one's title and quantity
+    items: list[tuple[str, int]] = Field(default_factory=list)  # each item's title and quantity
 
 
 def amount(major: Decimal | str, currency: str) -> Value:
@@ -29,18 +29,21 @@ def identifier(text: str) -> Value:
 
 
 class Fact(Record):
-    id: str  # what a decider puts in `say`
+    id: str  # the decider picks a fact by listing this in `say`
     sentence: str
     values: dict[str, Value] = Field(default_factory=dict)
-    evidence: list[str] = Field(default_factory=list)  # the calls that show it
+    evidence: list[str] = Field(default_factory=list)  # the ids of the calls that show it
     order_id: str | None = None
-    always_told: bool = False  # if the ticket is about its order, whether it is picked or not
-    part_of: str = ""  # the id of the fact that it goes on from, and is told with
-    remark: str = ""  # for staff, beside the finding
+    always_told: bool = False  # told even if not picked, when the ticket is about its order
+    part_of: str = ""  # the id of the fact that this one continues, and is told with
+    remark: str = ""  # shown only to staff, beside the finding
 
     @classmethod
     def of(cls, sentence: str, about: str = "", /, **values: Value | int | date | str) -> Self:
-        """`about` tells it from others of its sentence. Plain text is shortened and quoted."""
+        """Build a fact. `about` distinguishes it from other facts with the same sentence.
+
+        A plain text value is shortened and quoted in the reply.
+        """
         typed = {name: _typed(value) for name, value in values.items()}
         return cls(id=f"{sentence}:{about}" if about else sentence, sentence=sentence, values=typed)
 

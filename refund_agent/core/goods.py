@@ -1,4 +1,4 @@
-"""What an order was for, and where it went: its lines, parcels and returns."""
+"""An order's goods: its lines, parcels and returns."""
 
 import json
 from collections import Counter
@@ -12,15 +12,15 @@ from refund_agent.core.money import to_major
 from refund_agent.core.record import Json, Record
 
 T = TypeVar("T")
-# A list that is one column of its owner's row, as JSON.
+# A list that is stored as JSON in one column of its owner's row.
 Nested = Annotated[list[T], BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v)]
 
 Count = Counter[str]  # units, by line id
 MAX_QUANTITY = 1_000_000
 Quantity = Annotated[int, Field(gt=0, le=MAX_QUANTITY)]
 ShipmentStatus = Literal["in_transit", "delivered", "lost"]
-# Where a parcel in transit stands, if it is not simply on its way. `not_left` has only its label,
-# and `undelivered` is one that the carrier gave up on, or whose label was voided.
+# The stage of a parcel in transit that is not simply on its way. `not_left` has only had its label
+# printed. `undelivered` was given up by the carrier, or had its label voided.
 ParcelStage = Literal["not_left", "ready_to_collect", "undelivered"]
 ReturnStatus = Literal["requested", "received", "declined"]
 
@@ -40,9 +40,9 @@ class Line(Record):
     quantity: Quantity  # as it was bought, before any edit
     total_minor: int = Field(ge=0)  # for all those units, after discounts and with tax
     removed: int = Field(0, ge=0)  # the units that an edit of the order took out
-    ships: bool = True  # a tip, a digital card or insurance does not
-    # The least and the most that `total_minor` could be. Set only where that total is our own
-    # share-out of a discount or tax, and other share-outs fit the records too.
+    ships: bool = True  # False for a tip, a digital gift card or insurance
+    # The lowest and highest that `total_minor` could be. Set only if we had to allocate a discount
+    # or tax among the lines ourselves, and other allocations fit the records too.
     total_between_minor: tuple[int, int] | None = None
 
     @property
@@ -72,8 +72,8 @@ class Shipment(Record):
     carrier: str | None = None
     tracking: str | None = None
     tracking_url: str | None = None
-    items: list[Item] | None = None  # without them, the whole order
-    untracked: bool | None = None  # it left, and nothing says whether it is still on its way
+    items: list[Item] | None = None  # None means the whole order
+    untracked: bool | None = None  # the parcel left, and nothing says whether it has arrived
     stage: ParcelStage | None = None
 
     def row(self) -> Json:

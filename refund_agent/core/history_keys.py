@@ -1,4 +1,4 @@
-"""The keys that encrypt Temporal's histories. The first one writes, and all of them read."""
+"""The keys that encrypt Temporal's histories. The first key encrypts, and any key can decrypt."""
 
 import base64
 import hashlib
@@ -19,18 +19,23 @@ def new_key() -> str:
 
 
 def notice_id(task_queue: str) -> str:
-    """The id of a paused schedule, which exists while that queue's workers encrypt. It is how a
-    client that has only a Temporal connection finds out."""
+    """The id of a paused schedule that exists while the queue's workers encrypt.
+
+    A client with only a Temporal connection looks for it to learn that it needs a key.
+    """
     return f"{task_queue}-is-encrypted"
 
 
 def read_keys(text: str | None) -> dict[str, bytes]:
-    """Each under its id, which gives nothing of it away. Raises `ValueError`, quoting no key."""
+    """The keys by their ids, which reveal nothing about them.
+
+    Raises `ValueError`, and never quotes a key.
+    """
     keys = {}
-    for place, word in enumerate((text or "").replace(",", " ").split(), start=1):
+    for number, word in enumerate((text or "").replace(",", " ").split(), start=1):
         if not _32_BYTES.fullmatch(word):
             raise ValueError(
-                f"key {place} is not 32 bytes in base64. Make one with `openssl rand -base64 32`, "
+                f"key {number} is not 32 bytes in base64. Make one with `openssl rand -base64 32`, "
                 "and put commas between several"
             )
         key = base64.urlsafe_b64decode(word + "=")

@@ -1,4 +1,4 @@
-"""The base of everything that is stored or crosses a process boundary."""
+"""The base classes of every model that is stored or crosses a process boundary."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,13 +18,16 @@ class Record(BaseModel):
 
 
 class Strict(BaseModel):
-    """Written by a person or a model, so an unknown key is a mistake."""
+    """Input written by a person or a model, in which an unknown key is a mistake."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
 
 def too_deep(value: Any, levels: int = 32) -> bool:
-    """Near 200 levels, pydantic writes JSON that it cannot read back."""
+    """Whether a value is nested too deeply to store.
+
+    Near 200 levels, pydantic writes JSON that it cannot read back.
+    """
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return levels < 0 or any(too_deep(item, levels - 1) for item in items)
 
@@ -41,7 +44,7 @@ def explain(error: ValidationError) -> str:
 
 
 def checked(model: Callable[..., T], **fields: Any) -> T:
-    """Build a record from a person's input."""
+    """Build a record from a person's input. Raises `BadInput`."""
     try:
         return model(**fields)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""How a run ends: its stop reason and report. The ledger overrules the decider."""
+"""The report with which a run ends. Where the decider and the ledger disagree, the ledger wins."""
 
 from typing import Literal
 
@@ -19,18 +19,19 @@ LOST_SENDS = {
 
 class Report(Record):
     status: StopReason
-    detail: str = ""  # why, for staff
+    detail: str = ""  # why the run ended this way, for staff
     findings: list[Finding] = Field(default_factory=list)
     hypotheses: list[str] = Field(default_factory=list)
     open_questions: list[str] = Field(default_factory=list)
     customer_message: str
     written_by: Literal["decider", "code"] = "code"
     ready_to_send: bool = False
-    language: str | None = None  # of a reply that code wrote
+    language: str | None = None  # set if code wrote the reply
     suggested_reply: str | None = None  # the decider's own words, for staff
-    objections: list[str] = Field(default_factory=list)  # the claim checker's, to those words
+    objections: list[str] = Field(default_factory=list)  # the claim checker's, to `suggested_reply`
     say: list[str] = Field(default_factory=list)  # the facts that the decider picked
-    told: dict[str, State] = Field(default_factory=dict)  # by leg and action, when it was written
+    # The state of each leg and action when the reply was written.
+    told: dict[str, State] = Field(default_factory=dict)
 
 
 SHIPMENT_TO_STOP = "A shipment to stop"

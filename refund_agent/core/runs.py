@@ -1,4 +1,4 @@
-"""A run: what was asked, and where it stands."""
+"""A run: the request that starts it, and its row in the ledger."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -13,8 +13,8 @@ from refund_agent.core.text import Identifier
 from refund_agent.core.tickets import Mail, Note, Words
 
 MAX_MESSAGES = 500
-# Temporal terminates a workflow whose history grows too large, so only this many are signalled
-# whole. The ledger keeps the rest.
+# Temporal terminates a workflow whose history grows too large, so only this many messages are
+# signalled with their text. Later messages are kept only in the ledger.
 MAX_SIGNALLED = 60
 
 TOO_MANY_MESSAGES = (
@@ -28,12 +28,13 @@ def is_full(messages: int) -> bool:
 
 
 RunState = Literal["running", "waiting_for_approval", "waiting_for_reply", "finished"]
-# For a person, for the stop switch, for a gateway that is down or throttling, or for a worker that
-# has the run's profile.
+# What a run can wait for: an approver, the customer, the end of a pause, a gateway that is down or
+# throttling, or a worker that has the run's profile.
 WaitKind = Literal["approval", "reply", "pause", "gateway", "worker"]
-# In the failure of a workflow whose ticket already has a run. The client reads that run's id.
+# Part of the error with which a workflow fails if its ticket already has a run. The client reads
+# that run's id from the error.
 BELONGS_TO = " belongs to the run "
-IS_OPENED = "is_opened"  # the query that says whether a workflow has got past that failure
+IS_OPENED = "is_opened"  # the query that says whether a workflow has got past that check
 
 
 class RunRequest(Mail):
@@ -47,14 +48,14 @@ class RunRequest(Mail):
     rung: int | None = None
     decider: Literal["claude", "rules"] | None = None
     dry_run: bool = False  # record what policy would do; reserve and send nothing
-    as_of: AwareDatetime | None = None  # when an old ticket came; counts in a dry run only
+    as_of: AwareDatetime | None = None  # when an old ticket arrived; used only in a dry run
     scratch_shop: Identifier | None = None  # a throwaway sandbox shop, for the demo and evals
-    thread_id: Identifier | None = None  # a conversation, of which it is one message
-    staff: StaffRequest | None = None  # makes it a person's refund, with no model
+    thread_id: Identifier | None = None  # the conversation that this ticket is a message in
+    staff: StaffRequest | None = None  # set for a refund by staff, which uses no model
 
 
 class WorkflowPlace(NamedTuple):
-    """Only there does a missing workflow mean that Temporal has lost it."""
+    """Where a run's workflow was started. Only if it is missing from there has Temporal lost it."""
 
     temporal: str  # the server and the namespace
     task_queue: str
@@ -77,7 +78,7 @@ class Run(Record):
     dry_run: bool
     received_at: datetime
     as_of: datetime | None
-    shop: str | None  # this and the terms are set when a worker opens the run
+    shop: str | None  # `shop` and `terms_id` are set when a worker opens the run
     terms_id: str | None
     state: RunState
     status: StopReason | None
@@ -92,7 +93,7 @@ class Run(Record):
     closed_at: datetime | None
     waiting_for: WaitKind | None = None
     thread_id: str | None = None
-    asked_by: str | None = None  # the member of staff whose refund it is
+    asked_by: str | None = None  # the member of staff who asked for this refund
     now: datetime  # by Postgres's clock, when this row was read
 
     @property
@@ -111,7 +112,7 @@ class Run(Record):
 
 
 class Person(Record):
-    """A member of staff who puts their name to something."""
+    """The member of staff who takes an action, and their note."""
 
     name: Identifier
     note: Note | None = None

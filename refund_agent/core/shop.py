@@ -1,4 +1,7 @@
-"""The shop's records. `row()` is each one's public form: the shop file's, and the tools'."""
+"""The shop's records: orders, payments and refunds.
+
+Each record's `row()` is its public form, as shop files and tool results show it.
+"""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -13,36 +16,37 @@ from refund_agent.core.record import Json, Record
 OrderStatus = Literal["pending", "paid", "shipped", "delivered", "cancelled"]
 PaymentStatus = Literal["authorized", "captured", "failed", "voided", "pending"]
 RefundStatus = Literal["processing", "succeeded", "failed", "cancelled"]
-# The gateway pays cards, and whatever else it took. Staff pay the other two by hand.
+# How a payment was made. `card` covers everything that the gateway took and can refund. Staff
+# refund the other two by hand.
 Tender = Literal["card", "gift_card", "manual"]
 Purpose = Literal[
     "duplicate", "cancelled", "customer_request", "returned", "lost", "damaged", "missing",
     "wrong_item", "not_received", "unshipped", "edited", "goodwill",
 ]  # fmt: skip
-# How we came by a record. `shop`: from the shop itself, in its file or at its endpoint. `export`:
-# a platform's export, and `old_export` as 0.1.0 read it. `search`: the gateway's search.
-# `stand_in`: a payment that only an orders export vouches for, so that no gateway knows its id.
+# Where a record came from. `shop`: the shop's own file or endpoint. `export`: a platform's export.
+# `old_export`: an export as 0.1.0 read it. `search`: the gateway's search. `stand_in`: a payment
+# that we inferred from an orders export, whose id no gateway knows.
 Origin = Literal["shop", "export", "old_export", "search", "stand_in"]
 
-# What a row leaves out: our own bookkeeping, and what may be about somebody else.
+# The fields that `row()` leaves out: our own bookkeeping, and data that may be about somebody else.
 INTERNAL = frozenset(
     {"origin", "other_tender", "payer", "described_orders", "other_ids", "may_be_released_hold"}
 )
-GOODS = ("lines", "shipments", "returns")  # an order holds them, and each is a list of rows
+GOODS = ("lines", "shipments", "returns")  # fields of an order, and tables of a shop file
 _SHOWN_IF_SET = frozenset(
     {"tender", "marketplace", "goods_left", "refunded_amount_minor", "outstanding_balance_minor"}
     | {"shipping_minor", "items", "awaits_customer"}
 )
 
-# Starts the made-up id of a refund that stands for an export's refunded amount.
+# The prefix of the made-up id of a refund that stands for an export's total refunded amount.
 REFUNDED_SUM = "refunded_"
 
 
 def customer_key(customer_id: str) -> str:
-    """An email address is the same in any case. Any other id is taken as it is."""
+    """A customer id for comparing. An email address ignores case, and any other id is exact."""
     if "@" not in customer_id:
         return customer_id
-    # The Kelvin sign is another letter than K, though it has the same lower case.
+    # The Kelvin sign lower-cases to "k", so it is kept, or two different addresses would match.
     return "\u212a".join(part.lower() for part in customer_id.split("\u212a"))
 
 
@@ -64,16 +68,16 @@ class Order(Record):
     currency: str
     placed_at: datetime
     note: str | None = None
-    goods_left: bool = False  # anything was shipped, whatever its status is now
+    goods_left: bool = False  # something was shipped, whatever the order's status is now
     refunded_amount_minor: int = 0  # by the shop's own count, in any tender
     outstanding_balance_minor: int = 0
     other_tender: bool = False  # an export says that a gateway did not take all of it
     origin: Origin = "shop"
-    shipping_minor: int = 0  # within the total
+    shipping_minor: int = 0  # included in the total
     cancelled_at: datetime | None = None
     edited_at: datetime | None = None  # when units were first removed, if the shop says
-    # The zone that its records came with: an offset such as "-08:00", or a name such as
-    # "Asia/Kolkata". None where they were all in UTC.
+    # The zone of the order's records: an offset such as "-08:00", or a name such as "Asia/Kolkata".
+    # `None` if they were all in UTC.
     time_zone: str | None = None
     lines: Nested[Line] = Field(default_factory=list)
     shipments: Nested[Shipment] = Field(default_factory=list)
@@ -94,15 +98,19 @@ class Order(Record):
 
     @property
     def setback_at(self) -> datetime | None:
-        """The earliest that its cancellation, edit, return or lost parcel can have happened, or
-        None if it has none. The shop may have made any of those good with another order."""
-        moments = [one.shipped_at for one in self.shipments if one.status == "lost"]
+        """The earliest time at which the order can have been cancelled, edited, returned or had a
+        parcel lost, or `None` if none of these happened. The shop may have compensated for any of
+        them with a later order.
+        """
+        moments = [each.shipped_at for each in self.shipments if each.status == "lost"]
         if self.status == "cancelled":
             moments.append(self.cancelled_at or self.placed_at)
         if any(line.removed for line in self.lines):
             moments.append(self.edited_at or self.placed_at)
-        if any(one.status == "received" for one in self.returns):
-            moments.append(min((one.shipped_at for one in self.shipments), default=self.placed_at))
+        if any(each.status == "received" for each in self.returns):
+            moments.append(
+                min((each.shipped_at for each in self.shipments), default=self.placed_at)
+            )
         return min(moments, default=None)
 
     def row(self) -> Json:
@@ -112,15 +120,15 @@ class Order(Record):
         return {
             "lines": [line.row(self.currency) for line in self.lines],
             "shipments": [shipment.row() for shipment in self.shipments],
-            "returns": [one.row() for one in self.returns],
+            "returns": [each.row() for each in self.returns],
         }
 
 
 class ListedOrder(Order):
-    """In a history that was read without its goods."""
+    """An order in a customer's history, which was read without its lines and parcels."""
 
     first_titles: list[str] = Field(default_factory=list, exclude=True)
-    confirmation_number: str | None = None  # which the customer may give in place of its id
+    confirmation_number: str | None = None  # the customer may quote this instead of the order's id
 
     @property
     def titles(self) -> list[str]:
@@ -136,11 +144,11 @@ class Payment(Record):
     captured_at: datetime | None = None
     disputed: bool = False
     tender: Tender = "card"
-    marketplace: bool = False  # it was passed on to a seller
+    marketplace: bool = False  # the money was passed on to a seller
     origin: Origin = "shop"
     payer: str | None = None  # an email address, in lower case
-    described_orders: list[str] = Field(default_factory=list)  # those that its description names
-    other_ids: list[str] = Field(default_factory=list)  # as a Stripe intent has its charge's
+    described_orders: list[str] = Field(default_factory=list)  # orders named in its description
+    other_ids: list[str] = Field(default_factory=list)  # such as a Stripe intent's charge id
 
     @property
     def ids(self) -> list[str]:
@@ -148,7 +156,10 @@ class Payment(Record):
 
     @property
     def joined_by_number(self) -> bool:
-        """Only an order number ties it to the order, and two shops may use one number."""
+        """Whether only an order number links the payment to its order.
+
+        Two shops on one gateway account may use the same number.
+        """
         return self.origin in ("export", "old_export", "search")
 
     def row(self) -> Json:
@@ -166,9 +177,10 @@ class Refund(Record):
     intent_id: str | None = None  # from the refund's metadata, when the agent made it
     reason: Purpose | None = None
     items: Nested[Item] = Field(default_factory=list)
-    # It equals the uncaptured part of its payment, which older Stripe accounts list as a refund.
+    # The amount equals the uncaptured part of its payment. Older Stripe accounts list the release
+    # of that hold as a refund.
     may_be_released_hold: bool = False
-    awaits_customer: bool = False  # it is `processing` until they act on the gateway's mail
+    awaits_customer: bool = False  # `processing` until the customer acts on the gateway's mail
 
     @property
     def counts(self) -> bool:
@@ -194,22 +206,27 @@ class OrderRecords(Record):
     order: Order
     payments: list[Payment]
     refunds: list[Refund]
-    not_theirs: list[Payment] = Field(default_factory=list)  # left out of `payments`
-    shop_refunds: list[Refund] = Field(default_factory=list)  # its own list, beside the gateway's
-    searched: bool = True  # for payments that the shop never recorded
-    twin_orders: list[str] = Field(default_factory=list)  # the customer's, as after a double click
-    paid_back_first: list[str] = Field(default_factory=list)  # gift cards that the gateway can pay
-    unclear_returns: list[str] = Field(default_factory=list)  # why each may not be for its price
-    # Of `payments`, those that only a search found, with nothing to show that they are this
+    not_theirs: list[Payment] = Field(default_factory=list)  # other people's; not in `payments`
+    shop_refunds: list[Refund] = Field(default_factory=list)  # the shop's list, not the gateway's
+    # whether the gateway was searched for payments that the shop never recorded
+    searched: bool = True
+    # The customer's other orders that look like this one, as after a double click.
+    twin_orders: list[str] = Field(default_factory=list)
+    # The gift cards that the gateway can refund, which are paid back before other payments.
+    paid_back_first: list[str] = Field(default_factory=list)
+    # For each return that may not be refunded at its full price, the reason.
+    unclear_returns: list[str] = Field(default_factory=list)
+    # The ids in `payments` that only a search found, with nothing to show that they are this
     # customer's.
     unmatched_payments: list[str] = Field(default_factory=list)
-    unpaid_orders: list[UnpaidOrder] = Field(default_factory=list)  # since `setback_at`, less a day
-    # What a platform that is read live says that the shop owes the customer on this order.
+    # The customer's unpaid orders, from a day before `Order.setback_at` onwards.
+    unpaid_orders: list[UnpaidOrder] = Field(default_factory=list)
+    # What the shop owes the customer on this order, according to a platform that is read live.
     in_customers_favour_minor: int | None = None
-    can_stop_units: bool = False  # whether a refund there can also keep its units from shipping
+    can_stop_units: bool = False  # whether the platform's refund can also stop units from shipping
 
     def payments_by_id(self) -> dict[str, Payment]:
-        """Under each id that a payment has."""
+        """The payments, each listed under every id that it has."""
         return {name: payment for payment in self.payments for name in payment.ids}
 
     def rows(self) -> Json:
@@ -231,17 +248,19 @@ class RefundRequest(Record):
 
 
 class RefundOfLines(RefundRequest):
-    """For a platform, which also marks the units as refunded."""
+    """A request to a platform, which also marks the units as refunded."""
 
     items: list[Item]
     with_shipping: bool
-    to_stop: list[Item] = Field(default_factory=list)  # of those, the units that must not ship
+    to_stop: list[Item] = Field(default_factory=list)  # those of `items` that must not ship
 
 
 def made_for(intent_id: str, refunds: list[Refund], refund_id: str | None = None) -> Refund | None:
-    """The gateway's refund for an intent: the recorded one, or else one that holds money."""
-    ours = [one for one in refunds if intent_id == one.intent_id or refund_id == one.refund_id]
-    return max(ours, key=lambda one: (one.refund_id == refund_id, one.counts), default=None)
+    """The gateway's refund for a leg: the refund with the recorded id, or else one that carries the
+    leg's id, preferring one that has not failed.
+    """
+    ours = [each for each in refunds if intent_id == each.intent_id or refund_id == each.refund_id]
+    return max(ours, key=lambda each: (each.refund_id == refund_id, each.counts), default=None)
 
 
 def oldest_first(payments: Iterable[Payment]) -> list[Payment]:
@@ -253,7 +272,7 @@ def points_elsewhere(payment: Payment, order: Order, payments: Iterable[Payment]
     """Whether a payment with this order's number on it seems to be another order's."""
     if not payment.joined_by_number:
         return False
-    addresses = {one.payer for one in payments if one.payer and not one.joined_by_number}
+    addresses = {each.payer for each in payments if each.payer and not each.joined_by_number}
     if "@" in order.customer_id:
         addresses.add(order.customer_id.lower())
     if payment.payer and addresses and payment.payer not in addresses:
@@ -263,7 +282,7 @@ def points_elsewhere(payment: Payment, order: Order, payments: Iterable[Payment]
 
 
 def rest_of(stand_in: Payment, order: Order, payments: Iterable[Payment]) -> Payment | None:
-    """What a stand-in still stands for, beside the order's real payments."""
+    """The part of a stand-in payment that the order's real payments do not account for, if any."""
     real = [payment for payment in payments if payment.status != "failed"]
     if not real:
         return stand_in
@@ -287,6 +306,6 @@ def _row(record: Record, currency: str) -> Json:
 
 
 def purpose_named(text: object) -> Purpose | None:
-    """Free text in a refund's reason gives it no known purpose."""
+    """The reason that a refund's text names, or `None` if it is free text."""
     word = "_".join(str(text).lower().replace("canceled", "cancelled").split())
     return next((purpose for purpose in get_args(Purpose) if purpose == word), None)

@@ -1,7 +1,4 @@
-"""A run's configuration: its prompt, tools, budget and policy, frozen when it opens.
-
-The ledger and the tool API call it the run's `terms`, so variables do too.
-"""
+"""A run's terms: its prompt, tools, budget and policy, frozen when the run opens."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -15,12 +12,12 @@ from refund_agent.core.grants import AgentReason
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record, Strict
 
-# How the loop carries out a call: side by side with other reads, through the refund gate (for
-# real, or as a draft), through the action gate, by waiting for the customer, or as its report.
+# How the loop carries out a call: in parallel with other reads, through the gate as a refund, a
+# draft or an action, by waiting for the customer, or as the run's report.
 Route = Literal["read", "refund", "draft", "action", "question", "report"]
 # Who words the reply: the decider, or code from the facts that the decider picks.
 Replies = Literal["prose", "facts"]
-Sentences = dict[str, dict[str, list[str]]]  # by language, then by name: its plural forms
+Sentences = dict[str, dict[str, list[str]]]  # each sentence's plural forms, by language and name
 Hours = Annotated[float, Field(gt=0, le=24 * 90, strict=True)]
 
 
@@ -36,9 +33,9 @@ class Limits(Strict):
     without_approval: str
     cap: str
     daily_total: str
-    customer_total: str | None = None  # without approval, for one customer in 30 days
-    return_fee: str | None = None  # once for each order
-    staff_cap: str | None = None  # for staff and the agent in sum, on one order; by default the cap
+    customer_total: str | None = None  # the most for one customer in 30 days without approval
+    return_fee: str | None = None  # deducted once for each order
+    staff_cap: str | None = None  # for staff and the agent together on one order; defaults to `cap`
 
 
 class Policy(Strict):
@@ -50,7 +47,7 @@ class Policy(Strict):
     window_from: Literal["payment", "delivery"] = "payment"
     cancels_orders: bool = Field(False, strict=True)
     return_refunds_shipping: bool = Field(False, strict=True)  # when a whole order comes back
-    time_zone: TimeZone | None = None  # the profile's own, which is copied here for the gate
+    time_zone: TimeZone | None = None  # copied from the profile, so that the gate has it
     limits: dict[str, Limits]
 
     def return_fee_minor(self, currency: str) -> int:
@@ -58,8 +55,12 @@ class Policy(Strict):
         return to_minor(limits.return_fee, currency) if limits and limits.return_fee else 0
 
     def for_approvers(self, verified: bool) -> Self:
-        """Unless they are verified anyone can take a person's name, so staff get no higher cap."""
-        lowered = {c: one.model_copy(update={"staff_cap": None}) for c, one in self.limits.items()}
+        """The policy to apply. If approvers are not verified, anyone can use a staff member's name,
+        so `staff_cap` is ignored.
+        """
+        lowered = {
+            c: limit.model_copy(update={"staff_cap": None}) for c, limit in self.limits.items()
+        }
         return self if verified else self.model_copy(update={"limits": lowered})
 
     @model_validator(mode="after")
@@ -68,10 +69,12 @@ class Policy(Strict):
             if not re.fullmatch("[A-Z]{3}", currency):
                 raise ValueError(f"limits.{currency}: a currency is three capitals, such as USD")
             try:
-                alone, cap, *_ = [to_minor(one, currency) for _, one in limits if one is not None]
+                threshold, cap, *_ = [
+                    to_minor(limit, currency) for _, limit in limits if limit is not None
+                ]
             except ValueError as error:
                 raise ValueError(f"limits.{currency}: {error}") from None
-            if alone > cap:
+            if threshold > cap:
                 raise ValueError(f"limits.{currency}: without_approval is above the cap")
             if limits.staff_cap and to_minor(limits.staff_cap, currency) < cap:
                 raise ValueError(f"limits.{currency}: staff_cap is below the cap")
@@ -83,7 +86,7 @@ class ToolSpec(Record):
     description: str
     input_schema: Json
     route: Route = "read"
-    # The calls that code makes in this one's place, each with the arguments that it is handed.
+    # The calls that code makes in place of this tool, each with the arguments passed on to it.
     expands_to: dict[str, list[str]] = Field(default_factory=dict)
 
 
@@ -120,7 +123,7 @@ class RunConfig(Record):
 
     @classmethod
     def unopened(cls) -> Self:
-        """For a run that ended before it had terms."""
+        """Placeholder terms, for a run that ended before it was opened."""
         budget = Budget(steps=1, model_calls=1, tool_calls=0, tokens=1, deadline_seconds=1)
         return cls(profile="", decider="", instructions="", tools=[], budget=budget)
 
@@ -128,7 +131,7 @@ class RunConfig(Record):
         return next((tool for tool in self.tools if tool.name == name), None)
 
     def may_run(self, name: str) -> bool:
-        """Whether the decider may call it, or code may for the decider."""
+        """Whether this tool may run, called either by the decider or by code on its behalf."""
         return any(name in (tool.expands_to or [tool.name]) for tool in self.tools)
 
     @property

@@ -1,4 +1,4 @@
-"""What happens to outside text where it enters, and where it is printed."""
+"""Cleans untrusted text for storing and for printing."""
 
 import re
 from typing import Annotated, Any
@@ -23,7 +23,7 @@ def storable(value: Any) -> Any:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that would steer a terminal or reverse a line."""
+    """Escape the characters that would control a terminal or reverse a line's direction."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -32,7 +32,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def admitted(text: str) -> str:
-    """Text from a person, as it may be stored and sent on."""
+    """A person's text, made safe to store and pass on: storable, with card numbers masked."""
     return mask_cards(storable(text)).strip()
 
 

@@ -1,7 +1,7 @@
-"""A customer's words as they enter: decoded, with their history marked, and with no card number.
+"""A customer's text as it enters: decoded, with quoted mail marked and card numbers masked.
 
-Every way in builds one of these types, and a workflow builds it again from its input. So reading
-what was already read must change nothing.
+Every entry point builds one of these types, and the workflow validates its input again. So cleaning
+a text must be idempotent.
 """
 
 import re
@@ -17,20 +17,26 @@ from refund_agent.core.text import admitted, storable
 MAX_TICKET_CHARACTERS = 20_000
 MAX_RAW_CHARACTERS = 500_000  # with its markup
 MAX_SUBJECT_CHARACTERS = 1_000
-MAX_ROUNDS = 5  # a helpdesk may escape HTML and wrap it in its own, but not again and again
+MAX_ROUNDS = 5  # a helpdesk may escape HTML and wrap it in more HTML, but only a few times
 EMPTY = "it is empty; give the customer's words"
 
 
 def as_written(raw: str) -> str:
-    """Empty if a person would see nothing. Raises `ValueError` with the cause and the fix."""
+    """The cleaned text, or "" if a person would see nothing in it.
+
+    Raises `ValueError` with the cause and the fix.
+    """
     _check_length(raw, MAX_RAW_CHARACTERS, "with its markup")
-    text = _settled(lambda body: storable(intake.decoded(body)), storable(raw))
+    text = _repeat_until_stable(lambda body: storable(intake.decoded(body)), storable(raw))
     _check_length(text, MAX_TICKET_CHARACTERS)
-    return "" if _is_blank(text) else _settled(_marked_and_masked, text)
+    return "" if _is_blank(text) else _repeat_until_stable(_marked_and_masked, text)
 
 
 def reads_as(stored: str, text: str) -> bool:
-    """Whether a stored ticket is this one. Earlier releases decoded, marked and masked less."""
+    """Whether a stored ticket is the same as `text`.
+
+    Both are cleaned again, since earlier releases decoded, marked and masked less.
+    """
     try:
         return as_written(stored) == as_written(text)
     except ValueError:
@@ -38,11 +44,11 @@ def reads_as(stored: str, text: str) -> bool:
 
 
 def _marked_and_masked(text: str) -> str:
-    # Marks and masks can pass the limit. What is cut then is the end, where the history is.
+    # Marking and masking can push a text over the limit. Then we cut its end, where quoted mail is.
     return admitted(intake.mark_history(storable(intake.decoded(text))))[:MAX_TICKET_CHARACTERS]
 
 
-def _settled(step: Callable[[str], str], text: str) -> str:
+def _repeat_until_stable(step: Callable[[str], str], text: str) -> str:
     for _ in range(MAX_ROUNDS):
         text, before = step(text), text
         if text == before:
@@ -77,7 +83,7 @@ def _customers_words(raw: str, info: ValidationInfo) -> str:
     except ValueError:
         if info.mode != "json":
             raise
-        return _plain_words(raw)  # a workflow's input: whatever 0.1.0 took has to replay
+        return _plain_words(raw)  # a workflow's input; whatever 0.1.0 accepted must replay
 
 
 def _subject(raw: str) -> str:
@@ -87,12 +93,12 @@ def _subject(raw: str) -> str:
 
     if len(raw) > MAX_SUBJECT_CHARACTERS:
         raise ValueError(f"the limit is {MAX_SUBJECT_CHARACTERS:,} characters; put it in the text")
-    return "" if _is_blank(raw) else _settled(read, storable(raw))
+    return "" if _is_blank(raw) else _repeat_until_stable(read, storable(raw))
 
 
 Words = Annotated[str, AfterValidator(_customers_words)]
 Subject = Annotated[str, AfterValidator(_subject)]
-Note = Annotated[str, AfterValidator(_plain_words)]  # by staff, who type it as they mean it
+Note = Annotated[str, AfterValidator(_plain_words)]  # typed by staff, so it is not decoded
 
 
 class Mail(Record):
@@ -101,7 +107,7 @@ class Mail(Record):
 
     @property
     def ticket(self) -> str:
-        """What the run reads."""
+        """The text that the run reads: the subject and the body together."""
         return intake.with_subject(self.subject, self.text)
 
     @model_validator(mode="before")

@@ -1,4 +1,4 @@
-"""What a decider heard, what it proposed, and what came of it. Append-only."""
+"""A run's transcript: what the decider was told, what it proposed, and each call's result."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -11,7 +11,7 @@ from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Record
 from refund_agent.core.text import storable
 
-FIRST_READ = "read_"  # how the id of a call in `first_reads` starts
+FIRST_READ = "read_"  # the prefix of the call ids in `first_reads`
 # Why a turn ended. Only `calls` runs tools.
 Ending = Literal["calls", "no_call", "truncated", "malformed", "context_full", "refusal"]
 
@@ -31,14 +31,14 @@ class Observation(Record):
     observed_at: datetime
     data: Json | None = None
     error: Failure | None = None
-    # Those of a profile's own tool. The bundled tools' are worked out from `data`.
+    # Set only for a profile's own tool. The bundled tools' facts are derived from `data`.
     facts: list[Fact] = Field(default_factory=list, exclude_if=lambda facts: not facts)
 
 
 class Proposal(Record):
     name: str
     arguments: Json
-    provider_id: str = ""  # only ever echoed to the provider; never a key
+    provider_id: str = ""  # only sent back to the provider; never used as our key
 
 
 class Call(Proposal):
@@ -74,12 +74,12 @@ class ToolAnswer(Record):
 
 
 class Inbox(Record):
-    """What was new to the decider at one step, in the exact words that it got."""
+    """What the decider was newly told at one step, in the exact words."""
 
-    opening: str | None = None  # starts a conversation: the ticket, and later a digest too
+    opening: str | None = None  # starts a conversation: the ticket, and on a restart a digest too
     answers: list[ToolAnswer] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
-    messages_heard: int = 0  # how many of the customer's later messages it has had by now
+    messages_heard: int = 0  # how many of the customer's later messages it has been given so far
     approver_notes_heard: int = 0
 
 
@@ -90,7 +90,7 @@ class Turn(Record):
 
 
 class EarlierRun(Record):
-    """Of the same thread."""
+    """A summary of an earlier run in the same thread."""
 
     ticket: str
     status: str
@@ -107,11 +107,11 @@ class Transcript(Record):
     messages: list[str] = Field(default_factory=list)  # the customer's, after the ticket
     language: str | None = None  # if the ticket came with one
     approver_notes: list[str] = Field(default_factory=list)  # never for the customer
-    staff: StaffRequest | None = None  # if the run is a person's refund
+    staff: StaffRequest | None = None  # set if the run is a refund by staff
     taken_over_by: str | None = None
-    lost_send: LostSend | None = None  # what it may have sent, if a restore lost that part
+    lost_send: LostSend | None = None  # what the run may have sent, if a restore lost that part
     earlier: list[EarlierRun] = Field(default_factory=list)  # oldest first
-    first_reads: list[Call] = Field(default_factory=list)  # by code, before the first turn
+    first_reads: list[Call] = Field(default_factory=list)  # made by code before the first turn
     turns: list[Turn] = Field(default_factory=list)
     observations: dict[str, Observation] = Field(default_factory=dict)  # by call id
 
@@ -125,7 +125,7 @@ class Transcript(Record):
 
     @property
     def earlier_order_ids(self) -> list[str]:
-        """Those of the latest earlier run that had any."""
+        """The order ids of the latest earlier run that had any."""
         return next((run.order_ids for run in reversed(self.earlier) if run.order_ids), [])
 
     @property

@@ -134,7 +134,7 @@ async def test_erase_takes_the_note_of_a_resolve_from_wherever_either_release_pu
 
 
 async def test_retention_erases_old_closed_runs_in_batches_and_keeps_the_rest(world, monkeypatch):
-    monkeypatch.setattr("activities.erasing.RUNS_AT_ONCE", 1)
+    monkeypatch.setattr("activities.erasing.RUNS_PER_TRANSACTION", 1)
     await world.use_gateway(FakeStripe())  # the sandbox's refunds stay `processing`, and so kept
     world.set(retain_days=30)
     for order_id, total in (("1", "300.00"), ("2", "300.00"), ("3", "2000.00"), ("4", "300.00")):

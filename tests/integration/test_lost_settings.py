@@ -47,7 +47,7 @@ async def test_the_demos_worker_needs_no_settings_and_touches_no_real_ticket(wor
 
 
 async def test_work_waits_for_a_worker_that_has_its_profile(world, monkeypatch):
-    monkeypatch.setattr(boundary, "LONG_DELAY_SECONDS", 0.5)
+    monkeypatch.setattr(boundary, "MAX_DELAY_SECONDS", 0.5)
     world.change_profile()
     folder = (world.folder / "profiles" / "refund").rename(world.folder / "profiles" / "own")
     toml = folder / "profile.toml"

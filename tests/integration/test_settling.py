@@ -31,7 +31,7 @@ STOP = "Stop, do not refund it. My bank has reversed the charge."
 
 @pytest.fixture(autouse=True)
 def quick_back_off(monkeypatch):
-    monkeypatch.setattr(boundary, "LONG_DELAY_SECONDS", 0.5)
+    monkeypatch.setattr(boundary, "MAX_DELAY_SECONDS", 0.5)
 
 
 @pytest.fixture

@@ -205,7 +205,7 @@ def test_the_costly_patterns_get_few_lines_and_short_ones(monkeypatch):
     class Spy:
         match = staticmethod(tried.append)
 
-    monkeypatch.setattr(history, "_pattern", lambda _: Spy)
+    monkeypatch.setattr(history, "_library_pattern", lambda _: Spy)
     history.mark_history(f"On 1:20 {'a' * 5000}:\n\n" + f"On 1:20 {'a' * 150}:\n\n" * 90)
     assert 0 < len(tried) <= 2 * history.MAX_ATTRIBUTIONS_TRIED
     assert max(map(len, tried)) <= history.MAX_ATTRIBUTION_CHARACTERS
