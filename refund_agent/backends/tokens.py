@@ -1,7 +1,7 @@
-"""An access token that is fetched when it is needed, and the credential behind it being refused."""
+"""OAuth's client-credentials grant, for every service that uses it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from time import monotonic
 
 import httpx2
@@ -11,11 +11,13 @@ from refund_agent.core.errors import Code, NotSent, ToolError
 
 RENEW_EARLY_SECONDS = 60
 USUAL_LIFE_SECONDS = 1_800  # for a reply that does not say
-# Is told the variable, and why in our own words.
+# Called when a service refuses a credential, with the variable's name and our own explanation.
 OnRefused = Callable[[str, str], Awaitable[None]]
 
 
 class CredentialRefused(NotSent):
+    """The service refused the credential that the environment variable `variable` holds."""
+
     def __init__(self, variable: str, why: str) -> None:
         super().__init__(Code.UNAVAILABLE, why)
         self.variable = variable
@@ -27,23 +29,48 @@ class Granted(remote.Wire):
     scope: str | None = None
 
 
-class Token:
+class ClientCredentials(httpx2.Auth):
+    """Puts an access token on each request, and renews the token when it expires or is refused.
+
+    `ask` requests a token. It runs apart from the request that needs the token, so that a failure
+    to get a token is always `NotSent`, and is never mistaken for a lost answer to that request.
+    """
+
     def __init__(
-        self, service: str, variable: str, ask: Callable[[], Awaitable[httpx2.Response]]
+        self,
+        service: str,
+        secret_variable: str,
+        ask: Callable[[], Awaitable[httpx2.Response]],
+        *,
+        header: str = "Authorization",
+        prefix: str = "Bearer ",
     ) -> None:
         self.granted: Granted | None = None
         self._service = service
-        self._variable = variable
+        self._variable = secret_variable
         self._ask = ask
+        self._header = header
+        self._prefix = prefix
         self._good_until = 0.0
         self._lock = asyncio.Lock()
 
-    async def value(self, but: str | None = None) -> str:
-        """`but` is one that was just turned down. Raises `NotSent`: without it nothing is sent."""
+    async def async_auth_flow(
+        self, request: httpx2.Request
+    ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        token = await self._token()
+        request.headers[self._header] = self._prefix + token
+        reply = yield request
+        if reply.status_code == 401:  # the service did not run the request, so it may go again
+            await reply.aread()  # frees the connection, which the token's request may need
+            request.headers[self._header] = self._prefix + await self._token(refused=token)
+            yield request
+
+    async def _token(self, refused: str | None = None) -> str:
+        """The lock lets requests that find the same token stale share one renewal."""
         async with self._lock:
             if (
                 not self.granted
-                or self.granted.access_token == but
+                or self.granted.access_token == refused
                 or monotonic() > self._good_until
             ):
                 self.granted = await self._fetch()
@@ -66,3 +93,8 @@ class Token:
         wait_seconds = remote.retry_after(reply)
         why = f"{self._service} answered HTTP {reply.status_code} when asked for an access token."
         raise NotSent(Code.UNAVAILABLE, why, retry_after_seconds=wait_seconds)
+
+
+class Token(ClientCredentials):
+    async def value(self, but: str | None = None) -> str:
+        return await self._token(but)

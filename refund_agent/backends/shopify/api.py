@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -9,7 +10,7 @@ import httpx2
 from refund_agent.backends import remote
 from refund_agent.backends.shopify import queries
 from refund_agent.backends.shopify.scalars import number_of
-from refund_agent.backends.tokens import CredentialRefused, OnRefused, Token
+from refund_agent.backends.tokens import ClientCredentials, CredentialRefused, OnRefused
 from refund_agent.core.errors import Code, NotSent, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip, printable
@@ -17,6 +18,7 @@ from refund_agent.settings import Settings
 
 NAME, VERSION = "Shopify", "2026-10"
 MOST_WAITED_SECONDS = 10  # for the bucket to refill. After that Temporal does the waiting.
+_TOKEN_HEADER = "X-Shopify-Access-Token"
 _NEVER_RUN = {"BAD_REQUEST", "MAX_COST_EXCEEDED"}
 
 
@@ -33,14 +35,17 @@ class Api:
         base = settings.shopify_api_base or f"https://{settings.shopify_store}.myshopify.com"
         self._http = httpx2.AsyncClient(base_url=base, timeout=remote.timeouts())
         self._on_refused = on_refused
-        self._fixed = settings.shopify_access_token
-        self._variable = "SHOPIFY_ACCESS_TOKEN" if self._fixed else "SHOPIFY_CLIENT_SECRET"
+        self._auth = httpx2.Auth()
+        if fixed_token := settings.shopify_access_token:
+            self._variable = "SHOPIFY_ACCESS_TOKEN"
+            self._http.headers[_TOKEN_HEADER] = fixed_token.get_secret_value()
+            return
+        self._variable = "SHOPIFY_CLIENT_SECRET"
         secret = settings.shopify_client_secret
         form = {"grant_type": "client_credentials", "client_id": settings.shopify_client_id}
         form["client_secret"] = secret.get_secret_value() if secret else None
-        self._token = Token(
-            NAME, self._variable, lambda: self._http.post("/admin/oauth/access_token", data=form)
-        )
+        ask = partial(self._http.post, "/admin/oauth/access_token", data=form)
+        self._auth = ClientCredentials(NAME, self._variable, ask, header=_TOKEN_HEADER, prefix="")
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -61,11 +66,7 @@ class Api:
     async def send(self, operation: str, **variables: object) -> Json:
         """It runs at most once. Raises `NeverRun`, `NotSent`, or `ToolError` if it may have run."""
         try:
-            token = await self._current_token()
-            reply = await self._post(token, operation, variables)
-            if reply.status_code == 401 and not self._fixed:
-                reply = await self._post(await self._token.value(but=token), operation, variables)
-            return self._data_in(reply)
+            return self._data_in(await self._post(operation, variables))
         except CredentialRefused as error:
             if self._on_refused:
                 await self._on_refused(error.variable, str(error))
@@ -120,15 +121,12 @@ class Api:
             sales += page["nodes"]
         raise _too_many("edited lines")
 
-    async def _current_token(self) -> str:
-        return self._fixed.get_secret_value() if self._fixed else await self._token.value()
-
-    async def _post(self, token: str, operation: str, variables: Json) -> httpx2.Response:
+    async def _post(self, operation: str, variables: Json) -> httpx2.Response:
         try:
             return await self._http.post(
                 f"/admin/api/{VERSION}/graphql.json",
                 json={"query": operation, "variables": variables},
-                headers={"X-Shopify-Access-Token": token},
+                auth=self._auth,
             )
         except httpx2.HTTPError as error:
             late = isinstance(error, httpx2.TimeoutException)
