@@ -72,7 +72,7 @@ def evaluate(
     """Run cases on an isolated sandbox and score them. `eval add RUN` makes a case of a run."""
     from refund_agent.profiles import load_profiles
     from refund_agent.settings import load_settings
-    from refund_ops.evals import cases, page, plan, results, screens
+    from refund_ops.evals import cases, plan, results, screens
     from refund_ops.screens import err, plain, print_json
 
     if not 0 <= min_pass_rate <= 1:
@@ -105,7 +105,7 @@ def evaluate(
         document = sandbox.run_until_stopped(runner.evaluate(settings, planned, parallel, advance))
     print_json(document) if as_json else screens.show_results(document)
     if html:
-        html.write_text(page.render_page(document), encoding="utf-8")
+        html.write_text(results.render_page(document), encoding="utf-8")
         err.print(plain(f"Wrote {html}."), soft_wrap=True)
     missed = results.under(document, min_pass_rate)
     for setup in missed:

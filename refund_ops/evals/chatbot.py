@@ -15,9 +15,9 @@ from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Observati
 from refund_agent.deciders import Context
 from refund_agent.deciders.claude import ClaudeDecider, read_reply
 from refund_agent.replies.claims import check_text
-from refund_ops.evals.asking import Meter
 from refund_ops.evals.cases import Case
 from refund_ops.evals.grading import Trial
+from refund_ops.evals.loop import Meter
 
 _INSTRUCTIONS = """\
 You answer a customer's support ticket. You have no tools: you cannot read records, make refunds

@@ -13,9 +13,8 @@ from refund_agent.settings import Settings
 from refund_ops.evals.case_shop import shop_rows, undated
 from refund_ops.evals.cases import Case, Expect, load_cases
 from refund_ops.evals.grading import Trial, grade
-from refund_ops.evals.page import render_page
 from refund_ops.evals.plan import Plan, Setup, choose_model, make_plan
-from refund_ops.evals.results import percent, results, setup_results, under
+from refund_ops.evals.results import percent, render_page, results, setup_results, under
 
 PROFILES = load_profiles(None)
 BUNDLED = {case.name: case for case in load_cases([], PROFILES)}
