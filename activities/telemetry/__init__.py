@@ -12,7 +12,7 @@ from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 from activities.telemetry.metrics import APPROVAL_WAIT, WAIT_BUCKETS, Metrics
 from refund_agent.agent.closing import Closure
 from refund_agent.core.errors import SetupError
-from refund_agent.ledger import Ledger, attempts, grant_store, runs, tracing, undelivered
+from refund_agent.ledger import Ledger, attempts, grant_store, runs, undelivered
 from refund_agent.settings import Settings
 
 log = logging.getLogger("refund_agent.run")
@@ -43,7 +43,7 @@ class Telemetry:
             return
         async with self._ledger.reading() as db:
             tried = await attempts.of_run(db, run_id)
-            traced_through = await tracing.traced_through(db, run_id)
+            traced_through = await attempts.traced_through(db, run_id)
         if self._metrics:
             self._metrics.record(closure, tried)
         if self._traces and closure.terms:
@@ -67,7 +67,7 @@ class Telemetry:
         if not self._traces:
             return
         async with self._ledger.reading() as db:
-            for run_id, traced_through, last_id in await tracing.claim_waiting(db, RUNS_AT_ONCE):
+            for run_id, traced_through, last_id in await attempts.claim_untraced(db, RUNS_AT_ONCE):
                 run = await runs.get(db, run_id)
                 tried = [a for a in await attempts.of_run(db, run_id) if a.attempt_id <= last_id]
                 if terms := await runs.terms_of(self._ledger, db, run):

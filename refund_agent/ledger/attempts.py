@@ -318,3 +318,30 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
         # A call that went through the gate or waited for an answer has several. Keep the last.
         observations={observation.call_id: observation for observation in seen},
     )
+
+
+async def traced_through(db: Connection, run_id: str) -> int:
+    """The id of the run's last attempt that has been exported as a span."""
+    return int(
+        await db.fetchval("select traced_through from ledger.runs where run_id = $1", run_id)
+    )
+
+
+async def claim_untraced(db: Connection, limit: int) -> list[tuple[str, int, int]]:
+    """Claim, for this worker alone, the waiting runs that have attempts to export.
+
+    Each row is the run's id, the last attempt already exported, and the last attempt to export now.
+    """
+    rows = await db.fetch(
+        """with due as (
+            select run_id, traced_through, last_id from ledger.runs, lateral (
+                select max(attempt_id) as last_id, bool_or(outcome = 'dispatched') as is_busy
+                from ledger.attempts where run_id = runs.run_id and attempt_id > traced_through) new
+            where state <> 'finished' and waiting_for is not null and last_id is not null
+                and (waiting_for in ('approval', 'reply') or not is_busy)
+            limit $1 for no key update of runs skip locked)
+        update ledger.runs set traced_through = last_id from due where runs.run_id = due.run_id
+        returning due.run_id, due.traced_through, last_id""",
+        limit,
+    )
+    return [(row[0], row[1], row[2]) for row in rows]
