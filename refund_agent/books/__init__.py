@@ -1,1 +1,1 @@
-"""What an order is owed, its doubts, its units and their prices, and what policy allows. Pure."""
+"""What an order is owed, its doubts, its units and their prices, and what policy allows. No I/O."""

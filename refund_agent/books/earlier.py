@@ -1,4 +1,6 @@
-"""An order's earlier refunds, each once, whether the gateway, the shop or the ledger lists it."""
+"""Lists an order's earlier refunds, each once, whether the gateway, the shop or
+the ledger has it.
+"""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,64 +12,73 @@ from refund_agent.core.goods import Item, count_of
 from refund_agent.core.grants import Leg, grants_of, total_minor
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund
 
-# A shop's copy of our refund may be dated a little before it, if the two clocks differ.
+# The shop's record of our refund may be dated slightly before the refund, if the clocks differ.
 CLOCK_SKEW = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
 class EarlierRefunds:
-    listed: list[Refund]  # those that hold money, with the reason and items that anyone recorded
-    unlisted: list[Leg]  # ours that hold money, and that no list shows yet
-    shop_only_minor: int  # what the shop shows and the gateway does not
+    listed: list[Refund]  # the refunds that have not failed, with any recorded reason and items
+    unlisted: list[Leg]  # our legs that hold money, and that no list of refunds shows yet
+    shop_only_minor: int  # refunded according to the shop, but not at the gateway
     taken: list[RefundedUnits]
-    for_items_minor: int  # what was paid for those
+    for_items_minor: int  # what was refunded for the units in `taken`
 
 
 def earlier_refunds(
     records: OrderRecords, legs: list[Leg], surplus: list[Payment]
 ) -> EarlierRefunds:
-    listed, only_in_shop, shop_only_minor = _listed(records, legs, surplus)
-    unlisted, ours = _match(listed, legs)
+    listed, only_in_shop, shop_only_minor = _merge_gateway_and_shop(records, legs, surplus)
+    unlisted, ours = _match_legs_to_refunds(listed, legs)
     of_items = [leg for leg in [*unlisted, *ours.values()] if leg.items]
     by_others = [r for r in listed + only_in_shop if r.items and r.refund_id not in ours]
-    # A grant's units stay taken while any of its legs holds money.
+    # A grant's units stay used up while any of its legs holds money.
     taken = [
-        RefundedUnits(one.items, one.reason, total_minor(one.legs) < one.price_minor, one)
-        for one in grants_of(of_items)
+        RefundedUnits(grant.items, grant.reason, total_minor(grant.legs) < grant.price_minor, grant)
+        for grant in grants_of(of_items)
     ]
     paid = total_minor(of_items)
     for refund in by_others:
         worth = _worth(records.order, refund.items)
-        # Its maker may have rounded each line down.
+        # Whoever made the refund may have rounded each line down.
         is_short = refund.amount_minor < worth - len(refund.items)
         taken.append(RefundedUnits(refund.items, refund.reason, is_short))
-        paid += min(refund.amount_minor, worth + records.order.shipping_minor)  # more names no item
+        # Anything above the items' price and the shipping was not for those items.
+        paid += min(refund.amount_minor, worth + records.order.shipping_minor)
     return EarlierRefunds(listed, unlisted, shop_only_minor, taken, paid)
 
 
-def purpose_of(back: Refund | Leg, surplus: list[Payment]) -> str:
-    if back.reason or back.items:
-        return "duplicate" if back.reason == "duplicate" else "other"
-    is_a_whole_twin = any(twin.amount_minor == back.amount_minor for twin in surplus)
-    return "duplicate" if is_a_whole_twin else "unknown"
+def purpose_of(refund: Refund | Leg, surplus: list[Payment]) -> str:
+    """What a refund was for: "duplicate", "other" or "unknown".
+
+    A refund with no reason that equals a duplicate charge is taken to be for that charge.
+    """
+    if refund.reason or refund.items:
+        return "duplicate" if refund.reason == "duplicate" else "other"
+    equals_a_duplicate_charge = any(
+        duplicate.amount_minor == refund.amount_minor for duplicate in surplus
+    )
+    return "duplicate" if equals_a_duplicate_charge else "unknown"
 
 
 def _worth(order: Order, items: list[Item]) -> int:
-    """Rounded up."""
+    """The price of these items, with each line rounded up."""
     units = count_of(items)
     return sum(-(-line.total_minor * units[line.line_id] // line.quantity) for line in order.lines)
 
 
-def _listed(
+def _merge_gateway_and_shop(
     records: OrderRecords, legs: list[Leg], surplus: list[Payment]
 ) -> tuple[list[Refund], list[Refund], int]:
-    """The gateway's refunds; the shop's that match none of them; and what only the shop shows."""
+    """Return the gateway's refunds, the shop's refunds that match none of them, and the amount that
+    only the shop shows as refunded.
+    """
     reasons = {leg.intent_id: leg.reason for leg in legs}
     ids = {refund.refund_id for refund in records.refunds}
     by_id = {copy.refund_id: copy for copy in records.shop_refunds}
-    copies = _in_order([c for c in records.shop_refunds if c.counts and c.refund_id not in ids])
+    copies = _oldest_first([c for c in records.shop_refunds if c.counts and c.refund_id not in ids])
     listed, copied, by_staff = [], [], []
-    for refund in _in_order([refund for refund in records.refunds if refund.counts]):
+    for refund in _oldest_first([refund for refund in records.refunds if refund.counts]):
         copy = by_id.get(refund.refund_id) or _take_copy(copies, refund)
         reason = refund.reason or reasons.get(refund.intent_id or "") or (copy and copy.reason)
         known = {"reason": reason, "items": refund.items or (copy.items if copy else [])}
@@ -76,21 +87,24 @@ def _listed(
             copied.append(refund)
         elif not refund.intent_id and purpose_of(listed[-1], surplus) != "duplicate":
             by_staff.append(refund)
-    # Staff refund through the shop, so its figures may have theirs. It knows of ours, or of a
-    # twin's, only if it lists them.
-    in_its_list = sum(
-        _beyond(_sum(_of(payment_id, copies)), _of(payment_id, by_staff))
+    # Staff refund through the shop, so the shop's figures may include staff's refunds at the
+    # gateway. They include our refunds, or the refund of a duplicate charge, only if the shop lists
+    # them.
+    only_in_shop_list = sum(
+        _unexplained_part(_sum(_on_payment(payment_id, copies)), _on_payment(payment_id, by_staff))
         for payment_id in {copy.payment_id for copy in copies}
     )
-    in_its_sum = _beyond(records.order.refunded_amount_minor - _sum(copied), by_staff)
-    return listed, copies, max(in_its_sum, in_its_list)
+    only_in_shop_total = _unexplained_part(
+        records.order.refunded_amount_minor - _sum(copied), by_staff
+    )
+    return listed, copies, max(only_in_shop_total, only_in_shop_list)
 
 
-def _beyond(shown_minor: int, at_gateway: list[Refund]) -> int:
-    """The part of the shop's figure that the gateway's refunds do not explain.
+def _unexplained_part(shown_minor: int, at_gateway: list[Refund]) -> int:
+    """The part of the shop's refunded figure that the gateway's refunds do not explain.
 
-    The figure may hold one of them, or all of them up to some day. It cannot hold a part of one:
-    200 in the shop beside a refund of 300 is other money, such as store credit.
+    The figure may include one of those refunds, or all of them up to some day. It cannot include
+    part of a refund: 200 in the shop beside a refund of 300 is other money, such as store credit.
     """
     amounts = [refund.amount_minor for refund in at_gateway]
     may_hold = [0, *amounts, *accumulate(amounts)]
@@ -98,7 +112,7 @@ def _beyond(shown_minor: int, at_gateway: list[Refund]) -> int:
 
 
 def _take_copy(copies: list[Refund], refund: Refund) -> Refund | None:
-    """The shop's record of this refund, under an id of its own."""
+    """Find the shop's record of this refund under a different id, and remove it from `copies`."""
     for copy in copies:
         same = (copy.payment_id, copy.amount_minor) == (refund.payment_id, refund.amount_minor)
         if same and not (refund.intent_id and copy.created_at < refund.created_at - CLOCK_SKEW):
@@ -107,9 +121,15 @@ def _take_copy(copies: list[Refund], refund: Refund) -> Refund | None:
     return None
 
 
-def _match(listed: list[Refund], legs: list[Leg]) -> tuple[list[Leg], dict[str, Leg]]:
-    """The legs that hold money and are not listed, and the listed ones by their refund's id."""
-    by_key = {key: one for one in listed for key in (one.refund_id, one.intent_id) if key}
+def _match_legs_to_refunds(
+    listed: list[Refund], legs: list[Leg]
+) -> tuple[list[Leg], dict[str, Leg]]:
+    """Return the legs that hold money and that no listed refund matches, and the matched legs by
+    their refund's id.
+    """
+    by_key = {
+        key: refund for refund in listed for key in (refund.refund_id, refund.intent_id) if key
+    }
     by_staff = [refund for refund in listed if not refund.intent_id]
     unlisted, ours = [], {}
     for leg in sorted(legs, key=lambda leg: (leg.created_at, leg.intent_id)):
@@ -124,6 +144,7 @@ def _match(listed: list[Refund], legs: list[Leg]) -> tuple[list[Leg], dict[str, 
 
 
 def _take_record_of(paid_by_hand: Leg, by_staff: list[Refund]) -> Refund | None:
+    """Find the refund that staff recorded for a leg paid by hand, and remove it from `by_staff`."""
     for refund in by_staff:
         same = (refund.payment_id, refund.amount_minor) == (
             paid_by_hand.payment_id,
@@ -139,9 +160,9 @@ def _sum(refunds: list[Refund]) -> int:
     return sum(refund.amount_minor for refund in refunds)
 
 
-def _of(payment_id: str, refunds: list[Refund]) -> list[Refund]:
+def _on_payment(payment_id: str, refunds: list[Refund]) -> list[Refund]:
     return [refund for refund in refunds if refund.payment_id == payment_id]
 
 
-def _in_order(refunds: list[Refund]) -> list[Refund]:
+def _oldest_first(refunds: list[Refund]) -> list[Refund]:
     return sorted(refunds, key=lambda refund: (refund.created_at, refund.refund_id))

@@ -1,4 +1,4 @@
-"""How an order's lines, parcels and returns may mislead. Pure."""
+"""Doubts about an order's lines, parcels and returns."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,11 +10,12 @@ from refund_agent.core.grants import ITEM_REASONS, Doubt, Reason, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import OrderRecords
 
-RESENT_AFTER = timedelta(days=2)  # a parcel that leaves sooner is part of the same shipment
+# a parcel that leaves sooner is part of the same shipment, not a resend
+RESENT_AFTER = timedelta(days=2)
 
 
 def doubts_about_items(units: Units) -> Iterator[Doubt]:
-    """They matter only to a refund of items."""
+    """The doubts that matter only to a refund of items."""
     order = units.order
     yield from _doubts_about_parcels(units)
     yield from _doubts_about_part_refunds(units)
@@ -25,9 +26,9 @@ def doubts_about_items(units: Units) -> Iterator[Doubt]:
     reasons: list[Reason] = [] if order.status == "cancelled" else ["returned", "lost"]
     due = [reason for reason in reasons if units.left_for(reason)]
 
-    def doubt(code: str, detail: str, matters: bool = False) -> Doubt:
-        told = Doubt(code=code, detail=detail, needs_person_for=list(ITEM_REASONS))
-        return told if matters else told.model_copy(update={"hand_over": "no"})
+    def doubt(code: str, detail: str, may_hand_over: bool = False) -> Doubt:
+        raised = Doubt(code=code, detail=detail, needs_person_for=list(ITEM_REASONS))
+        return raised if may_hand_over else raised.model_copy(update={"hand_over": "no"})
 
     summed = sum(line.total_minor - line.removed_minor for line in order.lines)
     summed += order.shipping_minor
@@ -44,7 +45,7 @@ def doubts_about_items(units: Units) -> Iterator[Doubt]:
             f"{format_money(units.unnamed_minor, order.currency)} was refunded, and names no "
             "items. We take it off the first refund of items. If it was for something else, "
             "that amount is still owed.",
-            matters=bool(due),
+            may_hand_over=bool(due),
         )
     for reason in due:
         yield from estimated_price(units, reason, units.left_for(reason))
@@ -59,7 +60,11 @@ def doubts_about_items(units: Units) -> Iterator[Doubt]:
 
 
 def estimated_price(units: Units, reason: Reason, wanted: Count) -> Iterator[Doubt]:
-    """How the lines share the order's price does not matter when all of them are refunded."""
+    """The doubt that a line's price is an estimate.
+
+    It does not arise when all lines are refunded, since how they share the order's price then makes
+    no difference.
+    """
     priced = Counter({key: line.kept for key, line in units.lines.items() if line.total_minor})
     if not (priced | units.ordered) - wanted:
         return
@@ -67,7 +72,7 @@ def estimated_price(units: Units, reason: Reason, wanted: Count) -> Iterator[Dou
     for line in lines:
         paid = format_money(line.total_minor, currency)
         if line.total_between_minor and line.total_minor:
-            least, most = (format_money(one, currency) for one in line.total_between_minor)
+            least, most = (format_money(bound, currency) for bound in line.total_between_minor)
             detail = (
                 f"Line {line.line_id} is priced at {paid} by sharing out the order's discount or "
                 f"tax. The records also fit any price from {least} to {most}."
@@ -79,8 +84,9 @@ def estimated_price(units: Units, reason: Reason, wanted: Count) -> Iterator[Dou
             )
         else:
             continue
-        # With no price at all there is no request for a person to decide on.
-        is_free = not any(one.total_minor for one in lines)
+        # If every line is free there will be no approval request, so only a hand-over reaches a
+        # person.
+        is_free = not any(each_line.total_minor for each_line in lines)
         yield Doubt(
             code="estimated_price",
             detail=detail,
@@ -91,7 +97,10 @@ def estimated_price(units: Units, reason: Reason, wanted: Count) -> Iterator[Dou
 
 
 def doubts_about_delivery(units: Units) -> Iterator[Doubt]:
-    """Parcels that count as shipped, and are not on their way, even on an unpaid order."""
+    """Doubts about parcels that count as shipped but are not on their way.
+
+    These apply even to an unpaid order.
+    """
     to_receive = units.ordered - (units.refunded() | units.in_parcels("delivered"))
     was_delivered = any(parcel.status == "delivered" for parcel in units.order.shipments)
     is_any_awaited = bool(to_receive) if units.ordered else not was_delivered
@@ -117,9 +126,9 @@ def doubts_about_delivery(units: Units) -> Iterator[Doubt]:
 
 def _doubts_about_parcels(units: Units) -> Iterator[Doubt]:
     parcels = units.order.shipments
-    if not (lost := [one for one in parcels if one.status == "lost"]):
+    if not (lost := [parcel for parcel in parcels if parcel.status == "lost"]):
         return
-    others = [one for one in parcels if one.status != "lost"]
+    others = [parcel for parcel in parcels if parcel.status != "lost"]
     said_delivered = units.order.status == "delivered" and not others
     if (
         said_delivered
@@ -130,8 +139,8 @@ def _doubts_about_parcels(units: Units) -> Iterator[Doubt]:
             detail="A parcel is recorded as lost, though its goods were delivered or came back.",
             needs_person_for=["returned", "lost"],
         )
-    sent_again = any(one.shipped_at - lost[-1].shipped_at > RESENT_AFTER for one in others)
-    if others and not (units.lost or sent_again or all(one.items for one in parcels)):
+    sent_again = any(parcel.shipped_at - lost[-1].shipped_at > RESENT_AFTER for parcel in others)
+    if others and not (units.lost or sent_again or all(parcel.items for parcel in parcels)):
         yield Doubt(
             code="parcels_differ",
             detail="One of the order's parcels is lost, and nothing shows what it held.",
@@ -143,8 +152,8 @@ def _doubts_about_parcels(units: Units) -> Iterator[Doubt]:
 def _doubts_about_part_refunds(units: Units) -> Iterator[Doubt]:
     """A refund uses up the units that it names, even when it paid only part of their price."""
     unpaid = units.received_back - units.refunded("returned") - units.left_for("returned")
-    short = [one for one in units.taken if one.is_short and one.reason != "returned"]
-    if lines := unpaid & count_of(item for one in short for item in one.items):
+    short = [refund for refund in units.taken if refund.is_short and refund.reason != "returned"]
+    if lines := unpaid & count_of(item for refund in short for item in refund.items):
         yield Doubt(
             code="same_units",
             detail=f"Line {min(lines)} came back after only part of its price was refunded, so the "
@@ -152,7 +161,7 @@ def _doubts_about_part_refunds(units: Units) -> Iterator[Doubt]:
             hand_over="always",
         )
         return
-    for grant in (one.grant for one in short if one.grant and len(one.items) > 1):
+    for grant in (refund.grant for refund in short if refund.grant and len(refund.items) > 1):
         paid, price = (
             format_money(amount, grant.currency)
             for amount in (total_minor(grant.legs), grant.price_minor)
@@ -165,12 +174,14 @@ def _doubts_about_part_refunds(units: Units) -> Iterator[Doubt]:
 
 
 def _shipping_left_over(units: Units) -> Iterator[Doubt]:
-    """Two requests overlapped, so neither completed the order when it was priced."""
+    """Shipping that nobody refunded because two requests overlapped, so that neither completed the
+    order when it was priced.
+    """
     order, grants = units.order, units.grants
     if not (order.shipping_minor and grants) or len(grants) < len(units.taken):
         return
-    set_by_a_person = any(one.asked_by or one.supersedes for one in grants)
-    if set_by_a_person or any(one.waiting or one.shipping_minor for one in grants):
+    set_by_a_person = any(grant.asked_by or grant.supersedes for grant in grants)
+    if set_by_a_person or any(grant.waiting or grant.shipping_minor for grant in grants):
         return
     last = max(grants, key=lambda grant: grant.created_at)
     if units.refunds_shipping(last.reason) and not units.ordered - units.refunded():
@@ -183,17 +194,20 @@ def _shipping_left_over(units: Units) -> Iterator[Doubt]:
 
 
 def _closed_with_nothing_received(units: Units) -> Iterator[Doubt]:
-    """No money is proved owed for such a return, so no request would bring it before a person."""
+    """A return that was closed with no refund and never received.
+
+    It proves no money owed, so without this doubt no person would see it.
+    """
     left = units.left_for("customer_request")
-    for one in units.order.returns:
-        if one.closed_unpaid and one.status != "received" and left[one.line_id]:
-            item = Item(line_id=one.line_id, quantity=one.quantity)
+    for sent_back in units.order.returns:
+        if sent_back.closed_unpaid and sent_back.status != "received" and left[sent_back.line_id]:
+            item = Item(line_id=sent_back.line_id, quantity=sent_back.quantity)
             price = units.price("customer_request", [item]).total_minor
             yield Doubt(
                 code="settled_otherwise",
-                detail=f"Return {one.return_id} was closed with no refund, and nothing shows that "
-                "it arrived. If the shop settled it another way, nothing is owed. If not, "
-                f"{format_money(price, units.order.currency)} may be.",
+                detail=f"Return {sent_back.return_id} was closed with no refund, and nothing "
+                "shows that it arrived. If the shop settled it another way, nothing is owed. "
+                f"If not, {format_money(price, units.order.currency)} may be.",
                 needs_person_for=[*ITEM_REASONS, "customer_request"],
             )
             return
@@ -206,11 +220,14 @@ REPLACED_UP_TO = timedelta(days=1)
 def settled_otherwise(
     records: OrderRecords, units: Units, owed_minor: int, reasons: list[Reason]
 ) -> Iterator[Doubt]:
-    """`owed_minor` is what the customer is due for these reasons, if the signs mislead."""
-    if signs := list(_signs(records, units, owed_minor)):
+    """The doubt that the shop already compensated the customer another way, such as a replacement.
+
+    `owed_minor` is what the customer is owed if it did not.
+    """
+    if signs := list(_signs_of_settlement(records, units, owed_minor)):
         due = format_money(owed_minor, records.order.currency)
         meanings = (
-            f"If the shop made the customer good that way, nothing is owed. If not, {due} is."
+            f"If the shop compensated the customer that way, nothing is owed. If not, {due} is."
         )
         yield Doubt(
             code="settled_otherwise",
@@ -219,16 +236,16 @@ def settled_otherwise(
         )
 
 
-def _signs(records: OrderRecords, units: Units, owed_minor: int) -> Iterator[str]:
+def _signs_of_settlement(records: OrderRecords, units: Units, owed_minor: int) -> Iterator[str]:
     order = records.order
     sent = count_of(item for parcel in order.shipments for item in parcel.items or [])
     for line in order.lines:
         if line.ships and (count := sent[line.line_id]) > line.kept:
             yield f"Of line {line.line_id}, the order has {line.kept} and its parcels held {count}."
             break
-    for one in order.returns:
-        if one.closed_unpaid and units.left_for("returned")[one.line_id]:
-            yield f"Return {one.return_id} was closed with no refund."
+    for sent_back in order.returns:
+        if sent_back.closed_unpaid and units.left_for("returned")[sent_back.line_id]:
+            yield f"Return {sent_back.return_id} was closed with no refund."
             break
     for other in records.unpaid_orders:
         if order.setback_at and other.placed_at >= order.setback_at - REPLACED_UP_TO:

@@ -102,14 +102,14 @@ class Order(Record):
         parcel lost, or `None` if none of these happened. The shop may have compensated for any of
         them with a later order.
         """
-        moments = [each.shipped_at for each in self.shipments if each.status == "lost"]
+        moments = [parcel.shipped_at for parcel in self.shipments if parcel.status == "lost"]
         if self.status == "cancelled":
             moments.append(self.cancelled_at or self.placed_at)
         if any(line.removed for line in self.lines):
             moments.append(self.edited_at or self.placed_at)
-        if any(each.status == "received" for each in self.returns):
+        if any(returned.status == "received" for returned in self.returns):
             moments.append(
-                min((each.shipped_at for each in self.shipments), default=self.placed_at)
+                min((parcel.shipped_at for parcel in self.shipments), default=self.placed_at)
             )
         return min(moments, default=None)
 
@@ -120,7 +120,7 @@ class Order(Record):
         return {
             "lines": [line.row(self.currency) for line in self.lines],
             "shipments": [shipment.row() for shipment in self.shipments],
-            "returns": [each.row() for each in self.returns],
+            "returns": [returned.row() for returned in self.returns],
         }
 
 
@@ -259,8 +259,14 @@ def made_for(intent_id: str, refunds: list[Refund], refund_id: str | None = None
     """The gateway's refund for a leg: the refund with the recorded id, or else one that carries the
     leg's id, preferring one that has not failed.
     """
-    ours = [each for each in refunds if intent_id == each.intent_id or refund_id == each.refund_id]
-    return max(ours, key=lambda each: (each.refund_id == refund_id, each.counts), default=None)
+    ours = [
+        refund
+        for refund in refunds
+        if intent_id == refund.intent_id or refund_id == refund.refund_id
+    ]
+    return max(
+        ours, key=lambda refund: (refund.refund_id == refund_id, refund.counts), default=None
+    )
 
 
 def oldest_first(payments: Iterable[Payment]) -> list[Payment]:
@@ -272,7 +278,7 @@ def points_elsewhere(payment: Payment, order: Order, payments: Iterable[Payment]
     """Whether a payment with this order's number on it seems to be another order's."""
     if not payment.joined_by_number:
         return False
-    addresses = {each.payer for each in payments if each.payer and not each.joined_by_number}
+    addresses = {other.payer for other in payments if other.payer and not other.joined_by_number}
     if "@" in order.customer_id:
         addresses.add(order.customer_id.lower())
     if payment.payer and addresses and payment.payer not in addresses:

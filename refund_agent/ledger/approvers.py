@@ -75,9 +75,9 @@ async def revoked_since(db: Connection, approved: Sequence[Effect]) -> frozenset
         where name = any($1) and last_revoked_at is not null"""
     revoked_at = {row["name"]: row["last_revoked_at"] for row in await db.fetch(query, names)}
     return frozenset(
-        each.key
-        for each in approved
-        if each.approver in revoked_at and revoked_at[each.approver] > each.decided_at
+        effect.key
+        for effect in approved
+        if effect.approver in revoked_at and revoked_at[effect.approver] > effect.decided_at
     )
 
 
@@ -90,8 +90,10 @@ async def find(db: Connection, name: str) -> Approver | None:
 
 async def called(db: Connection, name: str) -> Approver | None:
     """The approver with exactly this name, or else an approver with a variant spelling of it."""
-    alike = [each for each in await everyone(db) if name_key(each.name) == name_key(name)]
-    return min(alike, key=lambda each: (each.name != name, bool(each.revoked_at)), default=None)
+    alike = [person for person in await everyone(db) if name_key(person.name) == name_key(name)]
+    return min(
+        alike, key=lambda person: (person.name != name, bool(person.revoked_at)), default=None
+    )
 
 
 async def with_token(db: Connection, name: str, token: str) -> Approver | None:
@@ -102,7 +104,9 @@ async def with_token(db: Connection, name: str, token: str) -> Approver | None:
     query = f"select {columns(Approver)} from ledger.approvers where lower(name) = lower($1)"
     named = (_approver(dict(row)) for row in await db.fetch(query, storable(name)))
     public_key = public_key_of(token)
-    return next((each for each in named if hmac.compare_digest(each.public_key, public_key)), None)
+    return next(
+        (person for person in named if hmac.compare_digest(person.public_key, public_key)), None
+    )
 
 
 async def everyone(db: Connection) -> list[Approver]:

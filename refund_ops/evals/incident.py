@@ -29,11 +29,11 @@ _DERIVED_FIELDS = ("intent_id", "titles", "refunded")
 def case_from(past: Recording, profile: Profile | None) -> tuple[Json, list[str]]:
     """The case, and a warning for each part of the run that the case cannot reproduce."""
     run, intents = past.run, past.intents
-    asked = [each for each in (*intents, *past.actions) if _was_put_to_a_person(each)]
-    approved = {bool(each.approver) and each.state != State.REJECTED for each in asked}
+    asked = [change for change in (*intents, *past.actions) if _was_put_to_a_person(change)]
+    approved = {bool(change.approver) and change.state != State.REJECTED for change in asked}
     refunded = sum((Decimal(i.amount) for i in intents if i.state in ACCEPTED), Decimal("0.00"))
     shop, gaps = _shop(past)
-    done = [each.name for each in past.actions if each.state == State.SUCCEEDED]
+    done = [action.name for action in past.actions if action.state == State.SUCCEEDED]
     case = {
         "name": run.run_id,
         "why": "",
@@ -56,9 +56,9 @@ def case_from(past: Recording, profile: Profile | None) -> tuple[Json, list[str]
         }
         | ({"actions": done} if past.terms.has_actions else {}),
     }
-    if {each.state for each in past.actions} - {State.SUCCEEDED, State.REJECTED, State.DENIED}:
+    if {action.state for action in past.actions} - {State.SUCCEEDED, State.REJECTED, State.DENIED}:
         gaps.append("An action was not carried out in the run. Check its entry in tool_results.")
-    if len(approved) > 1 or not all(each.approver for each in asked):
+    if len(approved) > 1 or not all(change.approver for change in asked):
         gaps.append(f"The case will {case['approver']} every request; the run did not.")
     if run.dry_run:
         gaps.append("The run was a dry run. The case is not, so expect the refunds it drafted.")
@@ -84,7 +84,7 @@ def _tool_results(past: Recording, profile: Profile | None) -> list[Json] | None
         outcome: Json = (
             {"error": code, "message": seen.error.message} if seen.error else {"result": data or {}}
         )
-        action = next((each for each in past.actions if each.call_id == call.call_id), None)
+        action = next((action for action in past.actions if action.call_id == call.call_id), None)
         arguments = action.arguments if action else _as_validated(profile, call)
         if action and action.state == State.DENIED and not action.approver:
             outcome["by_check"] = True
@@ -120,7 +120,7 @@ def _shop(past: Recording) -> tuple[Json, list[str]]:
             read.setdefault(order_id, set()).add(call.name)
             if "payments" in data:
                 read[order_id].add("get_payments")
-        if any(each["intent_id"] not in ours for each in data.get("open_requests", [])):
+        if any(request["intent_id"] not in ours for request in data.get("open_requests", [])):
             gaps.append(f"Another run's request on order {order_id} is not in the case.")
         listed = data | ({"orders": [data["order"]]} if "order" in data else {})
         for table, key in _IDS.items():
@@ -132,7 +132,7 @@ def _shop(past: Recording) -> tuple[Json, list[str]]:
     orders = tables["orders"]
     payments = {k: row for k, row in tables["payments"].items() if row["order_id"] in orders}
     refunds = [row for row in tables["refunds"].values() if row["payment_id"] in payments]
-    for order_id in dict.fromkeys([*orders, *read, *(each.order_id for each in past.intents)]):
+    for order_id in dict.fromkeys([*orders, *read, *(leg.order_id for leg in past.intents)]):
         if order_id not in orders or not read.get(order_id, set()).issuperset(look_ups[2:]):
             gaps.append(f"The run did not read all of order {order_id}. Add what is missing.")
     shop = {"orders": [*orders.values()], "payments": [*payments.values()], "refunds": refunds}
