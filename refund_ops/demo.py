@@ -16,11 +16,12 @@ from refund_agent.agent import closing
 from refund_agent.backends import store
 from refund_agent.backends.sample_shop import sample_rows
 from refund_agent.backends.wiring import SCRATCH_PREFIX
+from refund_agent.core.approvals import ruling_for
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
 from refund_agent.settings import Settings
-from refund_ops.desk import Desk, open_desk, ruling_on
+from refund_ops.desk import Desk, open_desk
 from refund_ops.screens import out, plain, say
 from refund_ops.screens.books import records_table
 from refund_ops.screens.run import LiveSteps, show_report
@@ -72,7 +73,7 @@ class _Tour:
             "Please investigate and resolve it."
         )
         run_id = await self._start(ticket, "cus_204")
-        show_report(await self._desk.follow(run_id, LiveSteps()))
+        show_report(await self._desk.watch(run_id, LiveSteps()))
 
     async def approved_by_signal(self) -> None:
         _heading("Act 2 of 4: a large refund waits for a person")
@@ -85,13 +86,13 @@ class _Tour:
 
     async def _with_approval(self, ticket: str, customer_id: str) -> None:
         run_id, live = await self._start(ticket, customer_id), LiveSteps()
-        run = await self._desk.follow(run_id, live)
-        if pending := run["pending_approval"]:
-            ruling = ruling_on(pending, "approve_refund", "demo", None, None)
-            say(f"  The run waits. {pending['verdict']} The demo signals approve_refund:", "yellow")
+        run = await self._desk.watch(run_id, live)
+        if pending := run.waiting:
+            signal, ruling = ruling_for(pending.ruling_fields, True, "demo", None, None)
+            say(f"  The run waits. {pending.verdict} The demo signals {signal}:", "yellow")
             say(f"  {ruling.model_dump_json(exclude_none=True)}", "dim")
-            await self._desk.rule(run_id, "approve_refund", ruling)
-            run = await self._desk.follow(run_id, live)
+            await self._desk.rule(run_id, signal, ruling)
+            run = await self._desk.watch(run_id, live)
         show_report(run)
 
     async def killed_mid_refund(self) -> None:
@@ -100,17 +101,17 @@ class _Tour:
         async with self.worker(sandbox_fault="stall_after_refund") as process:
             run_id = await self._start(f"Order {order_id} was charged twice.", "cus_206")
             while not (await self._records(order_id))["refunds"]:
-                live(run := await self._desk.view(run_id))
-                if run["state"] != "running":  # a model may decide otherwise
+                live(run := await self._desk.document(run_id))
+                if run.state != "running":  # a model may decide otherwise
                     return show_report(run)
                 await asyncio.sleep(0.1)
-            live(await self._desk.view(run_id))
+            live(await self._desk.document(run_id))
             process.kill()
         await self._skip_the_wait_for_the_dead_worker(run_id)
         say("  The gateway has the refund. The worker gets SIGKILL before it hears so.", "red")
         say("  A new worker starts, and looks at the gateway before it sends anything.", "yellow")
         async with self.worker():
-            show_report(await self._desk.follow(run_id, live))
+            show_report(await self._desk.watch(run_id, live))
         refunds = (await self._records(order_id))["refunds"]
         say(f"\nRefunds that the gateway holds for order {order_id}: {len(refunds)}", "bold")
         return out.print(records_table([], [], refunds))

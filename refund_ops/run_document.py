@@ -1,4 +1,7 @@
-"""A run's JSON. `run_view` fills it in, and the API's reference is drawn from it."""
+"""A run as screens, pages and programs see it. `run_view` builds it from the ledger.
+
+These classes are the public JSON, and the API's reference shows their names and docstrings.
+"""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -7,32 +10,22 @@ from refund_agent.core.arguments import Finding
 from refund_agent.core.budget import StopReason
 from refund_agent.core.documents import (
     ActionRow,
-    Approval,
     Part,
+    Pending,
     PendingAction,
+    PendingApproval,
     PendingQuestion,
     Receipt,
     Refund,
     about,
 )
+from refund_agent.core.record import Json
 from refund_agent.core.report import Action
 from refund_agent.core.runs import RunState, WaitKind
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.questions import Question
 from refund_agent.ledger.replies import StaffReply
 from refund_agent.ledger.signals import SentRuling
-
-
-class PendingApproval(Approval):
-    """One ruling that echoes `intent_id`, `payment_id` and `amount` covers all the legs."""
-
-    grant_id: str
-    run_id: str
-    customer_id: str
-    verdict: str = about("Why policy asks a person.")
-    policy_version: str
-    created_at: datetime
-    expires_at: datetime
 
 
 class Allowance(Part):
@@ -46,6 +39,12 @@ class Budget(Part):
     tool_calls: Allowance
     tokens: Allowance
     deadline: str | None = about("An ISO 8601 time.")
+
+    def allowances(self, *, has_model: bool) -> dict[str, Allowance]:
+        """The allowances that are worth showing to staff, by name."""
+        if not has_model:
+            return {"steps": self.steps, "tool_calls": self.tool_calls}
+        return {name: value for name, value in self if isinstance(value, Allowance)}
 
 
 class Attempt(Part):
@@ -110,3 +109,15 @@ class Run(Part):
     received_at: datetime
     closed_at: datetime | None
     temporal_url: str | None = None
+
+    @property
+    def waiting(self) -> Pending | None:
+        """The request that waits for a person, whichever form it has."""
+        return self.pending_approval or self.pending_action
+
+    def as_json(self) -> Json:
+        return self.model_dump(mode="json")
+
+
+# Code uses this name, to tell the document from the ledger's `Run`.
+RunDocument = Run

@@ -1,16 +1,21 @@
-"""A run as JSON: what `start`, `show`, the API and the console all show."""
+"""Builds a run's document, which `start`, `show`, the API and the console all show."""
 
 import json
-from typing import TYPE_CHECKING
 
 from refund_agent.agent import closing
 from refund_agent.agent.report import action_taken, statement
 from refund_agent.changes.refund.views import approval_view, refund_view
 from refund_agent.core.actions import with_actions
 from refund_agent.core.budget import Spend
+from refund_agent.core.documents import (
+    ActionRow,
+    PendingAction,
+    PendingApproval,
+    PendingQuestion,
+    Refund,
+)
 from refund_agent.core.effects import State
-from refund_agent.core.grants import grants_of, total_minor
-from refund_agent.core.money import to_major
+from refund_agent.core.grants import grants_of
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import RunConfig
@@ -26,100 +31,108 @@ from refund_agent.ledger import (
     runs,
     signals,
 )
-from refund_agent.ledger.attempts import Attempt
-from refund_ops import run_document
-
-if TYPE_CHECKING:
-    from refund_ops.desk.history import ListedRun
-
-_NO_REPORT: Json = {
-    **dict.fromkeys(["detail", "customer_message", "written_by", "language", "suggested_reply"]),
-    **{name: [] for name in ("findings", "hypotheses", "open_questions", "objections")},
-    "ready_to_send": False,
-}
+from refund_ops.run_document import Allowance, Attempt, Budget, RunDocument
 
 
-async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None) -> Json:
+async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None) -> RunDocument:
     async with ledger.database.snapshot() as db:
         run = await runs.get(db, run_id)
         terms = await runs.terms_of(ledger, db, run)
         tried = await attempts.of_run(db, run_id)
         actions = await action_store.of_run(db, run_id)
         transcript = with_actions(await attempts.transcript_of(db, run_id), actions, run.now)
-        refunds = await grant_store.of_run(db, run_id)
+        legs = await grant_store.of_run(db, run_id)
         receipts = await signals.of_run(db, run_id)
         asked = await questions.of_run(db, run_id)
         written, untaken = await replies.of_run(db, run_id), await signals.untaken(db, [run_id])
         raised = await cases.of_run(db, run_id)
-        closed = await closing.report_now(db, run, terms, transcript, refunds)
+        report = await closing.report_now(db, run, terms, transcript, legs)
 
-    report = closed.model_dump(mode="json", exclude={"say", "told"}) if closed else _NO_REPORT
-    waiting = [grant for grant in grants_of(refunds) if grant.waiting]
-    question = asked[-1] if run.state == "waiting_for_reply" else None
+    waiting_grants = (
+        PendingApproval(**approval_view(grant, grant.waiting))
+        for grant in grants_of(legs)
+        if grant.waiting
+    )
+    waiting_actions = (
+        PendingAction(**action.request())
+        for action in actions
+        if action.state == State.AWAITING_APPROVAL
+    )
+    question = None
+    if run.state == "waiting_for_reply":
+        question = PendingQuestion(text=asked[-1].text, expires_at=asked[-1].expires_at)
     costs = [attempt.cost_microusd for attempt in tried if attempt.cost_microusd is not None]
-    fields = {
-        **run_summary(run),
-        "decider": terms and terms.decider,
-        "model": terms and terms.model,
-        **report,
+    return RunDocument(
+        run_id=run.run_id,
+        request_id=run.request_id,
+        customer_id=run.customer_id,
+        workspace=run.workspace,
+        thread_id=run.thread_id,
+        ticket=run.ticket,
+        profile=run.profile,
+        rung=run.rung,
+        dry_run=run.dry_run,
+        state=run.state,
+        waiting_for=run.waiting_for,
+        asked_by=run.asked_by,
+        received_at=run.received_at,
+        closed_at=run.closed_at,
+        messages=transcript.messages,
+        decider=terms.decider if terms else None,
+        model=terms.model if terms else None,
+        status=report.status if report else run.status,
+        detail=report.detail if report else None,
+        customer_message=report.customer_message if report else None,
+        written_by=report.written_by if report else None,
+        language=report.language if report else None,
+        suggested_reply=report.suggested_reply if report else None,
+        ready_to_send=report.ready_to_send if report else False,
+        objections=report.objections if report else [],
+        findings=report.findings if report else [],
+        hypotheses=report.hypotheses if report else [],
+        open_questions=report.open_questions if report else [],
         # These two follow the ledger even after the run has closed.
-        "statement": statement(transcript, refunds),
-        "action_taken": action_taken(refunds, transcript),
-        "messages": transcript.messages,
-        "pending_approval": approval_view(waiting[0], waiting[0].waiting) if waiting else None,
-        "pending_action": next(
-            (a.request() for a in actions if a.state == State.AWAITING_APPROVAL), None
-        ),
-        "actions": [action.row() for action in actions],
-        "pending_question": question
-        and question.model_dump(mode="json", include={"text", "expires_at"}),
-        "refunds": [refund_view(intent) for intent in refunds],
-        "budget": _budget(run, terms),
-        "estimated_cost_usd": f"{sum(costs) / 1e6:.4f}" if costs else None,
-        "attempts": [_attempt(attempt) for attempt in tried],
-        "signals": receipts,
-        "untaken_rulings": untaken,
-        "questions": asked,
-        "staff_replies": written,
-        "cases": raised,
-        "temporal_url": temporal_url,
-    }
-    return run_document.Run.model_validate(fields).model_dump(mode="json")
+        statement=statement(transcript, legs),
+        action_taken=action_taken(legs, transcript),
+        pending_approval=next(waiting_grants, None),
+        pending_action=next(waiting_actions, None),
+        pending_question=question,
+        refunds=[Refund(**refund_view(leg)) for leg in legs],
+        actions=[ActionRow(**action.row()) for action in actions],
+        budget=_budget(run, terms),
+        estimated_cost_usd=f"{sum(costs) / 1e6:.4f}" if costs else None,
+        attempts=[_attempt(attempt) for attempt in tried],
+        signals=receipts,
+        untaken_rulings=untaken,
+        questions=asked,
+        staff_replies=written,
+        cases=raised,
+        temporal_url=temporal_url,
+    )
 
 
-def run_summary(run: Run) -> Json:
-    facts = {"run_id", "request_id", "profile", "rung", "customer_id", "workspace", "ticket"}
-    facts |= {"dry_run", "state", "waiting_for", "status", "received_at", "closed_at"}
-    facts |= {"asked_by", "thread_id"}
-    return run.model_dump(mode="json", include=facts)
-
-
-def listed_summary(row: "ListedRun") -> Json:
-    amounts = [
-        {"amount": to_major(total_minor(one.legs), one.currency), "currency": one.currency}
-        for one in row.grants
-    ]
-    return run_summary(row.run) | {"order_ids": row.order_ids, "amounts": amounts}
-
-
-def _budget(run: Run, terms: RunConfig | None) -> Json:
+def _budget(run: Run, terms: RunConfig | None) -> Budget:
     """The limits are null until a worker has opened the run."""
-    lines = {
-        name: {"used": getattr(run, name), "limit": terms and getattr(terms.budget, name)}
+    allowances = {
+        name: Allowance(
+            used=getattr(run, name), limit=getattr(terms.budget, name) if terms else None
+        )
         for name in Spend.model_fields
     }
-    return lines | {"deadline": run.deadline and run.deadline.isoformat()}
+    return Budget(**allowances, deadline=run.deadline.isoformat() if run.deadline else None)
 
 
-def _attempt(attempt: Attempt) -> Json:
-    observation = attempt.result and json.loads(attempt.result)
+def _attempt(attempt: attempts.Attempt) -> Attempt:
+    observation = json.loads(attempt.result) if attempt.result else None
     if attempt.kind == "model" and attempt.outcome == "ok" and observation:
-        turn = Turn.model_validate(observation)
-        observation = turn.reply.model_dump(include={"ending", "model", "usage"})
-        blocks = json.loads(turn.reply.blocks)
-        observation["text"] = "\n".join(b["text"] for b in blocks if b.get("type") == "text")
-        observation["calls"] = [
-            call.model_dump(include={"call_id", "name", "arguments"}) for call in turn.calls
-        ]
-    shown = attempt.model_dump(mode="json", exclude={"attempt_id", "result", "final"})
-    return shown | {"arguments": json.loads(attempt.arguments), "observation": observation}
+        observation = _turn_in_brief(Turn.model_validate(observation))
+    parsed = {"arguments": json.loads(attempt.arguments), "observation": observation}
+    return Attempt.model_validate(dict(attempt) | parsed)
+
+
+def _turn_in_brief(turn: Turn) -> Json:
+    blocks = json.loads(turn.reply.blocks)
+    return turn.reply.model_dump(mode="json", include={"ending", "model", "usage"}) | {
+        "text": "\n".join(block["text"] for block in blocks if block.get("type") == "text"),
+        "calls": [call.model_dump(include={"call_id", "name", "arguments"}) for call in turn.calls],
+    }

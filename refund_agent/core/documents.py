@@ -3,14 +3,17 @@
 Histories hold these, so only add to them, and give each new field a default.
 """
 
+import json
+from abc import abstractmethod
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item
 from refund_agent.core.grants import Reason
+from refund_agent.core.money import format_money
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import RunState
 from refund_agent.core.shop import Tender
@@ -32,6 +35,48 @@ class Part(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
+class WaitingRequest(Part):
+    """A change that waits for a person. The JSON has two forms of it: `Approval` for a change that
+    pays a refund, and `PendingAction` for any other. Use these methods instead of testing which."""
+
+    can_be_lowered: ClassVar[bool]
+
+    @property
+    @abstractmethod
+    def step_id(self) -> str:
+        """The id that a ruling names."""
+
+    @property
+    @abstractmethod
+    def ruling_fields(self) -> Json:
+        """What a ruling must repeat, so that it counts for this request and round alone."""
+
+    @property
+    @abstractmethod
+    def subject(self) -> str:
+        """A few words that can follow "You approved"."""
+
+    @property
+    @abstractmethod
+    def headline(self) -> str:
+        """A title for a notification."""
+
+    @property
+    @abstractmethod
+    def explanation(self) -> str:
+        """What an approver should know, to go under the headline."""
+
+    @property
+    @abstractmethod
+    def paragraphs(self) -> list[str]:
+        """The whole request, for a note that has no title."""
+
+    @property
+    @abstractmethod
+    def question(self) -> str:
+        """What an approver is asked to confirm."""
+
+
 class WaitingLeg(Part):
     intent_id: str
     payment_id: str
@@ -44,8 +89,10 @@ class Doubt(Part):
     detail: str
 
 
-class Approval(Part):
+class Approval(WaitingRequest):
     """A refund that waits for a person."""
+
+    can_be_lowered = True
 
     intent_id: str
     order_id: str
@@ -64,9 +111,58 @@ class Approval(Part):
     stop_by_hand: bool = Field(False, description="Whether staff must stop the goods themselves.")
     asked_by: str | None = Field(None, description="A member of staff, or null for the agent.")
 
+    @property
+    def step_id(self) -> str:
+        return self.intent_id
 
-class PendingAction(Part):
+    @property
+    def ruling_fields(self) -> Json:
+        return self.model_dump(include={"intent_id", "payment_id", "amount", "round"})
+
+    @property
+    def subject(self) -> str:
+        return format_money(self.amount, self.currency)
+
+    @property
+    def headline(self) -> str:
+        return f"A refund of {self.subject} needs approval"
+
+    @property
+    def explanation(self) -> str:
+        doubts = [doubt.detail for doubt in self.doubts]
+        return " ".join([f"Order {self.order_id}.", self.verdict, *doubts])
+
+    @property
+    def paragraphs(self) -> list[str]:
+        refund = f"{self.subject} on order {self.order_id} ({self.reason.replace('_', ' ')})"
+        doubts = [doubt.detail for doubt in self.doubts]
+        return [f"A refund of {refund} needs approval. {self.verdict}", *doubts]
+
+    @property
+    def question(self) -> str:
+        return f"Refund {self.subject}?"
+
+
+class PendingApproval(Approval):
+    """One ruling that echoes `intent_id`, `payment_id` and `amount` covers all the legs."""
+
+    grant_id: str
+    run_id: str
+    customer_id: str
+    verdict: str = about("Why policy asks a person.")
+    policy_version: str
+    created_at: datetime
+    expires_at: datetime
+
+    @property
+    def change_id(self) -> str:
+        return self.grant_id
+
+
+class PendingAction(WaitingRequest):
     """A ruling echoes `action_id`, `digest` and `round`."""
+
+    can_be_lowered = False
 
     run_id: str
     action_id: str
@@ -77,6 +173,46 @@ class PendingAction(Part):
     round: Round = 1
     created_at: datetime
     expires_at: datetime
+
+    @property
+    def change_id(self) -> str:
+        return self.action_id
+
+    @property
+    def step_id(self) -> str:
+        return self.action_id
+
+    @property
+    def ruling_fields(self) -> Json:
+        return self.model_dump(include={"action_id", "digest", "round"})
+
+    @property
+    def subject(self) -> str:
+        return self.name
+
+    @property
+    def headline(self) -> str:
+        return f"The action {self.name} needs approval"
+
+    @property
+    def explanation(self) -> str:
+        return f"Its arguments are {self.arguments_text}."
+
+    @property
+    def paragraphs(self) -> list[str]:
+        return [f"{self.headline}. {self.verdict}".strip()]
+
+    @property
+    def question(self) -> str:
+        return f"Carry out {self.name}?"
+
+    @property
+    def arguments_text(self) -> str:
+        return json.dumps(self.arguments, ensure_ascii=False)
+
+
+# A waiting request as the ledger gives it, with its run, its change's id and its times.
+Pending = PendingApproval | PendingAction
 
 
 class ActionRow(Part):
@@ -152,3 +288,7 @@ class RunStatus(Record):
     pending_question: PendingQuestion | None = None
     messages: list[str] = Field(default_factory=list)  # the customer's later ones
     result: RunResult | None = None
+
+    @property
+    def waiting(self) -> Approval | PendingAction | None:
+        return self.pending_approval or self.pending_action

@@ -22,7 +22,6 @@ from refund_ops.commands.common import (
 if TYPE_CHECKING:
     from refund_agent.books.balance import Books
     from refund_agent.core.grants import Grant
-    from refund_ops.desk import Desk
     from refund_ops.partial_approval import PartialApproval
 
 app = typer.Typer()
@@ -39,33 +38,15 @@ PrintSignal = Annotated[
 @app.command(rich_help_panel=PANEL)
 def approvals(as_json: AsJson = False) -> None:
     """List the refunds and actions that wait for a person."""
-    from refund_ops.screens import moment, one_line, out, print_json, say, table
-    from refund_ops.screens.run import arguments_of
+    from refund_ops.screens import print_json, say
+    from refund_ops.screens.approvals import show_queue
 
-    rows = at_desk(lambda desk: desk.approvals())
-    if as_json or not rows:
-        return print_json(rows) if as_json else say("No refund or action is waiting for approval.")
-    refunds = [
-        [
-            r["run_id"],
-            format_money(r["amount"], r["currency"]),
-            r["order_id"],
-            r["reason"],
-            moment(r["expires_at"]),
-        ]
-        for r in rows
-        if "intent_id" in r
-    ]
-    actions = [
-        [r["run_id"], r["name"], one_line(arguments_of(r), 60), moment(r["expires_at"])]
-        for r in rows
-        if "action_id" in r
-    ]
-    if refunds:
-        out.print(table(["Run", "Amount", "Order", "Reason", "Expires"], refunds))
-    if actions:
-        out.print(table(["Run", "Action", "Arguments", "Expires"], actions))
-    return None
+    if as_json:
+        print_json(at_desk(lambda desk: desk.approvals()))
+    elif requests := at_desk(lambda desk: desk.waiting_requests()):
+        show_queue(requests)
+    else:
+        say("No refund or action is waiting for approval.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -113,34 +94,32 @@ def _rule(
     from refund_agent.core.approvals import ruling_for
     from refund_agent.core.documents import Receipt
     from refund_ops.screens import warn
-    from refund_ops.screens.run import show_action, show_request
+    from refund_ops.screens.approvals import show_request
 
-    run = at_desk(lambda desk: desk.view(run_id))
-    if not (pending := run["pending_approval"] or run["pending_action"]):
-        state = run["status"] or run["state"]
+    run = at_desk(lambda desk: desk.document(run_id))
+    if not (request := run.waiting):
+        state = run.status or run.state
         why = f"{run_id} has no refund waiting for approval, and no action: it is {state}."
         return report_receipt(as_json, run_id, Receipt(name="", counted=False, reason=why), "")
-    shown, less = not (as_json or print_signal), None
-    if run["pending_action"]:
-        if amount is not None or items:
-            raise BadInput("An action can only be approved or rejected as it is.")
-        what, question = pending["name"], f"Carry out {pending['name']}?"
-        if shown:
-            show_action(run)
-    else:
-        grant = at_desk(lambda desk: desk.grant(run_id, pending["intent_id"]))
-        if shown:
-            show_request(run, at_desk(lambda desk: _books_now(desk, grant)))
-        less = _less(grant, amount, items, may_ask=shown and ask_first)
-        what = format_money(less.amount_minor if less else pending["amount"], pending["currency"])
-        question = f"Refund only {what}?" if less else f"Refund {what}?"
+    grant = less = None
+    if request.can_be_lowered:
+        grant = at_desk(lambda desk: desk.grant(run_id, request.step_id))
+    elif amount is not None or items:
+        raise BadInput("An action can only be approved or rejected as it is.")
+    shown = not (as_json or print_signal)
+    if shown:
+        show_request(run, request, _books_now(grant) if grant else "The request is on no order.")
+    what, question = request.subject, request.question
+    if grant and (less := _less(grant, amount, items, may_ask=shown and ask_first)):
+        what = format_money(less.amount_minor, grant.currency)
+        question = f"Refund only {what}?"
     if ask_first and not print_signal:
         confirm(question, "The request is still waiting.")
 
     # An approver vouches only for the messages that they were shown.
-    messages_seen = len(run["messages"]) if shown or not run["messages"] else None
+    messages_seen = len(run.messages) if shown or not run.messages else None
     signal, ruling = ruling_for(
-        pending,
+        request.ruling_fields,
         approving,
         approver,
         note,
@@ -188,9 +167,9 @@ def _less(
     return partial_approval_of(grant, amount, items)
 
 
-async def _books_now(desk: "Desk", grant: "Grant") -> "Books | str":
+def _books_now(grant: "Grant") -> "Books | str":
     """The books behind a request, or why they cannot be read."""
     try:
-        return await desk.books_behind(grant, READ_SECONDS)
+        return at_desk(lambda desk: desk.books_behind(grant, READ_SECONDS))
     except (BadInput, SetupError) as error:
         return str(error)

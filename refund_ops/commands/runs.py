@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from refund_agent.core.money import format_money
 from refund_ops.commands.common import AsJson, RunId, answer, at_desk, report_receipt
 from refund_ops.commands.ctrl_c import on_ctrl_c
 
 if TYPE_CHECKING:
-    from refund_agent.core.record import Json
+    from refund_agent.ledger.cases import Case
     from refund_ops.desk import Desk
 
 app = typer.Typer()
@@ -88,9 +87,9 @@ async def follow(desk: "Desk", run_id: str, as_json: bool, dry_run: bool = False
     from refund_ops.screens.run import LiveSteps, show_report
 
     on_ctrl_c(_goes_on(run_id, dry_run))
-    run = await desk.follow(run_id, None if as_json else LiveSteps())
+    run = await desk.watch(run_id, None if as_json else LiveSteps())
     on_ctrl_c(f"Stopped. The run has ended, or waits for a person: refund-agent show {run_id}")
-    print_json(run) if as_json else show_report(run)
+    print_json(run.as_json()) if as_json else show_report(run)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -108,9 +107,9 @@ def show(
 
     if request is not None:
         return print_json(at_desk(lambda desk: desk.model_request(run_id, request)))
-    run = at_desk(lambda desk: (desk.follow if wait else desk.view)(run_id), needs_worker=wait)
+    run = at_desk(lambda desk: (desk.watch if wait else desk.document)(run_id), needs_worker=wait)
     if as_json:
-        return print_json(run)
+        return print_json(run.as_json())
     show_trace(run)
     return show_report(run)
 
@@ -127,52 +126,45 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List the latest runs, or the cases that need a person."""
-    from refund_ops.run_view import listed_summary
-    from refund_ops.screens import coloured, one_line, out, print_json, say, table
-
-    async def work(desk: "Desk") -> "list[Json]":
-        if needs_attention:
-            cases = await desk.open_cases()
-            if search.strip():
-                found = {run.run_id for run in await desk.latest_runs(limit, named=search.strip())}
-                cases = [case for case in cases if case.run_id in found]
-            return [case.model_dump(mode="json") for case in cases]
-        return [listed_summary(row) for row in await desk.listed_runs(limit, 0, search.strip())]
-
-    rows = at_desk(work)
-    if as_json:
-        print_json(rows)
-    elif not rows and search and not needs_attention:
-        say(f"No run matches {search}. Give a whole id or address.")
-    elif not rows:
-        say(
-            "Nothing needs attention."
-            if needs_attention
-            else "No runs yet. Try `refund-agent demo`."
-        )
-    elif needs_attention:
-        refunding = at_desk(lambda desk: desk.refunds_from_cases())
-        for case in rows:
-            run = f" · {case['run_id']}" if case["run_id"] else ""
-            subject = f" · {case['subject']}" if case["subject"] != case["run_id"] else ""
-            say(f"Case {case['case_id']} · {case['kind']}{run}{subject}", "bold")
-            say(f"  {case['detail']}")
-            if refund := refunding.get(case["case_id"]):
-                say(f"  {refund.words} See {refund.run_id}.")
+    if needs_attention:
+        _list_cases(search.strip(), limit, as_json)
     else:
-        width = max(20, out.width - 88)
-        lines = (
-            [
-                r["run_id"],
-                coloured(r["status"] or r["state"]),
-                r["customer_id"],
-                one_line(", ".join(r["order_ids"]), 14),
-                ", ".join(format_money(one["amount"], one["currency"]) for one in r["amounts"]),
-                one_line(r["ticket"], width),
-            ]
-            for r in rows
-        )
-        out.print(table(["Run", "State", "Customer", "Order", "Amount", "Ticket"], lines))
+        _list_runs(search.strip(), limit, as_json)
+
+
+def _list_runs(search: str, limit: int, as_json: bool) -> None:
+    from refund_ops.screens import print_json, say
+    from refund_ops.screens.run import show_runs
+
+    rows = at_desk(lambda desk: desk.listed_runs(limit, 0, search))
+    if as_json:
+        print_json([row.as_json() for row in rows])
+    elif rows:
+        show_runs(rows)
+    elif search:
+        say(f"No run matches {search}. Give a whole id or address.")
+    else:
+        say("No runs yet. Try `refund-agent demo`.")
+
+
+def _list_cases(search: str, limit: int, as_json: bool) -> None:
+    from refund_ops.screens import print_json, say
+    from refund_ops.screens.run import show_cases
+
+    async def find(desk: "Desk") -> "list[Case]":
+        cases = await desk.open_cases()
+        if not search:
+            return cases
+        found = {run.run_id for run in await desk.latest_runs(limit, named=search)}
+        return [case for case in cases if case.run_id in found]
+
+    cases = at_desk(find)
+    if as_json:
+        print_json([case.model_dump(mode="json") for case in cases])
+    elif cases:
+        show_cases(cases, at_desk(lambda desk: desk.refunds_from_cases()))
+    else:
+        say("Nothing needs attention.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -192,5 +184,5 @@ def reply(
 @app.command(rich_help_panel=PANEL)
 def cancel(run_id: RunId, as_json: AsJson = False) -> None:
     """Stop a run. A refund that is on its way is seen through first."""
-    run = at_desk(lambda desk: desk.cancel(run_id), needs_worker=True)
-    answer(as_json, run, f"{run_id} ended as {run['status']}. {run['statement']}")
+    run = at_desk(lambda desk: desk.stop(run_id), needs_worker=True)
+    answer(as_json, run.as_json(), f"{run_id} ended as {run.status}. {run.statement}")

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from refund_agent.core.documents import Receipt
-from refund_agent.core.grants import Grant, grants_of, superseded
+from refund_agent.core.grants import Grant, grants_of, superseded, total_minor
+from refund_agent.core.money import to_major
+from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.ledger import cases, grant_store, overview, replies, search, signals
 from refund_agent.ledger.cases import Case
@@ -12,6 +14,10 @@ from refund_agent.ledger.replies import StaffReply
 from refund_ops.desk.orders import OrderDesk
 
 RUNS_SEARCHED, MOST_SHOWN, MOST_REFUNDS = 500, 25, 10
+_LISTED_FIELDS = {
+    "run_id", "request_id", "profile", "rung", "customer_id", "workspace", "ticket", "dry_run",
+    "state", "waiting_for", "status", "received_at", "closed_at", "asked_by", "thread_id",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,17 @@ class ListedRun:
     run: Run
     order_ids: list[str]
     grants: list[Grant]  # without those that policy denied, or an approver lowered
+
+    def as_json(self) -> Json:
+        amounts = [
+            {
+                "amount": to_major(total_minor(grant.legs), grant.currency),
+                "currency": grant.currency,
+            }
+            for grant in self.grants
+        ]
+        listed = self.run.model_dump(mode="json", include=_LISTED_FIELDS)
+        return listed | {"order_ids": self.order_ids, "amounts": amounts}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from operator import itemgetter
 from typing import NamedTuple
 
 from refund_agent.agent import closing
@@ -12,6 +11,7 @@ from refund_agent.changes.refund import gate
 from refund_agent.changes.refund.views import approval_view, refund_view
 from refund_agent.core.actions import ID_PREFIX, Action
 from refund_agent.core.approvals import Approver
+from refund_agent.core.documents import Pending, PendingAction, PendingApproval
 from refund_agent.core.errors import BadInput
 from refund_agent.core.grants import Grant, Leg, describe, grants_of
 from refund_agent.core.record import Json, checked
@@ -125,12 +125,19 @@ class LedgerDesk:
         raise BadInput("It names no refund request of this run.")
 
     async def approvals(self) -> list[Json]:
+        """`waiting_requests`, as JSON."""
+        return [request.model_dump(mode="json") for request in await self.waiting_requests()]
+
+    async def waiting_requests(self) -> list[Pending]:
         """Every request that waits for a person, the oldest first."""
         async with self.ledger.reading() as db:
             waiting = grants_of(await grant_store.awaiting_approval(db))
             actions = await action_store.awaiting_approval(db)
-        requests = [approval_view(grant, grant.waiting) for grant in waiting]
-        return sorted(requests + [one.request() for one in actions], key=itemgetter("created_at"))
+        requests: list[Pending] = [
+            *(PendingApproval(**approval_view(grant, grant.waiting)) for grant in waiting),
+            *(PendingAction(**action.request()) for action in actions),
+        ]
+        return sorted(requests, key=lambda request: request.created_at)
 
     async def action_queue(self, limit: int, skip: int) -> list[tuple[Action, Run]]:
         async with self.ledger.reading() as db:

@@ -20,6 +20,7 @@ from refund_agent.profiles.loading import profile_folders
 from refund_agent.profiles.profile import check_rung
 from refund_agent.settings import Settings
 from refund_ops.desk.restores import RestoreDesk
+from refund_ops.run_document import RunDocument
 from refund_ops.run_view import run_view
 from workflows import client as temporal
 from workflows.upgrade import open_ledger
@@ -117,23 +118,39 @@ class Desk(RestoreDesk):
                 raise BadInput(f"There is no profile {name}. Choose from {known}.")
         check_rung(name, self._rungs[name], rung)
 
-    async def view(self, run_id: str) -> Json:
+    async def document(self, run_id: str) -> RunDocument:
         return await run_view(self.ledger, run_id, self.temporal_url(run_id))
 
-    async def follow(self, run_id: str, show: Callable[[Json], None] | None = None) -> Json:
+    async def view(self, run_id: str) -> Json:
+        """`document`, as JSON."""
+        return (await self.document(run_id)).as_json()
+
+    async def watch(
+        self, run_id: str, show: Callable[[RunDocument], None] | None = None
+    ) -> RunDocument:
         """Wait until the run ends or needs a person, passing each look at it to `show`."""
 
-        async def look() -> Json | None:
+        async def look() -> RunDocument | None:
             if not show and (await self.run(run_id)).state == "running":
                 return None
-            view = await self.view(run_id)
+            document = await self.document(run_id)
             if show:
-                show(view)
-            return view if view["state"] != "running" else None
+                show(document)
+            return document if document.state != "running" else None
 
         return await self._until(run_id, look)
 
+    async def follow(self, run_id: str, show: Callable[[Json], None] | None = None) -> Json:
+        """`watch`, as JSON."""
+        show_document = (lambda document: show(document.as_json())) if show else None
+        return (await self.watch(run_id, show_document)).as_json()
+
     async def cancel(self, run_id: str) -> Json:
+        """`stop`, as JSON."""
+        return (await self.stop(run_id)).as_json()
+
+    async def stop(self, run_id: str) -> RunDocument:
+        """Cancel the run, and wait until it has ended."""
         if status := (await self.run(run_id)).status:
             raise BadInput(f"{run_id} has already finished as {status}.")
         try:
@@ -145,8 +162,8 @@ class Desk(RestoreDesk):
         async with self.ledger.transaction() as db:
             await lifecycle.mark_stopping(db, run_id)
 
-        async def finished() -> Json | None:
-            return await self.view(run_id) if (await self.run(run_id)).status else None
+        async def finished() -> RunDocument | None:
+            return await self.document(run_id) if (await self.run(run_id)).status else None
 
         return await self._until(run_id, finished)
 

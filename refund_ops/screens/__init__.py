@@ -78,5 +78,8 @@ def bullets(items: list[str]) -> Table | None:
     return grid if items else None
 
 
-def moment(iso: str | None) -> str:
-    return f"{datetime.fromisoformat(iso).astimezone(UTC):%Y-%m-%d %H:%M} UTC" if iso else ""
+def moment(when: datetime | str | None) -> str:
+    if not when:
+        return ""
+    at = datetime.fromisoformat(when) if isinstance(when, str) else when
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

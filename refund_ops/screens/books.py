@@ -6,10 +6,11 @@ from refund_agent.books.balance import Books
 from refund_agent.core.grants import PROVED_REASONS, REASON_IN_WORDS, Grant, describe, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
-from refund_ops.goods_words import (
+from refund_agent.core.wording import (
     describe_items,
     describe_line,
     describe_parcel,
+    describe_payout,
     describe_return,
     what_approving_does,
 )
@@ -33,16 +34,12 @@ def show_books(books: Books) -> None:
 def show_preview(grant: Grant, books: Books) -> None:
     """A person's refund, before they confirm it."""
     show_books(books)
-    legs = [
-        f"{books.format(leg.amount_minor)} to {leg.payment_id}"
-        + ("" if leg.tender == "card" else ", to be paid by hand")
-        for leg in grant.legs
-    ]
+    legs = [describe_payout(leg, grant.currency) for leg in grant.legs]
     refund = f"{books.format(total_minor(grant.legs))} for {REASON_IN_WORDS[grant.reason]}"
     rows = [
         ("Refund", plain(refund, "bold")),
         ("For", bullets(describe_items(books.records.order, grant.items))),
-        ("Order", what_approving_does(dict(grant))),
+        ("Order", what_approving_does(grant)),
         ("Goes back", bullets(legs)),
         ("Waits", bool(grant.waiting) and f"{grant.legs[0].verdict} Someone else must approve it."),
     ]

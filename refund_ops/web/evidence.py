@@ -9,10 +9,10 @@ from refund_agent.books.balance import Books
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.grants import Grant
 from refund_agent.core.money import format_money
-from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords
 from refund_ops.desk import Desk
+from refund_ops.run_document import RunDocument
 
 READ_SECONDS = 6  # someone is waiting for the page
 MAX_ORDERS = 3
@@ -37,14 +37,14 @@ class Evidence:
     problem: str | None = None
 
 
-async def gather(desk: Desk, run: Run, view: Json) -> list[Evidence]:
+async def gather(desk: Desk, run: Run, view: RunDocument) -> list[Evidence]:
     """The order of a waiting request comes first."""
     orders: dict[str, Grant | None] = {}
     for grant in sorted(await desk.grants(run.run_id), key=lambda one: not one.waiting):
         orders.setdefault(grant.order_id, grant)
-    for attempt in view["attempts"]:
-        if attempt["name"] in _LOOK_UPS and attempt["outcome"] == "ok":
-            orders.setdefault(str(attempt["arguments"].get("order_id", "")).strip(), None)
+    for attempt in view.attempts:
+        if attempt.name in _LOOK_UPS and attempt.outcome == "ok":
+            orders.setdefault(str(attempt.arguments.get("order_id", "")).strip(), None)
 
     async def about(order_id: str, grant: Grant | None) -> Evidence:
         try:

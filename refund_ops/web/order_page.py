@@ -123,11 +123,11 @@ def _as_shown(preview: Preview) -> str:
 
 async def _outcome(desk: Desk, run_id: str) -> Notice:
     await settled(desk, run_id, START_SECONDS)
-    view = await desk.view(run_id)
-    if view["pending_approval"]:
-        return Notice("warn", "It waits for another approver.", view["pending_approval"]["verdict"])
-    if not view["status"]:
+    view = await desk.document(run_id)
+    if view.waiting:
+        return Notice("warn", "It waits for another approver.", view.waiting.verdict)
+    if not view.status:
         return Notice("warn", "Your refund is under way.", "Reload this page to see how it ends.")
-    if view["status"] == "completed":
+    if view.status == "completed":
         return Notice("good", "Your refund was sent.")
-    return Notice("warn", "Your refund needs another look.", view["statement"])
+    return Notice("warn", "Your refund needs another look.", view.statement)

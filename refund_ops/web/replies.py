@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.record import Json
 from refund_ops.desk.card_check import LooksLikeACard
+from refund_ops.run_document import RunDocument
 from refund_ops.web.access import known_run
 from refund_ops.web.pages import Field, Notice, ThisVisit
 from refund_ops.web.wording import run_path
@@ -29,7 +29,7 @@ async def send_reply(
 ) -> Response:
     await known_run(visit.desk, run_id)
     try:
-        if told != money_told(await visit.desk.view(run_id)):
+        if told != money_told(await visit.desk.document(run_id)):
             raise BadInput(_CHANGED)
         by = visit.who.approver.name
         reply = await visit.desk.send_reply(
@@ -51,7 +51,7 @@ async def send_reply(
     return visit.go_to(run_path(run_id), Notice("good", "Your reply is on its way."))
 
 
-def money_told(view: Json) -> str:
+def money_told(view: RunDocument) -> str:
     """A digest of the states and messages that staff saw when they wrote a reply."""
-    states = [one["state"] for one in view["refunds"] + view["actions"]]
-    return hashlib.sha256(json.dumps([states, len(view["messages"])]).encode()).hexdigest()[:16]
+    states = [refund.state for refund in view.refunds] + [action.state for action in view.actions]
+    return hashlib.sha256(json.dumps([states, len(view.messages)]).encode()).hexdigest()[:16]

@@ -77,7 +77,7 @@ async def rule(
 
 async def settled(desk: Desk, run_id: str, seconds: float) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(desk.follow(run_id), seconds)
+        await asyncio.wait_for(desk.watch(run_id), seconds)
 
 
 def items_in(typed: Typed) -> list[Item]:
@@ -142,8 +142,8 @@ async def _send(desk: Desk, run_id: str, signal: Signal, ruling: Signed) -> tupl
 
 
 async def _is_taken_over(desk: Desk, run_id: str) -> bool:
-    signals = (await desk.view(run_id))["signals"]
-    return any(one["name"] == "take_over" and one["counted"] for one in signals)
+    signals = (await desk.document(run_id)).signals
+    return any(one.name == "take_over" and one.counted for one in signals)
 
 
 class _Decided(NamedTuple):
@@ -176,7 +176,7 @@ async def _decided(desk: Desk, run_id: str, ruling: Signed) -> _Decided | None:
             )
             what = format_money(total_minor(legs), grant.currency)
             return _Decided(what, legs[0].state, legs[0].approver, legs[0].detail)
-    for action in (await desk.view(run_id))["actions"]:
-        if action["action_id"] == named:
-            return _Decided(action["name"], action["state"], action["approver"], action["detail"])
+    for action in (await desk.document(run_id)).actions:
+        if action.action_id == named:
+            return _Decided(action.name, action.state, action.approver, action.detail)
     return None

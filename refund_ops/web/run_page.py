@@ -14,6 +14,7 @@ from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_ops.desk import Desk
 from refund_ops.partial_approval import has_several_units, stops_goods
+from refund_ops.run_document import RunDocument
 from refund_ops.web import evidence
 from refund_ops.web.access import known_run
 from refund_ops.web.pages import ThisVisit
@@ -45,18 +46,20 @@ class ApproverOptions:
 @router.get("/runs/{run_id:path}/trace")
 async def trace(visit: ThisVisit, run_id: str, call: str = "") -> Response:
     await known_run(visit.desk, run_id)
-    return await visit.show("trace.html", run=await visit.desk.view(run_id), call=call, lost=False)
+    return await visit.show(
+        "trace.html", run=await visit.desk.document(run_id), call=call, lost=False
+    )
 
 
 @router.get("/runs/{run_id:path}")
 async def summary(visit: ThisVisit, run_id: str, draft: str = "") -> Response:
     desk = visit.desk
     run = await known_run(desk, run_id)
-    view = await desk.view(run_id)
+    view = await desk.document(run_id)
     orders, lost = await asyncio.gather(evidence.gather(desk, run, view), _is_lost(desk, run))
     offer = history = None
-    if pending := view["pending_approval"]:
-        grant = await desk.grant(run_id, pending["intent_id"])
+    if pending := view.pending_approval:
+        grant = await desk.grant(run_id, pending.intent_id)
         offer = await _offer(desk, grant, orders[0].books, visit.who.approver)
     if run.shop and orders:
         history = await desk.history(run.shop, run.customer_id, orders[0].order_id, but=run_id)
@@ -67,14 +70,14 @@ async def summary(visit: ThisVisit, run_id: str, draft: str = "") -> Response:
         offer=offer,
         history=history,
         lost=lost,
-        refunding=await desk.refunds_from_cases() if view["cases"] else {},
+        refunding=await desk.refunds_from_cases() if view.cases else {},
         conversation=_conversation(view),
-        draft=view["suggested_reply"] if draft == "suggested" else None,
+        draft=view.suggested_reply if draft == "suggested" else None,
         money_told=money_told(view),
         at_gateway=evidence.refund_statuses(orders),
         is_our_shop=run.shop == await desk.shop_name(),
         # A refund goes through the gateway that it froze, whatever this server's settings say.
-        gateway=view["refunds"][-1]["gateway"] if view["refunds"] else desk.settings.gateway,
+        gateway=view.refunds[-1].gateway if view.refunds else desk.settings.gateway,
     )
 
 
@@ -112,13 +115,13 @@ async def _is_lost(desk: Desk, run: Run) -> bool:
     return False
 
 
-def _conversation(view: Json) -> list[Json]:
+def _conversation(view: RunDocument) -> list[Json]:
     """After the ticket, in the order that it was written."""
     said = [
-        {"kind": "message", "at": one["received_at"], **one}
-        for one in view["signals"]
-        if one["name"] == "customer_message" and one["text"]
+        {"kind": "message", "at": one.received_at, **dict(one)}
+        for one in view.signals
+        if one.name == "customer_message" and one.text
     ]
-    said += [{"kind": "question", "at": one["asked_at"], **one} for one in view["questions"]]
-    said += [{"kind": "reply", "at": one["sent_at"], **one} for one in view["staff_replies"]]
+    said += [{"kind": "question", "at": one.asked_at, **dict(one)} for one in view.questions]
+    said += [{"kind": "reply", "at": one.sent_at, **dict(one)} for one in view.staff_replies]
     return sorted(said, key=itemgetter("at"))
