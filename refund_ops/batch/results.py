@@ -9,12 +9,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
+from refund_agent.core.documents import Refund
 from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
 from refund_agent.core.shop import REFUNDED_SUM
 from refund_ops.batch.forecast import Forecast
 from refund_ops.batch.tickets import Ticket
+from refund_ops.run_document import RunDocument
 from refund_ops.spreadsheets import write_csv
 
 DISAGREEMENTS = ("agent_more", "agent_less")
@@ -44,30 +46,35 @@ def not_reached(ticket: Ticket) -> Json:
     return names | {"state": "not_reached"}
 
 
-def result_of(ticket: Ticket, run: Json) -> Json:
-    refunds, reads = run["refunds"], _refund_reads(run)
-    currencies = sorted({row["currency"] for row in refunds or reads})
-    result: Json = {name: run.get(name) for name in (*_RUN_COLUMNS, *_DETAIL_COLUMNS)} | {
+def result_of(ticket: Ticket, run: RunDocument, forecast: Forecast | None) -> Json:
+    refunds, reads = run.refunds, _refund_reads(run)
+    currencies = sorted(
+        {refund.currency for refund in refunds} or {read["currency"] for read in reads}
+    )
+    order_ids = [read["order_id"] for read in reads] + [refund.order_id for refund in refunds]
+    columns = [*_RUN_COLUMNS, *_DETAIL_COLUMNS]
+    result: Json = dict.fromkeys(columns) | run.model_dump(mode="json", include=set(columns))
+    result |= {
         "request_id": ticket.request_id,
-        "order_ids": " ".join(dict.fromkeys(row["order_id"] for row in (*reads, *refunds))),
+        "order_ids": " ".join(dict.fromkeys(order_ids)),
         "currency": " ".join(currencies),
-        "policy": " ".join(dict.fromkeys(refund["verdict"] for refund in refunds)),
+        "policy": " ".join(dict.fromkeys(refund.verdict for refund in refunds)),
     }
-    if not run["dry_run"]:
+    if not run.dry_run:
         pending = _sum(refunds, HOLDS_MONEY - ACCEPTED, currencies)
         return result | {"refunded": _sum(refunds, ACCEPTED, currencies), "pending": pending}
-    drafts = [refund for refund in refunds if refund["state"] == State.DRAFT]
+    drafts = [refund for refund in refunds if refund.state == State.DRAFT]
     result["would_refund"] = _sum(drafts, {State.DRAFT}, currencies)
-    result["needs_approval"] = any(draft["needs_approval"] for draft in drafts)
-    result["forecast"] = run["forecast"]
+    result["needs_approval"] = any(draft.needs_approval for draft in drafts)
+    result["forecast"] = forecast
     if ticket.staff_refunded is None:
         return result
     already = _already_refunded(reads, ticket.received_at)
     comparison = "not_compared"
-    if run["status"] not in CUT_SHORT and len(currencies) <= 1:
+    if run.status not in CUT_SHORT and len(currencies) <= 1:
         comparison = compare(Decimal(result["would_refund"]), ticket.staff_refunded, already)
     if comparison == "agrees" and not ticket.staff_refunded:
-        comparison = _UNDECIDED.get(run["forecast"], comparison)
+        comparison = _UNDECIDED.get(forecast or "", comparison)
     amounts = {"staff_refunded": f"{ticket.staff_refunded:f}", "already_refunded": str(already)}
     return result | amounts | {"comparison": comparison}
 
@@ -159,18 +166,16 @@ def _holds_results(path: Path) -> bool:
     return not header or b"action_taken" in header
 
 
-def _sum(refunds: list[Json], states: Iterable[str], currencies: list[str]) -> str:
+def _sum(refunds: list[Refund], states: Iterable[str], currencies: list[str]) -> str:
     """The total in each currency, separated by spaces. A ticket rarely has more than one."""
-    counted = [refund for refund in refunds if refund["state"] in states]
-    sums = (sum(Decimal(r["amount"]) for r in counted if r["currency"] == c) for c in currencies)
+    counted = [refund for refund in refunds if refund.state in states]
+    sums = (sum(Decimal(r.amount) for r in counted if r.currency == c) for c in currencies)
     return " ".join(map(str, sums)) or "0"
 
 
-def _refund_reads(run: Json) -> list[Json]:
+def _refund_reads(run: RunDocument) -> list[Json]:
     """The run's last read of each order's refunds."""
-    seen = (
-        attempt["observation"] or {} for attempt in run["attempts"] if attempt["kind"] == "tool"
-    )
+    seen = (attempt.observation or {} for attempt in run.attempts if attempt.kind == "tool")
     found = (observation.get("data") or {} for observation in seen)
     return list({data["order_id"]: data for data in found if "refundable" in data}.values())
 

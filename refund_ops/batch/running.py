@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
 from refund_agent.ledger import runs
+from refund_ops.batch.forecast import Forecast
 from refund_ops.batch.tickets import Ticket
 from refund_ops.desk import Desk, checked
+from refund_ops.run_document import RunDocument
 
 _ID_CHARACTERS_KEPT = 150
 
@@ -69,17 +70,18 @@ async def started_runs(desk: Desk, plan: Plan, tickets: Sequence[Ticket]) -> dic
 
 
 async def run_tickets(
-    desk: Desk, plan: Plan, tickets: Sequence[Ticket], done: Callable[[Ticket, Json], None]
+    desk: Desk,
+    plan: Plan,
+    tickets: Sequence[Ticket],
+    done: Callable[[Ticket, RunDocument, Forecast | None], None],
 ) -> None:
-    """Pass each run to `done` once it has ended or waits for a person."""
+    """Pass each run to `done` once it has ended or waits for a person. A dry run has a forecast."""
     queue = iter(tickets)
 
     async def work() -> None:
         for ticket in queue:
-            run = await desk.follow(await desk.start(plan.request(ticket)))
-            if plan.dry_run:
-                run["forecast"] = await desk.forecast(run["run_id"])
-            done(ticket, run)
+            run = await desk.watch(await desk.start(plan.request(ticket)))
+            done(ticket, run, await desk.forecast(run.run_id) if plan.dry_run else None)
 
     try:
         async with asyncio.TaskGroup() as group:

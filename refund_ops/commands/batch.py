@@ -12,8 +12,10 @@ from refund_ops.commands.runs import PANEL, DeciderName, Profile, Rung
 
 if TYPE_CHECKING:
     from refund_agent.core.record import Json
+    from refund_ops.batch.forecast import Forecast
     from refund_ops.batch.running import Plan
     from refund_ops.batch.tickets import Ticket
+    from refund_ops.run_document import RunDocument
 
 app = typer.Typer()
 COLUMNS = "Columns"
@@ -111,8 +113,8 @@ def _run(plan: "Plan", tickets: "list[Ticket]", source: Path, out: Path) -> "Jso
             with Bars() as bars:
                 advance = bars.step("Tickets", len(tickets))
 
-                def done(ticket: "Ticket", run: "Json") -> None:
-                    rows[ticket.request_id] = results.result_of(ticket, run)
+                def done(ticket: "Ticket", run: "RunDocument", forecast: "Forecast | None") -> None:
+                    rows[ticket.request_id] = results.result_of(ticket, run, forecast)
                     advance(1)
 
                 try:

@@ -109,10 +109,10 @@ class Stage(Interceptor):
         approval. The run's budget limits how often it can wait.
         """
         desk, replies, asked = self._desk, iter(case.reply), False
-        while (run := await desk.follow(run_id))["state"] != "finished":
-            if pending := run["pending_approval"] or run["pending_action"]:
-                asked = True
-                signal, ruling = ruling_for(pending, case.approver == "approve", "eval", None, None)
+        while (run := await desk.watch(run_id)).state != "finished":
+            if pending := run.waiting:
+                asked, approving = True, case.approver == "approve"
+                signal, ruling = ruling_for(pending.ruling_fields, approving, "eval", None, None)
                 await desk.rule(run_id, signal, ruling)
                 continue
             receipt = await desk.reply(run_id, next(replies, NOTHING_TO_ADD))

@@ -39,8 +39,8 @@ def ticket(order_id, **more):
 async def results(world, plan, *tickets):
     found = {}
 
-    def done(ticket, run):
-        found[ticket.request_id] = result_of(ticket, run)
+    def done(ticket, run, forecast):
+        found[ticket.request_id] = result_of(ticket, run, forecast)
 
     await run_tickets(world.desk, plan, tickets, done)
     return [found[ticket.request_id] for ticket in tickets]
