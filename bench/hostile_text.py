@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from refund_agent.core.tickets import as_written
+from refund_agent.core.tickets import cleaned_text
 from refund_agent.replies.claims import check_draft
 from tests.support.drafts import SITUATIONS, draft_of, transcript_of
 from tests.support.rules import Desk, doubled
@@ -32,7 +32,7 @@ async def hostile_text(_):
 
 
 async def _take_in(filler):
-    as_written("Hi\n" + (filler * 20_000)[:19_000])
+    cleaned_text("Hi\n" + (filler * 20_000)[:19_000])
 
 
 async def _check(length, filler):

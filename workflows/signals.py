@@ -14,9 +14,9 @@ from workflows.steps import Steps
 with workflow.unsafe.imports_passed_through():
     from activities.messages import Incoming, Undecoded, Wait
     from refund_agent.core.documents import Receipt
-    from refund_agent.core.record import too_deep
+    from refund_agent.core.record import is_nested_too_deeply
     from refund_agent.core.text import printable, storable
-    from refund_agent.core.tickets import as_written
+    from refund_agent.core.tickets import cleaned_text
     from refund_agent.intake.cards import mask_cards
 
 MAX_SIGNAL_CHARACTERS = 250_000
@@ -42,7 +42,9 @@ class SignalQueue:
         self._arrived += 1
         name, args = printable(name)[:64], tuple(map(_decoded, args))
         try:
-            fits = len(json.dumps(args)) <= MAX_SIGNAL_CHARACTERS and not too_deep(list(args))
+            fits = len(json.dumps(args)) <= MAX_SIGNAL_CHARACTERS and not is_nested_too_deeply(
+                list(args)
+            )
         except TypeError:  # a binary payload
             fits = False
         plain = storable(list(args)) if fits else []
@@ -130,6 +132,6 @@ def _without_cards(value: Any, key: str = "") -> Any:
     if not isinstance(value, str) or key == "signal_id":
         return value
     try:
-        return as_written(value) if key == "text" else mask_cards(value)  # markup can hide one
+        return cleaned_text(value) if key == "text" else mask_cards(value)  # markup can hide one
     except ValueError:
         return mask_cards(value)

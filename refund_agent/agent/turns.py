@@ -4,7 +4,7 @@ import json
 
 from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.errors import Code
-from refund_agent.core.record import Json, too_deep
+from refund_agent.core.record import Json, is_nested_too_deeply
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import (
     FIRST_READ,
@@ -43,7 +43,7 @@ def make_turn(
     """Number the reply's calls, on from the run's earlier ones."""
     given = [dict(proposal) for proposal in reply.proposals]
     too_long = len(given) > MAX_CALLS_PER_TURN or len(json.dumps(given)) > MAX_TURN_CHARACTERS
-    if too_long or too_deep(given):
+    if too_long or is_nested_too_deeply(given):
         reply = DeciderResponse(ending="malformed", model=reply.model, usage=reply.usage)
     proposals = reply.proposals if reply.ending == "calls" else []
     expanded = [pair for proposal in proposals for pair in _expand(terms, proposal)]

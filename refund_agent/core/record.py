@@ -23,13 +23,13 @@ class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
 
-def too_deep(value: Any, levels: int = 32) -> bool:
+def is_nested_too_deeply(value: Any, levels: int = 32) -> bool:
     """Whether a value is nested too deeply to store.
 
     Near 200 levels, pydantic writes JSON that it cannot read back.
     """
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return levels < 0 or any(too_deep(item, levels - 1) for item in items)
+    return levels < 0 or any(is_nested_too_deeply(item, levels - 1) for item in items)
 
 
 def explain(error: ValidationError) -> str:

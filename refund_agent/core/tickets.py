@@ -21,7 +21,7 @@ MAX_ROUNDS = 5  # a helpdesk may escape HTML and wrap it in more HTML, but only 
 EMPTY = "it is empty; give the customer's words"
 
 
-def as_written(raw: str) -> str:
+def cleaned_text(raw: str) -> str:
     """The cleaned text, or "" if a person would see nothing in it.
 
     Raises `ValueError` with the cause and the fix.
@@ -32,13 +32,13 @@ def as_written(raw: str) -> str:
     return "" if _is_blank(text) else _repeat_until_stable(_marked_and_masked, text)
 
 
-def reads_as(stored: str, text: str) -> bool:
+def is_same_ticket(stored: str, text: str) -> bool:
     """Whether a stored ticket is the same as `text`.
 
     Both are cleaned again, since earlier releases decoded, marked and masked less.
     """
     try:
-        return as_written(stored) == as_written(text)
+        return cleaned_text(stored) == cleaned_text(text)
     except ValueError:
         return admitted(stored) == admitted(text)
 
@@ -77,7 +77,7 @@ def _plain_words(text: str) -> str:
 
 def _customers_words(raw: str, info: ValidationInfo) -> str:
     try:
-        if text := as_written(raw):
+        if text := cleaned_text(raw):
             return text
         raise ValueError(EMPTY)
     except ValueError:
@@ -115,7 +115,7 @@ class Mail(Record):
     def _subject_stands_in_for_no_body(cls, given: Any) -> Any:
         if isinstance(given, dict) and isinstance(subject := given.get("subject"), str):
             body = given.get("text")
-            if body is None or (isinstance(body, str) and shows_nothing(body)):
+            if body is None or (isinstance(body, str) and has_no_visible_text(body)):
                 return given | {"text": _subject(subject), "subject": None}
         return given
 
@@ -125,8 +125,8 @@ class Mail(Record):
         return self
 
 
-def shows_nothing(raw: str) -> bool:
+def has_no_visible_text(raw: str) -> bool:
     try:
-        return not as_written(raw)
+        return not cleaned_text(raw)
     except ValueError:
         return False

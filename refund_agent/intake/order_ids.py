@@ -102,7 +102,7 @@ def orders_named(text: str, customer_order_ids: Iterable[str]) -> list[str]:
     )
 
 
-def orders_beyond(text: str, customer_order_ids: Iterable[str]) -> list[str]:
+def orders_not_in_history(text: str, customer_order_ids: Iterable[str]) -> list[str]:
     """Ids in the text that may be the customer's orders, though the order history lacks them.
 
     A bare number gets the prefix of the customer's latest order: "440011" becomes "LH-440011".

@@ -19,7 +19,7 @@ else:
 STATEMENT_SECONDS = 30
 # How long a successful write check is trusted. Anyone may request /healthz, and each check leaves
 # rows to vacuum.
-PROOF_SECONDS = 5
+WRITE_CHECK_SECONDS = 5
 # A frozen worker must not hold a lock for ever.
 _NO_FROZEN_LOCKS = "idle_in_transaction_session_timeout = '15s'"
 _OUTAGES = (
@@ -113,7 +113,7 @@ class Database:
                 await db.execute("create temporary table probe on commit drop as select 1")
             except asyncpg.PostgresError as error:  # a quota or a read-only mount has other codes
                 raise asyncpg.DiskFullError(str(error)) from None
-        self._known_writable_until = monotonic() + PROOF_SECONDS
+        self._known_writable_until = monotonic() + WRITE_CHECK_SECONDS
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:

@@ -68,7 +68,7 @@ async def oldest_unnumbered(db: Connection) -> Note | None:
     return next(iter(await _where(db, "number is null order by written_at limit 1")), None)
 
 
-async def file_under(db: Connection, number: int, note: Note) -> bool:
+async def record_number(db: Connection, number: int, note: Note) -> bool:
     """Record that Temporal has the note under this number.
 
     Return whether the ledger had lost the note. A lost note is inserted as pending, to be applied

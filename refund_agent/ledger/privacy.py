@@ -51,7 +51,7 @@ async def closed_among(db: Connection, run_ids: list[str]) -> list[str]:
     return [row[0] for row in await db.fetch(query, run_ids)]
 
 
-async def stand_in_for_lost(db: Connection, erased_run_ids: list[str]) -> None:
+async def insert_placeholders_for_lost(db: Connection, erased_run_ids: list[str]) -> None:
     """Insert an empty, closed run for each erased run that a restore lost.
 
     With the run's id taken, neither the remains of its history nor a second delivery can bring the

@@ -62,7 +62,7 @@ async def take_back(db: Connection, number: int, note: Note) -> None:
 
     If the ledger had lost the note, apply every part of it that needs no worker, and pause.
     """
-    if not await notes.file_under(db, number, note):
+    if not await notes.record_number(db, number, note):
         return
     match change := note.change:
         case Revoked() | DailyLimitSet():
@@ -101,7 +101,7 @@ async def _take_away_rights(db: Connection, change: Revoked | DailyLimitSet) -> 
 async def _erase_again(db: Connection, change: Erased) -> None:
     closed = await privacy.closed_among(db, change.run_ids)
     await doubt_orders(db, [pair for pair in change.refunded if pair[0] not in closed])
-    await privacy.stand_in_for_lost(db, change.run_ids)
+    await privacy.insert_placeholders_for_lost(db, change.run_ids)
     await privacy.erase_on_request(
         db, await privacy.closed_among(db, change.run_ids), change.orders
     )

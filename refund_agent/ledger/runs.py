@@ -10,7 +10,7 @@ from refund_agent.core.runs import BELONGS_TO, Run, RunRequest, WorkflowPlace
 from refund_agent.core.shop import customer_key
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.text import storable
-from refund_agent.core.tickets import reads_as
+from refund_agent.core.tickets import is_same_ticket
 from refund_agent.ledger import Ledger, audit, lifecycle
 from refund_agent.ledger.database import Connection, columns
 
@@ -87,7 +87,7 @@ def _is_run_of(request: RunRequest, row: Json) -> bool:
     # 0.1.0 hashed the raw ticket, without its subject, so compare the texts instead. An erased
     # ticket cannot be compared, and counts as the same.
     return row["ticket_is_raw"] and (
-        bool(row["erased_at"]) or reads_as(row["ticket"], request.text)
+        bool(row["erased_at"]) or is_same_ticket(row["ticket"], request.text)
     )
 
 

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from refund_agent.core.errors import Code, ToolError, without_message
 from refund_agent.core.facts import Fact
-from refund_agent.core.record import Json, too_deep
+from refund_agent.core.record import Json, is_nested_too_deeply
 from refund_agent.core.terms import Sentences
 from refund_agent.core.text import storable
 from refund_agent.ledger.database import DatabaseDown
@@ -55,7 +55,7 @@ def data_of(answer: object) -> Json:
     """Raises `ToolError`."""
     with guarded("The tool"):
         data = storable(to_jsonable_python(storable(answer)))
-    if too_deep(data):
+    if is_nested_too_deeply(data):
         raise ToolError(Code.TOOL_FAILED, "The tool's result is nested too deeply.")
     return data if isinstance(data, dict) else {"result": data}
 

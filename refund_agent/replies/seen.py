@@ -18,7 +18,12 @@ from refund_agent.core.results import (
     parsed,
 )
 from refund_agent.core.transcript import Observation, Transcript
-from refund_agent.intake.order_ids import HISTORY_LIMIT, ID_PREFIX, orders_beyond, orders_named
+from refund_agent.intake.order_ids import (
+    HISTORY_LIMIT,
+    ID_PREFIX,
+    orders_named,
+    orders_not_in_history,
+)
 
 REFUND_TOOLS = ("issue_refund", "propose_refund")
 MAX_OLDER = 2  # a third order that is not found would end the run
@@ -105,7 +110,7 @@ def older_orders_named(transcript: Transcript, text: str) -> list[str]:
         return []
     totals = {f"{order.total.normalize():f}" for order in history}
     confirmations = {(order.confirmation_number or "").upper() for order in history}
-    named = orders_beyond(text, [order.order_id for order in history])
+    named = orders_not_in_history(text, [order.order_id for order in history])
     named = [one for one in named if one.upper() not in confirmations]
     return [one for one in named if one.lstrip(ID_PREFIX) not in totals][:MAX_OLDER]
 

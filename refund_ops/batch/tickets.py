@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.shop import customer_key
-from refund_agent.core.tickets import Mail, shows_nothing
+from refund_agent.core.tickets import Mail, has_no_visible_text
 from refund_ops.importers.documents import is_json, row_of, values_in
 from refund_ops.importers.rows import Row, Sheet, Spelling, key_of
 from refund_ops.importers.tables import Layout, find_header, lacking, read_rows, table_text
@@ -60,7 +60,7 @@ def read_tickets(
     tickets: dict[str, Ticket] = {}
     empty = []
     for row in sheet.rows:
-        if all(shows_nothing(row.text(column)) for column in (columns.heading, columns.text)):
+        if all(has_no_visible_text(row.text(column)) for column in (columns.heading, columns.text)):
             empty.append(f"{row.identifier(columns.request_id)} ({row.place})")
             continue
         ticket = _ticket(row, columns, lower_case)

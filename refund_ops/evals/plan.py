@@ -74,8 +74,8 @@ def make_plan(
     compare: str | None,
 ) -> Plan:
     parts = [part.strip() for part in (compare or "").split(",")]
-    files = [Path(part) for part in parts if names_instructions(part)]
-    words = [word for part in parts if not names_instructions(part) for word in part.split()]
+    files = [Path(part) for part in parts if is_instructions_file(part)]
+    words = [word for part in parts if not is_instructions_file(part) for word in part.split()]
     rungs = _rungs(words, [profiles[case.profile] for case in cases])
     if rungs and rung is not None:
         raise BadInput("--compare names the rungs, so leave out --rung.")
@@ -107,7 +107,7 @@ def make_plan(
     return Plan(setups, kept, [case.name for case in cases if case not in kept], repeat)
 
 
-def names_instructions(word: str) -> bool:
+def is_instructions_file(word: str) -> bool:
     return word.lower().endswith((".md", ".markdown", ".txt"))
 
 

@@ -59,7 +59,7 @@ async def test_health_is_503_while_postgres_is_read_only(world, read_only):
 @pytest.mark.parametrize("code", ["disk_full", "internal_error"])  # the second is a quota's
 async def test_health_is_503_when_postgres_can_make_no_file(world, monkeypatch, code):
     api = await in_process(world)
-    monkeypatch.setattr(module, "PROOF_SECONDS", 3600)
+    monkeypatch.setattr(module, "WRITE_CHECK_SECONDS", 3600)
     assert await health(api) == (200, True)
     await execute(
         world.settings,

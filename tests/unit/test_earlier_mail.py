@@ -2,7 +2,7 @@
 
 import pytest
 
-from refund_agent.core.tickets import Mail, as_written
+from refund_agent.core.tickets import Mail, cleaned_text
 from refund_agent.intake import own_words
 
 OLD = "Please cancel order 4101 and refund me."
@@ -32,9 +32,9 @@ HEADERS = {
 
 @pytest.mark.parametrize("header", HEADERS.values(), ids=HEADERS)
 def test_a_request_under_a_mail_programs_header_is_earlier_mail(header):
-    ticket = as_written(f"Thanks\n\n{header}\n\n{OLD}")
+    ticket = cleaned_text(f"Thanks\n\n{header}\n\n{OLD}")
     assert ticket.startswith("Thanks\n") and ticket.endswith(f"\n> {OLD}")
-    assert as_written(ticket) == ticket
+    assert cleaned_text(ticket) == ticket
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_request_under_a_mail_programs_header_is_earlier_mail(header):
     ],
 )
 def test_the_customers_own_words_are_not_taken_for_a_header(above):
-    assert as_written(f"Hello\n\n{above}\n{OLD}").endswith(f"\n{OLD}")
+    assert cleaned_text(f"Hello\n\n{above}\n{OLD}").endswith(f"\n{OLD}")
 
 
 @pytest.mark.parametrize(

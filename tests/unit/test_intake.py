@@ -13,7 +13,7 @@ from refund_agent.agent.context import next_inbox
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Message, Person, RunRequest
-from refund_agent.core.tickets import as_written, reads_as
+from refund_agent.core.tickets import cleaned_text, is_same_ticket
 from refund_agent.core.transcript import Transcript
 from refund_agent.intake import history
 from tests.support.rules import TERMS, Desk, doubled, order
@@ -162,8 +162,10 @@ def test_a_note_by_staff_is_not_decoded():
 
 
 def test_a_ticket_of_the_first_release_is_known_by_what_it_says():
-    assert reads_as("<p>Order 1</p>", "Order 1") and not reads_as("<p>Order 1</p>", "Order 2")
-    assert reads_as("Orders [card number removed]", "Orders 4111 1111 1111 1111")
+    assert is_same_ticket("<p>Order 1</p>", "Order 1") and not is_same_ticket(
+        "<p>Order 1</p>", "Order 2"
+    )
+    assert is_same_ticket("Orders [card number removed]", "Orders 4111 1111 1111 1111")
 
 
 PIECES = [
@@ -185,18 +187,18 @@ PIECES += [f"\n{OUTLOOK}\n", f"\n{GMAIL}\n", "\ud83d", "=00"]
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_reading_twice_gives_what_reading_once_did(raw):
-    once = as_written(raw)
-    assert as_written(once) == once
+    once = cleaned_text(raw)
+    assert cleaned_text(once) == once
 
 
 def test_a_long_mail_with_history_still_fits_and_reads_the_same_again():
-    once = as_written(f"Thanks\n\n{OUTLOOK}\n" + "a\n" * 9_000)
-    assert len(once) <= 20_000 and as_written(once) == once
+    once = cleaned_text(f"Thanks\n\n{OUTLOOK}\n" + "a\n" * 9_000)
+    assert len(once) <= 20_000 and cleaned_text(once) == once
 
 
 def test_any_text_survives_quoted_printable():
     text = "Grüße, I paid ₹700 = twice the price. " * 5 + "Bye"
-    assert as_written(quopri.encodestring(text.encode()).decode()) == text
+    assert cleaned_text(quopri.encodestring(text.encode()).decode()) == text
 
 
 def test_the_costly_patterns_get_few_lines_and_short_ones(monkeypatch):
