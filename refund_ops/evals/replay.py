@@ -36,7 +36,7 @@ from refund_ops.evals.recording import Recording
 _WORDING_ONLY_TOOLS = {"ask_customer", "draft_case_note"}
 
 
-def decision(call: Call) -> str:
+def _decision_key(call: Call) -> str:
     """A key for comparing calls by what they decide, ignoring how they are worded."""
     given = {
         k: v.strip() if isinstance(v, str) else v
@@ -71,11 +71,11 @@ class Playback:
             whole = {"order_id": leg.order_id, "reason": leg.reason}
             named = whole | {"payment_id": leg.payment_id, "amount": leg.amount}
             is_whole = leg.amount_minor == leg.owed_minor
-            if is_whole and decision(call) == decision(
+            if is_whole and _decision_key(call) == _decision_key(
                 call.model_copy(update={"arguments": named})
             ):
-                return decision(call.model_copy(update={"arguments": whole}))
-        return decision(call)
+                return _decision_key(call.model_copy(update={"arguments": whole}))
+        return _decision_key(call)
 
     async def answer(self, transcript: Transcript, call: Call) -> Observation | None:
         """The recorded result of this call, or `None` if the past run made no such call."""
@@ -218,7 +218,7 @@ async def replay(settings: Settings, past: Recording, terms: RunConfig) -> Json:
 
 
 def _decisions(playback: Playback, turn: Turn) -> list[str]:
-    return sorted(map(decision, turn.calls))
+    return sorted(map(playback.decision, turn.calls))
 
 
 def _step(turn: Turn | None, transcript: Transcript) -> Json | None:
