@@ -1,18 +1,17 @@
 """Making a grant: from a judged request, or from one that an approver lowers. Pure."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
 from refund_agent.books.balance import Books, balance
+from refund_agent.books.owed import DecidedRefund, still_owed
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, count_of, items_of
 from refund_agent.core.grants import (
     COMPLAINTS,
     ITEM_REASONS,
-    PROVED_REASONS,
     Account,
     Decision,
     Doubt,
@@ -263,7 +262,7 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
             expires_at=now + decision.approval_lasts,
         )
         legs.append(leg)
-    after: Json = {"still_owed_minor": _still_owed(ask, legs, policy)}
+    after: Json = {"still_owed_minor": _owed_once_paid(ask, legs, policy)}
     if wanted.draft and not verdict.denial:
         after["state"] = State.DRAFT
     return Grant.of([leg.model_copy(update=after) for leg in legs])
@@ -366,15 +365,14 @@ def _stopping(wanted: Request, policy: Policy, ask: Ask, items: list[Item]) -> J
     return {"to_stop": items_of(units.still_to_ship), "stop_by_hand": by_hand}
 
 
-def _still_owed(ask: Ask, legs: list[Leg], policy: Policy) -> int:
-    """A person who names an amount for a reason has decided on it, as has one who rejected one."""
+def _owed_once_paid(ask: Ask, legs: list[Leg], policy: Policy) -> int:
+    """What the records prove owed, for any reason, once these legs are paid in full."""
     books = balance(ask.books.records, ask.inputs.order_legs + legs, policy)
-    if not ask.by_staff or legs[0].state == State.DENIED:
-        return books.proved_owed
-    owed = Counter({reason: books.owed.get(reason, 0) for reason in PROVED_REASONS})
-    for leg in books.legs:
-        if leg.state == State.REJECTED:
-            owed[leg.reason] -= leg.amount_minor
-    if not ask.items:
-        owed[ask.reason] = 0
-    return (+owed).total()
+    owed, rejected = dict(books.owed), []
+    if ask.by_staff and legs[0].state != State.DENIED:
+        # The person saw the order's rejected refunds, and chose not to pay them now. If they named
+        # an amount and no items, they have also decided that no more is due for this reason.
+        rejected = [DecidedRefund.of(leg) for leg in books.legs if leg.state == State.REJECTED]
+        if not ask.items:
+            owed[ask.reason] = 0
+    return still_owed(owed, rejected).to_hand_over_minor

@@ -1,26 +1,43 @@
-"""What the bundled tools return. Stored results are parsed with these, so only add to them."""
+"""What the bundled tools return.
+
+Results are stored as JSON and shown to the model, with their keys in the order of these fields.
+Every earlier release's results are read with the same classes, so a new field needs a default.
+"""
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_serializer,
+    model_serializer,
+)
 
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, Return, Shipment
 from refund_agent.core.grants import PROVED_REASONS, Doubt, Reason
-from refund_agent.core.record import Record
+from refund_agent.core.record import Json, Record
 from refund_agent.core.shop import OrderStatus, PaymentStatus, RefundStatus
 from refund_agent.core.terms import Passage
 from refund_agent.core.transcript import Observation, Transcript
 
 
 class Result(Record):
-    """It is written with the fields that it was given, and no others."""
+    """A result's JSON has the fields that the result was given, and no others."""
 
     @model_serializer(mode="wrap")
     def _as_given(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: value for key, value in write(self).items() if key in self.model_fields_set}
+
+    def with_any(self, **fields: object) -> Self:
+        """A copy that also has those of these fields that are neither empty nor zero."""
+        return self.model_copy(update={name: value for name, value in fields.items() if value})
+
+    def as_json(self) -> Json:
+        return self.model_dump(mode="json")
 
 
 R = TypeVar("R", bound=Result)
@@ -55,9 +72,10 @@ class OrderRow(Result):
     outstanding_balance: Decimal | None = None
     shipping: Decimal | None = None
     cancelled_at: datetime | None = None
+    edited_at: datetime | None = None
     time_zone: str | None = None
-    titles: list[str] = Field(default_factory=list)  # in a history
-    confirmation_number: str | None = None  # in a history
+    confirmation_number: str | None = None  # only in a history
+    titles: list[str] = Field(default_factory=list)  # only in a history
 
 
 class LineRow(Result):
@@ -66,10 +84,12 @@ class LineRow(Result):
     title: str
     sku: str | None = None
     quantity: int
+    removed: int = 0  # units
+    ships: bool = True
+    total_at_least: Decimal | None = None  # these two are set where `total` is an estimate
+    total_at_most: Decimal | None = None
     total: Decimal
     refunded: int = 0  # units
-    removed: int = 0
-    ships: bool = True
 
     @property
     def goods(self) -> int:
@@ -147,11 +167,7 @@ class OrderBooks(Result):
     already_refunding: bool = False  # the gate's answer when another ticket's refund came first
     order_id: str
     currency: str
-    order: OrderRow | None = None
-    payments: list[PaymentRow] | None = None
-    gateway: str | None = None
     owed: dict[Reason, Decimal]
-    refundable_on_request: Decimal | None = None
     refundable: list[Refundable]
     open_requests: list[LegRow]
     refunds: list[RefundRow]
@@ -159,6 +175,14 @@ class OrderBooks(Result):
     shipments: list[Shipment] = Field(default_factory=list)
     returns: list[Return] = Field(default_factory=list)
     doubts: list[DoubtRow] = Field(default_factory=list)
+    refundable_on_request: Decimal | None = None
+    order: OrderRow | None = None
+    payments: list[PaymentRow] | None = None
+    gateway: str | None = None
+
+    @field_serializer("shipments", "returns")
+    def _as_rows(self, records: list[Shipment] | list[Return]) -> list[Json]:
+        return [record.row() for record in records]
 
     @property
     def proved_owed(self) -> Decimal:
@@ -239,13 +263,18 @@ class Passages(Result):
     passages: list[Passage]
 
 
+class SavedNote(Result):
+    saved: bool
+    note: str
+
+
 class Job(Result):
+    error_code: str | None = None
     job_id: str
     workspace: str
     kind: str
     service: str | None = None
     status: str
-    error_code: str | None = None
     updated_at: datetime
     note: str | None = None
 

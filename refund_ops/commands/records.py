@@ -93,7 +93,7 @@ def import_files(
 @app.command(rich_help_panel=PANEL)
 def order(order_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
     """Print an order's records as the backends hold them now, what it is owed, and any doubts."""
-    from refund_agent.changes.refund.views import goods_view
+    from refund_agent.books.views import line_rows
     from refund_ops.screens import print_json
     from refund_ops.screens.books import show_books
 
@@ -102,4 +102,5 @@ def order(order_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJso
         return show_books(books)
     owed = {reason: to_major(n, books.records.order.currency) for reason, n in books.owed.items()}
     doubts = [doubt.row() for doubt in books.doubts]
-    return print_json(books.records.rows() | goods_view(books) | {"owed": owed, "doubts": doubts})
+    lines = [line.as_json() for line in line_rows(books)]
+    return print_json(books.records.rows() | {"lines": lines, "owed": owed, "doubts": doubts})

@@ -26,6 +26,7 @@ from refund_agent.core.transcript import (
     observed,
 )
 from refund_agent.deciders.rules import RulesDecider
+from refund_agent.profiles.calling import data_of
 from refund_agent.profiles.loading import load_profiles
 from refund_agent.profiles.triage import tools as triage_tools
 from refund_agent.replies.claims import check_draft
@@ -212,4 +213,4 @@ class Triage(Desk):
         if call.name == "search_docs":
             return search(TRIAGE_TERMS.passages, call.arguments["query"])
         context = SimpleNamespace(principal=Principal(customer_id="u1", workspace=self.workspace))
-        return dict(await getattr(triage_tools, call.name).function(context, **call.arguments))
+        return data_of(await getattr(triage_tools, call.name).function(context, **call.arguments))

@@ -1,8 +1,9 @@
-"""What look-ups and the gate put in an observation, and what an approver is asked."""
+"""What the gate puts in an observation, and what an approver is asked."""
 
 from datetime import datetime
 
-from refund_agent.books.balance import Books, balance
+from refund_agent.books import views
+from refund_agent.books.balance import Books
 from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, State
 from refund_agent.core.errors import Code
 from refund_agent.core.grants import Doubt, Grant, Leg, total_minor
@@ -16,72 +17,29 @@ HELD_BACK = (
     "It is approved and not sent, because the customer has written again. Read their message. "
     "To send it, ask for the same refund again; otherwise it is cancelled."
 )
-TITLES_SHOWN, TITLE_CHARACTERS = 4, 40
 _CODES = {State.DENIED: Code.POLICY_DENIED, State.FAILED: Code.REFUND_FAILED}
 
 
-def charges_view(records: OrderRecords) -> Json:
-    """Of records whose refunds were not read."""
-    # Without the refunds, nothing shows which units are still owed.
-    lines = records.order.lines if records.order.removed_minor else []  # they explain its total
-    unknown = {"refunded_amount_minor": 0, "lines": lines, "returns": []}
-    order = records.order.model_copy(update=unknown)
-    books = balance(records.model_copy(update={"order": order, "refunds": []}), [])
-    view = {
-        "order_id": order.order_id,
-        "currency": order.currency,
-        "captured_total": to_major(books.captured, order.currency),
-        "unrecorded_payments_search": "done" if records.searched else "not_possible",
-        "payments": [payment.row() for payment in records.payments],
-    }
-    if books.proved_owed:
-        view["owed_unless_refunded"] = to_major(books.proved_owed, order.currency)
-    return view | _doubts(books.doubts)
-
-
-def books_view(books: Books) -> Json:
-    """The sums go with the refunds, so that a decider has no arithmetic to get wrong."""
-    order = books.records.order
-    return {
-        "order_id": order.order_id,
-        "currency": order.currency,
-        "owed": {reason: to_major(owed, order.currency) for reason, owed in books.owed.items()},
-        "refundable": [
-            {"payment_id": payment_id, "amount": to_major(left, order.currency)}
-            for payment_id, left in books.left.items()
-        ],
-        "open_requests": [leg.row() for leg in books.unlisted],
-        "refunds": [refund.row() for refund in books.records.refunds],
-        **{name: rows for name, rows in goods_view(books).items() if rows},
-    } | _doubts(books.doubts)
-
-
-def goods_view(books: Books) -> Json:
-    """Each line says how many of its units are refunded, or reserved to be."""
-    rows, refunded = books.records.order.goods_rows(), books.units.refunded()
-    return rows | {"lines": [row | {"refunded": refunded[row["line_id"]]} for row in rows["lines"]]}
-
-
-def history_row(order: Order) -> Json:
-    """With a few titles, by which a ticket may point to it."""
-    titles = [title[:TITLE_CHARACTERS] for title in order.titles[:TITLES_SHOWN]]
-    return order.row() | ({"titles": titles} if titles else {})
-
-
 def whole_view(books: Books, gateway: str) -> Json:
-    """One look-up for all of an order. What a customer could ask for is not called owed."""
-    view, records = books_view(books), books.records
-    return view | {
-        "refundable_on_request": view["owed"].pop("customer_request"),
-        "order": records.order.row(),
-        "payments": [payment.row() for payment in records.payments],
-        "gateway": gateway,
-    }
+    """The order's books, for the gate to put beside its answer."""
+    return views.whole_view(books, gateway).as_json()
 
 
 def covered_view(books: Books) -> Json:
     """The gate's answer when another ticket's refund came first."""
-    return {"already_refunding": True} | books_view(books)
+    return views.books_view(books).with_any(already_refunding=True).as_json()
+
+
+def charges_view(records: OrderRecords) -> Json:
+    return views.charges_view(records).as_json()
+
+
+def books_view(books: Books) -> Json:
+    return views.books_view(books).as_json()
+
+
+def history_row(order: Order) -> Json:
+    return views.history_row(order).as_json()
 
 
 def grant_observation(
@@ -143,7 +101,7 @@ def approval_view(grant: Grant, legs: list[Leg]) -> Json:
 
 
 def _doubts(doubts: list[Doubt]) -> Json:
-    rows = [doubt.row() | {"hand_over": doubt.hand_over} for doubt in doubts]
+    rows = [row.as_json() for row in views.doubt_rows(doubts)]
     return {"doubts": rows} if rows else {}
 
 
