@@ -1,4 +1,4 @@
-"""The guided tour. With a worker, a task queue and a shop of its own, it touches nothing real."""
+"""The guided tour. It has its own worker, task queue and shop, so it touches nothing real."""
 
 import asyncio
 import secrets
@@ -27,16 +27,19 @@ from refund_ops.screens.books import records_table
 from refund_ops.screens.run import LiveSteps, show_report
 from refund_ops.stack import spawn_worker, stop_worker
 
-_KEPT = {"home", "cache", "database_url", "temporal_address", "temporal_ui_url"}
-_KEPT |= {"anthropic_api_key", "anthropic_base_url", "anthropic_workspace_id"}
-_KEPT |= {"model", "model_prices", "history_key"}
+_INHERITED_SETTINGS = {"home", "cache", "database_url", "temporal_address", "temporal_ui_url"}
+_INHERITED_SETTINGS |= {"anthropic_api_key", "anthropic_base_url", "anthropic_workspace_id"}
+_INHERITED_SETTINGS |= {"model", "model_prices", "history_key"}
 
 
 async def run_demo(real: Settings) -> None:
     name = f"demo-{secrets.token_hex(4)}"
     own = {"task_queue": name, "reconcile_seconds": 0, "heartbeat_seconds": 3, "scratch_only": True}
-    settings = Settings.model_validate({key: getattr(real, key) for key in _KEPT} | own)
-    async with open_desk(real) as desk:  # an upgrade has to look for old workers on the real queue
+    settings = Settings.model_validate(
+        {key: getattr(real, key) for key in _INHERITED_SETTINGS} | own
+    )
+    # Open with the real settings, since an upgrade looks for old workers on the real task queue.
+    async with open_desk(real) as desk:
         desk.settings = settings
         async with desk.ledger.transaction() as db:
             await store.save(db, SCRATCH_PREFIX + name, sample_rows())
@@ -117,7 +120,7 @@ class _Tour:
         return out.print(records_table([], [], refunds))
 
     async def _skip_the_wait_for_the_dead_worker(self, run_id: str) -> None:
-        """Temporal would keep the run for it for three more heartbeats before moving it."""
+        """Temporal would otherwise hold the run for the dead worker for three more heartbeats."""
         client, run = await self._desk.client(), WorkflowExecution(workflow_id=run_id)
         request = ResetStickyTaskQueueRequest(namespace=client.namespace, execution=run)
         await client.workflow_service.reset_sticky_task_queue(request)
@@ -132,7 +135,7 @@ class _Tour:
             stop_worker(process, settings)
 
     async def leave_nothing_open(self) -> None:
-        """No worker will poll the demo's task queue again."""
+        """Close every unfinished run, since no worker will poll the demo's task queue again."""
         for run_id in self._run_ids:
             if not (await self._desk.run(run_id)).status:
                 stop = Stop(reason=StopReason.CANCELLED, detail="The demo ended.")

@@ -22,8 +22,9 @@ from refund_agent.settings import Settings, variables
 from refund_ops.stack.worker import STARTER, spawn_worker
 from refund_ops.testing.claude import FakeClaude
 
-PATIENCE_SECONDS = 90  # only so that a hang fails the test
-# No test may find its way to a real service through the developer's own settings.
+PATIENCE_SECONDS = 90  # only so that a hang fails the test instead of blocking it
+# These variables are withheld, so that no test reaches a real service through the developer's own
+# settings.
 OUTSIDE = (
     "REFUND_AGENT_", "ANTHROPIC_", "TEMPORAL_", "STRIPE_", "RAZORPAY_", "DATABASE_URL", "OTEL_",
     "SHOPIFY_", "ZENDESK_", *variables(),
@@ -47,7 +48,7 @@ async def new_settings(servers: Settings, folder: Path, template: str = "templat
 
 
 class Installation:
-    """Change its settings and script its model, then ask for `client`."""
+    """Change the settings and script the model first, and then call `client()`."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings = settings
@@ -58,11 +59,12 @@ class Installation:
         self._numbers = count()
 
     def set(self, **changes: object) -> None:
-        """Fields of `Settings`, such as `profiles`."""
+        """Change fields of `Settings`, such as `profiles`."""
         if isinstance(folder := changes.get("profiles"), str | Path):
             changes["profiles"] = Path(folder).absolute()  # commands run in another folder
         settings = Settings.model_validate(dict(self.settings) | changes)
-        # As on the local stack, a live gateway or a helpdesk gets a key unless the test names one.
+        # Like the local stack, generate a history key for a live gateway or a helpdesk, unless the
+        # test sets the key itself.
         if settings.may_need_history_key and not (settings.history_key or "history_key" in changes):
             settings = settings.model_copy(update={"history_key": SecretStr(new_key())})
         self.settings = settings
@@ -74,7 +76,7 @@ class Installation:
         return model
 
     async def client(self) -> AgentClient:
-        """It starts a worker, unless there is one."""
+        """A client for this installation. Starts a worker if none has been started."""
         if not self.processes:
             await self.spawn_worker()
         assert self.settings.temporal_address
