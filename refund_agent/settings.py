@@ -28,19 +28,16 @@ from pydantic import (
     model_validator,
 )
 
+from refund_agent.connectors import GATEWAYS as GATEWAYS
 from refund_agent.connectors import HELPDESKS, SHOPS
 from refund_agent.core.errors import BadInput
 from refund_agent.core.history_keys import read_keys
 from refund_agent.core.record import explain
 from refund_agent.env_file import find_env_file
 
-GATEWAYS = ("sandbox", "stripe", "razorpay", "shopify")
 AROUND_THE_PROXY = "calls would go straight to the service, and not to that address"
-_LIVE_KEYS = ("sk_live_", "rk_live_", "rzp_live_")
 # The settings of other products keep their usual names. Ours begin with REFUND_AGENT_.
-_OTHER_PRODUCTS = (
-    "temporal_", "database_", "anthropic_", "stripe_", "razorpay_", "shopify_", "otel_",
-)  # fmt: skip
+_OTHER_PRODUCTS = ("temporal_", "database_", "anthropic_", "otel_")
 
 
 def _account_name(given: str) -> str:
@@ -108,6 +105,9 @@ class ConnectorSettings(SettingsGroup):
         encrypted, and approvers verified."""
         return False
 
+    def require_fit_with(self, gateway: str) -> None:
+        """Raises `ValueError` if these settings cannot be used with the chosen gateway."""
+
 
 Connector = TypeVar("Connector", bound=ConnectorSettings)
 
@@ -147,20 +147,8 @@ class Settings(SettingsGroup):
     daily_model_usd: Decimal | None = Field(None, gt=0, le=10**9)
 
     gateway: str = "sandbox"  # one of GATEWAYS, or package.module:factory
-    stripe_api_key: SecretStr | None = None
-    stripe_api_base: str = "https://api.stripe.com"
-    razorpay_key_id: str | None = None
-    razorpay_key_secret: SecretStr | None = None
-    razorpay_api_base: str = "https://api.razorpay.com/v1"
-    shopify_store: AccountName | None = None
-    shopify_client_id: str | None = None
-    shopify_client_secret: SecretStr | None = None
-    shopify_access_token: SecretStr | None = None
-    shopify_api_base: str | None = None
     verify_approvers: bool = False
 
-    orders_url: str | None = None
-    orders_token: SecretStr | None = None
     api_token: SecretStr | None = None
     console_url: str | None = None
     webhook_url: SecretStr | None = None
@@ -176,30 +164,16 @@ class Settings(SettingsGroup):
     send_timeout_seconds: float = Field(20, gt=0, le=120)
     reconcile_seconds: int = Field(300, ge=0)  # 0: this worker sets no schedule
 
-    sandbox_settle_seconds: float = Field(60, ge=0)
-    sandbox_delay_seconds: float = Field(0, ge=0)  # added to each look-up
-    sandbox_fault: Literal["stall_lookup", "stall_before_refund", "stall_after_refund"] | None = (
-        None
-    )
-
     not_http: ClassVar = ("DATABASE_URL",)
     if_lost: ClassVar = {
         "webhook_url": "replies and other events would be lost",
         "slack_webhook_url": "approvers would not be told in Slack",
-        "orders_url": "runs would read imported or sample orders",
-        "orders_token": "the order endpoint would get no token",
-        "stripe_api_key": "earlier refunds at Stripe would not be checked",
-        "razorpay_key_secret": "earlier refunds at Razorpay would not be checked",
-        "shopify_store": "earlier refunds at Shopify would not be checked",
         "verify_approvers": "anyone who can reach Temporal could approve",
         "retain_days": "customers' text would be kept for ever",
         "anthropic_api_key": "the rule-based decider would answer in Claude's place",
         "daily_model_usd": "model spend would have no ceiling",
         "otel_exporter_otlp_endpoint": "traces would be lost",
         "anthropic_base_url": AROUND_THE_PROXY,
-        "stripe_api_base": AROUND_THE_PROXY,
-        "razorpay_api_base": AROUND_THE_PROXY,
-        "shopify_api_base": AROUND_THE_PROXY,
     }
 
     @model_validator(mode="before")
@@ -236,9 +210,9 @@ class Settings(SettingsGroup):
         return given
 
     @model_validator(mode="after")
-    def _faults_stay_in_the_sandbox(self) -> Self:
-        if self.sandbox_fault and self.gateway != "sandbox":
-            raise ValueError("REFUND_AGENT_SANDBOX_FAULT works on the sandbox only; unset it")
+    def _connectors_fit_the_gateway(self) -> Self:
+        for connector in self.connectors:
+            connector.require_fit_with(self.gateway)
         return self
 
     @model_validator(mode="after")
@@ -278,10 +252,7 @@ class Settings(SettingsGroup):
 
     @property
     def has_live_key(self) -> bool:
-        stripe = self.stripe_api_key.get_secret_value() if self.stripe_api_key else ""
-        is_live = any(key.startswith(_LIVE_KEYS) for key in (stripe, self.razorpay_key_id or ""))
-        is_live |= self.gateway == "shopify"  # no key of Shopify's says that it is for tests
-        return is_live or any(connector.is_live(self.gateway) for connector in self.connectors)
+        return any(connector.is_live(self.gateway) for connector in self.connectors)
 
     @property
     def needs_history_key(self) -> bool:

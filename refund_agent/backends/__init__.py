@@ -1,36 +1,59 @@
-"""Where orders, payments and refunds live.
+"""Where orders, payments and refunds live: the protocols that every kind of shop implements.
+
+A `Shop` is either one service that holds everything, as Shopify does, or a source of orders paired
+with a `Gateway` (`paired.py`). The rest of the program uses a shop only through `CheckedShop`
+(`shop.py`), which checks whose order it is.
 
 Every call names the principal that it acts for, and raises `ToolError` when it has no answer.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Protocol, runtime_checkable
+from __future__ import annotations
 
-from refund_agent.backends.payers import Marks
-from refund_agent.backends.store import ShopRows
-from refund_agent.core.grants import Grant
-from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund, RefundRequest
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+if TYPE_CHECKING:  # every command imports this package for its settings, so it loads nothing
+    from collections.abc import Awaitable, Callable, Mapping
+    from datetime import datetime
+
+    from refund_agent.backends.payers import Marks
+    from refund_agent.backends.store import ShopRows
+    from refund_agent.core.grants import Grant, Leg
+    from refund_agent.core.shop import (
+        Order,
+        OrderRecords,
+        Payment,
+        Principal,
+        Refund,
+        RefundRequest,
+    )
 
 
 @dataclass(frozen=True)
-class Payments:
-    found: list[Payment]
-    # False when the gateway could not be searched for payments that the shop never recorded.
-    searched: bool = True
-    # In place of `Gateway.refunds`, where that would read a payment a second time.
-    refunds: Callable[[str], Awaitable[list[Refund]]] | None = field(default=None, compare=False)
-    # Who made each payment, by its id. None from a gateway that knows whose its payments are, and
-    # does not search for them by the order's number.
-    marks: Mapping[str, Marks] | None = field(default=None, compare=False)
+class Abilities:
+    """What a shop can do besides refunding a payment. Staff do the rest by hand."""
+
+    cancel: bool = False
+    # The shop itself records the agent's refunds, so `OrderRecords.shop_refunds` may hold them.
+    record_refunds: bool = False
 
 
-class OrderSource(Protocol):
-    name: str
+@runtime_checkable
+class Shop(Protocol):
+    """A shop's orders and their money. It may return anyone's order: `CheckedShop` checks."""
 
-    async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
-        """The order and the ids of its payments. `Shop` checks whose it is."""
+    @property
+    def can(self) -> Abilities: ...
+
+    @property
+    def gateway(self) -> Gateway:
+        """What moves this shop's money."""
+
+    async def order(self, principal: Principal, order_id: str) -> Order | None:
+        """The order alone, without its payments."""
+
+    async def find(self, principal: Principal, order_id: str) -> FoundOrder | None:
+        """The order, and the way to read its money once its owner has been checked."""
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         """The customer's orders, newest first."""
@@ -48,27 +71,53 @@ class OrderSource(Protocol):
         An `end` of None means up to now. The orders need no lines, and the rows no refunds.
         """
 
+    async def objection_to(self, grant: Grant) -> str | None:
+        """Why the grant's items must not be refunded: the shop prices them differently, or cannot
+        keep them from shipping. None if the shop has no objection."""
 
-class ShopBooks(Protocol):
-    async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
-        """The shop's own view of one order, to compare with a real gateway's."""
+    async def pay(self, grant: Grant, leg: Leg) -> Refund:
+        """Send one leg of a grant, under the rules of `Gateway.send_refund`."""
 
-
-class Canceller(Protocol):
     async def cancel(self, principal: Principal, order_id: str) -> None:
-        """Stop an order of which nothing has shipped. It may be asked again.
+        """Stop an order of which nothing has shipped. A repeated call must be harmless.
 
         Raises `Refused` for a certain no, and `ToolError` for anything less than certain.
         """
 
 
+class FoundOrder(Protocol):
+    """One read of one order, in two steps, because many callers need no refunds."""
+
+    @property
+    def order(self) -> Order: ...
+
+    async def with_payments(self, found_before: list[str]) -> OrderRecords:
+        """`found_before` names payments that an earlier search found, and a new one might miss."""
+
+    async def with_refunds(self, records: OrderRecords) -> OrderRecords:
+        """Complete the records that `with_payments` returned."""
+
+
+@dataclass(frozen=True)
+class Payments:
+    """An order's payments, as a gateway lists them."""
+
+    found: list[Payment]
+    # False when the gateway could not be searched for payments that the shop never recorded.
+    searched: bool = True
+    # Used in place of `Gateway.refunds`, where that would read a payment a second time.
+    refunds: Callable[[str], Awaitable[list[Refund]]] | None = field(default=None, compare=False)
+    # Who made each payment, by payment id. Only a gateway that searches by order number needs it.
+    marks: Mapping[str, Marks] | None = field(default=None, compare=False)
+
+
 class Gateway(Protocol):
-    """One that moves only play money also has `mode = "test"`."""
+    """Takes payments and refunds them. One that moves only play money has `mode = "test"`."""
 
     name: str
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
-        """Each payment once, oldest first. A known one that cannot be read is UNAVAILABLE."""
+        """Each payment once, oldest first. A known payment that cannot be read is UNAVAILABLE."""
 
     async def refunds(self, principal: Principal, payment_id: str) -> list[Refund]:
         """Every refund of the payment, from all pages. An unrecognised status is `processing`."""
@@ -76,25 +125,14 @@ class Gateway(Protocol):
     async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         """Make exactly one request.
 
-        Raises `RefundRefused` for a certain no, `NotSent` if it was throttled or never connected,
-        and `ToolError` for anything less than certain.
+        Raises `RefundRefused` for a certain no, `NotSent` if the request was throttled or never
+        connected, and `ToolError` for anything less than certain.
         """
 
 
 @runtime_checkable
 class FindsOwnRefunds(Protocol):
-    """A gateway with a cheaper way than `refunds` to a refund that it made for us."""
+    """A gateway that can find one of the agent's refunds more cheaply than by `refunds`."""
 
     async def own_refund(self, request: RefundRequest) -> Refund | None:
-        """None proves nothing."""
-
-
-@runtime_checkable
-class Platform(OrderSource, Gateway, Canceller, Protocol):
-    """One service that holds the orders, and pays their refunds line by line."""
-
-    async def records(self, principal: Principal, order_id: str) -> OrderRecords | None:
-        """All of an order, as of one read. `Shop` checks whose it is."""
-
-    async def objection_to(self, grant: Grant) -> str | None:
-        """Why its own price for the grant's items is not ours, or it cannot stop their units."""
+        """None does not prove that there is no such refund."""

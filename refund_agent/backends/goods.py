@@ -1,9 +1,10 @@
 """Putting the rows of an order's lines, parcels and returns on the order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
-from refund_agent.backends.time_zones import with_time_zone
 from refund_agent.core.goods import Item, Line, Return, Shipment
 from refund_agent.core.shop import Order, Refund
 from refund_agent.core.text import admitted, storable
@@ -68,3 +69,19 @@ def with_goods(
     moments = [order.placed_at, order.cancelled_at, order.edited_at]
     moments += [moment for one in parcels for moment in (one.shipped_at, one.delivered_at)]
     return with_time_zone(order.model_copy(update=goods), moments), refunds, strays
+
+
+def zone_of(moment: datetime) -> str | None:
+    """A name such as "Asia/Kolkata", an offset such as "-08:00", or None for UTC."""
+    if isinstance(moment.tzinfo, ZoneInfo):
+        return moment.tzinfo.key
+    offset = f"{moment:%z}"
+    return f"{offset[:3]}:{offset[3:5]}" if moment.utcoffset() else None
+
+
+def with_time_zone(order: Order, moments: Iterable[datetime | None]) -> Order:
+    """An order that has no zone yet takes the zone of the first moment that is not in UTC."""
+    if order.time_zone:
+        return order
+    zone = next(filter(None, map(zone_of, filter(None, moments))), None)
+    return order.model_copy(update={"time_zone": zone}) if zone else order

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from refund_agent.backends import Gateway, Payments
+from refund_agent.connectors import GATEWAYS
 from refund_agent.core.errors import BadInput, Code, RefundRefused, ToolError, without_message
 from refund_agent.core.grants import Mode
 from refund_agent.core.shop import Order, Payment, Principal, Refund, RefundRequest
-from refund_agent.settings import GATEWAYS, Settings
+from refund_agent.settings import Settings
 
 log = logging.getLogger("refund_agent.gateway")
 _METHODS = ("payments", "refunds", "send_refund")
@@ -49,7 +50,7 @@ async def open_own_gateway(settings: Settings, exits: AsyncExitStack) -> "OwnGat
 
 @dataclass
 class OwnGateway:
-    """Holds it to the protocol: what it did not mean to raise or return is no answer at all."""
+    """Holds a shop's gateway to the protocol. An unexpected exception or value is UNAVAILABLE."""
 
     _own: Gateway
     name: str

@@ -1,8 +1,9 @@
-"""What the gateways that we reach over HTTP have in common."""
+"""What the services that we reach over HTTP have in common: errors, replies and amounts."""
 
 import math
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, TypeVar
 from urllib.parse import quote
@@ -11,6 +12,7 @@ import httpx2
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from refund_agent.core.errors import Code, NotSent, RefundRefused, ToolError
+from refund_agent.core.money import exponent, format_money
 
 # Longer than any timeout that the settings allow, so the caller's is always the one that fires.
 CLIENT_TIMEOUT_SECONDS = 125
@@ -152,3 +154,56 @@ def _seconds(header: str | None) -> float | None:
     except ValueError:
         return None
     return seconds if 0 < seconds < math.inf else None
+
+
+@dataclass(frozen=True)
+class Units:
+    """A gateway's way of counting money, and exact conversion from and to ISO minor units."""
+
+    gateway: str
+    decimals: Mapping[str, int]
+
+    def to_wire(self, amount_minor: int, currency: str) -> int:
+        if currency not in self.decimals:
+            raise RefundRefused(self._unlisted(currency))
+        if amount_minor <= 0:
+            raise RefundRefused("A refund must be for more than zero.")
+        places = self.decimals[currency]
+        amount, rest = divmod(amount_minor * 10**places, 10 ** exponent(currency))
+        # Both gateways take a three-decimal amount only when its last digit is 0.
+        if rest or (places == 3 and amount % 10):
+            raise RefundRefused(
+                f"{self.gateway} cannot refund exactly {format_money(amount_minor, currency)}, "
+                "and amounts are never rounded."
+            )
+        return int(amount)
+
+    def from_wire(self, amount: int, currency: str) -> int:
+        if currency not in self.decimals:
+            raise ToolError(Code.TOOL_FAILED, self._unlisted(currency))
+        amount_minor, rest = divmod(
+            amount * 10 ** exponent(currency), 10 ** self.decimals[currency]
+        )
+        if rest:
+            raise ToolError(
+                Code.TOOL_FAILED,
+                f"{self.gateway} shows a fraction that {currency} does not have, and amounts are "
+                "never rounded. Handle this order in the gateway's dashboard.",
+            )
+        return int(amount_minor)
+
+    def _unlisted(self, currency: str) -> str:
+        return (
+            f"The agent does not know how {self.gateway} counts {currency}. "
+            "Handle this order in the gateway's dashboard."
+        )
+
+
+def decimals_table(codes_by_decimals: dict[int, str]) -> dict[str, int]:
+    return {code: places for places, codes in codes_by_decimals.items() for code in codes.split()}
+
+
+USUAL_TWO_DECIMALS = (
+    "AED ARS AUD BDT BRL CAD CHF CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR KES LKR MAD MXN "
+    "MYR NGN NOK NPR NZD PEN PHP PKR PLN QAR RON SAR SEK SGD THB TRY TWD USD ZAR"
+)

@@ -1,24 +1,25 @@
-"""Which order source and gateway the settings call for."""
+"""Opens the connectors that the settings call for, and puts each shop together from them."""
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from refund_agent.backends import Gateway, Platform, store
-from refund_agent.backends.imported import ImportedOrders
+from refund_agent.backends import Gateway, Shop, store
+from refund_agent.backends.connector import Finding, ShopConnector
 from refund_agent.backends.own_gateway import open_own_gateway
+from refund_agent.backends.paired import PairedShop, ShopBooks
 from refund_agent.backends.sample_shop import sample_rows
-from refund_agent.backends.sandbox import Sandbox
-from refund_agent.backends.shop import Shop
-from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP, SERVED_SHOP
+from refund_agent.backends.sandbox import SandboxSettings
+from refund_agent.backends.shop import CheckedShop
+from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP
+from refund_agent.connectors import GATEWAYS
 from refund_agent.core.errors import BadInput
 from refund_agent.core.grants import Account, Mode
 from refund_agent.core.history_keys import KEY_NEEDED
 from refund_agent.ledger.database import Database
-from refund_agent.settings import GATEWAYS, Settings
+from refund_agent.settings import Settings, connector_classes
 
 if TYPE_CHECKING:
-    from refund_agent.backends.http_orders import HttpOrders
     from refund_agent.backends.tokens import OnRefused
 
 SCRATCH_PREFIX = "scratch:"
@@ -30,7 +31,7 @@ class Backends:
     database: Database
     # Every real gateway that has a key, since an earlier refund may have gone through any of them.
     gateways: dict[str, Gateway]
-    endpoint: "HttpOrders | None" = None
+    served_orders: ShopBooks | None = None  # the main shop reads these in place of imported ones
 
     @classmethod
     async def open(
@@ -44,62 +45,72 @@ class Backends:
         async with database.transaction() as db:
             if not await store.has_shop(db, MAIN_SHOP) and await store.create_shop(db, SAMPLE_SHOP):
                 await store.save(db, SAMPLE_SHOP, sample_rows())
-        return cls(settings, database, gateways, _endpoint(settings, exits))
+        sources = (
+            connector.open_orders(exits, settings.tool_timeout_seconds)
+            for connector in _connectors(settings).values()
+        )
+        return cls(settings, database, gateways, next(filter(None, sources), None))
+
+    @property
+    def runs_wait_out_outages(self) -> bool:
+        chosen = _chosen_connector(self.settings)
+        return bool(chosen and chosen.runs_wait_out_outages)
 
     async def shop_name(self, scratch: str | None = None) -> str:
-        """The shop that a new run works on: the sample one, until the shop has its own records."""
+        """The shop that a new run works on: the sample shop, until there are real records."""
         if scratch:
             return SCRATCH_PREFIX + scratch
-        if self.settings.gateway != "sandbox" or self.endpoint:
+        if self.settings.gateway != "sandbox" or self.served_orders:
             return MAIN_SHOP
         async with self.database.reading() as db:
             return MAIN_SHOP if await store.has_shop(db, MAIN_SHOP) else SAMPLE_SHOP
 
-    def shop(self, name: str) -> Shop:
+    def shop(self, name: str) -> CheckedShop:
         """Only the main shop can reach a real gateway, or the shop's endpoint."""
         gateway = self.gateways.get(self.settings.gateway) if name == MAIN_SHOP else None
-        return self._shop(name, gateway)
+        return CheckedShop(name, self._shop_with(name, gateway))
 
-    def shop_as_it_was(self, name: str, gateway: str, mode: Mode | None = None) -> Shop | None:
-        """The shop with the gateway that a leg froze, if that gateway can still be reached."""
-        shop = self._shop(name, self.gateways.get(gateway))
+    def shop_as_it_was(
+        self, name: str, gateway: str, mode: Mode | None = None
+    ) -> CheckedShop | None:
+        """The shop with the gateway that a refund was granted on, if that can still be reached."""
+        shop = CheckedShop(name, self._shop_with(name, self.gateways.get(gateway)))
         return shop if shop.is_at(Account(name, gateway, mode)) else None
 
-    def _shop(self, name: str, real: Gateway | None) -> Shop:
-        settings = self.settings
-        endpoint = self.endpoint if name == MAIN_SHOP else None
-        imported = ImportedOrders(self.database, name, settings.sandbox_delay_seconds)
-        if isinstance(real, Platform):
-            return Shop(name, real, real, canceller=real, platform=real)
-        if real:
-            return Shop(name, endpoint or imported, real, own_books=endpoint or imported)
-        sandbox = Sandbox(
-            self.database,
-            SERVED_SHOP if endpoint else name,
-            settings.sandbox_settle_seconds,
-            settings.sandbox_fault,
-        )
-        if not endpoint:
-            return Shop(name, imported, sandbox, canceller=sandbox)
-        from refund_agent.backends.http_orders import Mirrored
-
-        return Shop(name, Mirrored(endpoint, self.database), sandbox)
+    def _shop_with(self, name: str, real_gateway: Gateway | None) -> Shop:
+        if isinstance(real_gateway, Shop):
+            return real_gateway
+        served = self.served_orders if name == MAIN_SHOP else None
+        sandbox = self.settings.of(SandboxSettings)
+        if not real_gateway:
+            return sandbox.open_shop(self.database, name, served)
+        orders = served or sandbox.imported_orders(self.database, name)
+        return PairedShop(orders, real_gateway, own_books=orders)
 
 
-def _endpoint(settings: Settings, exits: AsyncExitStack) -> "HttpOrders | None":
-    if not settings.orders_url:
-        return None
-    from refund_agent.backends.http_orders import HttpOrders  # its client is slow to import
+async def open_gateways(
+    settings: Settings, exits: AsyncExitStack, on_refused: "OnRefused | None" = None
+) -> dict[str, Gateway]:
+    """The real gateways, by name. Raises `BadInput` if the chosen one cannot be opened.
 
-    token = settings.orders_token.get_secret_value() if settings.orders_token else None
-    endpoint = HttpOrders(settings.orders_url, token, settings.tool_timeout_seconds)
-    exits.push_async_callback(endpoint.aclose)
-    return endpoint
+    A shop's own gateway is listed twice: under its name, and under `package.module:factory`.
+    """
+    gateways: dict[str, Gateway] = {}
+    if settings.gateway not in GATEWAYS:
+        own = await open_own_gateway(settings, exits)
+        gateways[settings.gateway] = gateways[own.name] = own
+    for name, connector in _connectors(settings).items():
+        if gateway := connector.open_gateway(exits, on_refused):
+            gateways[name] = gateway
+        elif name == settings.gateway and connector.required_variables:
+            raise connector.missing_credentials(name)
+    return gateways
 
 
-def _is_own_and_live(settings: Settings, gateways: dict[str, Gateway]) -> bool:
-    is_own = settings.gateway not in GATEWAYS and settings.gateway in gateways
-    return is_own and getattr(gateways[settings.gateway], "mode", "live") == "live"
+async def check_chosen_gateway(settings: Settings) -> Finding | None:
+    """For `doctor`. None if the gateway has no check of its own."""
+    chosen = _chosen_connector(settings)
+    return await chosen.check() if chosen else None
 
 
 def require_history_key(settings: Settings, gateways: dict[str, Gateway]) -> None:
@@ -109,54 +120,33 @@ def require_history_key(settings: Settings, gateways: dict[str, Gateway]) -> Non
 
 
 def require_verified_approvers(settings: Settings, gateways: dict[str, Gateway]) -> None:
-    own_is_live = _is_own_and_live(settings, gateways)
-    if (settings.has_live_key or own_is_live) and not settings.verify_approvers:
-        cause = (
-            "Shopify counts as live"
-            if settings.gateway == "shopify"
-            else "A live gateway key is set"
-        )
-        if own_is_live:
-            cause = 'Your gateway counts as live, as it has no `mode = "test"`'
+    causes = [
+        connector.why_live
+        for connector in _connectors(settings).values()
+        if connector.is_live(settings.gateway)
+    ]
+    if _is_own_and_live(settings, gateways):
+        causes.append('Your gateway counts as live, as it has no `mode = "test"`')
+    if causes and not settings.verify_approvers:
         raise BadInput(
-            f"{cause}, and approvers are not verified. Register them with "
+            f"{causes[-1]}, and approvers are not verified. Register them with "
             "`refund-agent approvers add`, and set REFUND_AGENT_VERIFY_APPROVERS=true."
         )
 
 
-async def open_gateways(
-    settings: Settings, exits: AsyncExitStack, on_refused: "OnRefused | None" = None
-) -> dict[str, Gateway]:
-    """By name. A shop's own is there under its setting too. Raises `BadInput`."""
-    gateways: dict[str, Gateway] = {}
-    if settings.gateway not in GATEWAYS:
-        own = await open_own_gateway(settings, exits)
-        gateways[settings.gateway] = gateways[own.name] = own
-    if settings.stripe_api_key:
-        from refund_agent.backends.stripe import StripeGateway  # the SDK is slow to import
+def _is_own_and_live(settings: Settings, gateways: dict[str, Gateway]) -> bool:
+    is_own = settings.gateway not in GATEWAYS and settings.gateway in gateways
+    return is_own and getattr(gateways[settings.gateway], "mode", "live") == "live"
 
-        stripe = StripeGateway(settings.stripe_api_key.get_secret_value(), settings.stripe_api_base)
-        exits.push_async_callback(stripe.aclose)
-        gateways[stripe.name] = stripe
-    if settings.razorpay_key_id and settings.razorpay_key_secret:
-        from refund_agent.backends.razorpay import RazorpayGateway
 
-        secret = settings.razorpay_key_secret.get_secret_value()
-        razorpay = RazorpayGateway(settings.razorpay_key_id, secret, settings.razorpay_api_base)
-        exits.push_async_callback(razorpay.aclose)
-        gateways[razorpay.name] = razorpay
-    has_secret = settings.shopify_client_id and settings.shopify_client_secret
-    if settings.shopify_store and (has_secret or settings.shopify_access_token):
-        from refund_agent.backends.shopify.client import Shopify
+def _connectors(settings: Settings) -> dict[str, ShopConnector]:
+    return {
+        name: settings.of(connector)
+        for name, connector in connector_classes().items()
+        if issubclass(connector, ShopConnector)
+    }
 
-        shopify = Shopify(settings, on_refused)
-        exits.push_async_callback(shopify.aclose)
-        gateways[shopify.name] = shopify
-    if settings.gateway != "sandbox" and settings.gateway not in gateways:
-        keys = {
-            "stripe": "STRIPE_API_KEY",
-            "razorpay": "RAZORPAY_KEY_ID and RAZORPAY_KEY_SECRET",
-            "shopify": "SHOPIFY_STORE, SHOPIFY_CLIENT_ID and SHOPIFY_CLIENT_SECRET",
-        }
-        raise BadInput(f"The gateway is {settings.gateway}, so set {keys[settings.gateway]}.")
-    return gateways
+
+def _chosen_connector(settings: Settings) -> ShopConnector | None:
+    """None for a shop's own gateway, which has no settings here."""
+    return _connectors(settings).get(settings.gateway)

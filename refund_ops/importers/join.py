@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, timedelta
 from typing import Any, TypeVar
 
-from refund_agent.backends.goods import with_goods
+from refund_agent.backends.goods import with_goods, with_time_zone
 from refund_agent.backends.store import STAND_IN, ShopRows
-from refund_agent.backends.time_zones import with_time_zone
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Line
 from refund_agent.core.record import Json

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from refund_agent.backends.time_zones import zone_of
+from refund_agent.backends.goods import zone_of
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import MAX_QUANTITY
 from refund_agent.core.money import to_minor

@@ -2,7 +2,7 @@
 
 from datetime import UTC
 
-from refund_agent.backends.descriptions import numbers_in
+from refund_agent.backends.payers import numbers_in
 from refund_agent.core.shop import Payment, PaymentStatus
 from refund_ops.importers.rows import Row
 from refund_ops.importers.sources import Charge

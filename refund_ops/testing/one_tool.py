@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from refund_agent.backends import Payments
-from refund_agent.backends.shop import Shop
+from refund_agent.backends.paired import PairedShop
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json, checked
@@ -52,7 +53,7 @@ async def call_tool(
         context = ActionContext(
             Principal(customer_id=customer_id, workspace=workspace),
             profile.terms(None, "rules", None),
-            Shop("test", records, records).read_only(),
+            CheckedShop("test", PairedShop(records, records)).read_only(),
             cast(Ledger, _NoLedger()),
             run_id="run_test",
             call_id="call_1",

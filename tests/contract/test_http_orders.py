@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from refund_agent.backends.http_orders import MAX_REPLY_BYTES, HttpOrders
+from refund_agent.backends.endpoint.orders import MAX_REPLY_BYTES, HttpOrders
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.shop import Principal
 from tests.support.fakes.stripe import FakeStripe

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from refund_agent.backends.shop import Shop
+from refund_agent.backends.paired import PairedShop
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.shop import Principal
 from tests.support.fakes.razorpay import FakeRazorpay
@@ -37,7 +38,7 @@ async def read(fake, *fields, customer="c", origins=("shop",)):
         books = Books(ShopRows([shop(order={"customer_id": customer}).order], listed))
         # A later read names what the search found, which must not make it the shop's own.
         grant = leg(customer_id=customer, order_payments=ids)
-        door = Shop("s", books, fake.gateway(), own_books=books)
+        door = CheckedShop("s", PairedShop(books, fake.gateway(), own_books=books))
         records = await door.reread(30, grant)
         _, first = await door.payments(Principal(customer_id=customer), "o")
     assert first.found == records.payments

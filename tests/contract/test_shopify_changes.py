@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from refund_agent.backends.other_orders import unpaid_orders
+from refund_agent.backends.shop import unpaid_orders
 from refund_agent.backends.shopify import client
 from refund_agent.core.errors import RefundRefused, Refused
 from refund_agent.core.goods import Item

@@ -7,7 +7,7 @@ from itertools import permutations
 import pytest
 from refund_agent.core.policy import owed
 
-from refund_agent.backends.sandbox import Sandbox
+from refund_agent.backends.sandbox.gateway import Sandbox
 from refund_agent.core.errors import BadInput
 from refund_agent.core.shop import Principal, RefundRequest
 from refund_ops.importers.formats import read_file

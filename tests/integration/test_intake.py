@@ -10,6 +10,7 @@ from temporalio.worker import Replayer
 import worker
 from refund_agent.client import AgentClient
 from refund_agent.core.errors import BadInput, ToolError
+from refund_agent.backends.store import ImportedOrders
 from refund_agent.core.shop import Principal
 from refund_ops.erase import erase_customer
 from tests.support.browser import API_TOKEN, BEARER, in_process, ticket
@@ -119,11 +120,12 @@ async def test_a_tool_finds_a_bare_number_among_their_own_orders_when_one_fits(w
     await world.add_order("LH-44", "500.00", customer="somebody else")
     await world.start_worker()
     shop, they = world.services.backends.shop("main"), Principal(customer_id=CUSTOMER)
+    imported = ImportedOrders(world.desk.ledger.database, "main")
 
     for given, meant in {"11": "LH-11", "#11": "LH-11", "lh-22": "LH-22", "33": "33"}.items():
         records = await shop.records(they, given)
         assert (records.order.order_id, len(records.payments)) == (meant, 2)
-        assert len((await shop.orders.rows(they, given)).payments) == 2
+        assert len((await imported.rows(they, given)).payments) == 2
     for given in ("22", "44", "LH-44", "1", "XY-11"):
         with pytest.raises(ToolError, match="no order"):
             await shop.order(they, given)

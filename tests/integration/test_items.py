@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from refund_agent.backends.sandbox import Sandbox
+from refund_agent.backends.sandbox.gateway import Sandbox
 from refund_agent.core.errors import Code, Refused, ToolError
 from refund_agent.profiles import load_profiles
 from refund_ops.evals.case_shop import shop_rows

@@ -2,7 +2,7 @@
 
 import pytest
 
-from refund_agent.backends.other_orders import unpaid_orders
+from refund_agent.backends.shop import unpaid_orders
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.shop import Principal
 from tests.support.money import payment, shop

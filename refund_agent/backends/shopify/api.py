@@ -8,13 +8,12 @@ from typing import Any
 import httpx2
 
 from refund_agent.backends import remote
-from refund_agent.backends.shopify import queries
+from refund_agent.backends.shopify import ShopifySettings, queries
 from refund_agent.backends.shopify.scalars import number_of
 from refund_agent.backends.tokens import ClientCredentials, CredentialRefused, OnRefused
 from refund_agent.core.errors import Code, NotSent, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip, printable
-from refund_agent.settings import Settings
 
 NAME, VERSION = "Shopify", "2026-10"
 MOST_WAITED_SECONDS = 10  # for the bucket to refill. After that Temporal does the waiting.
@@ -31,7 +30,7 @@ class NeverRun(Refused):
 
 
 class Api:
-    def __init__(self, settings: Settings, on_refused: OnRefused | None) -> None:
+    def __init__(self, settings: ShopifySettings, on_refused: OnRefused | None) -> None:
         base = settings.shopify_api_base or f"https://{settings.shopify_store}.myshopify.com"
         self._http = httpx2.AsyncClient(base_url=base, timeout=remote.timeouts())
         self._on_refused = on_refused
@@ -64,7 +63,10 @@ class Api:
             await asyncio.sleep(seconds)
 
     async def send(self, operation: str, **variables: object) -> Json:
-        """It runs at most once. Raises `NeverRun`, `NotSent`, or `ToolError` if it may have run."""
+        """Run an operation at most once.
+
+        Raises `NeverRun` or `NotSent` if it did not run, and `ToolError` if it may have.
+        """
         try:
             return self._data_in(await self._post(operation, variables))
         except CredentialRefused as error:
@@ -96,7 +98,7 @@ class Api:
         raise _too_many("edits")
 
     async def unpage(self, kind: str, owner: Json) -> None:
-        """Put a list of all its nodes in the place of each of the owner's connections."""
+        """Replace each of the owner's paged connections with a list of all its nodes."""
         for name in (name for of, name in queries.REST if of == kind):
             page, nodes = owner[name], list(owner[name]["nodes"])
             for _ in range(remote.MAX_PAGES):

@@ -1,19 +1,20 @@
-"""Shopify as the order source, the gateway and the canceller."""
+"""Shopify as a whole `Shop`, which is also its own `Gateway`."""
 
 import asyncio
 import re
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from datetime import datetime
 
-from refund_agent.backends import Payments, remote
-from refund_agent.backends.shopify import objects, queries
+from refund_agent.backends import Abilities, FoundOrder, Gateway, Payments, remote
+from refund_agent.backends.shopify import LOCATION_SCOPES as LOCATION_SCOPES, ShopifySettings, objects, queries
 from refund_agent.backends.shopify.api import NAME, Api, NeverRun, said
 from refund_agent.backends.shopify.scalars import gid_of, minor, number_of
 from refund_agent.backends.store import ShopRows
 from refund_agent.backends.tokens import OnRefused
 from refund_agent.core.errors import Code, NotSent, RefundRefused, Refused, ToolError
 from refund_agent.core.goods import Item, count_of, items_of
-from refund_agent.core.grants import Grant, total_minor
+from refund_agent.core.grants import Grant, Leg, total_minor
 from refund_agent.core.money import format_money, to_major
 from refund_agent.core.record import Json
 from refund_agent.core.shop import (
@@ -27,21 +28,42 @@ from refund_agent.core.shop import (
     made_for,
 )
 from refund_agent.core.text import printable
-from refund_agent.settings import Settings
 
 JOB_POLL_SECONDS = 0.5
-LOCATION_SCOPES = {"read_locations", "read_inventory", "write_locations", "write_inventory"}
-# Its errors have no codes. One about the key says nothing of what the first send did.
+# Shopify's user errors have no codes. An error about the idempotency key does not say whether
+# the first send made a refund.
 _ABOUT_THE_KEY = re.compile(r"(?i)idempoten|in progress|concurrent|being processed")
+
+
+@dataclass(frozen=True)
+class _FoundOrder:
+    """One read of Shopify brings an order with all its payments and refunds."""
+
+    records: OrderRecords
+
+    @property
+    def order(self) -> Order:
+        return self.records.order
+
+    async def with_payments(self, found_before: list[str]) -> OrderRecords:
+        return self.records
+
+    async def with_refunds(self, records: OrderRecords) -> OrderRecords:
+        return records
 
 
 class Shopify:
     name = "shopify"
+    can = Abilities(cancel=True, record_refunds=True)
 
-    def __init__(self, settings: Settings, on_refused: OnRefused | None = None) -> None:
+    def __init__(self, settings: ShopifySettings, on_refused: OnRefused | None = None) -> None:
         self._api = Api(settings, on_refused)
         # By order, the cancel job that was still running when its caller stopped waiting.
         self._cancel_jobs: dict[str, str] = {}
+
+    @property
+    def gateway(self) -> Gateway:
+        return self
 
     async def aclose(self) -> None:
         await self._api.aclose()
@@ -58,12 +80,16 @@ class Shopify:
 
     async def records(self, principal: Principal, order_id: str) -> OrderRecords | None:
         with remote.readable(NAME):
-            gid = await self._find(principal, order_id)
+            gid = await self._gid_of_order(principal, order_id)
             return await self._read(gid) if gid else None
 
-    async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
+    async def order(self, principal: Principal, order_id: str) -> Order | None:
         records = await self.records(principal, order_id)
-        return (records.order, list(records.payments_by_id())) if records else None
+        return records.order if records else None
+
+    async def find(self, principal: Principal, order_id: str) -> FoundOrder | None:
+        records = await self.records(principal, order_id)
+        return _FoundOrder(records) if records else None
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         found = []
@@ -110,7 +136,7 @@ class Shopify:
 
     async def objection_to(self, grant: Grant) -> str | None:
         with remote.readable(NAME):
-            if not (gid := await self._find(grant.principal, grant.order_id)):
+            if not (gid := await self._gid_of_order(grant.principal, grant.order_id)):
                 return f"{NAME} no longer shows the order."
             try:
                 await self._stopping(gid, [] if grant.stop_by_hand else grant.to_stop)
@@ -131,6 +157,20 @@ class Shopify:
         figures = [format_money(amount, grant.currency) for amount in (theirs, ours)]
         return f"{NAME} prices these items at {figures[0]}, and the agent at {figures[1]}."
 
+    async def pay(self, grant: Grant, leg: Leg) -> Refund:
+        """The first leg that Shopify pays also marks the grant's lines and shipping as refunded.
+        If staff pay every leg by hand, the record of the first leg does."""
+        first = next((one for one in grant.legs if one.tender == "card"), grant.legs[0])
+        if leg.intent_id != first.intent_id:
+            return await self.send_refund(leg.principal, leg.request)
+        request = RefundOfLines(
+            **dict(leg.request),
+            items=grant.items,
+            with_shipping=bool(grant.shipping_minor),
+            to_stop=[] if grant.stop_by_hand else grant.to_stop,
+        )
+        return await self.send_refund(leg.principal, request)
+
     async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
         try:
             with remote.readable(NAME):
@@ -138,7 +178,7 @@ class Shopify:
                 to_stop = request.to_stop if isinstance(request, RefundOfLines) else []
                 stopping = await self._stopping(payment["order"]["id"], to_stop)
                 wanted = _refund_input(request, payment, stopping)
-        except ToolError as error:  # it was only a read
+        except ToolError as error:  # nothing but reads have been sent so far
             raise NotSent(
                 Code.UNAVAILABLE, str(error), retry_after_seconds=error.retry_after_seconds
             ) from None
@@ -148,12 +188,12 @@ class Shopify:
             raise RefundRefused(str(error)) from None
         try:
             return await self._outcome(principal, request, sent)
-        except NotSent as error:  # of a read after the send, which says nothing of the send
+        except NotSent as error:  # a later read was not sent, but the refund was
             raise ToolError(Code.UNAVAILABLE, str(error)) from None
 
     async def cancel(self, principal: Principal, order_id: str) -> None:
         with remote.readable(NAME):
-            if not (gid := await self._find(principal, order_id)):
+            if not (gid := await self._gid_of_order(principal, order_id)):
                 raise Refused(f"{NAME} no longer shows the order.")
             if why_not := await self._cancel(gid):
                 records = await self._read(gid)
@@ -216,7 +256,7 @@ class Shopify:
             raise ToolError(Code.UNAVAILABLE, why)
         raise RefundRefused(why)
 
-    async def _find(self, principal: Principal, order_id: str) -> str | None:
+    async def _gid_of_order(self, principal: Principal, order_id: str) -> str | None:
         """Order 101 is not 1010. Of two orders with one name, only the customer's own will do."""
         name = order_id.strip().removeprefix("#")
         for spelt in (f"#{name}", name):
@@ -229,9 +269,9 @@ class Shopify:
                 raise ToolError(Code.TOOL_FAILED, f"{NAME} has several orders of that name.")
             if named:
                 return str((theirs or named)[0]["id"])
-        return await self._find_confirmed(principal, name) if principal.customer_id else None
+        return await self._gid_by_confirmation(principal, name) if principal.customer_id else None
 
-    async def _find_confirmed(self, principal: Principal, number: str) -> str | None:
+    async def _gid_by_confirmation(self, principal: Principal, number: str) -> str | None:
         """A confirmation number is not unique, so it names only an order of the customer's own."""
         theirs = [
             str(one["id"])
@@ -290,7 +330,7 @@ class Shopify:
 
 
 def _refund_input(request: RefundRequest, payment: Json, stopping: list[Json]) -> Json:
-    """The same on every send of one leg. Items alone would move no money."""
+    """The same on every send of one leg. Without the transaction, no money would move."""
     order_gid = payment["order"]["id"]
     transaction = {
         "orderId": order_gid,

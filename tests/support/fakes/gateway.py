@@ -14,8 +14,8 @@ from typing import Any, Self
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from refund_agent.backends.razorpay import RazorpayGateway
-from refund_agent.backends.stripe import StripeGateway
+from refund_agent.backends.razorpay.gateway import RazorpayGateway
+from refund_agent.backends.stripe.gateway import StripeGateway
 
 Json = dict[str, Any]
 DeciderResponse = tuple[int, Any]

@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import web
 from localstripe import resources
 
-from refund_agent.backends.stripe import StripeGateway
+from refund_agent.backends.stripe.gateway import StripeGateway
 from tests.support.fakes.gateway import FakeRefund, Loopback
 from tests.support.fakes.stripe import API_KEY
 

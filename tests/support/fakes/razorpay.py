@@ -7,7 +7,7 @@ import zlib
 
 from aiohttp import web
 
-from refund_agent.backends.razorpay import RazorpayGateway
+from refund_agent.backends.razorpay.gateway import RazorpayGateway
 from tests.support.fakes.gateway import (
     DeciderResponse,
     FakeGateway,

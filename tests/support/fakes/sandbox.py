@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 from refund_agent.backends import store
-from refund_agent.backends.sandbox import Sandbox
+from refund_agent.backends.sandbox.gateway import Sandbox
 from refund_agent.core.shop import Payment
 
 

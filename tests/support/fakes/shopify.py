@@ -13,7 +13,7 @@ from graphql import FieldNode, build_schema, execute, parse, validate
 
 from refund_agent.backends.shopify.client import Shopify
 from refund_agent.core.money import to_major, to_minor
-from refund_agent.settings import Settings
+from refund_agent.backends.shopify import ShopifySettings
 from tests.support.fakes.gateway import Loopback
 
 WAREHOUSE = "gid://shopify/Location/1"
@@ -379,7 +379,7 @@ class FakeShopify(Loopback):
         ]
 
     def _client(self, **overrides):
-        return Shopify(Settings.model_validate(self.settings | overrides))
+        return Shopify(ShopifySettings.model_validate(self.settings | overrides))
 
     def _app(self):
         app = web.Application()

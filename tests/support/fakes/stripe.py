@@ -4,7 +4,7 @@ import re
 
 from aiohttp import web
 
-from refund_agent.backends.stripe import StripeGateway
+from refund_agent.backends.stripe.gateway import StripeGateway
 from tests.support.fakes.gateway import (
     DeciderResponse,
     FakeGateway,

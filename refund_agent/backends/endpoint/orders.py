@@ -3,14 +3,13 @@
 import asyncio
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
 import httpx2
 from pydantic import ValidationError
 
-from refund_agent.backends import remote, store
+from refund_agent.backends import remote
 from refund_agent.backends.goods import (
     MAX_URL_CHARACTERS,
     NO_ITEMS,
@@ -18,16 +17,15 @@ from refund_agent.backends.goods import (
     as_code,
     as_label,
     with_goods,
+    with_time_zone,
 )
 from refund_agent.backends.store import ShopRows
-from refund_agent.backends.time_zones import with_time_zone
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.goods import Line, Return, Shipment
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, explain
 from refund_agent.core.shop import GOODS, INTERNAL, Order, Payment, Principal, Refund, purpose_named
 from refund_agent.core.text import admitted, clip, storable
-from refund_agent.ledger.database import Database, DatabaseDown
 
 R = TypeVar("R", Order, Payment, Refund, Line, Shipment, Return)
 
@@ -57,8 +55,6 @@ _HINTS = {
 
 
 class HttpOrders:
-    name = "shop endpoint"
-
     def __init__(self, url: str, token: str | None, timeout_seconds: float) -> None:
         try:
             self._url = httpx2.URL(url)
@@ -78,7 +74,8 @@ class HttpOrders:
         await self._http.aclose()
 
     async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
-        return _with_ids(await self.rows(principal, order_id))
+        rows = await self.rows(principal, order_id)
+        return rows.order_and_payment_ids() if rows else None
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         reply = await self._get(customer_id=principal.customer_id, limit=str(limit))
@@ -152,42 +149,6 @@ class HttpOrders:
         if not isinstance(reply, dict):
             raise _unreadable("it is not a JSON object")
         return reply
-
-
-@dataclass
-class Mirrored:
-    """Copies each order that is read into the sandbox, whose gateway then has its payments."""
-
-    source: HttpOrders
-    database: Database
-    name: str = HttpOrders.name
-
-    async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
-        rows = await self.source.rows(principal, order_id)
-        if rows and principal.owns(rows.orders[0]):
-            try:
-                async with self.database.transaction() as db:
-                    await store.replace_order(db, store.SERVED_SHOP, rows)
-            except DatabaseDown:
-                raise ToolError(Code.UNAVAILABLE, "The sandbox cannot be reached.") from None
-        return _with_ids(rows)
-
-    async def history(self, principal: Principal, limit: int) -> list[Order]:
-        return await self.source.history(principal, limit)
-
-    async def placed_between(
-        self,
-        principal: Principal,
-        start: datetime,
-        end: datetime | None,
-        *,
-        with_payments: bool = False,
-    ) -> ShopRows:
-        return await self.source.placed_between(principal, start, end, with_payments=with_payments)
-
-
-def _with_ids(rows: ShopRows | None) -> tuple[Order, list[str]] | None:
-    return (rows.orders[0], [payment.payment_id for payment in rows.payments]) if rows else None
 
 
 def _with_goods(reply: Json, order: Order, refunds: list[Refund]) -> tuple[Order, list[Refund]]:

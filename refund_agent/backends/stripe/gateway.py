@@ -8,8 +8,14 @@ import httpx2
 import stripe
 
 from refund_agent.backends import Payments, remote
-from refund_agent.backends.stripe_objects import Charge, Hit, Page, PaymentIntent, StripeRefund
-from refund_agent.backends.units import STRIPE_UNITS
+from refund_agent.backends.stripe.objects import (
+    STRIPE_UNITS,
+    Charge,
+    Hit,
+    Page,
+    PaymentIntent,
+    StripeRefund,
+)
 from refund_agent.core.errors import ToolError
 from refund_agent.core.grants import Mode
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, made_for

@@ -4,20 +4,21 @@ from typing import Any, Generic, Self
 
 from pydantic import model_validator
 
-from refund_agent.backends.descriptions import numbers_in
-from refund_agent.backends.payers import Marks, marks, phone_digits
+from refund_agent.backends.payers import Marks, marks, numbers_in, phone_digits
 from refund_agent.backends.remote import (
     INTENT_KEY,
     REASON_KEY,
+    USUAL_TWO_DECIMALS,
     Amount,
     Currency,
     E,
     Entity,
     Seconds,
+    Units,
     Wire,
+    decimals_table,
     moment,
 )
-from refund_agent.backends.units import STRIPE_UNITS
 from refund_agent.core.shop import (
     Order,
     Payment,
@@ -27,6 +28,17 @@ from refund_agent.core.shop import (
     purpose_named,
 )
 
+# UGX is left out: Stripe documents it both with no decimals and with two.
+STRIPE_UNITS = Units(
+    "Stripe",
+    decimals_table(
+        {
+            0: "BIF CLP DJF GNF JPY KMF KRW MGA PYG RWF VND VUV XAF XOF XPF",
+            2: f"{USUAL_TWO_DECIMALS} ISK",
+            3: "BHD JOD KWD OMR TND",
+        }
+    ),
+)
 _REFUND_STATUSES: dict[str | None, RefundStatus] = {
     "succeeded": "succeeded",
     "failed": "failed",

@@ -7,10 +7,11 @@ of a payment, and answers `processing` before it settles.
 import asyncio
 import secrets
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from refund_agent.backends import Payments
-from refund_agent.backends.imported import payments_of, reading
+from refund_agent.backends import Payments, store
+from refund_agent.backends.paired import ShopBooks
+from refund_agent.backends.store import ShopRows, payments_of, reading
 from refund_agent.core.errors import Code, RefundRefused, Refused, ToolError
 from refund_agent.core.grants import Mode
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, purpose_named
@@ -110,6 +111,37 @@ class Sandbox:
     async def _stall(self, point: str) -> None:
         if self.fault == point:
             await asyncio.Event().wait()  # until the caller's timeout, or the process's death
+
+
+@dataclass
+class MirroredOrders:
+    """Copies each order that is read into the sandbox, whose gateway then has its payments."""
+
+    source: ShopBooks
+    database: Database
+
+    async def order(self, principal: Principal, order_id: str) -> tuple[Order, list[str]] | None:
+        rows = await self.source.rows(principal, order_id)
+        if rows and principal.owns(rows.orders[0]):
+            try:
+                async with self.database.transaction() as db:
+                    await store.replace_order(db, store.SERVED_SHOP, rows)
+            except DatabaseDown:
+                raise ToolError(Code.UNAVAILABLE, "The sandbox cannot be reached.") from None
+        return rows.order_and_payment_ids() if rows else None
+
+    async def history(self, principal: Principal, limit: int) -> list[Order]:
+        return await self.source.history(principal, limit)
+
+    async def placed_between(
+        self,
+        principal: Principal,
+        start: datetime,
+        end: datetime | None,
+        *,
+        with_payments: bool = False,
+    ) -> ShopRows:
+        return await self.source.placed_between(principal, start, end, with_payments=with_payments)
 
 
 def _unknown(payment_id: str) -> ToolError:

@@ -7,10 +7,18 @@ from typing import Any, Generic
 import httpx2
 
 from refund_agent.backends import Payments, remote
-from refund_agent.backends.descriptions import numbers_in
-from refund_agent.backends.payers import Marks, marks, phone_digits
-from refund_agent.backends.remote import Amount, Currency, Entity, Seconds, W, Wire
-from refund_agent.backends.units import RAZORPAY_UNITS
+from refund_agent.backends.payers import Marks, marks, numbers_in, phone_digits
+from refund_agent.backends.remote import (
+    USUAL_TWO_DECIMALS,
+    Amount,
+    Currency,
+    Entity,
+    Seconds,
+    Units,
+    W,
+    Wire,
+    decimals_table,
+)
 from refund_agent.core.errors import ToolError
 from refund_agent.core.grants import Mode
 from refund_agent.core.record import Json
@@ -25,6 +33,9 @@ from refund_agent.core.shop import (
     purpose_named,
 )
 
+RAZORPAY_UNITS = Units(
+    "Razorpay", decimals_table({0: "JPY", 2: USUAL_TWO_DECIMALS, 3: "BHD KWD OMR"})
+)
 _RAZORPAY = "Razorpay"
 _NO_EMAIL = "void@razorpay.com"  # on a payment whose checkout asked for none
 # Staff use receipts too, so one counts as ours only when it has the form of an intent id.
