@@ -8,9 +8,9 @@ from temporalio.client import Client
 from temporalio.worker import Replayer
 
 import worker
+from refund_agent.backends.store import ImportedOrders
 from refund_agent.client import AgentClient
 from refund_agent.core.errors import BadInput, ToolError
-from refund_agent.backends.store import ImportedOrders
 from refund_agent.core.shop import Principal
 from refund_ops.erase import erase_customer
 from tests.support.browser import API_TOKEN, BEARER, in_process, ticket

@@ -11,9 +11,9 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import web
 from graphql import FieldNode, build_schema, execute, parse, validate
 
+from refund_agent.backends.shopify import ShopifySettings
 from refund_agent.backends.shopify.client import Shopify
 from refund_agent.core.money import to_major, to_minor
-from refund_agent.backends.shopify import ShopifySettings
 from tests.support.fakes.gateway import Loopback
 
 WAREHOUSE = "gid://shopify/Location/1"
