@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, cast
 
 import platformdirs
 from pydantic import (
@@ -149,6 +149,8 @@ class Settings(SettingsGroup):
     gateway: str = "sandbox"  # one of GATEWAYS, or package.module:factory
     verify_approvers: bool = False
 
+    if TYPE_CHECKING:
+        orders_url: str | None = None
     api_token: SecretStr | None = None
     console_url: str | None = None
     webhook_url: SecretStr | None = None
