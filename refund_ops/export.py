@@ -19,12 +19,12 @@ COLUMNS = [
 
 # The real runs, each with its decider and model.
 _RUNS = """(
-    with who as materialized (
+    with deciders as materialized (
         select terms_id, body::json ->> 'decider' as decider, body::json ->> 'model' as model
         from ledger.terms)
     select run_id, request_id, customer_id as customer, ticket, received_at,
-        who.decider, who.model
-    from ledger.runs join who using (terms_id)
+        deciders.decider, deciders.model
+    from ledger.runs join deciders using (terms_id)
     where not dry_run and not starts_with(shop, $1)) as runs"""
 _SHARED_COLUMNS = """request_id, ticket, received_at, decider, model, created_at as proposed_at,
     first_sent_at as sent_at"""
@@ -33,24 +33,24 @@ _SINCE = "created_at >= coalesce($2::timestamptz, '-infinity')"
 
 async def decisions(ledger: Ledger, since: datetime | None) -> AsyncIterator[Json]:
     """Refunds and then actions, each oldest first. Dry runs and the demo's runs are left out."""
-    given = SCRATCH_PREFIX, since and since.replace(tzinfo=since.tzinfo or UTC)
+    parameters = SCRATCH_PREFIX, since and since.replace(tzinfo=since.tzinfo or UTC)
     refunds = f"""select {LEG_COLUMNS}, {_SHARED_COLUMNS} from {LEGS} join {_RUNS} using (run_id)
         where {_SINCE} order by created_at, position"""
     actions = f"""select run_id, customer as customer_id, action_id, name as action, arguments,
             state, approver, decided_at, resolved_by, {_SHARED_COLUMNS}
         from ledger.actions join {_RUNS} using (run_id) where {_SINCE} order by created_at"""
     async with ledger.database.snapshot() as db:
-        async for row in db.cursor(refunds, *given):
+        async for row in db.cursor(refunds, *parameters):
             leg = leg_from(row)
             items = "; ".join(f"{item.quantity} x {item.line_id}" for item in leg.items)
             yield _row(dict(row) | {"amount": leg.amount, "items": items or None})
-        async for row in db.cursor(actions, *given):
+        async for row in db.cursor(actions, *parameters):
             yield _row(dict(row))
 
 
 def _row(values: Json) -> Json:
-    return {column: _plain(values.get(column)) for column in COLUMNS}
+    return {column: _cell(values.get(column)) for column in COLUMNS}
 
 
-def _plain(value: object) -> object:
+def _cell(value: object) -> object:
     return value.isoformat(timespec="seconds") if isinstance(value, datetime) else value

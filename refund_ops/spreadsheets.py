@@ -7,9 +7,9 @@ from typing import IO
 
 from refund_agent.core.text import printable
 
-_STARTS = r"[=+\-@＝＋－＠]"
+_FORMULA_SIGNS = r"[=+\-@＝＋－＠]"
 # A spreadsheet set to another separator starts a cell after a semicolon, a tab or a line break.
-_FORMULA = re.compile(rf"(?:^|(?<=[;\t\n]))(?=[ \"]*{_STARTS})|^(?=\s)")
+_FORMULA = re.compile(rf"(?:^|(?<=[;\t\n]))(?=[ \"]*{_FORMULA_SIGNS})|^(?=\s)")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 

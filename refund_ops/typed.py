@@ -9,15 +9,15 @@ from refund_agent.core.record import checked
 from refund_ops.importers.amounts import read_amount
 
 MOST_CHARACTERS = 40
-# One mark and three digits: thousands, or decimals.
-_TWO_READINGS = re.compile(r"\D*[1-9][0-9]{0,2}([.,])[0-9]{3}\D*")
+# In "1,234" or "1.234", the mark could separate thousands or decimals.
+_AMBIGUOUS = re.compile(r"\D*[1-9][0-9]{0,2}([.,])[0-9]{3}\D*")
 
 
 def typed_amount(text: str, currency: str) -> int:
     """Reads "1.200,50" and "₹1,200". Raises `BadInput` rather than guess or round."""
     text, decimal = text.strip()[: MOST_CHARACTERS + 1], None
-    if either := _TWO_READINGS.fullmatch(text):
-        if either[1] != ("." if exponent(currency) == 3 else ","):
+    if ambiguous := _AMBIGUOUS.fullmatch(text):
+        if ambiguous[1] != ("." if exponent(currency) == 3 else ","):
             raise BadInput(f"“{text}” can be read two ways. Leave out the mark for thousands.")
         decimal = "point"
     try:

@@ -12,15 +12,15 @@ from refund_agent.env_file import EnvFile, find_env_file
 from refund_agent.settings import Settings, variables
 from refund_ops.stack import LocalStack
 
-# Notes in the local stack's folder.
-_OTHER_SERVER = "other-server"  # the one server of the user's that `up` joined it to
-_USED_INSTEAD = "used-instead"  # the installation that commands have used since its last `up`
+# The names of two notes that are kept in the local stack's folder.
+_OTHER_SERVER = "other-server"  # the user's own Postgres or Temporal that `up` paired it with
+_USED_INSTEAD = "used-instead"  # another installation that commands have used since the last `up`
 _HOST = r"(?:[\w.%-]*|\[[0-9a-fA-F:]+\])(?::\d+)?"
 _DATABASE_URL = re.compile(rf"\w+://(?:[^/?#]*@)?({_HOST}(?:,{_HOST})*(?:/[\w.%-]*)?)(?:\?.*)?")
 
 
 def name_of(settings: Settings, stack: LocalStack) -> str:
-    """It holds no password."""
+    """Describe the installation to the user, without the database's password."""
     if stack.has_postgres:
         return f"the local stack in {settings.home}"
     assert settings.database_url
@@ -29,7 +29,7 @@ def name_of(settings: Settings, stack: LocalStack) -> str:
 
 
 def choose(settings: Settings, stack: LocalStack) -> None:
-    """For `up`, which is how a user says that these settings are the ones meant."""
+    """Record that these settings are the intended ones. The user says so by running `up`."""
     file = find_env_file(variables())
     _refuse_stale_exports(settings, stack, file)
     if stack.has_postgres or stack.has_temporal:
@@ -65,7 +65,10 @@ def require_certain(settings: Settings, stack: LocalStack, *, may_create: bool) 
 
 
 def require_same_gateway(settings: Settings, stack: LocalStack, ledgers_gateway: str) -> None:
-    """Under Compose, say, the host has the shop's `.env`, and perhaps a demo's stack."""
+    """Refuse to act on a demo's local stack when the settings are a real shop's.
+
+    This can happen under Compose, where the host has the shop's `.env` but not its servers.
+    """
     is_a_demo = stack.has_postgres and stack.has_run_worker and ledgers_gateway == "sandbox"
     if is_a_demo and settings.gateway != "sandbox":
         raise BadInput(
@@ -108,7 +111,7 @@ def _refuse_half_settings(settings: Settings, stack: LocalStack) -> None:
 
 
 def _other_server(settings: Settings, stack: LocalStack) -> str:
-    """Empty if both servers are local, or neither is."""
+    """Name the one server that is not local. Empty if both servers are local, or neither is."""
     if stack.has_postgres == stack.has_temporal:
         return ""
     if stack.has_postgres:
@@ -117,7 +120,8 @@ def _other_server(settings: Settings, stack: LocalStack) -> str:
 
 
 def _note_use(settings: Settings, stack: LocalStack, file: EnvFile | None) -> None:
-    """Tell the stack that a command would fall back to, if it lacked these settings."""
+    """Leave a note in the default local stack that another installation is in use, so that a later
+    command without these settings does not silently act on the local one."""
     is_home_from_file = file and file.values.get("REFUND_AGENT_HOME") == str(settings.home)
     home = Settings().home if is_home_from_file else settings.home
     if stack.has_postgres and home == settings.home:

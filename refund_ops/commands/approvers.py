@@ -38,9 +38,9 @@ def add_approver(
 
     if not (limit or action):
         raise BadInput("Say what they may approve: --limit INR=5000, --action NAME, or both.")
-    name, limits = checked(Person, name=name).name, dict(map(_limit, limit or []))
-    actions = [checked(Person, name=one).name for one in action or []]
-    totals = dict(map(_limit, daily or []))
+    name, limits = checked(Person, name=name).name, dict(map(_parse_limit, limit or []))
+    actions = [checked(Person, name=text).name for text in action or []]
+    totals = dict(map(_parse_limit, daily or []))
     token = at_desk(lambda desk: desk.add_approver(name, limits, actions))
     if totals:
         at_desk(lambda desk: desk.allow_refunds(name, totals))
@@ -51,7 +51,7 @@ def add_approver(
 @people.command("allow")
 def allow_refunds(name: str, daily: Daily = None, as_json: AsJson = False) -> None:
     """Give an approver the right to start refunds. With no --daily, take it away."""
-    totals = dict(map(_limit, daily or []))
+    totals = dict(map(_parse_limit, daily or []))
     at_desk(lambda desk: desk.allow_refunds(name, totals))
     most = " and ".join(format_money(minor, code) for code, minor in totals.items())
     words = (
@@ -64,7 +64,7 @@ def _in_major(limits_minor: dict[str, int]) -> dict[str, str]:
     return {code: to_major(minor, code) for code, minor in limits_minor.items()}
 
 
-def _limit(text: str) -> tuple[str, int]:
+def _parse_limit(text: str) -> tuple[str, int]:
     match = re.fullmatch(r"\s*([A-Za-z]{3})[\s=:]*(\S+)\s*", text)
     if not match:
         raise BadInput("Give a limit with its currency, such as --limit INR=5000.")
@@ -80,9 +80,9 @@ def list_approvers(as_json: AsJson = False) -> None:
     from refund_ops.screens import moment, out, print_json, say, table
 
     rows: list[Json] = [
-        one.model_dump(mode="json", include={"name", "actions", "added_at", "revoked_at"})
-        | {"limits": _in_major(one.limits_minor), "daily": _in_major(one.daily_minor)}
-        for one in at_desk(lambda desk: desk.approvers())
+        approver.model_dump(mode="json", include={"name", "actions", "added_at", "revoked_at"})
+        | {"limits": _in_major(approver.limits_minor), "daily": _in_major(approver.daily_minor)}
+        for approver in at_desk(lambda desk: desk.approvers())
     ]
     if as_json or not rows:
         return print_json(rows) if as_json else say("None yet. See `refund-agent approvers add`.")

@@ -27,8 +27,11 @@ TOKEN_VARIABLE = "REFUND_AGENT_APPROVER_TOKEN"
 
 
 def running_settings(*, needs_worker: bool = False, may_create: bool = False) -> "Settings":
-    """The settings, with the local stack started if it is needed and down. Only a command that
-    brings in tickets or records, or runs the installation, may create a ledger."""
+    """Load the settings, and start the local stack if it is needed and is not running.
+
+    Only a command that brings in tickets or records, or runs the installation, sets `may_create`.
+    Any other command refuses to create a ledger.
+    """
     from refund_agent.settings import load_settings
     from refund_ops.screens import warn
     from refund_ops.stack import LocalStack
@@ -51,6 +54,7 @@ def running_settings(*, needs_worker: bool = False, may_create: bool = False) ->
 def at_desk(
     work: Callable[["Desk"], Awaitable[T]], *, needs_worker: bool = False, may_create: bool = False
 ) -> T:
+    """Open a desk, do `work` with it, and close it."""
     import asyncio
 
     from refund_ops.desk import open_desk
@@ -58,7 +62,8 @@ def at_desk(
     from refund_ops.stack import LocalStack
 
     settings = running_settings(needs_worker=needs_worker, may_create=may_create)
-    may_set_up = may_create or LocalStack(settings).has_postgres  # `up` made that one for a ledger
+    # The local stack's database exists only to hold a ledger, so setting it up is always safe.
+    may_set_up = may_create or LocalStack(settings).has_postgres
 
     async def opened() -> T:
         async with open_desk(settings, warn, may_set_up=may_set_up) as desk:
@@ -74,7 +79,7 @@ def answer(as_json: bool, document: object, words: str) -> None:
 
 
 def report_receipt(as_json: bool, run_id: str, receipt: "Receipt", done: str) -> None:
-    """Say whether a signal counted. One that did not is bad input."""
+    """Say whether a signal counted. Raises `BadInput` if it did not."""
     document = {"run_id": run_id, "counted": receipt.counted, "reason": receipt.reason}
     if as_json or receipt.counted:
         answer(as_json, document, f"{done} Follow the run: refund-agent show {run_id} --wait")
@@ -92,14 +97,14 @@ def confirm(question: str, otherwise: str = "") -> None:
 
 
 def their_token(name: str) -> str | None:
-    """On a terminal it asks for the token, if this name needs one."""
+    """The token from the environment. Failing that, ask on a terminal if this name needs one."""
     from refund_agent.core.approvals import name_key
     from refund_agent.settings import load_settings
 
     token = os.environ.get(TOKEN_VARIABLE)
     if token or not sys.stdin.isatty():
         return token
-    registered = {name_key(one.name) for one in at_desk(lambda desk: desk.approvers())}
+    registered = {name_key(person.name) for person in at_desk(lambda desk: desk.approvers())}
     if load_settings().verify_approvers or name_key(name) in registered:
         token = typer.prompt("Your approver token", hide_input=True, err=True)
     return token

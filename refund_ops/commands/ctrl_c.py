@@ -1,7 +1,7 @@
-"""Ctrl-C for a command with nothing to undo: it says what stands, and ends there and then.
+"""Ctrl-C for a command with nothing to undo: print where things stand, and exit at once.
 
-Postgres rolls back for a client that has gone, and a run needs no client. KeyboardInterrupt
-would instead surface in whichever library was running, at times as another error.
+No clean-up is needed: Postgres rolls back when its client goes, and a run carries on without one.
+A KeyboardInterrupt would surface in whichever library was running, sometimes as another error.
 """
 
 import os
@@ -14,8 +14,10 @@ _SHOW_CURSOR = "\x1b[?25h"  # a progress bar hides it
 
 
 class _Handler:
-    def __init__(self, stands: str, waits: bool) -> None:
-        self.stands, self.waits, self.was_pressed = stands, waits, False
+    def __init__(self, message: str, waits: bool) -> None:
+        self.message = message
+        self.waits = waits
+        self.was_pressed = False
 
     def __call__(self, _: int, frame: FrameType | None) -> None:
         if self.waits and not self.was_pressed:
@@ -26,17 +28,20 @@ class _Handler:
     def leave(self) -> None:
         with suppress(OSError, RuntimeError):  # the signal may have come in the middle of a write
             sys.stdout.flush()
-        line = f"{_SHOW_CURSOR}\n{self.stands}\n" if os.isatty(2) else f"{self.stands}\n"
+        line = f"{_SHOW_CURSOR}\n{self.message}\n" if os.isatty(2) else f"{self.message}\n"
         with suppress(OSError):
             os.write(2, line.encode(errors="replace"))
         os._exit(128 + signal.SIGINT)
 
 
-def on_ctrl_c(stands: str, *, waits: bool = False) -> None:
-    """From now on, Ctrl-C prints `stands`. `waits` is for a moment whose outcome is in doubt: a
-    first press is kept until the next call, which knows."""
+def on_ctrl_c(message: str, *, waits: bool = False) -> None:
+    """From now on, Ctrl-C prints `message` and exits.
+
+    Use `waits` around a step whose outcome is uncertain until it returns. A first press is then
+    held until the next call of this function, whose message can say what happened.
+    """
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         return
-    before = signal.signal(signal.SIGINT, handler := _Handler(stands, waits))
+    before = signal.signal(signal.SIGINT, handler := _Handler(message, waits))
     if isinstance(before, _Handler) and before.was_pressed:
         handler.leave()

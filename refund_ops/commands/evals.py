@@ -37,6 +37,7 @@ class _Eval(TyperCommand):
 
 
 def _is_value(word: str) -> bool:
+    """Whether the word after `--compare` is its value, and not a case file or another option."""
     if word.lower().endswith((".md", ".markdown", ".txt")):
         return True
     is_file = word.endswith(".json") or (word not in ("rules", "claude") and Path(word).exists())
@@ -97,7 +98,7 @@ def evaluate(
             if rule.cases and not names & set(rule.cases):
                 err.print(plain(f"The rule {rule.name} names none of these cases.", "yellow"))
 
-    from refund_ops.evals import runner, sandbox  # slow, so only once the input is good
+    from refund_ops.evals import runner, sandbox  # slow to import, so check the input first
 
     who = ", ".join(dict.fromkeys(one.model or "the rules" for one in planned.setups))
     err.print(plain(f"Starting a throwaway sandbox for {planned.size} runs with {who}.", "dim"))

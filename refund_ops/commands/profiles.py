@@ -88,9 +88,10 @@ def new(
         raise BadInput(f"{folder} already exists. Choose another name.")
     root.mkdir(parents=True, exist_ok=True)
     original = _find(source)
-    not_theirs = ["*.py", "*.json", "sample*", "*.prose.md", "*.payment"]
-    code = not_theirs if original.folder.parent == BUNDLED else []
-    shutil.copytree(original.folder, folder, ignore=shutil.ignore_patterns("__pycache__", *code))
+    left_out = ["__pycache__"]
+    if original.folder.parent == BUNDLED:  # its code and sample data stay with the package
+        left_out += ["*.py", "*.json", "sample*", "*.prose.md", "*.payment"]
+    shutil.copytree(original.folder, folder, ignore=shutil.ignore_patterns(*left_out))
     setting = "" if configured else f"set REFUND_AGENT_PROFILES={root}, "
     words = f"Wrote {folder}.\nEdit it, {setting}then run `profile check {name}` and `up`."
     answer(as_json, {"name": name, "folder": str(folder)}, words)

@@ -63,10 +63,10 @@ def start(
     )
 
     async def work(desk: "Desk") -> None:
-        await desk.client()  # the slow part, while nothing is in doubt yet
+        await desk.client()  # connecting is slow, so do it while Ctrl-C can still stop everything
         on_ctrl_c("Stopped. The run may have begun, and may pay: refund-agent list", waits=True)
         run_id = await desk.start(request)
-        on_ctrl_c(_goes_on(run_id, dry_run))
+        on_ctrl_c(_stopped_watching(run_id, dry_run))
         if detach:
             answer(as_json, await desk.view(run_id), run_id)
         else:
@@ -75,7 +75,7 @@ def start(
     at_desk(work, needs_worker=True, may_create=True)
 
 
-def _goes_on(run_id: str, dry_run: bool) -> str:
+def _stopped_watching(run_id: str, dry_run: bool) -> str:
     return (
         f"Stopped watching. The run goes on{'' if dry_run else ', and may pay'}. "
         f"See it with `refund-agent show {run_id}`, or stop it with `refund-agent cancel {run_id}`."
@@ -86,7 +86,7 @@ async def follow(desk: "Desk", run_id: str, as_json: bool, dry_run: bool = False
     from refund_ops.screens import print_json
     from refund_ops.screens.run import LiveSteps, show_report
 
-    on_ctrl_c(_goes_on(run_id, dry_run))
+    on_ctrl_c(_stopped_watching(run_id, dry_run))
     run = await desk.watch(run_id, None if as_json else LiveSteps())
     on_ctrl_c(f"Stopped. The run has ended, or waits for a person: refund-agent show {run_id}")
     print_json(run.as_json()) if as_json else show_report(run)

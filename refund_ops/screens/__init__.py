@@ -32,11 +32,12 @@ def one_line(text: object, width: int) -> Text:
 
 
 def coloured(word: str) -> Text:
-    return plain(word, next((c for c, words in _COLOURS.items() if word in words.split()), ""))
+    colours = (colour for colour, words in _COLOURS.items() if word in words.split())
+    return plain(word, next(colours, ""))
 
 
 def say(text: object, style: str = "") -> None:
-    """Not wrapped, so that a command or a link in it can be copied whole."""
+    """Print without wrapping, so that a command or a link can be copied whole."""
     out.print(plain(text, style), soft_wrap=True)
 
 
@@ -49,7 +50,7 @@ def print_json(document: object) -> None:
 
 
 def table(headers: list[str], rows: Iterable[Iterable[object]]) -> Table:
-    """The first column holds what people copy, so it is never cut."""
+    """The first column holds the ids that people copy, so it is never wrapped."""
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for place, header in enumerate(headers):
         grid.add_column(header, no_wrap=place == 0, overflow="fold")

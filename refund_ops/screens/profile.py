@@ -44,10 +44,10 @@ def permissions(profile: Profile, rung_number: int | None) -> Json:
 
 
 def _action(action: Tool) -> Json:
-    asks = action.gate.needs_approval
+    needs_approval = action.gate.needs_approval
     return {
         "name": action.name,
-        "needs_approval": asks if isinstance(asks, bool) else "by_arguments",
+        "needs_approval": needs_approval if isinstance(needs_approval, bool) else "by_arguments",
         "idempotent": action.gate.idempotent,
         "has_check": bool(action.gate.check),
         "has_find": bool(action.gate.find),
@@ -89,17 +89,17 @@ def _money(policy: Json) -> str:
     days, start = policy["window_days"], policy["window_from"].replace("payment", "the payment")
     lines = [f"{policy['version']}: within {days} days of {start}"]
     for code, limits in policy["limits"].items():
-        of = {name: format_money(amount, code) for name, amount in limits.items() if amount}
+        amounts = {name: format_money(amount, code) for name, amount in limits.items() if amount}
         lines += [
-            f"Alone up to {of['without_approval']}, and {of['daily_total']} a day; "
-            f"with approval up to {of['cap']}"
+            f"Alone up to {amounts['without_approval']}, and {amounts['daily_total']} a day; "
+            f"with approval up to {amounts['cap']}"
         ]
-        if "customer_total" in of:
-            lines += [f"Alone up to {of['customer_total']} for one customer in 30 days"]
-        if "staff_cap" in of:
-            lines += [f"Verified staff up to {of['staff_cap']} on one order"]
-        if "return_fee" in of:
-            lines += [f"Return fee {of['return_fee']}"]
+        if "customer_total" in amounts:
+            lines += [f"Alone up to {amounts['customer_total']} for one customer in 30 days"]
+        if "staff_cap" in amounts:
+            lines += [f"Verified staff up to {amounts['staff_cap']} on one order"]
+        if "return_fee" in amounts:
+            lines += [f"Return fee {amounts['return_fee']}"]
     if policy["cancels_orders"]:
         lines.append("May cancel an unshipped order that it refunds")
     reasons = ", ".join(policy["reasons_without_approval"]) or "none"
