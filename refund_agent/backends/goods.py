@@ -1,4 +1,4 @@
-"""Putting the rows of an order's lines, parcels and returns on the order."""
+"""What every source does to an order: clean its text, attach its goods, and set its zone."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -7,16 +7,15 @@ from zoneinfo import ZoneInfo
 
 from refund_agent.core.goods import Item, Line, Return, Shipment
 from refund_agent.core.shop import Order, Refund
-from refund_agent.core.text import admitted, storable
+from refund_agent.core.text import admitted, clip, storable
 
 MAX_LABEL_CHARACTERS = 300
 MAX_URL_CHARACTERS = 2_000
-NO_ITEMS = "name the parcel's items, or leave them out if it holds the whole order"
-TOO_MANY_REMOVED = "removed is more than quantity, which counts the units as they were bought"
+MAX_NOTE_CHARACTERS = 2_000
 
 
 class OrphanRow(NamedTuple):
-    """What was left out, because it names a line that its order does not have."""
+    """A row that was left out, because it names a line that its order does not have."""
 
     kind: str
     key: str
@@ -26,6 +25,10 @@ class OrphanRow(NamedTuple):
 def as_label(text: str) -> str:
     """A title or a carrier."""
     return as_code(admitted(text))
+
+
+def as_note(text: str) -> str | None:
+    return clip(admitted(text.replace("\r\n", "\n")), MAX_NOTE_CHARACTERS) if text else None
 
 
 def as_code(text: str, limit: int = MAX_LABEL_CHARACTERS) -> str:
@@ -40,16 +43,16 @@ def with_goods(
     returns: Sequence[Return],
     refunds: Sequence[Refund],
 ) -> tuple[Order, list[Refund], list[OrphanRow]]:
-    """The order and its refunds, in which every item is of one of the lines.
+    """Attach the goods to the order, leaving out whatever names a line that the order lacks.
 
-    Some of an order's parcels would be a false picture, so a stray one takes the others with it.
-    It still shows that goods left. A refund counts without its stray items.
+    A partial list of parcels would mislead, so one orphan parcel drops them all, and the order
+    shows only that goods left. A refund with an orphan item still counts, but without its items.
     """
-    known, strays = {line.line_id for line in lines}, []
+    known, orphans = {line.line_id for line in lines}, []
 
     def fits(kind: str, key: str, items: Sequence[Item | Return]) -> bool:
         if unknown := [item.line_id for item in items if item.line_id not in known]:
-            strays.append(OrphanRow(kind, key, unknown[0]))
+            orphans.append(OrphanRow(kind, key, unknown[0]))
         return not unknown
 
     parcels = [one for one in shipments if fits("shipment", one.shipment_id, one.items or [])]
@@ -68,7 +71,7 @@ def with_goods(
     ]
     moments = [order.placed_at, order.cancelled_at, order.edited_at]
     moments += [moment for one in parcels for moment in (one.shipped_at, one.delivered_at)]
-    return with_time_zone(order.model_copy(update=goods), moments), refunds, strays
+    return with_time_zone(order.model_copy(update=goods), moments), refunds, orphans
 
 
 def zone_of(moment: datetime) -> str | None:

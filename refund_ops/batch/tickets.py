@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from refund_agent.core.errors import BadInput
 from refund_agent.core.shop import customer_key
 from refund_agent.core.tickets import Mail, has_no_visible_text
-from refund_ops.importers.documents import is_json, row_of, values_in
-from refund_ops.importers.rows import Row, Sheet, Spelling, key_of
+from refund_ops.importers.documents import is_json, values_in
+from refund_ops.importers.rows import Row, Sheet, Spelling, key_of, row_of
 from refund_ops.importers.tables import Layout, find_header, lacking, read_rows, table_text
 
 _COLUMN_FLAGS_HINT = (

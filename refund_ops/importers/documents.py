@@ -9,7 +9,6 @@ from decimal import Decimal
 from typing import Any, TextIO
 
 from refund_agent.core.errors import BadInput
-from refund_ops.importers.rows import Row, Sheet, key_of
 
 _MAX_VALUE_CHARACTERS = 2_000_000  # of one row; as much is always read ahead
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -126,22 +125,6 @@ def values_in(file: str, text: str) -> Iterator[tuple[int, Any]]:
     document = Document(file, text)
     while document.peek():
         yield document.line, document.value()
-
-
-def row_of(sheet: Sheet, place: str, value: Any) -> Row:
-    if not isinstance(value, dict):
-        raise BadInput(f"{sheet.name}, {place}: a row must be a JSON object.")
-    columns = {key_of(name): index for index, name in enumerate(value)}
-    if len(columns) < len(value):
-        raise BadInput(f"{sheet.name}, {place}: two keys differ only in spelling. Remove one.")
-    nested = {key_of(name): item for name, item in value.items() if isinstance(item, dict | list)}
-    return Row(sheet, place, columns, [_cell(item) for item in value.values()], nested)
-
-
-def _cell(value: Any) -> str | None:
-    if isinstance(value, dict | list):
-        return None
-    return "" if value is None else str(value)
 
 
 def _digits(number: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
 
+from refund_agent.backends.rows import Table
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json, Record
 from refund_agent.core.text import clip
@@ -143,7 +144,7 @@ def _read_sales(file: ShopFile, sheet: Sheet, rows: Iterable[Row]) -> None:
         )
 
 
-def _read_plain(file: ShopFile, sheet: Sheet, rows: Iterable[tuple[Kind, Row]]) -> None:
+def _read_plain(file: ShopFile, sheet: Sheet, rows: Iterable[tuple[Table, Row]]) -> None:
     known = {kind: set(layout.keys) for kind, layout in plain.LAYOUTS.items()}
     unread: set[str] = set()
     for kind, row in rows:

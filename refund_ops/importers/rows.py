@@ -6,20 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from refund_agent.backends.goods import zone_of
+from refund_agent.backends.rows import TABLES, Fields
 from refund_agent.core.errors import BadInput
-from refund_agent.core.goods import MAX_QUANTITY
-from refund_agent.core.money import to_minor
 from refund_agent.core.text import MAX_ID_CHARACTERS, clip, storable
 from refund_ops.importers.amounts import decimal_shown_by, read_amount
 from refund_ops.importers.dates import order_shown_by, read_moment, zone_named
+from refund_ops.importers.documents import values_in
 
-T = TypeVar("T")
-
-_YES_NO = dict.fromkeys(["true", "yes", "y", "t", "1"], True)
-_YES_NO |= dict.fromkeys(["false", "no", "n", "f", "0"], False)
+_ITEMS = 'write them like L1=2; L2=1, or as [{"line_id": "L1", "quantity": 2}]'
 _NOTHING = frozenset(["null", "none", "nan", "na", "n/a", "-", "\\n"])
 _SPOILT_ID = re.compile(r"\d([.,]\d+)?E\+\d+|\d+\.0+|#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
 
@@ -69,7 +66,9 @@ def _only(found: set[str | None]) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class Row(Fields):
+    """A row that a person or a spreadsheet wrote, so its values may be spelt in many ways."""
+
     sheet: Sheet
     place: str
     columns: Mapping[str, int]  # by `key_of` their names
@@ -98,18 +97,13 @@ class Row:
         text = self.text(column)
         return bool(text) and text.lower() not in _NOTHING
 
-    def value(self, column: str) -> str:
-        if not self.filled(column):
-            raise self.refuse(column, "a value is needed")
-        return self.text(column)
-
-    def unspoilt(self, column: str) -> str:
+    def code(self, column: str) -> str:
         if _SPOILT_ID.fullmatch(text := self.value(column)):
             raise self.refuse(column, "a spreadsheet has changed this id; export it again as text")
         return text
 
     def identifier(self, column: str) -> str:
-        text = self.unspoilt(column)
+        text = self.code(column)
         if len(text) > MAX_ID_CHARACTERS or not text.isprintable() or "\ufffd" in text:
             raise self.refuse(column, f"an id has up to {MAX_ID_CHARACTERS} printable characters")
         return text
@@ -120,42 +114,11 @@ class Row:
             raise self.refuse(column, "a value is needed")
         return order_id
 
-    def choice(self, column: str, meanings: Mapping[str, T]) -> T:
-        word = re.sub(r"[\s-]+", "_", self.value(column).lower()).replace("canceled", "cancelled")
-        if word not in meanings:
-            raise self.refuse(column, f"it must be one of {', '.join(meanings)}")
-        return meanings[word]
-
-    def flag(self, column: str, default: bool = False) -> bool:
-        return self.choice(column, _YES_NO) if self.filled(column) else default
-
-    def quantity(self, column: str, least: int = 1) -> int:
-        whole = re.fullmatch(r"([0-9]{1,7})(?:[.,]00?)?", self.value(column))
-        if not whole or not least <= int(whole[1]) <= MAX_QUANTITY:
-            raise self.refuse(
-                column, f"a quantity is a whole number from {least} to {MAX_QUANTITY}"
-            )
-        return int(whole[1])
-
-    def currency(self, column: str) -> str:
-        if not re.fullmatch("[A-Za-z]{3}", code := self.value(column)):
-            raise self.refuse(column, "a currency is a three-letter code, such as INR")
-        return code.upper()
-
     def major(self, column: str, currency: str | None = None) -> str:
         try:
             return read_amount(self.value(column), self.sheet.spelling.decimal, currency)
         except ValueError as error:
             raise self.refuse(column, str(error)) from None
-
-    def minor(self, column: str, currency: str) -> int:
-        try:
-            return to_minor(self.major(column, currency), currency)
-        except ValueError as error:
-            raise self.refuse(column, str(error)) from None
-
-    def minor_if_any(self, column: str, currency: str) -> int:
-        return self.minor(column, currency) if self.filled(column) else 0
 
     def local_moment(self, column: str, zone: tzinfo | None = None) -> datetime:
         """The moment, in the zone it was written in. `zone` is one that the column's name gives."""
@@ -182,11 +145,54 @@ class Row:
             return zone_of(written.astimezone(given))
         return zone_of(written)
 
-    def zone_name(self, column: str) -> str | None:
+    def order_time_zone(self) -> str | None:
+        if not self.filled("time_zone"):
+            return self.time_zone(TABLES["orders"].dates)
         try:
-            return zone_of(datetime.now(zone_named(self.value(column))))
+            return zone_of(datetime.now(zone_named(self.value("time_zone"))))
         except BadInput:
-            raise self.refuse(column, "write a time zone like Asia/Kolkata or +05:30") from None
+            why = "write a time zone like Asia/Kolkata or +05:30"
+            raise self.refuse("time_zone", why) from None
 
     def moment_if_any(self, column: str, zone: tzinfo | None = None) -> datetime | None:
         return self.moment(column, zone) if self.filled(column) else None
+
+    def item_rows(self) -> Iterable["Row"] | None:
+        if "items" not in self.nested and not self.filled("items"):
+            return None
+        listed = self.nested["items"] if "items" in self.nested else self._written_items()
+        if not isinstance(listed, list):
+            raise self.refuse("items", _ITEMS)
+        return (
+            row_of(self.sheet, f"{self.place}, item {number}", entry)
+            for number, entry in enumerate(listed, 1)
+        )
+
+    def _written_items(self) -> Any:
+        """From a cell that holds JSON or "L1=2; L2=1". None if it holds neither."""
+        if (text := self.text("items")).startswith(("[", "{")):
+            try:
+                ((_, listed),) = values_in(self.sheet.name, text)
+            except (BadInput, ValueError):
+                return None
+            return listed
+        pairs = [part.split("=") for part in re.split("[;,\n]", text) if part.strip()]
+        if any(len(pair) != 2 for pair in pairs):
+            return None
+        return [{"line_id": line_id, "quantity": quantity} for line_id, quantity in pairs]
+
+
+def row_of(sheet: Sheet, place: str, value: Any) -> Row:
+    if not isinstance(value, dict):
+        raise BadInput(f"{sheet.name}, {place}: a row must be a JSON object.")
+    columns = {key_of(name): index for index, name in enumerate(value)}
+    if len(columns) < len(value):
+        raise BadInput(f"{sheet.name}, {place}: two keys differ only in spelling. Remove one.")
+    nested = {key_of(name): item for name, item in value.items() if isinstance(item, dict | list)}
+    return Row(sheet, place, columns, [_cell(item) for item in value.values()], nested)
+
+
+def _cell(value: Any) -> str | None:
+    if isinstance(value, dict | list):
+        return None
+    return "" if value is None else str(value)

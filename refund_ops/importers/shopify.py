@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from refund_agent.backends.goods import as_note
 from refund_agent.backends.store import STAND_IN
 from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus, Tender
 from refund_ops.importers import shopify_lines
-from refund_ops.importers.plain import as_note
 from refund_ops.importers.rows import Row, Sheet, key_of
 from refund_ops.importers.sources import Sale
 from refund_ops.importers.spool import Spool

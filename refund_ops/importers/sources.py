@@ -4,13 +4,48 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from refund_agent.core.goods import Return, Shipment
+from pydantic import Field
+
+from refund_agent.core.errors import BadInput
+from refund_agent.core.goods import Line, Return, Shipment
+from refund_agent.core.money import to_minor
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Order, Payment, Refund
-from refund_ops.importers.goods import WrittenLine
+from refund_ops.importers.amounts import read_amount
 
 _PAYMENT_STEPS = ("pending", "authorized", "failed", "voided", "captured")
 _ORDER_STEPS = ("pending", "paid", "shipped", "delivered", "cancelled")
+
+
+class WrittenLine(Record):
+    """A line whose order, and so whose currency, may be in a file that has not been read yet."""
+
+    line_id: str
+    order_id: str
+    title: str
+    sku: str | None
+    quantity: int
+    total: str  # with a decimal point, and any currency that the row gave
+    removed: int = 0
+    ships: bool = True
+    total_between: list[str] = Field(default_factory=list)  # the least and the most, or empty
+
+    def priced(self, currency: str) -> Line:
+        between = [self._minor(total, currency) for total in self.total_between]
+        return Line(
+            **self.model_dump(exclude={"total", "total_between"}),
+            total_minor=self._minor(self.total, currency),
+            total_between_minor=(min(between), max(between)) if between else None,
+        )
+
+    def _minor(self, total: str, currency: str) -> int:
+        try:
+            return to_minor(read_amount(total, "point", currency), currency)
+        except ValueError as error:
+            raise BadInput(
+                f"Line {self.line_id} of order {self.order_id} has the total {total}, but "
+                f"{error}. Correct the line or its order. Nothing was loaded."
+            ) from None
 
 
 class Sale(Record):

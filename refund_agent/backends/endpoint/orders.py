@@ -2,47 +2,38 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import httpx2
-from pydantic import ValidationError
 
 from refund_agent.backends import remote
-from refund_agent.backends.goods import (
-    MAX_URL_CHARACTERS,
-    NO_ITEMS,
-    TOO_MANY_REMOVED,
-    as_code,
-    as_label,
-    with_goods,
-    with_time_zone,
+from refund_agent.backends.goods import with_goods, with_time_zone
+from refund_agent.backends.rows import (
+    Fields,
+    JsonRow,
+    Table,
+    id_column,
+    line_of,
+    order_of,
+    payment_of,
+    refund_of,
+    return_of,
+    shipment_of,
 )
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.errors import BadInput, Code, ToolError
-from refund_agent.core.goods import Line, Return, Shipment
-from refund_agent.core.money import to_minor
-from refund_agent.core.record import Json, explain
-from refund_agent.core.shop import GOODS, INTERNAL, Order, Payment, Principal, Refund, purpose_named
-from refund_agent.core.text import admitted, clip, storable
+from refund_agent.core.record import Json
+from refund_agent.core.shop import GOODS, Order, Principal, Refund
+from refund_agent.core.text import storable
 
-R = TypeVar("R", Order, Payment, Refund, Line, Shipment, Return)
+R = TypeVar("R")
 
 MAX_REPLY_BYTES = 1_000_000
-MAX_NOTE_CHARACTERS = 2_000
 _FIRST_LIMIT = 50
 _READS_AT_ONCE = 8
-# We work these out ourselves, so a reply's are not taken.
-_NOT_READ = (*INTERNAL, *GOODS, "time_zone", "total_between_minor")
-_TEXTS: dict[str, Callable[[str], str]] = {
-    "note": lambda text: clip(admitted(text), MAX_NOTE_CHARACTERS),
-    "title": as_label,
-    "carrier": as_label,
-    "sku": as_code,
-    "tracking": as_code,
-    "tracking_url": lambda text: as_code(text, MAX_URL_CHARACTERS),
-}
 _SHOP = "The shop's order endpoint"
 _URL = "REFUND_AGENT_ORDERS_URL"
 _BAD_TOKEN = "Check REFUND_AGENT_ORDERS_TOKEN."
@@ -79,7 +70,9 @@ class HttpOrders:
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         reply = await self._get(customer_id=principal.customer_id, limit=str(limit))
-        orders = [with_time_zone(one, [one.placed_at]) for one in _listed(reply, "orders", Order)]
+        orders = [
+            with_time_zone(one, [one.placed_at]) for one in _listed(reply, "orders", order_of)
+        ]
         return sorted(orders, key=lambda order: order.placed_at, reverse=True)
 
     async def placed_between(
@@ -117,12 +110,14 @@ class HttpOrders:
         """One order's rows. Whatever else the reply holds is left out."""
         asker = {"customer_id": principal.customer_id} if principal.customer_id else {}
         reply = await self._get(order_id=order_id, **asker)
-        orders = [one for one in _listed(reply, "orders", Order) if one.order_id == order_id]
+        orders = [one for one in _listed(reply, "orders", order_of) if one.order_id == order_id]
         if not orders:
             return None
-        payments = [one for one in _listed(reply, "payments", Payment) if one.order_id == order_id]
+        payments = [
+            one for one in _listed(reply, "payments", payment_of) if one.order_id == order_id
+        ]
         currencies = {payment.payment_id: payment.currency for payment in payments}
-        refunds = _listed({"refunds": []} | reply, "refunds", Refund)
+        refunds = _listed({"refunds": []} | reply, "refunds", refund_of)
         refunds = [refund for refund in refunds if refund.payment_id in currencies]
         if any(refund.currency != currencies[refund.payment_id] for refund in refunds):
             raise _unreadable("a refund is not in its payment's currency")
@@ -152,73 +147,39 @@ class HttpOrders:
 
 
 def _with_goods(reply: Json, order: Order, refunds: list[Refund]) -> tuple[Order, list[Refund]]:
-    own = {name: _rows_of(order, reply, name) for name in GOODS}
-    own["lines"] = [row | {"currency": order.currency} for row in own["lines"]]
-    if any(row.get("status") is None for row in own["shipments"]):  # says only that goods left
+    own = {table: _rows_of(order, reply, table) for table in GOODS}
+    # A shipment with no status says only that goods left.
+    if any(row.get("status") is None for row in own["shipments"]):
         order = order.model_copy(update={"goods_left": True})
         own["shipments"] = [row for row in own["shipments"] if row.get("status") is not None]
-    lines, returns = _listed(own, "lines", Line), _listed(own, "returns", Return)
     order, refunds, _ = with_goods(
-        order, lines, _listed(own, "shipments", Shipment), returns, refunds
+        order,
+        _listed(own, "lines", partial(line_of, currency=order.currency)),
+        _listed(own, "shipments", shipment_of),
+        _listed(own, "returns", return_of),
+        refunds,
     )
     return order, refunds
 
 
-def _rows_of(order: Order, reply: Json, name: str) -> list[Json]:
-    rows = reply.get(name) or []
+def _rows_of(order: Order, reply: Json, table: str) -> list[Json]:
+    rows = reply.get(table) or []
     if not isinstance(rows, list) or not all(isinstance(r, dict) and "order_id" in r for r in rows):
-        raise _unreadable(f'"{name}" must be a list of objects, each with its order_id')
+        raise _unreadable(f'"{table}" must be a list of objects, each with its order_id')
     return [row for row in rows if row["order_id"] == order.order_id]
 
 
-def _listed(reply: Json, name: str, shape: type[R]) -> list[R]:
-    rows = reply.get(name)
+def _listed(reply: Json, table: Table, read: Callable[[Fields], R]) -> list[R]:
+    rows = reply.get(table)
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise _unreadable(f'"{name}" must be a list of objects')
+        raise _unreadable(f'"{table}" must be a list of objects')
     try:
-        records = [_record(row, shape) for row in rows]
-    except ValidationError as error:
-        raise _unreadable(f"in {name}, {explain(error)}") from None
-    except ValueError as error:
-        raise _unreadable(f"in {name}, {error}") from None
-    _require_distinct(name, [getattr(one, f"{name[:-1]}_id") for one in records])
+        records = [read(JsonRow(table, row)) for row in rows]
+    except BadInput as error:
+        raise _unreadable(str(error)) from None
+    if len({getattr(record, id_column(table)) for record in records}) < len(records):
+        raise _unreadable(f"in {table}, two rows have the same {id_column(table)}")
     return records
-
-
-def _record(row: dict[str, Any], shape: type[R]) -> R:
-    given = {k: v for k, v in row.items() if v is not None and k not in _NOT_READ}
-    record = shape.model_validate(given | _amounts(row, shape) | _texts(row) | {"intent_id": None})
-    if any(key.endswith("_at") and value and not value.tzinfo for key, value in record):
-        raise ValueError("a time needs its zone")
-    if isinstance(record, Payment) and record.status == "captured" and not record.captured_at:
-        raise ValueError("a captured payment needs captured_at")
-    if isinstance(record, Shipment) and record.items == []:
-        raise ValueError(NO_ITEMS)
-    if isinstance(record, Line) and record.removed > record.quantity:
-        raise ValueError(TOO_MANY_REMOVED)
-    return record
-
-
-def _amounts(row: Json, shape: type[R]) -> Json:
-    if shape in (Shipment, Return):
-        return {}
-    amount = "total" if shape in (Order, Line) else "amount"
-    if not (len(currency := str(row.get("currency")).upper()) == 3 and currency.isalpha()):
-        raise ValueError("a currency is a three-letter code")
-    read: Json = {f"{amount}_minor": to_minor(str(row.get(amount)), currency), "currency": currency}
-    for name in ("refunded_amount", "outstanding_balance", "shipping") if shape is Order else ():
-        read[f"{name}_minor"] = to_minor(str(row.get(name) or 0), currency)
-    return read
-
-
-def _texts(row: Json) -> Json:
-    read = {key: clean(str(row[key])) or None for key, clean in _TEXTS.items() if row.get(key)}
-    return dict.fromkeys(_TEXTS) | read | {"reason": purpose_named(row.get("reason"))}
-
-
-def _require_distinct(name: str, ids: Sequence[str]) -> None:
-    if len(set(ids)) < len(ids) or not all(ids):
-        raise _unreadable(f"in {name}, an id is empty or repeated")
 
 
 def _unreadable(why: str) -> ToolError:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from refund_agent.backends.goods import as_code, as_label
+from refund_agent.backends.goods import MAX_NOTE_CHARACTERS, as_code, as_label
 from refund_agent.backends.shopify import goods
 from refund_agent.backends.shopify.goods import FAILED
 from refund_agent.backends.shopify.scalars import minor, number_of
@@ -25,7 +25,6 @@ from refund_agent.core.shop import (
 )
 from refund_agent.core.text import admitted, clip
 
-NOTE_CHARACTERS = 2_000
 _OUR_NOTE = re.compile(r"\brefund-agent (ri_[0-9a-f]{32}) (\w+)")
 _CAPTURES = ("SALE", "CAPTURE")
 _CREDIT = ("gift_card", "shopify_store_credit")  # as gateways
@@ -87,7 +86,7 @@ def records_of(order: Json, can_stop_units: bool) -> OrderRecords:
     made = Order(
         **_heading(order),
         status=_status(order, payments, lines, parcels),
-        note=clip(admitted(order["note"]), NOTE_CHARACTERS) if order["note"] else None,
+        note=clip(admitted(order["note"]), MAX_NOTE_CHARACTERS) if order["note"] else None,
         outstanding_balance_minor=max(0, outstanding_minor),
         shipping_minor=sum(
             minor(one["discountedPriceSet"]) + goods.tax_minor(one) * with_tax
@@ -120,7 +119,7 @@ def refunds_in(refund: Json, transactions: list[Json]) -> Iterator[Refund]:
         "currency": refund["totalRefundedSet"]["presentmentMoney"]["currencyCode"],
         "created_at": refund["createdAt"] or refund["processedAt"],
         "reason": purpose_named(ours[2]) if ours else None,
-        "note": clip(admitted(refund["note"]), NOTE_CHARACTERS)
+        "note": clip(admitted(refund["note"]), MAX_NOTE_CHARACTERS)
         if refund["note"] and not ours
         else None,
     }

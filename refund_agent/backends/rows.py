@@ -1,0 +1,415 @@
+"""The one schema of a shop's rows: each table's columns, and the record that a row becomes.
+
+The shop file, its CSVs, the order endpoint, the sample shop and the shops of tests and evals are
+all read here. They differ only in how a value may be spelt, which is up to their `Fields`.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from refund_agent.backends.goods import MAX_URL_CHARACTERS, as_code, as_label, as_note, with_goods
+from refund_agent.backends.store import ShopRows
+from refund_agent.core.errors import BadInput
+from refund_agent.core.goods import (
+    MAX_QUANTITY,
+    Item,
+    Line,
+    Return,
+    ReturnStatus,
+    Shipment,
+    ShipmentStatus,
+)
+from refund_agent.core.money import to_minor
+from refund_agent.core.record import Json
+from refund_agent.core.shop import (
+    Order,
+    OrderStatus,
+    Payment,
+    PaymentStatus,
+    Refund,
+    RefundStatus,
+    Tender,
+    purpose_named,
+)
+
+T = TypeVar("T")
+Table = Literal["orders", "payments", "refunds", "lines", "shipments", "returns"]
+
+
+class Columns(NamedTuple):
+    required: Sequence[str]
+    optional: Sequence[str]
+    amounts: Sequence[str] = ()
+    dates: Sequence[str] = ()
+
+
+ESTIMATE = ("total_at_least", "total_at_most")  # the bounds of a line total that is not certain
+TABLES: dict[Table, Columns] = {
+    "orders": Columns(
+        ["order_id", "customer_id", "status", "total", "currency", "placed_at"],
+        [
+            "note",
+            "goods_left",
+            "cancelled_at",
+            "refunded_amount",
+            "outstanding_balance",
+            "shipping",
+            "edited_at",
+            "time_zone",
+        ],
+        amounts=["total", "refunded_amount", "outstanding_balance", "shipping"],
+        dates=["placed_at", "cancelled_at", "edited_at"],
+    ),
+    "payments": Columns(
+        ["payment_id", "order_id", "amount", "currency", "status", "captured_at"],
+        ["disputed", "tender", "marketplace"],
+        amounts=["amount"],
+        dates=["captured_at"],
+    ),
+    "refunds": Columns(
+        ["refund_id", "payment_id", "amount", "currency", "status", "created_at"],
+        # `order --json` prints `intent_id`, which is never read: only the ledger knows our refunds.
+        ["note", "intent_id", "reason", "items"],
+        amounts=["amount"],
+        dates=["created_at"],
+    ),
+    "lines": Columns(
+        ["line_id", "order_id", "title", "quantity", "total"],
+        # `order --json` prints `refunded`, which is never read: the books work it out.
+        ["sku", "currency", "removed", "ships", *ESTIMATE, "refunded"],
+        amounts=["total", *ESTIMATE],
+    ),
+    "shipments": Columns(
+        ["shipment_id", "order_id", "status", "shipped_at"],
+        ["delivered_at", "carrier", "tracking", "tracking_url", "items"],
+        dates=["shipped_at", "delivered_at"],
+    ),
+    "returns": Columns(
+        ["return_id", "order_id", "line_id", "quantity", "status"], ["closed_unpaid"]
+    ),
+}
+
+_YES_NO = dict.fromkeys(["true", "yes", "y", "t", "1"], True)
+_YES_NO |= dict.fromkeys(["false", "no", "n", "f", "0"], False)
+_DAYS_AGO = re.compile(r"-(\d{1,5})d(?:\+(\d{1,9})s)?")
+_MOMENT = TypeAdapter(datetime)
+
+
+class Fields(ABC):
+    """One row, read by column name. A bad value raises `BadInput`, which says where it is."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def refuse(self, column: str, why: str) -> BadInput: ...
+
+    @abstractmethod
+    def text(self, column: str) -> str:
+        """Empty if the row has no such column."""
+
+    @abstractmethod
+    def identifier(self, column: str) -> str: ...
+
+    @abstractmethod
+    def local_moment(self, column: str) -> datetime:
+        """A time, in the zone that it was written in."""
+
+    @abstractmethod
+    def item_rows(self) -> "Iterable[Fields] | None":
+        """The rows within the column `items`. None if the row gives none."""
+
+    def filled(self, column: str) -> bool:
+        return bool(self.text(column))
+
+    def code(self, column: str) -> str:
+        """Text that may be all digits, such as a tracking number."""
+        return self.value(column)
+
+    def order_id(self, column: str) -> str:
+        return self.identifier(column)
+
+    def major(self, column: str, currency: str | None = None) -> str:
+        """An amount, written as "2000.00"."""
+        return self.value(column)
+
+    def moment(self, column: str) -> datetime:
+        return self.local_moment(column)
+
+    def order_time_zone(self) -> str | None:
+        """None leaves `with_time_zone` to take the zone from the order's times."""
+        return None
+
+    def value(self, column: str) -> str:
+        if not self.filled(column):
+            raise self.refuse(column, "a value is needed")
+        return self.text(column)
+
+    def choice(self, column: str, meanings: Mapping[str, T]) -> T:
+        word = re.sub(r"[\s-]+", "_", self.value(column).lower()).replace("canceled", "cancelled")
+        if word not in meanings:
+            raise self.refuse(column, f"it must be one of {', '.join(meanings)}")
+        return meanings[word]
+
+    def flag(self, column: str, default: bool = False) -> bool:
+        return self.choice(column, _YES_NO) if self.filled(column) else default
+
+    def quantity(self, column: str, least: int = 1) -> int:
+        whole = re.fullmatch(r"([0-9]{1,7})(?:[.,]00?)?", self.value(column))
+        if not whole or not least <= int(whole[1]) <= MAX_QUANTITY:
+            raise self.refuse(
+                column, f"a quantity is a whole number from {least} to {MAX_QUANTITY}"
+            )
+        return int(whole[1])
+
+    def currency(self, column: str) -> str:
+        if not re.fullmatch("[A-Za-z]{3}", code := self.value(column)):
+            raise self.refuse(column, "a currency is a three-letter code, such as INR")
+        return code.upper()
+
+    def one_of(self, column: str, literal: Any) -> Any:
+        return self.choice(column, _words_of(literal))
+
+    def minor(self, column: str, currency: str) -> int:
+        try:
+            return to_minor(self.major(column, currency), currency)
+        except ValueError as error:
+            raise self.refuse(column, str(error)) from None
+
+    def minor_if_any(self, column: str, currency: str) -> int:
+        return self.minor(column, currency) if self.filled(column) else 0
+
+
+@dataclass(frozen=True)
+class JsonRow(Fields):
+    """A row that a program wrote, so nothing in it is guessed at.
+
+    Errors quote no value, as the row may be another customer's and a run's history keeps them.
+    """
+
+    place: str
+    row: Json
+
+    def refuse(self, column: str, why: str) -> BadInput:
+        return BadInput(f"in {self.place}, {column}: {why}")
+
+    def text(self, column: str) -> str:
+        return "" if (value := self.row.get(column)) is None else str(value)
+
+    def identifier(self, column: str) -> str:
+        if self.filled(column) and not isinstance(self.row[column], str):
+            raise self.refuse(column, "an id is text or a number")
+        return self.value(column)
+
+    def local_moment(self, column: str) -> datetime:
+        try:
+            moment = _MOMENT.validate_python(self.value(column))
+        except ValidationError:
+            raise self.refuse(column, "write a time like 2026-09-02T11:15:04+05:30") from None
+        if not moment.tzinfo:
+            raise self.refuse(column, "a time needs its zone")
+        return moment
+
+    def item_rows(self) -> Iterable[Fields] | None:
+        if (items := self.row.get("items")) is None:
+            return None
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise self.refuse("items", 'write them like [{"line_id": "L1", "quantity": 2}]')
+        return [JsonRow(f"{self.place}, item {n}", item) for n, item in enumerate(items, 1)]
+
+
+@cache
+def _words_of(literal: Any) -> dict[str, str]:
+    return {word: word for word in get_args(literal)}
+
+
+def order_of(row: Fields) -> Order:
+    return Order(
+        order_id=row.order_id("order_id"),
+        customer_id=row.identifier("customer_id"),
+        status=row.one_of("status", OrderStatus),
+        currency=(currency := row.currency("currency")),
+        total_minor=row.minor("total", currency),
+        placed_at=row.moment("placed_at"),
+        note=as_note(row.text("note")),
+        goods_left=row.flag("goods_left"),
+        refunded_amount_minor=row.minor_if_any("refunded_amount", currency),
+        outstanding_balance_minor=row.minor_if_any("outstanding_balance", currency),
+        shipping_minor=row.minor_if_any("shipping", currency),
+        cancelled_at=row.moment("cancelled_at") if row.filled("cancelled_at") else None,
+        edited_at=row.moment("edited_at") if row.filled("edited_at") else None,
+        time_zone=row.order_time_zone(),
+    )
+
+
+def payment_of(row: Fields) -> Payment:
+    return Payment(
+        payment_id=row.identifier("payment_id"),
+        order_id=row.order_id("order_id"),
+        status=(status := row.one_of("status", PaymentStatus)),
+        currency=(currency := row.currency("currency")),
+        amount_minor=row.minor("amount", currency),
+        captured_at=row.local_moment("captured_at") if status == "captured" else None,
+        disputed=row.flag("disputed"),
+        tender=row.one_of("tender", Tender) if row.filled("tender") else "card",
+        marketplace=row.flag("marketplace"),
+    )
+
+
+def refund_of(row: Fields) -> Refund:
+    return Refund(
+        refund_id=row.identifier("refund_id"),
+        payment_id=row.identifier("payment_id"),
+        status=row.one_of("status", RefundStatus),
+        currency=(currency := row.currency("currency")),
+        amount_minor=row.minor("amount", currency),
+        created_at=row.moment("created_at"),
+        reason=purpose_named(row.text("reason")),
+        items=_items_of(row) or [],
+        note=as_note(row.text("note")),
+    )
+
+
+def line_of(row: Fields, currency: str) -> Line:
+    """`currency` is the order's."""
+    if row.filled("currency") and row.currency("currency") != currency:
+        raise row.refuse("currency", f"the order's currency is {currency}")
+    bounds = [row.minor(column, currency) for column in estimate_columns(row)]
+    return Line(
+        **line_without_price(row),
+        total_minor=row.minor("total", currency),
+        total_between_minor=(min(bounds), max(bounds)) if bounds else None,
+    )
+
+
+def line_without_price(row: Fields) -> Json:
+    """The fields of a `Line` that can be read before its order, and so its currency, is known."""
+    if not (title := as_label(row.text("title"))):
+        raise row.refuse("title", "a value is needed")
+    quantity = row.quantity("quantity")
+    removed = row.quantity("removed", least=0) if row.filled("removed") else 0
+    if removed > quantity:
+        why = "removed is more than quantity, which counts the units as they were bought"
+        raise row.refuse("removed", why)
+    return {
+        "line_id": row.identifier("line_id"),
+        "order_id": row.order_id("order_id"),
+        "title": title,
+        "sku": as_code(row.text("sku")) if row.filled("sku") else None,
+        "quantity": quantity,
+        "removed": removed,
+        "ships": row.flag("ships", default=True),
+    }
+
+
+def estimate_columns(row: Fields) -> Sequence[str]:
+    """A line that gives one bound of its total must give both."""
+    return ESTIMATE if any(map(row.filled, ESTIMATE)) else ()
+
+
+def shipment_of(row: Fields) -> Shipment:
+    if (items := _items_of(row)) == []:
+        why = "name the parcel's items, or leave them out if it holds the whole order"
+        raise row.refuse("items", why)
+    url = row.text("tracking_url") if row.filled("tracking_url") else ""
+    return Shipment(
+        shipment_id=row.identifier("shipment_id"),
+        order_id=row.order_id("order_id"),
+        status=row.one_of("status", ShipmentStatus),
+        shipped_at=row.local_moment("shipped_at"),
+        delivered_at=row.local_moment("delivered_at") if row.filled("delivered_at") else None,
+        carrier=as_label(row.text("carrier")) if row.filled("carrier") else None,
+        tracking=as_code(row.code("tracking")) if row.filled("tracking") else None,
+        tracking_url=as_code(url, MAX_URL_CHARACTERS) or None,
+        items=items,
+    )
+
+
+def return_of(row: Fields) -> Return:
+    return Return(
+        return_id=row.identifier("return_id"),
+        order_id=row.order_id("order_id"),
+        line_id=row.identifier("line_id"),
+        quantity=row.quantity("quantity"),
+        status=row.one_of("status", ReturnStatus),
+        closed_unpaid=row.flag("closed_unpaid"),
+    )
+
+
+def _items_of(row: Fields) -> list[Item] | None:
+    if (items := row.item_rows()) is None:
+        return None
+    units: Counter[str] = Counter()
+    for item in items:
+        units[item.identifier("line_id")] += item.quantity("quantity")
+    if units.total() > MAX_QUANTITY:
+        raise row.refuse("items", f"that is more than {MAX_QUANTITY:,} units")
+    return [Item(line_id=line_id, quantity=quantity) for line_id, quantity in units.items()]
+
+
+def whole_shop(tables: Mapping[Table, Sequence[Fields]]) -> ShopRows:
+    """A small shop that must be complete: no id is repeated, and every row's owner is there."""
+    orders = _by_id("orders", map(order_of, tables["orders"]))
+    payments = _by_id("payments", map(payment_of, tables["payments"]))
+    refunds = _by_id("refunds", map(refund_of, tables["refunds"]))
+    shipments = _by_id("shipments", map(shipment_of, tables["shipments"]))
+    returns = _by_id("returns", map(return_of, tables["returns"]))
+    _require_owners(tables, {"order_id": orders, "payment_id": payments})
+
+    shop = ShopRows([], list(payments.values()), list(refunds.values()))
+    for order_id, order in orders.items():
+        line_rows = [row for row in tables["lines"] if row.order_id("order_id") == order_id]
+        order, _, orphans = with_goods(
+            order,
+            list(_by_id("lines", (line_of(row, order.currency) for row in line_rows)).values()),
+            [one for one in shipments.values() if one.order_id == order_id],
+            [one for one in returns.values() if one.order_id == order_id],
+            [one for one in shop.refunds if payments[one.payment_id].order_id == order_id],
+        )
+        if orphans:
+            kind, key, line_id = orphans[0]
+            raise BadInput(f"shop, {kind} {key}: order {order_id} has no line {line_id}")
+        shop.orders.append(order)
+    return shop
+
+
+def _by_id(table: Table, records: Iterable[T]) -> dict[str, T]:
+    column, found = id_column(table), dict[str, T]()
+    for record in records:
+        if (key := getattr(record, column)) in found:
+            raise BadInput(f"shop.{table}: two rows have the {column} {key}")
+        found[key] = record
+    return found
+
+
+def _require_owners(
+    tables: Mapping[Table, Sequence[Fields]], owners: Mapping[str, Mapping[str, object]]
+) -> None:
+    for table, rows in tables.items():
+        for row in rows:
+            if table == "refunds":
+                column, key = "payment_id", row.identifier("payment_id")
+            else:
+                column, key = "order_id", row.order_id("order_id")
+            if key not in owners[column]:
+                raise BadInput(f"shop.{table}: the {column} {key} is not in this shop")
+
+
+def id_column(table: Table) -> str:
+    return f"{table.removesuffix('s')}_id"
+
+
+def with_real_times(row: Json, now: datetime) -> Json:
+    """Turn times such as "-4d+3s" into real ones. That is four days before `now`, plus 3 s."""
+    return row | {
+        column: (now - timedelta(days=int(ago[1]), seconds=-int(ago[2] or 0))).isoformat()
+        for column, value in row.items()
+        if column.endswith("_at") and (ago := _DAYS_AGO.fullmatch(str(value).strip()))
+    }
