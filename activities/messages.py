@@ -8,13 +8,13 @@ from pydantic import Field
 
 from refund_agent.core.budget import Stop
 from refund_agent.core.documents import RunResult
+from refund_agent.core.effects import FormName
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.transcript import Call
 from refund_agent.ledger.outbox import Event
 
 STOPPED = "Stopped"  # the type of the failure by which an activity ends its run
-GateName = Literal["money", "action"]
 # Added to the name of the main task queue.
 OPEN_QUEUE, MODEL_QUEUE, EVENTS_QUEUE = "-open", "-model", "-events"
 HELPDESK_QUEUE, SLACK_QUEUE = "-helpdesk", "-slack"
@@ -77,7 +77,7 @@ class ToolResult(Record):
     observation: Json | None = None  # shortened; the ledger has the whole
     wait: Wait | None = None
     reserved: bool = False  # a gate holds this call's refund or action, and has to see it through
-    gate: GateName = "money"
+    gate: FormName = "money"
     stop: Stop | None = None
     closed: RunResult | None = None  # an accepted report closes its run there and then
     first_reads: list[PlannedCall] = Field(default_factory=list)  # those that follow from this one
@@ -101,7 +101,7 @@ class CloseRequest(Record):
     run_id: str
     stop: Stop
     unopened: RunRequest | None = None
-    began_sending: GateName | None = None
+    began_sending: FormName | None = None
 
 
 class SlackPost(Record):

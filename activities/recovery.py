@@ -21,9 +21,11 @@ from activities.notebook import Notebook
 from activities.run import close_in_ledger
 from activities.services import Services
 from activities.starting import start_workflow, workflow_place
-from refund_agent.changes.action import gate as action_gate
-from refund_agent.changes.refund import gate
+from refund_agent.changes import gate
+from refund_agent.changes.kinds import form_of
+from refund_agent.changes.refund.form import recall
 from refund_agent.changes.refund.machine import LOST_NAME
+from refund_agent.changes.refund.paying import read_back
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.errors import BadInput
 from refund_agent.core.grants import Grant
@@ -246,10 +248,10 @@ class Recovery:
         async with self._ledger.transaction() as db:
             for call_id, send in history.sends.items():
                 if legs := legs_shown(run_id, request, account, call_id, send):
-                    await gate.recall(db, Grant.of(legs))
+                    await recall(db, Grant.of(legs))
             sent = [leg for leg in await grant_store.of_run(db, run_id) if leg.sends]
         for leg in sent:
-            await self._services.sender.read_back(leg)
+            await read_back(self._services, leg)
 
     async def _close_erased(self, erased: Erased) -> None:
         """The backup has some of these runs as open, and their histories are gone."""
@@ -281,9 +283,9 @@ async def _apply(db: Connection, change: Change) -> None:
     if isinstance(change, Erased):
         await privacy.erase_on_request(db, change.run_ids, change.orders)
     elif isinstance(change, Resolved):
-        resolve = gate.resolve if change.order_id else action_gate.resolve
+        note = "Applied again after a restore."
         try:
-            await resolve(db, change.key, change.made, LOST_NAME, "Applied again after a restore.")
+            await gate.resolve(db, form_of(change.key), change.key, change.made, LOST_NAME, note)
         except BadInput:  # the other side has settled it since, or its run's history is gone
             if change.order_id:
                 await restores.doubt_orders(db, [(change.run_id, change.order_id)])

@@ -7,48 +7,41 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import RawValue
 
-from activities.action import ActionActivities
+from activities.changes import ChangeActivities
 from activities.conversation import ConversationActivities
 from activities.decide import DecideActivities
 from activities.erasing import RetentionActivities
 from activities.messages import ToolCall, ToolResult
 from activities.reconcile import ReconcileActivities
-from activities.refund import RefundActivities
 from activities.run import RunActivities
 from activities.services import Services
 from activities.tools import ReadActivities
-from activities.waiting import WaitActivities
 
 Activity = Callable[..., Any]
 
 
 def run_activities(client: Client, services: Services) -> list[Activity]:
-    run, waits, refunds = (
-        RunActivities(services),
-        WaitActivities(services),
-        RefundActivities(services),
-    )
-    actions = ActionActivities(services)
-    reads, words = ReadActivities(services), ConversationActivities(services, waits)
+    run, changes = RunActivities(services), ChangeActivities(services)
+    reads, words = ReadActivities(services), ConversationActivities(services)
     fixed: list[Activity] = [
         run.open_run,
         run.take_signal,
         run.close_run,
         DecideActivities(services).decide,
-        waits.check_wait,
-        refunds.send_refund,
-        refunds.verify_refund,
-        refunds.mark_stopping,
-        actions.perform_action,
-        actions.verify_action,
+        words.check_wait,
+        changes.send_refund,
+        changes.verify_refund,
+        changes.mark_stopping,
+        changes.perform_action,
+        changes.verify_action,
         ReconcileActivities(services, client).reconcile,
         RetentionActivities(services, client).erase_old_text,
     ]
     by_route = {
         "read": reads.read,
-        "refund": refunds.issue_refund,
-        "draft": refunds.issue_refund,
-        "action": actions.request,
+        "refund": changes.request,
+        "draft": changes.request,
+        "action": changes.request,
         "question": words.ask,
         "report": words.report,
     }

@@ -14,6 +14,7 @@ from refund_agent.agent.closing import Closure
 from refund_agent.agent.report import action_taken, statement
 from refund_agent.agent.signals import take
 from refund_agent.agent.turns import HISTORY_READ
+from refund_agent.changes.refund.paying import find_unsent
 from refund_agent.changes.refund.views import refund_view
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.documents import ActionRow, Receipt, Refund, RunResult
@@ -137,7 +138,7 @@ async def close_in_ledger(services: Services, run_id: str, stop: Stop) -> Closur
     try:
         closure = await closing.close_run(services.ledger, run_id, stop, may_cancel=False)
     except closing.UnsentLegs as unsent:  # nobody is told "not sent" on the ledger's word alone
-        await services.sender.find_unsent(unsent.legs)
+        await find_unsent(services, unsent.legs)
         closure = await closing.close_run(services.ledger, run_id, stop)
     await services.telemetry.run_closed(closure)
     return closure

@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass, field
 
+from temporalio import activity
+
 from activities.boundary import back_off
+from activities.notebook import Notebook
 from activities.run_limiter import RunLimiter
 from activities.telemetry import Telemetry
-from refund_agent.backends.wiring import Backends
-from refund_agent.changes.refund.settle import Sender
+from refund_agent.backends.wiring import SCRATCH_PREFIX, Backends
+from refund_agent.core.actions import action_id_of
+from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Policy, RunConfig
 from refund_agent.core.transcript import Transcript
 from refund_agent.deciders import Decider
 from refund_agent.ledger import Ledger, attempts, lifecycle, runs
-from refund_agent.profiles import Profile, ToolContext
+from refund_agent.profiles import ActionContext, Profile, ToolContext
+from refund_agent.profiles.action_code import ActionCode
 from refund_agent.profiles.calling import OpenResources
 from refund_agent.profiles.tools import Tool
 from refund_agent.settings import Settings
@@ -67,10 +72,31 @@ class Services:
         shared = await self.resources.of(profile) if is_own else None
         return ToolContext(run.principal, terms, shop, self.ledger, run.run_id, call_id, shared)
 
-    @property
-    def sender(self) -> Sender:
-        timeouts = self.settings.tool_timeout_seconds, self.settings.send_timeout_seconds
-        return Sender(self.ledger, self.backends, *timeouts)
+    def todays_policy(self, profile: str) -> Policy | None:
+        return self.profiles[profile].file.policy if profile in self.profiles else None
+
+    async def action_code(
+        self, run_id: str, call_id: str, name: str, arguments: Json
+    ) -> ActionCode | None:
+        run, terms = await self.load_run(run_id)
+        profile = self.profiles.get(terms.profile)
+        if not (profile and (tool := profile.tools.get(name)) and tool.route == "action"):
+            return None
+        key = action_id_of(self.ledger.installation, run_id, call_id)
+        shared = vars(await self.context(run, terms, tool, call_id))
+        # A run on a throwaway shop may call a stand-in, and never the real thing.
+        is_throwaway = (run.shop or "").startswith(SCRATCH_PREFIX) and not tool.plays_back
+        return ActionCode(
+            tool,
+            ActionContext(**shared, idempotency_key=key),
+            arguments,
+            timeout_seconds=tool.timeout_seconds or self.settings.send_timeout_seconds,
+            is_trial=run.dry_run or is_throwaway,
+        )
+
+    async def claim_call(self, action_id: str) -> None:
+        notebook = Notebook(activity.client(), self.ledger, self.settings.task_queue)
+        await notebook.claim_call(action_id)
 
     async def transcript(self, run_id: str) -> Transcript:
         async with self.ledger.reading() as db:

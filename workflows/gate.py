@@ -11,7 +11,8 @@ from workflows.signals import SignalQueue
 from workflows.steps import Steps
 
 with workflow.unsafe.imports_passed_through():
-    from activities.messages import GateName, ToolCall, ToolResult
+    from activities.messages import ToolCall, ToolResult
+    from refund_agent.core.effects import FormName
 
 
 async def wait_for_person(
@@ -32,7 +33,7 @@ async def wait_for_person(
     return result
 
 
-async def see_through(steps: Steps, signals: SignalQueue, gate: GateName, call: ToolCall) -> None:
+async def see_through(steps: Steps, signals: SignalQueue, gate: FormName, call: ToolCall) -> None:
     """Send what the ledger holds as approved, and read it back. An approval that is voided on the
     way is waited for again."""
     while True:
@@ -44,7 +45,7 @@ async def see_through(steps: Steps, signals: SignalQueue, gate: GateName, call: 
     await steps.verify(gate, call)
 
 
-async def _send(steps: Steps, gate: GateName, call: ToolCall) -> ToolResult:
+async def _send(steps: Steps, gate: FormName, call: ToolCall) -> ToolResult:
     sending = steps.start_sending(gate, call)
     try:
         return await asyncio.shield(sending)

@@ -17,7 +17,6 @@ with workflow.unsafe.imports_passed_through():
         OPEN_QUEUE,
         CloseRequest,
         Decision,
-        GateName,
         Incoming,
         Opened,
         Opening,
@@ -29,6 +28,7 @@ with workflow.unsafe.imports_passed_through():
     from refund_agent.agent.signals import NAMES
     from refund_agent.core.budget import Stop
     from refund_agent.core.documents import Receipt, RunResult
+    from refund_agent.core.effects import FormName
     from refund_agent.core.runs import RunRequest
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class Steps:
         self._model_queue: str | None = None
         self._unopened: RunRequest | None = None
         self._closed: RunResult | None = None
-        self._began_sending: GateName | None = None
+        self._began_sending: FormName | None = None
 
     async def open_run(self, request: RunRequest) -> Opened:
         self._unopened = request
@@ -92,7 +92,7 @@ class Steps:
         name = incoming.name if incoming.name in NAMES else "this signal"
         return await self._start("take_signal", incoming, Receipt, f"Does {name} count?")
 
-    def start_sending(self, gate: GateName, call: ToolCall) -> workflow.ActivityHandle[ToolResult]:
+    def start_sending(self, gate: FormName, call: ToolCall) -> workflow.ActivityHandle[ToolResult]:
         self.raise_if_cancelled()
         name, summary = _SENDING[gate]
         self._began_sending = gate
@@ -103,7 +103,7 @@ class Steps:
     async def mark_stopping(self, call: ToolCall) -> None:
         await self._start("mark_stopping", call, type(None), "Cancelled: start no new send")
 
-    async def verify(self, gate: GateName, call: ToolCall) -> None:
+    async def verify(self, gate: FormName, call: ToolCall) -> None:
         await self._start(_VERIFYING[gate], call, ToolResult, f"Read what became of the {gate}")
 
     async def close_run(self, stop: Stop) -> RunResult:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from refund_agent.agent.report import as_it_stands, final_report, intents_seen
 from refund_agent.agent.unfinished import OpenIssue, unfinished
-from refund_agent.changes.action import gate as action_gate
-from refund_agent.changes.refund import gate
+from refund_agent.changes import gate
+from refund_agent.changes.action.form import ACTIONS
+from refund_agent.changes.refund.form import GRANTS
 from refund_agent.core.actions import Action, with_actions
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNSENT
@@ -72,14 +73,16 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
         if not may_cancel and any(leg.state in UNSENT for leg in legs):
             raise UnsentLegs(legs)
         terms = await runs.terms_of(ledger, db, run)
-        actions = await action_gate.end_run(db, run) if terms and terms.has_actions else []
+        actions = await ACTIONS.of_run(db, run_id) if terms and terms.has_actions else []
+        if not run.status:
+            actions = await gate.end_run(db, ACTIONS, run, actions)
         transcript = with_actions(await attempts.transcript_of(db, run_id), actions, run.now)
         if run.report:
             report = Report.model_validate_json(run.report)
             return Closure(run, terms, transcript, legs, report, is_new=False, actions=actions)
 
         await attempts.mark_unknown(db, run_id)
-        legs = await gate.end_run(db, run, legs)
+        legs = await gate.end_run(db, GRANTS, run, legs)
         if stop.reason in (StopReason.BUDGET_EXHAUSTED, StopReason.TIMED_OUT):
             cause = await attempts.last_model_error(db, run_id)
             if cause and cause != stop.detail:

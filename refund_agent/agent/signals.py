@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from refund_agent.changes.action import gate as action_gate
-from refund_agent.changes.refund import gate
-from refund_agent.core.approvals import ActionRuling, Lowering, Ruling, Signal, contradiction
+from refund_agent.changes import gate
+from refund_agent.changes.kinds import FORMS
+from refund_agent.core.approvals import Signal, contradiction
 from refund_agent.core.documents import Receipt
 from refund_agent.core.record import Json, explain
 from refund_agent.core.runs import TOO_MANY_MESSAGES, Message, Run, is_full
@@ -95,13 +95,10 @@ async def _take_message(db: Connection, run: Run, message: Message) -> Receipt:
 async def _take_ruling(
     db: Connection, run: Run, signal: Signal, payload: Json, verify: bool
 ) -> Receipt:
-    of_a_refund = Lowering if signal == "approve_less" else Ruling
-    ruling = (ActionRuling if signal.endswith("_action") else of_a_refund).model_validate(payload)
+    form = next(form for form in FORMS if signal in form.rulings)
+    ruling = form.rulings[signal].model_validate(payload)
     objection = contradiction(signal, payload)
-    if isinstance(ruling, ActionRuling):
-        objection = objection or await action_gate.rule(db, run, signal, ruling, verify)
-    else:
-        objection = objection or await gate.rule(db, run, signal, ruling, verify)
+    objection = objection or await gate.rule(db, form, run, signal, ruling, verify)
     return Receipt(
         name=signal,
         counted=not objection,

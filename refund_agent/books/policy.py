@@ -18,7 +18,6 @@ from refund_agent.books.granting import (
     ask_for,
     grant_for,
 )
-from refund_agent.core.approvals import Ruling, Signal, objection_to_timing, objection_to_unread
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import HOLDS_MONEY, State
 from refund_agent.core.goods import Shipment, count_of
@@ -31,7 +30,7 @@ from refund_agent.core.grants import (
     grants_of,
     total_minor,
 )
-from refund_agent.core.money import format_money, to_major, to_minor
+from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.shop import Order, Payment
 from refund_agent.core.terms import Policy
 
@@ -71,22 +70,6 @@ def repeats(wanted: Request, held: Grant, policy: Policy, inputs: PolicyInputs) 
     )
     same = (ask.reason, ask.items, ask.parts) == (first.reason, first.items, parts)
     return same and not wanted.draft
-
-
-def objection_to_ruling(
-    signal: Signal, ruling: Ruling, grant: Grant, messages: int, now: datetime
-) -> str | None:
-    """Why a ruling does not answer exactly what waits of the grant that it names."""
-    leg = next(leg for leg in grant.legs if leg.intent_id == ruling.intent_id)
-    if objection := objection_to_timing(ruling, leg, now):
-        return objection
-    first, amount_minor = grant.waiting[0], total_minor(grant.waiting)
-    if (ruling.intent_id, ruling.payment_id) != (first.intent_id, first.payment_id):
-        return f"The request is {first.intent_id}, for payment {first.payment_id}."
-    if not ruling.is_for(amount_minor, grant.currency):
-        amount = to_major(amount_minor, grant.currency)
-        return f'The request is for the amount "{amount}", in {grant.currency}.'
-    return objection_to_unread(ruling, signal, messages)
 
 
 def _judge(policy: Policy, ask: Ask) -> Verdict:

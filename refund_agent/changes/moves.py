@@ -1,18 +1,16 @@
 """Every way in which an effect can change. Pure.
 
 `MOVES` is the one table of moves; Postgres holds a copy, and refuses any other. Each function below
-takes something that happened and returns the moves that follow from it, for a gate to write.
+takes something that happened and returns the moves that follow from it, for the gate to write.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple
 
-from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, Effect, Event, State
+from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, E, Effect, Event, State
 from refund_agent.core.errors import BadInput, NotSent, Refused, ToolError
-
-E = TypeVar("E", bound=Effect)
 
 MAX_SENDS = 5
 # Stripe may forget an idempotency key after 24 hours, and a resend would then be a new refund.

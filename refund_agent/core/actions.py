@@ -6,7 +6,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from refund_agent.core.effects import UNCONFIRMED, Effect, State
+from refund_agent.core.effects import UNCONFIRMED, UNSENT, Effect, State
 from refund_agent.core.errors import Code
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Record
@@ -34,7 +34,8 @@ class Action(Effect):
     arguments: Json
     digest: str
     idempotent: bool
-    messages_seen: int  # how many later messages its decider or approver had read
+    kind: str = "action"  # a profile's own, or a bundled kind that pays no refund
+    position: int = 0  # in its plan
     created_at: datetime
     result: Json | None = None
     facts: list[Fact] = Field(default_factory=list)
@@ -43,6 +44,24 @@ class Action(Effect):
     @property
     def key(self) -> str:
         return self.action_id
+
+    @property
+    def change_id(self) -> str:
+        return f"{self.run_id} {self.call_id}"
+
+    @property
+    def kind_name(self) -> str:
+        return self.kind
+
+    @property
+    def is_reserved(self) -> bool:
+        return bool(self.sends) or self.state in UNSENT
+
+    def describe(self) -> str:
+        return self.answer().describe()
+
+    def for_history(self) -> Json:
+        return {"action_id": self.action_id, "state": self.state}
 
     def row(self) -> Json:
         shown = {"action_id", "name", "arguments", "state", "detail", "needs_approval", "approver"}

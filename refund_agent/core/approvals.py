@@ -75,6 +75,11 @@ class AnyRuling(Signed):
     round: int = Field(1, ge=1, strict=True)
 
     @property
+    def step_id(self) -> str:
+        """The id of the first step that waits."""
+        return self.subject[0]
+
+    @property
     def conditions(self) -> list[object]:
         """The round is named, so that it cannot be read as `messages_seen`. The first round is
         left out, as it is from the proofs of senders who know nothing of rounds."""

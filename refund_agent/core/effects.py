@@ -1,9 +1,16 @@
-"""An effect is a change outside, made at most once: a refund's leg, or an action."""
+"""An effect is one step of a change, made at most once: a refund's leg, or an action.
+
+A change's plan is the list of its steps, in the order in which they are sent.
+"""
 
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Literal, TypeVar
 
-from refund_agent.core.record import Record
+from refund_agent.core.record import Json, Record
+
+# How a change is kept and approved: as a grant if it pays a refund, and otherwise as actions.
+FormName = Literal["money", "action"]
 
 
 class State(StrEnum):
@@ -57,6 +64,7 @@ class Effect(Record):
     call_id: str
     state: State
     detail: str = ""  # what last happened to it
+    messages_seen: int = 0  # how many later messages its decider or approver had read
 
     needs_approval: bool = False
     verdict: str = ""  # why, in words
@@ -79,5 +87,51 @@ class Effect(Record):
         raise NotImplementedError
 
     @property
+    def change_id(self) -> str:
+        """The same for every step of one plan."""
+        raise NotImplementedError
+
+    @property
+    def kind_name(self) -> str:
+        """Of the kind of change that carries it out."""
+        raise NotImplementedError
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether its request got past the gate, so that its run has to see it through."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        """A sentence for staff."""
+        raise NotImplementedError
+
+    def row(self) -> Json:
+        """As a run's JSON lists it."""
+        raise NotImplementedError
+
+    def for_history(self) -> Json:
+        """What a workflow's history may hold of it. Recovery reads this after a restore."""
+        raise NotImplementedError
+
+    @property
     def is_to_send(self) -> bool:
         return self.state == State.APPROVED or (self.state in UNCONFIRMED and not self.gave_up)
+
+
+E = TypeVar("E", bound=Effect)
+
+
+def plans_of(steps: list[E]) -> list[list[E]]:
+    by_change: dict[str, list[E]] = {}
+    for step in steps:
+        by_change.setdefault(step.change_id, []).append(step)
+    return list(by_change.values())
+
+
+def waiting(plan: list[E]) -> list[E]:
+    """What an approval would cover. The first step's ids stand for them all."""
+    return [step for step in plan if step.state == State.AWAITING_APPROVAL]
+
+
+def to_send(plan: list[E]) -> list[E]:
+    return [step for step in plan if step.is_to_send]

@@ -10,6 +10,9 @@ from refund_agent.core.effects import (
     ACCEPTED,
     Effect,
     State,
+    plans_of,
+    to_send,
+    waiting,
 )
 from refund_agent.core.goods import Item
 from refund_agent.core.money import format_money, to_major
@@ -129,6 +132,24 @@ class Leg(Effect, Decision):
         return self.intent_id
 
     @property
+    def change_id(self) -> str:
+        return self.grant_id
+
+    @property
+    def kind_name(self) -> str:
+        return "cancel" if self.cancels_order else "refund"
+
+    @property
+    def is_reserved(self) -> bool:
+        return not self.denial and self.state != State.DRAFT
+
+    def describe(self) -> str:
+        return describe(self)
+
+    def for_history(self) -> Json:
+        return self.row()
+
+    @property
     def amount(self) -> str:
         return to_major(self.amount_minor, self.currency)
 
@@ -167,8 +188,7 @@ class Grant(Decision):
 
     @property
     def waiting(self) -> list[Leg]:
-        """What an approval would be of. The first one's ids stand for them all."""
-        return [leg for leg in self.legs if leg.state == State.AWAITING_APPROVAL]
+        return waiting(self.legs)
 
     @property
     def has_sent(self) -> bool:
@@ -176,14 +196,11 @@ class Grant(Decision):
 
     @property
     def to_pay(self) -> list[Leg]:
-        return [leg for leg in self.legs if leg.is_to_send]
+        return to_send(self.legs)
 
 
 def grants_of(legs: list[Leg]) -> list[Grant]:
-    by_grant: dict[str, list[Leg]] = {}
-    for leg in legs:
-        by_grant.setdefault(leg.grant_id, []).append(leg)
-    return [Grant.of(its_legs) for its_legs in by_grant.values()]
+    return [Grant.of(plan) for plan in plans_of(legs)]
 
 
 def superseded(legs: list[Leg]) -> set[str]:

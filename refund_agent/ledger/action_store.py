@@ -12,7 +12,7 @@ from refund_agent.ledger.database import Connection, columns
 LONGEST_BETWEEN_LOOKS = timedelta(hours=12)
 _JSON = ("arguments", "result", "facts")
 _MOVING = [name for name in Effect.model_fields if name not in ("run_id", "call_id")]
-_MOVING += ["result", "facts", "messages_seen", "repeat_call_ids"]
+_MOVING += ["result", "facts"]
 
 
 async def get(db: Connection, action_id: str) -> Action:
@@ -22,12 +22,12 @@ async def get(db: Connection, action_id: str) -> Action:
 
 
 async def of_run(db: Connection, run_id: str) -> list[Action]:
-    return await _where(db, "run_id = $1 order by created_at", run_id)
+    return await _where(db, "run_id = $1 order by created_at, position", run_id)
 
 
-async def of_call(db: Connection, run_id: str, call_id: str) -> Action | None:
-    condition = "run_id = $1 and (call_id = $2 or $2 = any(repeat_call_ids))"
-    return next(iter(await _where(db, condition, run_id, call_id)), None)
+async def of_call(db: Connection, run_id: str, call_id: str) -> list[Action]:
+    condition = "run_id = $1 and (call_id = $2 or $2 = any(repeat_call_ids)) order by position"
+    return await _where(db, condition, run_id, call_id)
 
 
 async def awaiting_approval(
@@ -73,6 +73,19 @@ async def update(db: Connection, before: Action, after: Action) -> None:
     values = _stored(after)
     if not await db.fetchval(query, before.key, before.state, *(values[n] for n in _MOVING)):
         raise RuntimeError(f"{before.action_id} is no longer {before.state}")
+
+
+async def note_messages_seen(
+    db: Connection, plan: list[Action], count: int, repeat_call_id: str | None
+) -> None:
+    await db.execute(
+        """update ledger.actions set messages_seen = greatest(messages_seen, $2),
+            repeat_call_ids = array_remove(repeat_call_ids || $3::text, null)
+        where action_id = any($1)""",
+        [action.action_id for action in plan],
+        count,
+        repeat_call_id,
+    )
 
 
 async def _where(db: Connection, condition: str, *values: object) -> list[Action]:

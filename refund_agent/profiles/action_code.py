@@ -28,6 +28,11 @@ class ActionCode:
     context: ActionContext
     arguments: Json  # as frozen
     timeout_seconds: float
+    is_trial: bool = False  # the run must not reach the real service
+
+    @property
+    def idempotent(self) -> bool:
+        return self.tool.gate.idempotent
 
     async def refusal(self) -> str | None:
         """What `check` holds against it. Raises `ToolError` if it could not tell."""

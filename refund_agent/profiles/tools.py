@@ -56,6 +56,7 @@ class Tool:
     arguments: type[BaseModel]
     function: ToolFunction | None = None  # None where the runtime itself carries out the call
     route: Route = "read"
+    kind: str = ""  # the kind of change that it asks for, if it changes anything
     expands_to: dict[str, list[str]] = field(default_factory=dict)
     facts: FactsFunction | None = None
     with_facts: "Tool | None" = None  # what stands in for it when replies are written from facts
@@ -141,7 +142,7 @@ def action(
         made = _tool(function, ActionContext, facts, timeout_seconds)
         gate = Gate(needs_approval, idempotent, check, find)
         _check_gate(made, gate)
-        return replace(made, route="action", gate=gate)
+        return replace(made, route="action", kind="action", gate=gate)
 
     return make(function) if function else make
 

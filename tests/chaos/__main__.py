@@ -23,9 +23,9 @@ GUARDS = {
         "where $1::bigint > 0",
     ),
     "look-up": (
-        "refund_agent/changes/refund/settle.py",
-        "records = await self._reread(grant)",
-        "records = await self._reread(grant); records.refunds.clear()",
+        "refund_agent/changes/refund/paying.py",
+        "records = await _reread(shop, seconds, grant)",
+        "records = await _reread(shop, seconds, grant); records.refunds.clear()",
     ),
     "rounds": ("refund_agent/core/approvals.py", "if ruling.round < effect.round:", "if False:"),
 }

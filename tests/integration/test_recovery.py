@@ -9,7 +9,7 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.service import RPCError
 
 from activities.starting import workflow_place
-from refund_agent.changes.refund.settle import Sender
+from refund_agent.changes.refund import paying
 from refund_agent.core.runs import RunRequest
 from refund_agent.ledger import runs
 from refund_agent.ledger.database import DatabaseDown
@@ -243,7 +243,7 @@ async def test_a_pass_that_is_cut_short_leaves_its_refunds_to_the_next(world, mo
         await asyncio.Future()
 
     with monkeypatch.context() as patched:
-        patched.setattr(Sender, "read_back", hang)
+        patched.setattr(paying, "read_back", hang)
         reconciling = asyncio.create_task(world.desk.reconcile(everything=False))
         await looking.wait()
         await world.stop_worker()

@@ -6,9 +6,8 @@ import pytest
 from temporalio import activity
 
 from refund_agent.backends import store
-from refund_agent.changes import sending
+from refund_agent.changes import gate, sending
 from refund_agent.changes.moves import MAX_SENDS
-from refund_agent.changes.refund import gate
 from refund_agent.ledger.database import DatabaseDown
 from tests.support.fakes.claude import calls, refund, report
 from tests.support.fakes.localstripe import LocalStripe

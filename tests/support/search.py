@@ -19,12 +19,15 @@ from unittest.mock import patch
 from refund_agent.agent.unfinished import unfinished
 from refund_agent.books import policy
 from refund_agent.books.balance import Books
+from refund_agent.changes import gate
 from refund_agent.changes import moves as shared
 from refund_agent.changes.refund import machine
+from refund_agent.changes.refund.form import GRANTS
 from refund_agent.core.approvals import Ruling
 from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, Event, State
 from refund_agent.core.errors import BadInput, Code, NotSent, RefundRefused, ToolError
 from refund_agent.core.grants import Grant
+from refund_agent.core.shop import Refund
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn
 from tests.support.money import ACCOUNT, NOW, POLICY, listed, policy_inputs, shop
 from tests.support.rules import terms_of
@@ -268,7 +271,11 @@ class Search:
             case "answer", place, answer, latest:
                 leg = grant.legs[place]
                 said = ANSWERS.get(answer) or listed(leg)
-                moves = machine.on_answer(leg, said, NOW if latest else EARLIER)
+                moves = (
+                    machine.on_accepted(leg, said)
+                    if isinstance(said, Refund)
+                    else shared.on_failure(leg, said, NOW if latest else EARLIER)
+                )
             case "resolve", place, made:
                 try:
                     moves = [machine.on_resolve(grant.legs[place], made, "asha")]
@@ -341,7 +348,7 @@ def takes_a_replay(number):
     leg = LEGS[number]
     ids = {"intent_id": leg.intent_id, "payment_id": leg.payment_id}
     replay = Ruling(**ids, amount=leg.amount, approver="asha")
-    return not policy.objection_to_ruling("approve_refund", replay, Grant.of([leg]), 0, NOW)
+    return not gate.objection_to_ruling(GRANTS, [leg], "approve_refund", replay, 0, NOW)
 
 
 def decided_by_a_person(run):

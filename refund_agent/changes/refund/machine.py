@@ -1,12 +1,12 @@
 """The moves of a leg that only a refund has, and the cases that follow. Pure.
 
-Those that it shares with an action are in `core.moves`.
+Those that it shares with an action are in `changes.moves`.
 """
 
 from datetime import datetime
-from typing import NamedTuple
 
 from refund_agent.books.granting import Verdict
+from refund_agent.changes.kind import NewCase
 from refund_agent.changes.moves import (
     MOVES,
     SENT,
@@ -15,26 +15,16 @@ from refund_agent.changes.moves import (
     ask_again,
     halt,
     move,
-    on_failure,
     resolved,
     sent,
 )
 from refund_agent.core.effects import ACCEPTED, UNSENT, Event, State
-from refund_agent.core.errors import NotSent, Refused, ToolError
 from refund_agent.core.grants import Grant, Leg, describe, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Refund
+from refund_agent.ledger.cases import About
 
-# Each of the four outcomes of a send: accepted, refused, certainly not made, and unclear.
-Answer = Refund | Refused | NotSent | ToolError
 LOST_NAME = "(lost in a restore)"  # stands for a person whose name the ledger no longer has
-
-
-class NewCase(NamedTuple):
-    kind: CaseKind
-    subject: str
-    detail: str
-    amount_minor: int
 
 
 def audited_as(one: Move[Leg]) -> str:
@@ -48,7 +38,7 @@ def audited_as(one: Move[Leg]) -> str:
 def cases_for(moves: list[Move[Leg]]) -> list[NewCase]:
     """One for each leg that needs a person, but one for all of a grant that goes unpaid."""
     cases = [
-        NewCase(one.case, one.after.intent_id, _case_detail(one), one.after.amount_minor)
+        NewCase(one.case, one.after.intent_id, _case_detail(one), _about([one.after]))
         for one in moves
         if one.case and one.case != "unpaid"
     ]
@@ -56,7 +46,7 @@ def cases_for(moves: list[Move[Leg]]) -> list[NewCase]:
         leg = unpaid[0]
         amount = format_money(total_minor(unpaid), leg.currency)
         detail = f"An approved refund of {amount} on order {leg.order_id} was not paid."
-        cases.append(NewCase("unpaid", leg.grant_id, f"{detail} {leg.detail}", total_minor(unpaid)))
+        cases.append(NewCase("unpaid", leg.grant_id, f"{detail} {leg.detail}", _about(unpaid)))
     return cases
 
 
@@ -78,11 +68,9 @@ def on_clearance(leg: Leg, now: datetime) -> Move[Leg]:
     return sent(leg, now)
 
 
-def on_answer(leg: Leg, answer: Answer, sent_at: datetime | None) -> list[Move[Leg]]:
-    """What the gateway said to the send made at `sent_at`. It may come very late."""
-    if isinstance(answer, Refund):
-        return [] if leg.refund_id else on_refund_seen(leg, answer, read_at=None)
-    return on_failure(leg, answer, sent_at)
+def on_accepted(leg: Leg, refund: Refund) -> list[Move[Leg]]:
+    """The gateway accepted a send. Its answer may come very late, after a read found the refund."""
+    return [] if leg.refund_id else on_refund_seen(leg, refund, read_at=None)
 
 
 def on_refund_seen(leg: Leg, refund: Refund, read_at: datetime | None) -> list[Move[Leg]]:
@@ -157,6 +145,10 @@ def on_lost_send(leg: Leg, shown: Leg) -> list[Move[Leg]]:
     elif leg.sends and shown.state == State.FAILED:
         moves.append(move(leg, Event.SHOWN_FAILED, why, "failed", refund_id=shown.refund_id))
     return moves
+
+
+def _about(legs: list[Leg]) -> About:
+    return About(legs[0].order_id, total_minor(legs), legs[0].currency)
 
 
 def _shown_as(leg: Leg, refund: Refund) -> Event:

@@ -1,12 +1,8 @@
 """Whether a person may approve or start a refund: their proof, their right and their limits."""
 
-from functools import partial
-
 from refund_agent.books.granting import PolicyInputs, Requester
 from refund_agent.core.approvals import (
     Approver,
-    Ruling,
-    Signal,
     StaffRequest,
     above_limit,
     objection_to_person,
@@ -17,16 +13,6 @@ from refund_agent.core.money import format_money
 from refund_agent.core.runs import Run
 from refund_agent.ledger import approvers, grant_store, staff_refunds
 from refund_agent.ledger.database import Connection
-
-
-async def objection_to_approver(
-    db: Connection, grant: Grant, amount_minor: int, signal: Signal, ruling: Ruling, verify: bool
-) -> str | None:
-    """Call it under the money lock: a limit spans the order's other runs."""
-    on_order = await grant_store.on_order(db, grant.account, grant.order_id)
-    approver = await approvers.called(db, ruling.approver)
-    beyond = partial(beyond_their_right, grant, on_order, amount_minor)
-    return objection_to_person(ruling, signal, approver, verify, beyond)
 
 
 def beyond_their_right(

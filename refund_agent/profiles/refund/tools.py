@@ -82,12 +82,14 @@ issue_refund = Tool(
     "checks policy, and may wait for a person's approval.",
     RefundArguments,
     route="refund",
+    kind="refund",
 )
 propose_refund = Tool(
     "propose_refund",
     "Draft a refund for a person to make. Policy is checked, and no money moves.",
     RefundArguments,
     route="draft",
+    kind="refund",
 )
 ask_customer = Tool(
     "ask_customer",

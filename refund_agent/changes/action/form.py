@@ -1,0 +1,119 @@
+"""The form of a change that pays no refund. Each of its steps is an action."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+
+from refund_agent.changes import moves as shared_moves
+from refund_agent.changes.kind import Form, NewCase
+from refund_agent.changes.moves import SENT, CaseKind, Move
+from refund_agent.core.actions import ID_PREFIX, Action, Done
+from refund_agent.core.approvals import ActionRuling, Approver
+from refund_agent.core.effects import UNCONFIRMED, Event, State, waiting
+from refund_agent.core.record import Json
+from refund_agent.ledger import action_store, audit
+from refund_agent.ledger.database import Connection
+
+
+class Actions(Form[Action]):
+    name = "action"
+    id_prefix = ID_PREFIX
+    unknown_request = "It names no action of this run."
+
+    def __init__(self) -> None:
+        self.rulings = {"approve_action": ActionRuling, "reject_action": ActionRuling}
+
+    async def get(self, db: Connection, key: str) -> Action:
+        return await action_store.get(db, key)
+
+    async def plan_of(self, db: Connection, step: Action) -> list[Action]:
+        return await action_store.of_call(db, step.run_id, step.call_id)
+
+    async def of_call(self, db: Connection, run_id: str, call_id: str) -> list[Action]:
+        return await action_store.of_call(db, run_id, call_id)
+
+    async def of_run(self, db: Connection, run_id: str) -> list[Action]:
+        return await action_store.of_run(db, run_id)
+
+    async def to_watch(
+        self, db: Connection, since: datetime, *, everything: bool, limit: int
+    ) -> list[Action]:
+        return await action_store.to_watch(db, since, everything=everything, limit=limit)
+
+    async def mark_checked(self, db: Connection, steps: list[Action]) -> None:
+        await action_store.mark_checked(db, steps)
+
+    async def insert(self, db: Connection, plan: list[Action]) -> None:
+        for action in plan:
+            await action_store.insert(db, action)
+            await _audit(db, action, None, waiting(plan))
+
+    async def update(self, db: Connection, move: Move[Action], asked_again: list[Action]) -> None:
+        await action_store.update(db, move.before, move.after)
+        await _audit(db, move.after, move.before.state, asked_again)
+
+    async def note_messages_seen(
+        self, db: Connection, plan: list[Action], count: int, repeat_call_id: str | None = None
+    ) -> None:
+        await action_store.note_messages_seen(db, plan, count, repeat_call_id)
+
+    def cases_for(self, moves: list[Move[Action]]) -> list[NewCase]:
+        opened = []
+        for action, case in ((move.after, move.case) for move in moves):
+            if case in ("unknown", "contradicted"):
+                advice = "Check the service."
+                if action.state in UNCONFIRMED:
+                    advice += " Then resolve it."
+                opened.append(NewCase(case, action.key, f"{action.describe()} {advice}"))
+            elif case and (action.approver or action.resolved_by):  # a person expects it done
+                opened.append(NewCase("not_done", action.key, action.describe()))
+        return opened
+
+    def card(self, plan: list[Action]) -> Json:
+        return waiting(plan)[0].request()
+
+    def mismatch(self, ruling: ActionRuling, waiting: list[Action]) -> str | None:
+        if (ruling.action_id, ruling.digest) != (waiting[0].action_id, waiting[0].digest):
+            return "Its digest is not that of the action's arguments. Look at the request again."
+        return None
+
+    async def limit_on(
+        self, db: Connection, steps: list[Action]
+    ) -> Callable[[Approver], str | None]:
+        return partial(_lacks_right, steps)
+
+    def attempt_for(self, step: Action) -> tuple[str, Json]:
+        return "perform_action", {"action_id": step.action_id}
+
+    def answer_row(self, step: Action, answer: object) -> tuple[str, Json]:
+        return step.name, {"state": State.SUCCEEDED.value}
+
+    def on_accepted(self, step: Action, answer: Done) -> list[Move[Action]]:
+        """What the service reports overrules what a person resolved."""
+        if step.result is not None or step.state not in SENT:
+            return []
+        case: CaseKind | None = "contradicted" if step.state == State.FAILED else None
+        shown = dict(Done(result={}) if step.erased else answer)
+        return [
+            shared_moves.move(step, Event.SHOWN_SUCCEEDED, "It was carried out.", case, **shown)
+        ]
+
+    def on_resolve(self, step: Action, made: bool, by: str, reference: str | None) -> Move[Action]:
+        return shared_moves.resolved(step, made, by, confirmed=step.result is not None)
+
+
+ACTIONS = Actions()
+
+
+def _lacks_right(steps: list[Action], approver: Approver) -> str | None:
+    for name in (step.name for step in steps if step.name not in approver.actions):
+        return f"{approver.name} may not approve {name}. See `refund-agent approvers add`."
+    return None
+
+
+async def _audit(db: Connection, action: Action, was: State | None, asked: list[Action]) -> None:
+    """The audit trail cannot be erased, so it gets neither the arguments nor their digest. The
+    steps that an approver is `asked` about together go out as one event."""
+    shown = action.model_dump(include={"action_id", "name", "state", "approver", "round"})
+    announce = was != action.state and action not in asked[1:]
+    await audit(db, f"action_{action.state}", action.run_id, announce=announce, **shown, was=was)

@@ -1,0 +1,206 @@
+"""Refunding an order: planning the grant, telling the decider its outcome, and reconciling it."""
+
+import asyncio
+import logging
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from refund_agent.backends.shop import Shop
+from refund_agent.books.balance import Books, balance, over_refunded
+from refund_agent.books.granting import PaymentShare, Request
+from refund_agent.books.policy import decide, repeats
+from refund_agent.changes import gate
+from refund_agent.changes.kind import Kind, ProposedChange, Runtime
+from refund_agent.changes.moves import Hold, halt
+from refund_agent.changes.refund import paying, people
+from refund_agent.changes.refund.form import GRANTS
+from refund_agent.changes.refund.paying import OrderLook
+from refund_agent.changes.refund.views import covered_view, grant_observation, whole_view
+from refund_agent.core.approvals import StaffRequest
+from refund_agent.core.arguments import RefundArguments
+from refund_agent.core.effects import UNCONFIRMED, Event, State
+from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.goods import Item
+from refund_agent.core.grants import Grant, Leg
+from refund_agent.core.money import to_minor
+from refund_agent.core.runs import Run
+from refund_agent.core.shop import OrderRecords
+from refund_agent.core.terms import Policy
+from refund_agent.core.transcript import Observation, observed
+from refund_agent.ledger import cases, grant_store
+from refund_agent.ledger.database import Connection
+from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
+
+log = logging.getLogger("refund_agent.activity")
+
+READS_AT_ONCE = 8
+
+
+class RefundOrder(Kind[Leg]):
+    name = "refund"
+    form = GRANTS
+    changes_the_order = False  # so that what the run read of it earlier is out of date
+
+    async def request(self, runtime: Runtime, proposed: ProposedChange) -> Observation:
+        run, asked, policy = proposed.run, proposed.arguments, proposed.terms.policy
+        assert isinstance(asked, RefundArguments) and policy and run.shop
+        shop = runtime.backends.shop(run.shop)
+        records = await shop.records(run.principal, asked.order_id)
+        wanted = Request(
+            installation=runtime.ledger.installation,
+            call_id=proposed.slot.call_id,
+            account=shop.account,
+            reason=asked.reason,
+            part=_part(asked, records.order.currency),
+            draft=proposed.is_draft,
+            messages_seen=proposed.messages_seen,
+            items=[Item(**dict(item)) for item in asked.items or []],
+            can_cancel=shop.canceller is not None,
+            can_stop_units=records.can_stop_units,
+        )
+        verify = proposed.terms.verify_approvers or runtime.settings.verify_approvers
+        async with runtime.ledger.transaction() as db:
+            if staff := proposed.transcript.staff:
+                of_ticket = await policy_of_ticket(
+                    runtime.ledger,
+                    db,
+                    run.shop,
+                    run.customer_id,
+                    staff.case_id,
+                    runtime.todays_policy,
+                )
+                policy = capped_by(policy, of_ticket, verify)
+            planner = _Planner(db, wanted, records, policy, staff, verify)
+            planned = await gate.request(db, GRANTS, proposed, planner.plan)
+        if isinstance(planned, Observation):
+            return planned
+        grant = Grant.of(planned)
+        seen = grant_observation(grant, wanted.call_id, policy, datetime.now(UTC))
+        if grant.denial and proposed.terms.replies == "facts":
+            return await _with_books(runtime, seen, shop, records, policy)
+        return seen
+
+    async def look(
+        self, runtime: Runtime, plan: list[Leg], now: datetime
+    ) -> OrderLook | Hold | None:
+        return await paying.look_at_order(runtime, Grant.of(plan), now)
+
+    async def outcome(self, runtime: Runtime, plan: list[Leg], call_id: str) -> Observation:
+        terms, legs = await runtime.terms(plan[0].run_id), {leg.key: leg for leg in plan}
+        assert terms.policy
+        sent = [leg for leg in plan if leg.sends]
+        for start in range(0, len(sent), READS_AT_ONCE):
+            reads = [paying.read_back(runtime, leg) for leg in sent[start : start + READS_AT_ONCE]]
+            legs |= {leg.key: leg for leg in await asyncio.gather(*reads)}
+        grant = Grant.of(list(legs.values()))
+        seen = grant_observation(grant, call_id, terms.policy, datetime.now(UTC), settled=True)
+
+        # A request is often stopped because someone else refunded the order while it waited.
+        was_stopped = grant.legs[0].state in (State.REJECTED, State.DENIED, State.EXPIRED)
+        is_outdated = was_stopped or self.changes_the_order or await _was_overtaken(runtime, grant)
+        if is_outdated and terms.replies == "facts":
+            shop = runtime.backends.shop(grant.shop)
+            with suppress(ToolError):
+                records = await shop.reread(runtime.settings.tool_timeout_seconds, grant)
+                return await _with_books(runtime, seen, shop, records, terms.policy)
+        return seen
+
+    async def reconcile(self, runtime: Runtime, steps: list[Leg], counts: Counter[str]) -> None:
+        for was in steps:
+            leg = await paying.read_back(runtime, was)
+            counts["refunds_checked"] += 1
+            counts["refunds_settled"] += leg.state != was.state and leg.state not in UNCONFIRMED
+            counts["still_unknown"] += leg.state in UNCONFIRMED
+        if not (records := await _reread_if_possible(runtime, steps[0])):
+            counts["unreadable"] += len(steps)
+            return
+        async with runtime.ledger.transaction() as db:
+            counts["over_refunded"] += await _open_case_if_over_refunded(db, steps[0], records)
+
+
+@dataclass(frozen=True)
+class _Planner:
+    """The order's records were read just before the lock. What another run has reserved or sent
+    since then is in the ledger, so it counts."""
+
+    db: Connection
+    wanted: Request
+    records: OrderRecords
+    policy: Policy
+    staff: StaffRequest | None
+    verify_approvers: bool
+
+    async def plan(self, run: Run, now: datetime) -> list[Leg] | gate.Repeat[Leg] | Observation:
+        db, wanted, account = self.db, self.wanted, self.wanted.account
+        inputs = await grant_store.policy_inputs_of(db, account, self.records, now, run)
+        if staff := self.staff:
+            verify = self.verify_approvers
+            requester = await people.requester_of(db, run, staff, account, inputs, verify)
+            wanted = replace(wanted, reason=staff.reason, items=staff.items, requester=requester)
+        if held := inputs.held_back():
+            if repeats(wanted, held, self.policy, inputs):
+                return gate.Repeat(held.legs)
+            why = "The customer wrote again, and the run then asked for another refund."
+            await gate.write(db, GRANTS, halt(held.to_pay, Event.CANCELLED, why))
+            inputs = await grant_store.policy_inputs_of(db, account, self.records, now, run)
+
+        decided = decide(wanted, self.policy, inputs, now)
+        if isinstance(decided, Books):  # another run's refund came first
+            return observed(wanted.call_id, "refund gate", covered_view(decided))
+        return decided.legs
+
+
+def _part(asked: RefundArguments, currency: str) -> PaymentShare | None:
+    if asked.payment_id is None or asked.amount is None:
+        return None
+    try:
+        return PaymentShare(asked.payment_id, to_minor(asked.amount, currency))
+    except ValueError as error:
+        raise ToolError(Code.INVALID_ARGUMENT, f"amount: {error}") from None
+
+
+async def _was_overtaken(runtime: Runtime, grant: Grant) -> bool:
+    """Whether more of the order's items were asked for while this grant waited."""
+    if not (grant.items and grant.legs[0].needs_approval):
+        return False
+    async with runtime.ledger.reading() as db:
+        legs = await grant_store.on_order(db, grant.account, grant.order_id)
+    return any(leg.items and leg.created_at > grant.created_at for leg in legs)
+
+
+async def _with_books(
+    runtime: Runtime, seen: Observation, shop: Shop, records: OrderRecords, policy: Policy
+) -> Observation:
+    """Add the order's books, so that the reply rests on no older read. Its notes are left out,
+    because `erase` keeps the gate's observations."""
+    async with runtime.ledger.reading() as db:
+        ours = await grant_store.bearing_on(db, shop.account, records)
+    books = whole_view(balance(records, ours, policy), shop.gateway.name)
+    for row in (books["order"], *books["refunds"]):
+        row["note"] = None
+    return seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})
+
+
+async def _reread_if_possible(runtime: Runtime, leg: Leg) -> OrderRecords | None:
+    shop = runtime.backends.shop_as_it_was(*leg.account)
+    try:
+        return await shop.reread(runtime.settings.tool_timeout_seconds, leg) if shop else None
+    except ToolError as error:
+        log.warning("Cannot check %s: %s", leg.intent_id, error)
+        return None
+
+
+async def _open_case_if_over_refunded(db: Connection, leg: Leg, records: OrderRecords) -> bool:
+    books = balance(records, await grant_store.bearing_on(db, leg.account, records), None)
+    excess = over_refunded(books)
+    subject = f"order {leg.order_id} of {leg.shop}, by {excess}"
+    if not excess or await cases.was_raised(db, subject):
+        return False
+    detail = (
+        f"Order {leg.order_id} has been refunded {books.format(excess)} "
+        "more than the agent found it to be owed. Check its other refunds."
+    )
+    about = cases.About(leg.order_id)
+    return await cases.raise_case(db, "over_refunded", leg.run_id, subject, detail, about)

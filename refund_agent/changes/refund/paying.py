@@ -1,0 +1,113 @@
+"""Paying a grant's legs: the look at the order before a send, and reading a leg back after it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from refund_agent.backends.shop import Shop
+from refund_agent.books.policy import judge_again
+from refund_agent.changes import gate
+from refund_agent.changes.kind import Look, Runtime
+from refund_agent.changes.moves import Hold, Move
+from refund_agent.changes.refund import machine
+from refund_agent.changes.refund.form import GRANTS
+from refund_agent.core.effects import UNSENT, Event, plans_of
+from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.grants import Grant, Leg
+from refund_agent.core.runs import Run
+from refund_agent.core.shop import OrderRecords, Refund, made_for
+from refund_agent.core.terms import Policy
+from refund_agent.ledger import grant_store
+from refund_agent.ledger.database import Connection
+
+
+@dataclass(frozen=True)
+class OrderLook(Look[Leg]):
+    shop: Shop
+    records: OrderRecords
+    policies: list[Policy]  # the one that the run froze, and today's: the grant must pass both
+
+    @property
+    def grant(self) -> Grant:
+        return Grant.of(self.plan)
+
+    async def judge_again(
+        self, db: Connection, run: Run, plan: list[Leg], now: datetime
+    ) -> list[Move[Leg]]:
+        grant = Grant.of(plan)
+        inputs = await grant_store.policy_inputs_of(db, self.shop.account, self.records, now, run)
+        verdicts = judge_again(grant, self.policies, inputs)
+        moves = machine.on_verdicts(grant.to_pay, verdicts, now)
+        if any(move.event == Event.APPROVAL_VOIDED for move in moves):
+            doubts = next(verdict.doubts for verdict in verdicts if verdict.needs_approval)
+            await grant_store.note_doubts(db, grant.grant_id, doubts)
+        return moves
+
+    def on_clearance(self, step: Leg, now: datetime) -> Move[Leg]:
+        return machine.on_clearance(step, now)
+
+    async def send(self, step: Leg) -> Refund:
+        return await self.shop.send_refund(self.grant, step)
+
+
+async def look_at_order(runtime: Runtime, grant: Grant, now: datetime) -> OrderLook | Hold | None:
+    """Read the order afresh, and record any leg that the gateway already has (G3)."""
+    terms = await runtime.terms(grant.run_id)
+    if not (terms.policy and (todays_policy := runtime.todays_policy(terms.profile))):
+        return Hold("worker", "This worker lacks the run's profile, and so its limits.")
+    shop, seconds = runtime.backends.shop(grant.shop), runtime.settings.tool_timeout_seconds
+    try:
+        records = await _reread(shop, seconds, grant)
+        listed = records.refunds + (records.shop_refunds if shop.platform else [])
+        made = {leg.intent_id: made_for(leg.intent_id, listed) for leg in grant.to_pay}
+        objection = None if any(made.values()) else await shop.objection_to(seconds, grant)
+    except ToolError as error:
+        objection = f"It could not be checked before sending. {error}"
+        if error.transient:
+            return Hold("gateway", objection, error.retry_after_seconds)
+    if objection:
+        async with runtime.ledger.transaction() as db:
+            await gate.deny(db, GRANTS, grant.legs, objection)
+        return None
+    for leg in grant.to_pay:
+        if refund := made[leg.intent_id]:
+            await _record_read(runtime, leg, refund)
+    send_seconds = runtime.settings.send_timeout_seconds
+    return OrderLook(grant.legs, now, send_seconds, shop, records, [terms.policy, todays_policy])
+
+
+async def read_back(runtime: Runtime, leg: Leg) -> Leg:
+    """Ask the leg's own gateway what became of it. A read that fails changes nothing."""
+    if shop := runtime.backends.shop_as_it_was(*leg.account):
+        with suppress(ToolError):
+            refund = await shop.find_refund(runtime.settings.tool_timeout_seconds, leg)
+            return await _record_read(runtime, leg, refund)
+    return leg
+
+
+async def find_unsent(runtime: Runtime, legs: list[Leg]) -> None:
+    """A ledger that was restored from a backup may not know that these legs were sent."""
+    for plan in plans_of([leg for leg in legs if leg.state in UNSENT and leg.tender == "card"]):
+        for leg in plan:  # they are sent in this order
+            if (await read_back(runtime, leg)).state in UNSENT:
+                break
+
+
+async def _reread(shop: Shop, seconds: float, grant: Grant) -> OrderRecords:
+    if not shop.is_at(grant.account):
+        mode = f" in {grant.account.mode} mode" if grant.account.mode else ""
+        raise ToolError(Code.NOT_FOUND, f"The gateway is no longer {grant.account.gateway}{mode}.")
+    return await shop.reread(seconds, grant)
+
+
+async def _record_read(runtime: Runtime, seen: Leg, refund: Refund | None) -> Leg:
+    """A read of the gateway showed this refund for the leg, or none."""
+
+    def on_read(leg: Leg, now: datetime) -> list[Move[Leg]]:
+        if refund:
+            return machine.on_refund_seen(leg, refund, now)
+        # A read says nothing about a `resolve` that came after the read began.
+        return machine.on_not_listed(leg) if leg == seen else []
+
+    async with runtime.ledger.transaction() as db:
+        return await gate.record_read(db, GRANTS, seen, on_read)
