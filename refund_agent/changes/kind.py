@@ -146,6 +146,10 @@ class Form(ABC, Generic[E]):
     def cases_for(self, moves: list[Move[E]]) -> list[NewCase]: ...
 
     @abstractmethod
+    def listed(self, step: E) -> Json:
+        """The step as staff's commands print it."""
+
+    @abstractmethod
     def card(self, plan: list[E]) -> Json:
         """What the approver is asked, about the steps that wait."""
 

@@ -105,10 +105,6 @@ class Effect(Record):
         """A sentence for staff."""
         raise NotImplementedError
 
-    def row(self) -> Json:
-        """As a run's JSON lists it."""
-        raise NotImplementedError
-
     def for_history(self) -> Json:
         """What a workflow's history may hold of it. Recovery reads this after a restore."""
         raise NotImplementedError

@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from refund_agent.agent import closing
 from refund_agent.agent.proposals import inbox_for
-from refund_agent.changes.action import gate as action_gate
-from refund_agent.changes.refund import gate
-from refund_agent.changes.refund.views import approval_view, refund_view
-from refund_agent.core.actions import ID_PREFIX, Action
+from refund_agent.changes import gate
+from refund_agent.changes.kind import Form
+from refund_agent.changes.kinds import form_of
+from refund_agent.changes.refund.views import approval_view
+from refund_agent.core.actions import Action
 from refund_agent.core.approvals import Approver
 from refund_agent.core.documents import Pending, PendingAction, PendingApproval
+from refund_agent.core.effects import Effect
 from refund_agent.core.errors import BadInput
-from refund_agent.core.grants import Grant, Leg, describe, grants_of
+from refund_agent.core.grants import Grant, grants_of
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Person, Run
 from refund_agent.core.text import storable
@@ -191,14 +193,14 @@ class LedgerDesk:
 
     async def resolve(
         self,
-        intent_id: str,
+        step_id: str,
         made: bool,
         by: str,
         note: str,
         reference: str | None = None,
         *,
         keep_numbers: bool = False,
-    ) -> Leg:
+    ) -> Any:
         """`reference` is that of a payment by hand, and can stand for the note."""
         if reference := as_typed(reference or "", keep_numbers=keep_numbers) or None:
             reference = checked(Person, name=reference).name
@@ -206,7 +208,8 @@ class LedgerDesk:
         note = note or (f"Paid: {reference}" if reference and made else "")
         person = _with_a_note(by, note)
         async with self.ledger.transaction() as db:
-            return await gate.resolve(db, intent_id, made, person.name, note, reference)
+            form: Form[Effect] = form_of(step_id)
+            return await gate.resolve(db, form, step_id, made, person.name, note, reference)
 
     async def resolve_any(
         self,
@@ -219,14 +222,8 @@ class LedgerDesk:
         keep_numbers: bool = False,
     ) -> tuple[Json, str]:
         """A refund or an action: as JSON, and in words."""
-        if not subject.startswith(ID_PREFIX):
-            leg = await self.resolve(subject, made, by, note, reference, keep_numbers=keep_numbers)
-            return refund_view(leg), describe(leg)
-        note = as_typed(note, keep_numbers=keep_numbers)
-        person = _with_a_note(by, note)
-        async with self.ledger.transaction() as db:
-            action = await action_gate.resolve(db, subject, made, person.name, note)
-        return action.row(), action.answer().describe()
+        step = await self.resolve(subject, made, by, note, reference, keep_numbers=keep_numbers)
+        return form_of(subject).listed(step), step.describe()
 
     async def model_request(self, run_id: str, step: int) -> Json:
         """Built again from the ledger, which keeps all that went into it."""

@@ -69,6 +69,9 @@ class Actions(Form[Action]):
                 opened.append(NewCase("not_done", action.key, action.describe()))
         return opened
 
+    def listed(self, step: Action) -> Json:
+        return step.row()
+
     def card(self, plan: list[Action]) -> Json:
         return waiting(plan)[0].request()
 

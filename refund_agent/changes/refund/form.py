@@ -9,7 +9,7 @@ from refund_agent.changes import gate
 from refund_agent.changes.kind import Form, Lowered, NewCase
 from refund_agent.changes.moves import Move
 from refund_agent.changes.refund import machine, people
-from refund_agent.changes.refund.views import approval_view
+from refund_agent.changes.refund.views import approval_view, refund_view
 from refund_agent.core.approvals import Approver, Lowering, Ruling
 from refund_agent.core.effects import State, waiting
 from refund_agent.core.grants import Grant, Leg, total_minor
@@ -74,6 +74,9 @@ class Grants(Form[Leg]):
 
     def cases_for(self, moves: list[Move[Leg]]) -> list[NewCase]:
         return machine.cases_for(moves)
+
+    def listed(self, step: Leg) -> Json:
+        return refund_view(step)
 
     def card(self, plan: list[Leg]) -> Json:
         legs = waiting(plan)
