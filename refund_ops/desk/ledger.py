@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refund_agent.agent import closing
 from refund_agent.agent.proposals import inbox_for
