@@ -19,6 +19,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from activities.boundary import Boundary
 from activities.decide import DecideActivities
 from activities.events import EventActivities
+from activities.helpdesk import HelpdeskActivities
 from activities.messages import EVENTS_QUEUE, HELPDESK_QUEUE, MODEL_QUEUE, OPEN_QUEUE, SLACK_QUEUE
 from activities.registry import Activity, run_activities
 from activities.restores import RestoreGuard
@@ -184,10 +185,8 @@ async def build_worker(
             relay = partial(relay_events, client, services.ledger, settings)
             exits.callback(asyncio.create_task(_repeat(relay, seconds=0.5)).cancel)
         if settings.has_helpdesk and not settings.scratch_only:
-            from refund_ops.helpdesk.syncing import open_syncing  # most workers have no helpdesk
-
-            syncing = await exits.enter_async_context(open_syncing(settings, services.ledger))
-            jobs: list[Activity] = [syncing.sync_ticket, syncing.poll_helpdesk]
+            helpdesks = await HelpdeskActivities.open(client, services, exits)
+            jobs: list[Activity] = [helpdesks.sync_ticket, helpdesks.poll_helpdesk]
             workers.append(
                 poller(
                     task_queue=queue + HELPDESK_QUEUE, activities=jobs, max_concurrent_activities=4

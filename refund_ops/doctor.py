@@ -15,7 +15,7 @@ from refund_agent.ledger import kept_settings
 from refund_agent.profiles.loading import profile_folders
 from refund_agent.settings import GATEWAYS, Settings, load_settings
 from refund_ops.desk import NO_WORKER, open_desk
-from refund_ops.helpdesk.setup import problems_with
+from refund_agent.helpdesks import helpdesks_in_use
 from refund_ops.preflight import check_gateway, profile_flaws
 from refund_ops.stack import LocalStack
 from refund_ops.which_installation import require_certain
@@ -52,10 +52,10 @@ async def examine() -> list[Check]:
         if settings.gateway == "shopify":
             step = "shopify"
             checks.append(await _shopify(settings))
-        if settings.has_helpdesk:
-            problems = await problems_with(settings)
+        for name, helpdesk in helpdesks_in_use(settings).items():
+            problems = await helpdesk.problems()
             checks.append(
-                Check("zendesk", not problems, " ".join(problems) or "It may read and write.")
+                Check(name, not problems, " ".join(problems) or "It may read and write.")
             )
         step = "stack"
         require_certain(settings, stack, may_create=True)

@@ -21,7 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.messages import ReconcilePass, TicketSync
 from refund_agent.core.history_keys import notice_id
-from refund_agent.helpdesks.zendesk import ZendeskSettings
+from refund_agent.helpdesks import helpdesks_in_use
 from refund_agent.ledger import Ledger, helpdesk, kept_settings, outbox
 from refund_agent.ledger.outbox import Event
 from refund_agent.ledger.undelivered import Receiver
@@ -54,15 +54,12 @@ async def schedule_retention(client: Client, settings: Settings) -> None:
 
 async def schedule_polling(client: Client, settings: Settings) -> None:
     name = f"{settings.task_queue}-helpdesk"
-    if not settings.of(ZendeskSettings).zendesk_poll_seconds:
+    accounts = helpdesks_in_use(settings).values()
+    intervals = [account.poll_seconds for account in accounts if account.poll_seconds]
+    if not intervals:
         return await _unschedule(client, name)
     action = ScheduleActionStartWorkflow(PollHelpdesk.run, id=name, task_queue=settings.task_queue)
-    return await _schedule(
-        client,
-        name,
-        action,
-        timedelta(seconds=max(1, round(settings.of(ZendeskSettings).zendesk_poll_seconds))),
-    )
+    return await _schedule(client, name, action, timedelta(seconds=max(1, round(min(intervals)))))
 
 
 async def post_encryption_notice(client: Client, settings: Settings) -> None:
@@ -159,9 +156,9 @@ async def relay_events(client: Client, ledger: Ledger, settings: Settings) -> No
                 )
     if events:
         async with ledger.transaction() as db:
-            if settings.has_helpdesk:
-                prefix = settings.of(ZendeskSettings).thread_prefix
-                await helpdesk.hint_at_runs(db, [event.run_id for event in events], prefix)
+            run_ids = [event.run_id for event in events]
+            for account in helpdesks_in_use(settings).values():
+                await helpdesk.hint_at_runs(db, run_ids, account.thread_prefix)
             await outbox.remove(db, events)
 
 

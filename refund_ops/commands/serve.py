@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from refund_agent.connectors import HELPDESKS
 from refund_ops.commands.common import AsJson, answer, running_settings
 
 app = typer.Typer()
@@ -27,7 +28,7 @@ def serve(
 
 @app.command(rich_help_panel="Running it")
 def connect(
-    helpdesk: Annotated[Literal["zendesk"], typer.Argument()],
+    helpdesk: Annotated[Literal[*HELPDESKS], typer.Argument()],  # type: ignore[valid-type]
     url: Annotated[
         str | None,
         typer.Option(help="Where `serve` is public. By default, REFUND_AGENT_CONSOLE_URL."),
@@ -37,10 +38,12 @@ def connect(
     """Create the helpdesk's webhook and trigger. It is safe to repeat."""
     import asyncio
 
+    from refund_agent.helpdesks import helpdesk_named, hook_path
     from refund_agent.settings import load_settings
-    from refund_ops.helpdesk import setup
 
-    settings = load_settings()
-    secret = asyncio.run(setup.connect(settings, url or settings.console_url or ""))
-    words = "The webhook and trigger are in place. Put this in .env, and restart `serve`:"
-    answer(as_json, {"ZENDESK_WEBHOOK_SECRET": secret}, f"{words}\nZENDESK_WEBHOOK_SECRET={secret}")
+    settings, path = load_settings(), hook_path(helpdesk)
+    hook_url = (url or settings.console_url or "").rstrip("/").removesuffix(path) + path
+    variables = asyncio.run(helpdesk_named(settings, helpdesk).connect(hook_url))
+    lines = ["The webhook and trigger are in place. Put this in .env, and restart `serve`:"]
+    lines += [f"{name}={value}" for name, value in variables.items()]
+    answer(as_json, variables, "\n".join(lines))

@@ -1,13 +1,15 @@
 """Zendesk's settings. Its code is imported only when these settings are used."""
 
+from collections.abc import Mapping
 from typing import ClassVar, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from refund_agent.settings import AROUND_THE_PROXY, AccountName, ConnectorSettings
+from refund_agent.helpdesks import Helpdesk, HelpdeskSettings, OnRefused
+from refund_agent.settings import AROUND_THE_PROXY, AccountName
 
 
-class ZendeskSettings(ConnectorSettings):
+class ZendeskSettings(HelpdeskSettings):
     zendesk_subdomain: AccountName | None = None
     zendesk_client_id: str | None = None
     zendesk_client_secret: SecretStr | None = None
@@ -41,3 +43,31 @@ class ZendeskSettings(ConnectorSettings):
     @property
     def thread_prefix(self) -> str:
         return f"zendesk:{self.zendesk_subdomain}:"
+
+    @property
+    def poll_seconds(self) -> float:
+        return self.zendesk_poll_seconds
+
+    @property
+    def profile(self) -> str:
+        return self.zendesk_profile
+
+    def open(self, on_refused: OnRefused | None = None) -> Helpdesk:
+        from refund_agent.helpdesks.zendesk.api import Zendesk
+
+        return Zendesk(self, on_refused)
+
+    async def problems(self) -> list[str]:
+        from refund_agent.helpdesks.zendesk import setup
+
+        return await setup.problems_with(self)
+
+    async def connect(self, hook_url: str) -> dict[str, str]:
+        from refund_agent.helpdesks.zendesk import setup
+
+        return {"ZENDESK_WEBHOOK_SECRET": await setup.connect(self, hook_url)}
+
+    def ticket_in_webhook(self, headers: Mapping[str, str], body: bytes) -> str:
+        from refund_agent.helpdesks.zendesk import setup
+
+        return setup.ticket_in_webhook(self, headers, body)

@@ -1,28 +1,32 @@
-"""Zendesk's own side: its webhook and trigger, and whether our client may do all that it must."""
+"""Zendesk's webhook: creating it, and reading its calls. Also `doctor`'s checks of the account."""
 
+import base64
+import hmac
+import json
+import re
+from collections.abc import Mapping
 from contextlib import aclosing
 
 from refund_agent.backends import remote
 from refund_agent.core.errors import BadInput, Refused, SetupError, ToolError
 from refund_agent.core.record import Json
 from refund_agent.helpdesks.zendesk import ZendeskSettings
-from refund_agent.settings import Settings
-from refund_ops.helpdesk.zendesk import NAME, Zendesk
+from refund_agent.helpdesks import Unsigned
+from refund_agent.helpdesks.zendesk.api import NAME, Zendesk
 
 TITLE = "refund-agent"
-HOOK_PATH = "/hooks/zendesk"
 
 
-async def connect(settings: Settings, url: str) -> str:
+async def connect(settings: ZendeskSettings, hook_url: str) -> str:
     """Make the webhook and its trigger, or bring ours up to date. Returns the signing secret."""
-    if not settings.of(ZendeskSettings).zendesk_subdomain:
+    if not settings.zendesk_subdomain:
         raise BadInput("Set ZENDESK_SUBDOMAIN, ZENDESK_CLIENT_ID and ZENDESK_CLIENT_SECRET first.")
-    if not url.startswith("https://"):
+    if not hook_url.startswith("https://"):
         raise BadInput("Give the https:// address at which Zendesk can reach `refund-agent serve`.")
     webhook = {
         "name": TITLE,
         "status": "active",
-        "endpoint": url.rstrip("/").removesuffix(HOOK_PATH) + HOOK_PATH,
+        "endpoint": hook_url,
         "http_method": "POST",
         "request_format": "json",
         "subscriptions": ["conditional_ticket_events"],
@@ -38,12 +42,35 @@ async def connect(settings: Settings, url: str) -> str:
         raise SetupError(f"{error} It is safe to run this again.") from None
 
 
-async def problems_with(settings: Settings) -> list[str]:
-    """It only reads."""
+def ticket_in_webhook(settings: ZendeskSettings, headers: Mapping[str, str], body: bytes) -> str:
+    if not (settings.brings_tickets and _is_signed(settings, headers, body)):
+        raise Unsigned(
+            "The signature is missing or wrong. Check ZENDESK_WEBHOOK_SECRET on the server."
+        )
+    try:
+        ticket_id = str(json.loads(body)["ticket_id"]).strip()
+    except (ValueError, KeyError, TypeError, RecursionError):
+        ticket_id = ""
+    if not re.fullmatch(r"[1-9][0-9]{0,18}", ticket_id):
+        raise BadInput('The body must be {"ticket_id": 123}.')
+    return ticket_id
+
+
+def _is_signed(settings: ZendeskSettings, headers: Mapping[str, str], body: bytes) -> bool:
+    if not (secret := settings.zendesk_webhook_secret):
+        return False
+    timestamp = headers.get("x-zendesk-webhook-signature-timestamp", "").encode("latin-1")
+    signature = headers.get("x-zendesk-webhook-signature", "").encode("latin-1")
+    digest = hmac.digest(secret.get_secret_value().encode(), timestamp + body, "sha256")
+    return hmac.compare_digest(base64.b64encode(digest), signature)
+
+
+async def problems_with(settings: ZendeskSettings) -> list[str]:
+    """Whether the OAuth client may do all that it must. This only reads."""
     found = []
     if not (
-        settings.of(ZendeskSettings).zendesk_webhook_secret
-        or settings.of(ZendeskSettings).zendesk_poll_seconds
+        settings.zendesk_webhook_secret
+        or settings.zendesk_poll_seconds
     ):
         found.append("No ticket can arrive: set ZENDESK_WEBHOOK_SECRET, or turn polling on.")
     try:
@@ -56,7 +83,7 @@ async def problems_with(settings: Settings) -> list[str]:
         return [*found, str(error)]
     if scope and (lacking := {"read", "write"} - set(scope.split())):
         found.append(f"The OAuth client lacks the scope {' and '.join(sorted(lacking))}.")
-    if role != "admin" and (settings.of(ZendeskSettings).zendesk_poll_seconds or role != "agent"):
+    if role != "admin" and (settings.zendesk_poll_seconds or role != "agent"):
         found.append(
             f"The OAuth client's user is {role}. Polling needs an admin, and replying an agent."
         )
@@ -69,7 +96,7 @@ async def problems_with(settings: Settings) -> list[str]:
 
 
 async def _make_or_update(zendesk: Zendesk, kind: str, key: str, wanted: Json) -> str:
-    ours = [one for one in await zendesk.listed(f"{kind}s", f"{kind}s") if one[key] == TITLE]
+    ours = [row for row in await zendesk.listed(f"{kind}s", f"{kind}s") if row[key] == TITLE]
     if not ours:
         return str((await zendesk.call("POST", f"{kind}s", {kind: wanted}))[kind]["id"])
     await zendesk.call("PUT", f"{kind}s/{remote.segment(str(ours[0]['id']))}", {kind: wanted})
@@ -77,7 +104,7 @@ async def _make_or_update(zendesk: Zendesk, kind: str, key: str, wanted: Json) -
 
 
 def _trigger(hook_id: str) -> Json:
-    """It sends the ticket's id alone. The rest is read afresh."""
+    """The trigger sends only the ticket's id, because a worker reads the ticket afresh."""
     public = {"field": "comment_is_public", "operator": "is", "value": "true"}
     from_outside = {"field": "role", "operator": "is", "value": "end_user"}
     action = {"field": "notification_webhook", "value": [hook_id, '{"ticket_id": "{{ticket.id}}"}']}

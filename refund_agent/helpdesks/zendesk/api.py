@@ -1,7 +1,5 @@
 """Zendesk Support, over its REST API."""
 
-import base64
-import hmac
 import html
 import re
 from collections.abc import AsyncIterator
@@ -10,19 +8,18 @@ from datetime import datetime
 import httpx2
 
 from refund_agent.backends import remote
-from refund_agent.backends.tokens import CredentialRefused, OnRefused, Token
+from refund_agent.backends.tokens import CredentialRefused, Token
 from refund_agent.core.errors import Code, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import customer_key
 from refund_agent.helpdesks.zendesk import ZendeskSettings
-from refund_agent.settings import Settings
-from refund_ops.helpdesk import Author, Comment, Ticket
+from refund_agent.helpdesks import Author, Comment, OnRefused, Ticket
 
 NAME, SECRET = "Zendesk", "ZENDESK_CLIENT_SECRET"
 TIMEOUT_SECONDS = 20
 TOKEN_SECONDS = 1_800
 MACHINE_FLAG, ATTACHMENT_TOO_LARGE_FLAG = 4, 5
-WITHHELD_SECONDS = 61  # its export refuses a start within the last minute
+WITHHELD_SECONDS = 61  # Zendesk's export refuses a start time within the last minute
 
 
 _WITH_USERS = {"include": "users"}
@@ -33,30 +30,22 @@ _SUBJECT = rf"\s?{_QUOTE}[^<\n]{{0,300}}?{_QUOTE}"
 
 
 class Missing(Refused):
-    pass
-
-
-def is_signed(settings: Settings, timestamp: str, body: bytes, signature: str) -> bool:
-    if not (secret := settings.of(ZendeskSettings).zendesk_webhook_secret):
-        return False
-    signed = timestamp.encode("latin-1") + body
-    expected = base64.b64encode(hmac.digest(secret.get_secret_value().encode(), signed, "sha256"))
-    return hmac.compare_digest(expected, signature.encode("latin-1"))
+    """Zendesk has no such ticket or user."""
 
 
 class Zendesk:
-    def __init__(self, settings: Settings, on_refused: OnRefused | None = None) -> None:
-        secret = settings.of(ZendeskSettings).zendesk_client_secret
+    def __init__(self, settings: ZendeskSettings, on_refused: OnRefused | None = None) -> None:
+        secret = settings.zendesk_client_secret
         assert secret
         base = (
-            settings.of(ZendeskSettings).zendesk_api_base
-            or f"https://{settings.of(ZendeskSettings).zendesk_subdomain}.zendesk.com"
+            settings.zendesk_api_base
+            or f"https://{settings.zendesk_subdomain}.zendesk.com"
         )
         self._http = httpx2.AsyncClient(base_url=base, timeout=TIMEOUT_SECONDS)
         self._on_refused = on_refused
         grant: Json = {
             "grant_type": "client_credentials",
-            "client_id": settings.of(ZendeskSettings).zendesk_client_id,
+            "client_id": settings.zendesk_client_id,
         }
         grant["client_secret"] = secret.get_secret_value()
         grant |= {"scope": "read write", "expires_in": TOKEN_SECONDS}
@@ -73,10 +62,14 @@ class Zendesk:
                 pages = await self._pages(f"{path}/comments", _WITH_USERS)
             except Missing:
                 return None
-            ticket, comments = found["ticket"], [one for page in pages for one in page["comments"]]
-            users = {one["id"]: one for page in (found, *pages) for one in page.get("users") or []}
-            ids = {ticket["requester_id"], *(one["author_id"] for one in comments if one["public"])}
-            users |= {user_id: await self._user(user_id) for user_id in ids - users.keys()}
+            ticket = found["ticket"]
+            comments = [comment for page in pages for comment in page["comments"]]
+            users = {
+                user["id"]: user for page in (found, *pages) for user in page.get("users") or []
+            }
+            needed = {ticket["requester_id"]}
+            needed |= {comment["author_id"] for comment in comments if comment["public"]}
+            users |= {user_id: await self._user(user_id) for user_id in needed - users.keys()}
             requester = users[ticket["requester_id"]]
             is_customer = requester.get("role") == "end-user" and not requester.get("suspended")
             address = requester.get("email") if is_customer else None
@@ -87,7 +80,10 @@ class Zendesk:
                 is_closed=ticket["status"] in ("closed", "deleted"),
                 is_solved=ticket["status"] == "solved",
                 version=ticket["updated_at"],
-                comments=[_comment(one, ticket, users, one is comments[0]) for one in comments],
+                comments=[
+                    _comment(comment, ticket, users, is_first=comment is comments[0])
+                    for comment in comments
+                ],
             )
 
     async def checks_senders(self) -> bool:
@@ -97,7 +93,7 @@ class Zendesk:
             return any(group.get("email_sender_authentication") for group in groups)
 
     async def comment(self, ticket: Ticket, text: str, public: bool) -> None:
-        # Left out, `public` would be that of the comment before.
+        # Always send `public`. Without it, Zendesk copies the visibility of the comment before.
         update = {"comment": _bodies_of(text) | {"public": public}}
         guard = {"safe_update": True, "updated_stamp": ticket.version}
         await self.call(
@@ -126,7 +122,7 @@ class Zendesk:
         return [row for page in await self._pages(path, {}) for row in page[name]]
 
     async def _pages(self, path: str, query: Json) -> list[Json]:
-        """A link's host is never followed, so the token stays with ours."""
+        """Only the query of a `next_page` link is used, so the token never goes to another host."""
         pages, query = list[Json](), query | {"page[size]": str(remote.PAGE_SIZE)}
         for _ in range(remote.MAX_PAGES + 1):
             page = await self.call("GET", path, query=query)
@@ -142,7 +138,7 @@ class Zendesk:
     async def call(
         self, method: str, path: str, body: Json | None = None, query: Json | None = None
     ) -> Json:
-        """Raises `Refused` for a lasting no, and `ToolError` for what may pass."""
+        """Raises `ToolError` for a fault that may pass, and `Refused` for a lasting one."""
         try:
             token = await self.token.value()
             reply = await self._request(token, method, path, body, query)
@@ -169,13 +165,11 @@ class Zendesk:
             raise remote.no_reply(NAME, "ZENDESK_SUBDOMAIN", timed_out=late, cause=error) from None
 
     async def _user(self, user_id: int | None) -> Json:
-        """Empty for the system itself, and for someone who was deleted."""
+        """Empty for Zendesk's system user, and for a user who was deleted."""
+        if (user_id or 0) <= 0:
+            return {}
         try:
-            return (
-                dict((await self.call("GET", f"users/{user_id}"))["user"])
-                if (user_id or 0) > 0
-                else {}
-            )
+            return dict((await self.call("GET", f"users/{user_id}"))["user"])
         except Missing:
             return {}
 
@@ -217,7 +211,7 @@ def _source_of(ticket_or_comment: Json) -> Json:
 
 def _without_follow_up_line(text: str, ticket: Json) -> str:
     """Zendesk opens a follow-up with the closed ticket's number and subject, and that number would
-    be read as an order's. In other languages than English, the line is known by the number."""
+    be read as an order's. Outside English, that number is how we recognise the line."""
     text, found = re.subn(rf"{_FOLLOW_UP} {_linked('[0-9]+')}(?:{_SUBJECT})?", "", text, count=1)
     closed_id = (_source_of(ticket).get("from") or {}).get("ticket_id")
     closed_id = closed_id or ticket.get("via_followup_source_id")
