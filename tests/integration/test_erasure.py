@@ -1,9 +1,14 @@
 """After `erase`, no table holds the person's name or words."""
 
+from datetime import timedelta
+
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.erasing import delete_refused_older_than
 from refund_ops.erase import erase_customer
 from tests.support.backups import tables_with
 from tests.support.exports import EMAIL, WHEN, charge, import_texts, shopify, table
-from tests.support.world import CUSTOMER, states
+from tests.support.world import CUSTOMER, eventually, states
 
 NAME = "Zanzibar"
 MONEY = {"currency": "INR"}
@@ -76,3 +81,46 @@ async def test_retention_takes_the_reference_and_leaves_the_shops_own_notes(worl
     client, queue = await world.desk.client(), world.settings.task_queue
     assert await client.execute_workflow("EraseOldText", id=queue, task_queue=queue) == 1
     assert {name.split(".")[0] for name in await tables_with(world, NAME)} == {"sandbox"}
+
+
+async def refused_by_the_ledger(world, request_id, customer_id):
+    """The client repeats a request id that the API used. Returns its workflow, once listed."""
+    temporal = await world.desk.client()
+    query = f"TaskQueue = '{world.settings.task_queue}' and ExecutionStatus = 'Failed'"
+
+    async def failed():
+        return {workflow.id async for workflow in temporal.list_workflows(query)}
+
+    async def newly_failed():
+        return await failed() - before
+
+    before = await failed()
+    await world.run("Where is order 1?", request_id=request_id)
+    agent = await world.client()
+    await agent.start("Where is order 1?", customer_id=customer_id, request_id=request_id)
+    [workflow_id] = await eventually(newly_failed)
+    return temporal.get_workflow_handle(workflow_id)
+
+
+async def is_deleted(workflow):
+    try:
+        await workflow.describe()
+    except RPCError as error:
+        return error.status == RPCStatusCode.NOT_FOUND
+    return False
+
+
+async def test_erase_and_retention_delete_the_history_of_a_request_that_became_no_run(world):
+    world.set(retain_days=30)
+    theirs = await refused_by_the_ledger(world, "t1", CUSTOMER)
+    anothers = await refused_by_the_ledger(world, "t2", "cus_2")
+    temporal, ledger = await world.desk.client(), world.desk.ledger
+    queue = world.settings.task_queue
+
+    assert await temporal.execute_workflow("EraseOldText", id=queue, task_queue=queue) == 0
+    await erase_customer(world.desk, CUSTOMER)
+    await eventually(lambda: is_deleted(theirs))
+    assert not await is_deleted(anothers)
+
+    await delete_refused_older_than(temporal, ledger, queue, timedelta(0))
+    await eventually(lambda: is_deleted(anothers))
