@@ -51,8 +51,7 @@ from workflows.background import (
 from workflows.client import connect, register_search_attributes, worker_identity
 from workflows.events import DeliverWebhook, TellApprovers
 from workflows.helpdesk import PollHelpdesk, SyncTicket
-from workflows.reconciler import Reconcile
-from workflows.retention import EraseOldText
+from workflows.maintenance import EraseOldText, Reconcile
 from workflows.upgrade import open_ledger
 
 log = logging.getLogger("refund_agent.worker")
@@ -66,17 +65,18 @@ WORKFLOWS = [
     PollHelpdesk,
     EraseOldText,
 ]
-# For a worker that would rather sandbox them, as the replay test does.
+# The replay tests run the workflows in this sandbox, to prove that they are deterministic.
 SANDBOX = SandboxedWorkflowRunner(
     SandboxRestrictions.default.with_passthrough_modules(
         "refund_agent", "activities", "inscriptis", "lxml", "mailparser_reply"
     )
 )
-# Past this, a run that waits for a person is dropped from memory, and replayed when it wakes.
+# Beyond this many, a waiting run is dropped from memory, and replayed when it wakes.
 CACHED_RUNS = 200
-# They share one core. With many, each step of an open run waits behind that many of a burst's.
+# Workflow tasks share one CPU. Keep this low, so that new tickets do not delay open runs.
 WORKFLOW_TASKS_AT_ONCE = 8
-# On a slow machine, a step of each of a hundred open runs takes longer than one heartbeat.
+# How long a run waits for its own worker before any other may take it. One heartbeat is too short:
+# a busy worker would lose its runs to the back of the queue.
 HEARTBEATS_TO_TAKE_OVER = 3
 KEY_CHECK_SECONDS = 3
 SLACK_POSTS_PER_SECOND = 1  # Slack's own limit
@@ -84,6 +84,7 @@ SLACK_POSTS_PER_SECOND = 1  # Slack's own limit
 
 @asynccontextmanager
 async def open_services(settings: Settings) -> AsyncIterator[Services]:
+    """Check the settings, and connect to all that activities need."""
     require_verified_approvers(settings, {})
     assert settings.database_url
     profiles = load_profiles(settings.profiles)
@@ -120,8 +121,8 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
 async def build_worker(
     client: Client, services: Services, *interceptors: Interceptor
 ) -> AsyncIterator[None]:
-    """Poll while inside. Runs that wait to be opened, throttled model calls and events each have
-    a queue of their own, so that none can hold up a refund."""
+    """Run the Temporal workers until the block ends. New runs, throttled model calls, events and
+    helpdesks each have their own queue, so that none of them can hold up a refund."""
     await register_search_attributes(client)
     settings, queue = services.settings, services.settings.task_queue
     if not settings.scratch_only:
@@ -139,51 +140,10 @@ async def build_worker(
         graceful_shutdown_timeout=timedelta(seconds=settings.send_timeout_seconds + 5),
     )
     async with AsyncExitStack() as exits:
-        workers = [
-            poller(
-                task_queue=queue,
-                workflows=WORKFLOWS,
-                activities=run_activities(client, services),
-                # The sandbox would load the workflow's code anew for each run. That code holds no
-                # state, and the replay test does run it in the sandbox.
-                workflow_runner=UnsandboxedWorkflowRunner(),
-                max_cached_workflows=CACHED_RUNS,
-                max_concurrent_workflow_tasks=WORKFLOW_TASKS_AT_ONCE,
-                # How soon another worker takes over a dead one's runs. If it is too short, a busy
-                # worker's runs go to the back of the queue, behind a whole burst.
-                sticky_queue_schedule_to_start_timeout=timedelta(
-                    seconds=HEARTBEATS_TO_TAKE_OVER * settings.heartbeat_seconds
-                ),
-            ),
-            poller(
-                task_queue=queue + OPEN_QUEUE,
-                activities=[RunActivities(services).open_run],
-                max_concurrent_activities=2,  # the rest wait in Temporal, for any worker
-            ),
-            # Polled even with no limit, for runs that were opened under one.
-            poller(
-                task_queue=queue + MODEL_QUEUE,
-                activities=[DecideActivities(services).decide],
-                max_task_queue_activities_per_second=settings.model_requests_per_second,
-            ),
-        ]
+        workers = _run_workers(poller, client, services)
         if settings.has_receivers:
-            events = EventActivities(
-                services, await exits.enter_async_context(httpx2.AsyncClient(timeout=None))
-            )
-            posts: list[Activity] = [events.post_webhook, events.post_to_slack]
-            workers.append(poller(task_queue=queue + EVENTS_QUEUE, activities=posts))
-            if settings.slack_webhook_url:
-                workers.append(
-                    poller(
-                        task_queue=queue + SLACK_QUEUE,
-                        activities=[events.post_to_slack],
-                        max_activities_per_second=SLACK_POSTS_PER_SECOND,
-                        max_task_queue_activities_per_second=SLACK_POSTS_PER_SECOND,
-                    )
-                )
-            relay = partial(relay_events, client, services.ledger, settings)
-            exits.callback(asyncio.create_task(_repeat(relay, seconds=0.5)).cancel)
+            workers += await _event_workers(poller, services, exits)
+            _repeat(partial(relay_events, client, services.ledger, settings), 0.5, exits)
         if settings.has_helpdesk and not settings.scratch_only:
             helpdesks = await HelpdeskActivities.open(client, services, exits)
             jobs: list[Activity] = [helpdesks.sync_ticket, helpdesks.poll_helpdesk]
@@ -193,13 +153,11 @@ async def build_worker(
                 )
             )
             await schedule_polling(client, settings)
-            relay_tickets = partial(relay_hints, client, services.ledger, settings)
-            exits.callback(asyncio.create_task(_repeat(relay_tickets, seconds=0.5)).cancel)
-        exits.callback(asyncio.create_task(_repeat(services.telemetry.keep_up, seconds=5)).cancel)
-        exits.callback(asyncio.create_task(_repeat(guard.keep_up, seconds=2)).cancel)
-        if seconds := settings.reconcile_seconds:
-            restore = partial(restore_schedules, client, settings)
-            exits.callback(asyncio.create_task(_repeat(restore, seconds)).cancel)
+            _repeat(partial(relay_hints, client, services.ledger, settings), 0.5, exits)
+        _repeat(services.telemetry.keep_up, 5, exits)
+        _repeat(guard.keep_up, 2, exits)
+        if settings.reconcile_seconds:
+            _repeat(partial(restore_schedules, client, settings), settings.reconcile_seconds, exits)
         for worker in workers:
             await exits.enter_async_context(worker)
         try:
@@ -208,13 +166,68 @@ async def build_worker(
             await asyncio.gather(*(worker.shutdown() for worker in workers))
 
 
-async def _repeat(one_pass: Callable[[], Awaitable[None]], seconds: float) -> None:
-    while True:
-        try:
-            await one_pass()
-        except Exception as error:  # the next pass takes up what this one left
-            log.warning("A background pass failed: %s", error)
-        await asyncio.sleep(seconds)
+def _run_workers(poller: partial[Worker], client: Client, services: Services) -> list[Worker]:
+    settings, queue = services.settings, services.settings.task_queue
+    return [
+        poller(
+            task_queue=queue,
+            workflows=WORKFLOWS,
+            activities=run_activities(client, services),
+            # The sandbox would import the workflows' code again for each run. That code holds no
+            # state, and the replay tests do run it in the sandbox.
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            max_cached_workflows=CACHED_RUNS,
+            max_concurrent_workflow_tasks=WORKFLOW_TASKS_AT_ONCE,
+            sticky_queue_schedule_to_start_timeout=timedelta(
+                seconds=HEARTBEATS_TO_TAKE_OVER * settings.heartbeat_seconds
+            ),
+        ),
+        poller(
+            task_queue=queue + OPEN_QUEUE,
+            activities=[RunActivities(services).open_run],
+            max_concurrent_activities=2,  # other new runs wait in Temporal, for any worker
+        ),
+        # Poll this queue even with no rate limit set: a run may have been opened under a limit.
+        poller(
+            task_queue=queue + MODEL_QUEUE,
+            activities=[DecideActivities(services).decide],
+            max_task_queue_activities_per_second=settings.model_requests_per_second,
+        ),
+    ]
+
+
+async def _event_workers(
+    poller: partial[Worker], services: Services, exits: AsyncExitStack
+) -> list[Worker]:
+    queue = services.settings.task_queue
+    http = await exits.enter_async_context(httpx2.AsyncClient(timeout=None))
+    events = EventActivities(services, http)
+    posts: list[Activity] = [events.post_webhook, events.post_to_slack]
+    workers = [poller(task_queue=queue + EVENTS_QUEUE, activities=posts)]
+    if services.settings.slack_webhook_url:
+        workers.append(
+            poller(
+                task_queue=queue + SLACK_QUEUE,
+                activities=[events.post_to_slack],
+                max_activities_per_second=SLACK_POSTS_PER_SECOND,
+                max_task_queue_activities_per_second=SLACK_POSTS_PER_SECOND,
+            )
+        )
+    return workers
+
+
+def _repeat(one_pass: Callable[[], Awaitable[None]], seconds: float, exits: AsyncExitStack) -> None:
+    """Run `one_pass` in the background, with a pause of `seconds`, until `exits` closes."""
+
+    async def loop() -> None:
+        while True:
+            try:
+                await one_pass()
+            except Exception as error:  # the next pass takes up what this one left
+                log.warning("A background pass failed: %s", error)
+            await asyncio.sleep(seconds)
+
+    exits.callback(asyncio.create_task(loop()).cancel)
 
 
 async def run_worker(settings: Settings) -> None:
@@ -227,15 +240,16 @@ async def run_worker(settings: Settings) -> None:
         for profile in services.profiles.values():
             for flaw in flaws_of(profile):
                 log.warning(flaw)
-            with suppress(ToolError):  # it is logged, and must not keep other profiles from working
+            with suppress(ToolError):  # already logged, and the other profiles must still work
                 await services.resources.of(profile)
-        import_module("anthropic")  # for tools' schemas; it takes seconds, too long for a first run
+        # Tools' schemas need this SDK. It takes seconds to import, so do that before the first run.
+        import_module("anthropic")
         stopping = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         async with build_worker(client, services):
             gc.freeze()  # the SDKs' modules are large, and never garbage
-            # Seldom, but in full: a run dropped from the cache is old garbage, in cycles.
+            # Run full collections, rarely: evicted workflows hold reference cycles.
             gc.set_threshold(20_000, 0, 0)
             decider = settings.model if "claude" in services.deciders else "rules (no model)"
             log.info("Worker ready. Decider: %s. Gateway: %s.", decider, settings.gateway)
@@ -244,7 +258,7 @@ async def run_worker(settings: Settings) -> None:
 
 
 async def _until_stopped(services: Services, stopping: asyncio.Event) -> None:
-    """Raises `BadInput` once another worker encrypts with a key that this one lacks."""
+    """Wait for `stopping`. Raises `BadInput` if another worker starts to use a key that we lack."""
     key_ids = services.settings.history_keys
     while not stopping.is_set():
         with suppress(TimeoutError, DatabaseDown):

@@ -29,7 +29,7 @@ class EnvFile(NamedTuple):
 
 
 def find_env_file(known: Set[str]) -> EnvFile | None:
-    """`known` are the settings' names. Raises `BadInput` rather than guess whose a file is."""
+    """`known` are the settings' variables. Raises `BadInput` if a file may be another project's."""
     here = Path.cwd()
     if (here / ".env").is_file():
         return _read(here / ".env", known)
@@ -52,7 +52,7 @@ def _if_ours(path: Path, known: Set[str]) -> EnvFile | None:
     if os.name == "posix" and (
         status.st_uid not in (0, os.geteuid()) or status.st_mode & stat.S_IWOTH
     ):
-        # It could name code to run, or a server to send keys to.
+        # Whoever can write the file could name code to run, or a server to send keys to.
         raise BadInput(
             f"Another user can write to {path}, so it is not read from here. If it holds this "
             "shop's settings, run the command in its folder."

@@ -1,5 +1,5 @@
-"""What `up` does besides starting processes. It finds out what would keep a worker from starting
-before a healthy one is stopped."""
+"""The checks that `up` makes before it stops a healthy worker, so that it never replaces that
+worker with one that cannot start."""
 
 from contextlib import AsyncExitStack, aclosing
 
@@ -20,14 +20,15 @@ from refund_ops.stack import LocalStack
 
 
 def profile_flaws(settings: Settings) -> list[str]:
-    """Raises `BadInput` for a profile that does not load at all, or outlasts the retention."""
+    """Warnings about the profiles. Raises `BadInput` if a profile does not load, or if its refund
+    window is longer than retention."""
     profiles = load_profiles(settings.profiles)
     require_retention_to_outlast_refunds(settings, profiles)
-    return [flaw for one in profiles.values() for flaw in flaws_of(one)]
+    return [flaw for profile in profiles.values() for flaw in flaws_of(profile)]
 
 
 async def check_gateway(settings: Settings) -> None:
-    """Raises `BadInput`. It sends nothing."""
+    """Raises `BadInput` if the gateway's settings would stop a worker. Nothing is sent to it."""
     async with AsyncExitStack() as exits:
         gateways = await open_gateways(settings, exits)
     require_verified_approvers(settings, gateways)
@@ -36,7 +37,8 @@ async def check_gateway(settings: Settings) -> None:
 
 
 async def check_kept_settings(settings: Settings) -> None:
-    """Raises `BadInput`. It leaves an older ledger alone, as the old worker is still using it."""
+    """Raises `BadInput` if a setting was lost. An older ledger is neither checked nor migrated,
+    because the old worker is still using it."""
     assert settings.database_url
     now = KeptSettings.of(settings, replaced_profiles(settings.profiles))
     database = await Database.connect(settings.database_url.get_secret_value())
@@ -46,7 +48,7 @@ async def check_kept_settings(settings: Settings) -> None:
 
 
 async def set_up_if_empty(settings: Settings) -> None:
-    """What the first worker would do. An older ledger is left for a worker to upgrade."""
+    """Create the ledger's tables in an empty database. An older ledger is left for a worker."""
     assert settings.database_url
     database = await Database.connect(settings.database_url.get_secret_value())
     async with aclosing(database), database.transaction() as db:

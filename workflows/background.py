@@ -1,4 +1,4 @@
-"""What a worker starts besides runs: schedules, the delivery of events, and tickets to read."""
+"""The workflows that a worker starts besides runs: schedules, event deliveries, ticket syncs."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -29,8 +29,7 @@ from refund_agent.settings import Settings
 from workflows.client import register_search_attributes
 from workflows.events import WORKFLOW_OF
 from workflows.helpdesk import PollHelpdesk, SyncTicket
-from workflows.reconciler import Reconcile
-from workflows.retention import EraseOldText
+from workflows.maintenance import EraseOldText, Reconcile
 
 EVENTS_AT_ONCE = 200
 RETENTION_EVERY = timedelta(hours=1)
@@ -53,6 +52,7 @@ async def schedule_retention(client: Client, settings: Settings) -> None:
 
 
 async def schedule_polling(client: Client, settings: Settings) -> None:
+    """One schedule polls all the helpdesks, as often as the most frequent one asks."""
     name = f"{settings.task_queue}-helpdesk"
     accounts = helpdesks_in_use(settings).values()
     intervals = [account.poll_seconds for account in accounts if account.poll_seconds]
@@ -63,6 +63,7 @@ async def schedule_polling(client: Client, settings: Settings) -> None:
 
 
 async def post_encryption_notice(client: Client, settings: Settings) -> None:
+    """Keep a paused schedule for as long as histories are encrypted. `AgentClient` looks for it."""
     name = notice_id(settings.task_queue)
     if not settings.history_key:
         return await _unschedule(client, name)
@@ -80,7 +81,8 @@ async def post_encryption_notice(client: Client, settings: Settings) -> None:
 
 
 async def restore_schedules(client: Client, settings: Settings) -> None:
-    """A Temporal that has lost its runs has lost the schedule that would notice, too."""
+    """Create the schedules again if Temporal has lost its data. Without the reconciler's schedule,
+    nothing would notice the lost runs."""
     try:
         await client.get_schedule_handle(f"{settings.task_queue}-reconciler").describe()
     except RPCError as error:
@@ -95,6 +97,7 @@ async def restore_schedules(client: Client, settings: Settings) -> None:
 
 
 async def relay_hints(client: Client, ledger: Ledger, settings: Settings) -> None:
+    """Start or wake the `SyncTicket` of each ticket that the ledger has a hint for."""
     async with ledger.reading() as db:
         hints = await helpdesk.hints(db, EVENTS_AT_ONCE)
     for hint in hints:
@@ -112,7 +115,7 @@ async def relay_hints(client: Client, ledger: Ledger, settings: Settings) -> Non
 
 
 async def _unschedule(client: Client, name: str) -> None:
-    with suppress(RPCError):  # there was none
+    with suppress(RPCError):  # the schedule may not exist
         await client.get_schedule_handle(name).delete()
 
 
@@ -137,7 +140,7 @@ async def relay_events(client: Client, ledger: Ledger, settings: Settings) -> No
     """Hand the outbox to Temporal. An event's id is its workflow's, so a repeat starts nothing."""
     async with ledger.reading() as db:
         events = await outbox.oldest(db, EVENTS_AT_ONCE)
-        # Events hold replies. A worker that is about to stop for want of a key leaves them.
+        # Events hold customers' text, so a worker that lacks the current key must not send them.
         if events and await kept_settings.lost_keys(db, settings.history_keys):
             return
     for event in events:
@@ -163,7 +166,7 @@ async def relay_events(client: Client, ledger: Ledger, settings: Settings) -> No
 
 
 async def send_again(client: Client, task_queue: str, receiver: Receiver, event: Event) -> None:
-    """Under the same event id. One that is waiting out a long back-off starts afresh."""
+    """Deliver an event again, under the same id. A delivery that is backing off starts afresh."""
     await client.start_workflow(
         WORKFLOW_OF[receiver],
         event,

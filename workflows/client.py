@@ -29,22 +29,25 @@ from refund_agent.temporal.history_codec import HistoryCodec, encrypting, is_enc
 from workflows.display import SEARCH_ATTRIBUTES
 
 CONNECT_SECONDS = 8
-IDENTITY_PREFIX = "refund-agent/"  # a worker of 0.1.0 has none
-# A poll lasts a minute, and Temporal lists a poller for five.
+IDENTITY_PREFIX = "refund-agent/"  # a 0.1.0 worker's identity lacks this prefix
+# Temporal lists a poller for five minutes. A poll lasts one, so anything much older has stopped.
 POLLED_WITHIN_SECONDS = 75
 
 
 class _PayloadConverter(PydanticPayloadConverter):
+    """Passes on a signal whose payload cannot be read, so that the run can record its refusal."""
+
     def from_payloads(
         self, payloads: Sequence[Payload], type_hints: list[type] | None = None
     ) -> list[Any]:
         try:
             return super().from_payloads(payloads, type_hints)
         except (ValueError, KeyError, RuntimeError):
-            if type_hints:  # only a signal's arguments have none
+            if type_hints:  # only a signal's arguments come without type hints
                 raise
-            # An `Undecoded` adds a marker to the history, and a worker with the key would not.
-            return [None if is_encrypted(one) else Undecoded(one.data) for one in payloads]
+            # An encrypted payload becomes None. `Undecoded` would add a marker to the history, and
+            # a worker that has the key would then fail to replay it.
+            return [None if is_encrypted(raw) else Undecoded(raw.data) for raw in payloads]
 
 
 DATA_CONVERTER = DataConverter(payload_converter_class=_PayloadConverter)
@@ -53,7 +56,7 @@ DATA_CONVERTER = DataConverter(payload_converter_class=_PayloadConverter)
 async def connect(settings: Settings, **options: Any) -> Client:
     """Namespace, API key and TLS come from Temporal's own variables."""
     config, converter = connect_options(settings.temporal_address) | options, DATA_CONVERTER
-    if keys := settings.history_keys:  # the SDK walks every message for a codec, even an idle one
+    if keys := settings.history_keys:  # any codec slows every message, so add ours only if needed
         converter = encrypting(converter, HistoryCodec(keys))
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
@@ -70,7 +73,7 @@ def worker_identity() -> str:
 
 
 async def pollers(client: Client, task_queue: str) -> set[str]:
-    """The workers that have polled lately. One whose slots are full polls only for workflows."""
+    """The workers that have polled lately. A full worker polls only for workflows, so check both."""
     names = set()
     for kind in (TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY, TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW):
         request = DescribeTaskQueueRequest(
@@ -83,7 +86,7 @@ async def pollers(client: Client, task_queue: str) -> set[str]:
 
 
 async def register_search_attributes(client: Client) -> None:
-    """Setting one that is not registered would wedge a run."""
+    """A run would be stuck if it set a search attribute that is not registered."""
     names = {key.name for key in SEARCH_ATTRIBUTES}
     operator, namespace = client.operator_service, client.namespace
     try:

@@ -1,4 +1,4 @@
-"""One workflow for each event and receiver, so that a dead receiver holds up nothing else."""
+"""Delivers events. Each event has a workflow per receiver, so a dead receiver delays no other."""
 
 from datetime import timedelta
 from typing import Any
@@ -10,10 +10,11 @@ with workflow.unsafe.imports_passed_through():
     from activities.messages import EVENTS_QUEUE, SLACK_QUEUE, SlackPost
     from refund_agent.ledger.outbox import Event
 
-# No end: the activity gives up, once the ledger has the event as undelivered.
+# Attempts are unlimited here. The activity decides when to give up, and records the event as
+# undelivered.
 RETRIES = RetryPolicy(maximum_interval=timedelta(minutes=30))
 WORKFLOW_OF = {"webhook": "DeliverWebhook", "slack": "TellApprovers"}
-REMIND_WHEN_LEFT = 0.25  # of the request's time
+REMIND_WHEN_LEFT = 0.25  # remind approvers when this share of the request's time is left
 
 
 @workflow.defn

@@ -11,10 +11,10 @@ with workflow.unsafe.imports_passed_through():
 
 @workflow.defn
 class SyncTicket:
-    """One for each ticket at a time, so that two hints never post side by side."""
+    """Only one runs for a ticket at a time, so that two hints cannot post the same reply."""
 
     def __init__(self) -> None:
-        self._hints: list[bool] = []
+        self._hints: list[bool] = []  # for each hint not yet acted on, whether a webhook gave it
 
     @workflow.run
     async def run(self, sync: TicketSync) -> None:

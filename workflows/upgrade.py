@@ -1,4 +1,4 @@
-"""Opening the ledger without migrating it under a worker of 0.1.0, which would fail its runs."""
+"""Opens the ledger, but migrates it only once no 0.1.0 worker is left: its runs would fail."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,7 +16,7 @@ LOOK_AGAIN_SECONDS = 2
 async def open_ledger(
     settings: Settings, database: Database, while_waiting: Callable[[str], None] | None = None
 ) -> Ledger:
-    """With `while_waiting`, wait for the old workers to stop. Otherwise raise `SetupError`."""
+    """While an old worker polls, tell `while_waiting` and wait. Without it, raise `SetupError`."""
     client, said = None, ""
     while await _is_of_first_release(database):
         client = client or await connect(settings)

@@ -12,7 +12,7 @@ POLLED_AT_ONCE = 20
 
 
 class Bookmark(NamedTuple):
-    since: datetime  # nothing that was written before is answered
+    since: datetime  # comments from before this time are never answered
     cursor: str | None
 
 
@@ -35,7 +35,8 @@ async def move_bookmark(db: Connection, account: str, cursor: str) -> None:
 
 
 async def hint(db: Connection, thread_ids: Sequence[str], *, pushed: bool) -> None:
-    """A ticket that is polled again gets a new id, so that `remove` cannot lose the change."""
+    """Note that these tickets should be read. If a poll finds a ticket that already has a hint, the
+    hint gets a new id, so that a `remove` under way cannot lose the later change."""
     await db.execute(
         """insert into ledger.helpdesk_hints (thread_id, pushed, polled)
         select unnest($1::text[]), $2, not $2
@@ -70,7 +71,7 @@ async def hints(db: Connection, limit: int) -> list[Hint]:
 
 
 async def remove(db: Connection, taken: Sequence[Hint]) -> None:
-    """Each polled ticket among them puts off the next turn, for every worker."""
+    """Delete the hints. Each polled one delays the next polled batch, for every worker."""
     await db.execute(
         """with removed as (
             delete from ledger.helpdesk_hints where hint_id = any($1) returning polled)
@@ -84,7 +85,7 @@ async def remove(db: Connection, taken: Sequence[Hint]) -> None:
 
 
 async def posted(db: Connection, thread_id: str) -> dict[str, bool]:
-    """By key: whether it was public."""
+    """For the key of each post made on the thread, whether the post was public."""
     query = "select key, public from ledger.helpdesk_posts where thread_id = $1"
     return {row[0]: row[1] for row in await db.fetch(query, thread_id)}
 

@@ -11,7 +11,7 @@ from refund_agent.settings import Settings, SettingsGroup, connector_classes
 
 class KeptSettings(NamedTuple):
     gateway: str
-    replaced_profiles: list[str]  # bundled ones that the shop has its own version of
+    replaced_profiles: list[str]  # bundled profiles that the shop has its own version of
     history_keys: tuple[str, ...] = ()  # their ids; the first one writes
     variables: tuple[str, ...] = ()  # those that are set, of the ones that `if_lost` guards
 
@@ -107,7 +107,7 @@ async def _keep(db: Connection, now: KeptSettings) -> None:
         now.history_keys,
         now.variables,
     )
-    # One that only reads is left out, so that workers can be given a new key one by one.
+    # Record only the key that writes, so that workers can be given a new key one at a time.
     if now.history_keys:
         await use_key(db, now.history_keys[0])
 

@@ -19,7 +19,7 @@ USUAL_UI_PORT = 8234
 
 
 class HistoryKey:
-    """The stack's own key. Once made it is always used, since histories depend on it."""
+    """The stack's own key. Once made, it stays in use, because histories depend on it."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.file = folder / "history.key"
@@ -27,7 +27,7 @@ class HistoryKey:
 
     @property
     def exists(self) -> bool:
-        """The stack's own, or a key that the user gave."""
+        """Whether there is a key: the stack's own, or one that the user gave."""
         return bool(self._settings.history_key) or self.file.exists()
 
     @property
@@ -37,7 +37,7 @@ class HistoryKey:
     def make(self) -> None:
         write_privately(self.file, new_key())
 
-    def with_those_given(self) -> SecretStr | None:
+    def with_users_keys(self) -> SecretStr | None:
         """The value of REFUND_AGENT_HISTORY_KEY. A key that the user gave comes first."""
         given = self._settings.history_key
         if not self.file.exists():
@@ -55,7 +55,7 @@ class HistoryKey:
 
 
 class DecodingUi(Server):
-    """The process of `ui_relay`."""
+    """A Temporal UI that decodes histories through the console. It runs `ui_relay`."""
 
     name = "ui"
     variable = "TEMPORAL_UI_URL"

@@ -35,7 +35,7 @@ def make_folder(path: Path, mode: int) -> None:
 
 
 class LogTail:
-    """What a log gains from now on."""
+    """Reads what is added to a log from now on."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -11,18 +11,19 @@ import time
 from pathlib import Path
 from typing import Any, cast
 
-# Written last. A prefix cannot be built aside and renamed, as its programs hold its path.
+# This file is written last, and marks a finished install. We cannot build elsewhere and rename,
+# because conda writes the prefix's path into its programs.
 COMPLETE = ".complete"
 PROGRESS_SECONDS = 5
 
 
 def _say(line: str) -> None:
-    """Whole lines in one write, and no bar: two installs share the terminal."""
+    """Write whole lines and no progress bar, because two installs may share the terminal."""
     sys.stderr.write(f"{line}\n")
 
 
 class _Reporter:
-    """Adds rattler's downloads up, and says now and then how far they are."""
+    """Prints the total progress of rattler's downloads every few seconds."""
 
     def __init__(self, spec: str, total_bytes: int) -> None:
         self._spec = spec

@@ -13,11 +13,10 @@ from pydantic import SecretStr
 from refund_agent.core.errors import SetupError
 from refund_agent.settings import Settings
 from refund_ops.stack import worker as local_worker
-from refund_ops.stack.console import say
 from refund_ops.stack.encryption import DecodingUi, HistoryKey
 from refund_ops.stack.files import make_folder, write_privately
 from refund_ops.stack.postgres import Postgres
-from refund_ops.stack.processes import ProcessSlot
+from refund_ops.stack.processes import ProcessSlot, say
 from refund_ops.stack.server import Server
 from refund_ops.stack.temporal import Temporal
 
@@ -27,8 +26,8 @@ QUIET_WAIT_SECONDS = 5
 class LocalStack:
     """The processes of one `settings.home`. Any number of commands may use it at once.
 
-    With `usual_ports=False` a new stack leaves 7233 and 8233 alone. Use that for one that gets
-    restarted beside others, which would take those ports while it is down.
+    With `usual_ports=False` a new stack avoids 7233 and 8233. Use that for a stack that restarts
+    beside other stacks, which could take those ports while it is down.
     """
 
     def __init__(self, settings: Settings, *, usual_ports: bool = True) -> None:
@@ -46,8 +45,9 @@ class LocalStack:
             "temporal": self._temporal.slot,
             "worker": self._worker,
         }
-        # Decided once: an address that was ours stays ours, even if another command changes it.
-        with self._explained():
+        # A server is local if the settings leave its address out, or name the local one. Decide that
+        # once, because another command may move a server to a new port later.
+        with self._explaining_os_errors():
             given = settings.as_environment()
             self._local: list[Server] = [
                 server
@@ -68,7 +68,7 @@ class LocalStack:
     @property
     def has_ledger(self) -> bool:
         """Whether this home holds a ledger, even if the settings name another."""
-        with self._explained():
+        with self._explaining_os_errors():
             return self._postgres.has_data
 
     @property
@@ -90,7 +90,7 @@ class LocalStack:
             else:
                 self._no_worker.touch()
                 self._worker.stop()
-            return self._filled()
+            return self._with_addresses()
 
     def ensure(self) -> Settings:
         """Start what is down, and leave alone what runs."""
@@ -100,22 +100,22 @@ class LocalStack:
             self._start_servers()
             if self._needs_worker():
                 self._restart_worker()
-            return self._filled()
+            return self._with_addresses()
 
     def servers(self) -> Settings:
-        """As `ensure`, without the worker."""
-        # No lock when all is up: a starting worker calls this while `up` holds it.
+        """Start the servers that are down, but no worker."""
+        # Take no lock if they are up: a starting worker calls this while `up` holds the lock.
         if settings := self.current():
             return settings
         with self._locked():
             self._start_servers()
-            return self._filled()
+            return self._with_addresses()
 
     def current(self) -> Settings | None:
         """The settings that reach the servers, or None if a local one is down."""
-        with self._explained():
+        with self._explaining_os_errors():
             is_up = all(server.slot.running() for server in self._local) and not self.makes_key
-            return self._filled() if is_up else None
+            return self._with_addresses() if is_up else None
 
     def down(self) -> None:
         """Stop everything. The data stays."""
@@ -129,7 +129,7 @@ class LocalStack:
     def destroy(self) -> None:
         """Stop everything, and delete Postgres's data, which under root may be outside the home."""
         for slot in self._slots.values():
-            if slot is not self._postgres.slot:  # it has children to stop
+            if slot is not self._postgres.slot:  # a kill would leave its child processes behind
                 slot.stop(gently=False)
         self.down()
         shutil.rmtree((self._folder / "postgres").resolve(), ignore_errors=True)
@@ -140,18 +140,18 @@ class LocalStack:
                 self._slots[name].stop()
 
     def status(self) -> dict[str, int | None]:
-        with self._explained():
+        with self._explaining_os_errors():
             running = {name: slot.running() for name, slot in self._slots.items()}
         return {name: record.pid if record else None for name, record in running.items()}
 
     def worker_differs(self) -> list[str]:
         """The variables that have changed since the running worker was started."""
-        with self._explained():
-            return local_worker.differences(self._worker, self._filled())
+        with self._explaining_os_errors():
+            return local_worker.differences(self._worker, self._with_addresses())
 
     def temporal_folder(self) -> Path:
         """The folder that holds `temporal`, which is installed first if need be."""
-        with self._explained():
+        with self._explaining_os_errors():
             return self._temporal.program.parent
 
     def point_ui_at(self, console_url: str) -> None:
@@ -161,8 +161,8 @@ class LocalStack:
                 self._ui.point_at(console_url)
 
     def note(self, name: str) -> str:
-        """What an earlier command left for later ones."""
-        with self._explained():
+        """The text that an earlier command stored with `leave_note`."""
+        with self._explaining_os_errors():
             file = self._folder / f"{name}.txt"
             return file.read_text(encoding="utf-8") if file.is_file() else ""
 
@@ -174,7 +174,7 @@ class LocalStack:
     def log(self, name: str) -> Path:
         return self._slots[name].log
 
-    def _filled(self) -> Settings:
+    def _with_addresses(self) -> Settings:
         found: dict[str, object] = {}
         if self.has_postgres and (url := self._postgres.address()):
             found["database_url"] = SecretStr(url)
@@ -182,7 +182,7 @@ class LocalStack:
             ui_url = self._ui.address() if self._ui in self._local else self._temporal.ui_url()
             found["temporal_address"] = self._temporal.address()
             found["temporal_ui_url"] = self._settings.temporal_ui_url or ui_url
-            found["history_key"] = self._key.with_those_given()
+            found["history_key"] = self._key.with_users_keys()
         return self._settings.model_copy(update=found)
 
     def _start_servers(self) -> None:
@@ -204,13 +204,13 @@ class LocalStack:
             return False
         if not (record := self._worker.running()):
             return True
-        # A worker would wait for ever at the port that a server has moved away from.
+        # If a server has moved to another port, the worker would wait for ever at the old one.
         return any(
             record.ports.get(name, port) != port for name, port in self._server_ports().items()
         )
 
     def _restart_worker(self) -> None:
-        local_worker.restart(self._worker, self._filled(), self._server_ports())
+        local_worker.restart(self._worker, self._with_addresses(), self._server_ports())
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -218,7 +218,7 @@ class LocalStack:
 
         if os.name != "posix":
             raise SetupError("The local stack needs Linux or macOS. Use WSL or Docker Compose.")
-        with self._explained():
+        with self._explaining_os_errors():
             # Under root, Postgres's user has to pass through to its data.
             make_folder(self._folder, 0o711 if os.geteuid() == 0 else 0o700)
             lock = FileLock(self._folder / "lock", mode=0o600)
@@ -233,7 +233,7 @@ class LocalStack:
                 lock.release()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_os_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, psutil.AccessDenied) as error:

@@ -6,7 +6,7 @@ import socket
 import psutil
 
 HOST = "127.0.0.1"
-# Below the range that outgoing connections draw from, so none takes a stopped server's port.
+# Outgoing connections use higher ports, so they cannot take the port of a stopped server.
 SPARE_PORTS = range(20_000, 32_000)
 
 

@@ -20,6 +20,13 @@ KILL_SECONDS = 10
 SAME_START_SECONDS = 0.005
 
 
+def say(note: str) -> None:
+    """Tell the person who is waiting. Standard output is kept for the command's answer."""
+    from rich.console import Console
+
+    Console(stderr=True).print(note, style="dim", markup=False, highlight=False, soft_wrap=True)
+
+
 def wait_until(holds: Callable[[], bool], timeout_seconds: float) -> bool:
     deadline = time.monotonic() + timeout_seconds
     while not holds():
@@ -47,12 +54,12 @@ def detach(
 
 
 def _started(pid: int) -> float:
-    # Linux derives the time from the wall clock, which can be set; time since boot cannot.
+    # On Linux, use the time since boot: `create_time` shifts when someone sets the clock.
     return psutil.Process(pid).create_time() - (psutil.boot_time() if psutil.LINUX else 0)
 
 
-class Record(BaseModel):
-    """A process that we started. It stays on file after the process ends, for its ports."""
+class ProcessRecord(BaseModel):
+    """A process that we started. The record outlives it, so that a restart reuses its ports."""
 
     pid: int
     started: float
@@ -64,7 +71,7 @@ class Record(BaseModel):
 
     @property
     def alive(self) -> bool:
-        """False too when the pid has passed to another process."""
+        """False if the process has ended, even when another one now has its pid."""
         try:
             same = abs(_started(self.pid) - self.started) < SAME_START_SECONDS
             return same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
@@ -80,19 +87,19 @@ class ProcessSlot:
         self._file = folder / f"{name}.json"
         self._stop_signal = stop_signal
 
-    def last(self) -> Record | None:
+    def last(self) -> ProcessRecord | None:
         try:
-            return Record.model_validate_json(self._file.read_bytes())
+            return ProcessRecord.model_validate_json(self._file.read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
-    def running(self) -> Record | None:
+    def running(self) -> ProcessRecord | None:
         record = self.last()
         return record if record and record.ready and record.alive else None
 
     def claim(self, process: subprocess.Popen[bytes], **details: Any) -> None:
         """Call this before waiting for the process, so that an interrupted start leaks nothing."""
-        record = Record(pid=process.pid, started=_started(process.pid), **details)
+        record = ProcessRecord(pid=process.pid, started=_started(process.pid), **details)
         write_privately(self._file, record.model_dump_json())
         # A caller that lives on would otherwise keep the process as a zombie.
         threading.Thread(target=process.wait, daemon=True).start()

@@ -1,16 +1,18 @@
-"""Finding `postgres` and `temporal`: on PATH, or else in the cache."""
+"""Finds the `postgres` and `temporal` programs, on PATH or else in the cache, and the user that
+can run them."""
 
 import os
 import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from refund_agent.core.errors import SetupError
 from refund_agent.settings import Settings
 from refund_ops.stack import installer
-from refund_ops.stack.account import SHARED_FOLDER, Account
 from refund_ops.stack.files import make_folder
 
 OLDEST_POSTGRES = 14
@@ -21,27 +23,72 @@ INSTALLED_TEMPORAL = "1.7"
 # A conda program has its own folder written into it, in a space of 255 bytes.
 LONGEST_CACHE_BYTES = 200
 VERSION_SECONDS = 30
+# Under root, files that Postgres's user must reach go here. Unlike /tmp, it survives a reboot.
+SHARED_FOLDER = Path("/var/lib/refund-agent")
+_UNPRIVILEGED_USERS = ("postgres", "nobody")
+
+
+@dataclass(frozen=True)
+class OsUser:
+    """The user that runs a program: the current one, unless `ids` gives a uid and a gid. Postgres
+    refuses to run as root."""
+
+    ids: tuple[int, int] | None = None
+
+    @classmethod
+    def for_data(cls, data: Path) -> Self:
+        import pwd
+
+        if os.geteuid() != 0:
+            return cls()
+        if data.exists() and (owner := data.stat()).st_uid != 0:
+            return cls((owner.st_uid, owner.st_gid))
+        for name in _UNPRIVILEGED_USERS:
+            try:
+                entry = pwd.getpwnam(name)
+            except KeyError:
+                continue
+            return cls((entry.pw_uid, entry.pw_gid))
+        raise SetupError(
+            "Postgres refuses to run as root, and this machine has no user `postgres` or `nobody`. "
+            "Run this as an ordinary user, or set DATABASE_URL."
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that make `subprocess` run a program as this user."""
+        return {"user": self.ids[0], "group": self.ids[1], "extra_groups": []} if self.ids else {}
+
+    def can_enter(self, folder: Path) -> bool:
+        if not self.ids:
+            return True
+        command: list[str | Path] = ["/bin/sh", "-c", 'test -x "$0"', folder]
+        return subprocess.run(command, cwd="/", env={}, check=False, **self.options).returncode == 0
+
+    def take_ownership(self, path: Path) -> None:
+        if self.ids:
+            os.chown(path, *self.ids, follow_symlinks=False)
 
 
 def find_temporal(cache: Path) -> Path:
     for program in _on_path("temporal"):
-        if _version(program, r"Server (\d+)\.(\d+)", Account()) >= OLDEST_TEMPORAL_SERVER:
+        if _version(program, r"Server (\d+)\.(\d+)", OsUser()) >= OLDEST_TEMPORAL_SERVER:
             return program
     fix = "put the Temporal CLI (1.7 or newer) on PATH, or set TEMPORAL_ADDRESS"
     return install(cache, "temporalio-cli", INSTALLED_TEMPORAL, fix) / "temporal"
 
 
-def find_postgres(cache: Path, account: Account, major: int | None) -> Path:
+def find_postgres(cache: Path, user: OsUser, major: int | None) -> Path:
     """The folder of Postgres's programs. Data can be read only by the `major` that wrote it."""
     for program in map(Path.resolve, _on_path("postgres")):
-        found = _version(program, r"PostgreSQL\) (\d+)", account)
+        found = _version(program, r"PostgreSQL\) (\d+)", user)
         fits = found == (major,) if major else found >= (OLDEST_POSTGRES,)
         if fits and program.with_name("initdb").exists():
             return program.parent
     if len(os.fsencode(cache)) > LONGEST_CACHE_BYTES:
         cache = Settings().cache
     make_folder(cache, 0o755)
-    if not account.can_enter(cache):
+    if not user.can_enter(cache):
         cache = SHARED_FOLDER / "programs"
     version = str(major or INSTALLED_POSTGRES)
     fix = f"put the programs of Postgres {version} on PATH, or set DATABASE_URL"
@@ -54,8 +101,8 @@ def _on_path(name: str) -> Iterator[Path]:
             yield folder / name
 
 
-def _version(program: Path, pattern: str, account: Account) -> tuple[int, ...]:
-    """Empty, and so older than any, if this user cannot run the program."""
+def _version(program: Path, pattern: str, user: OsUser) -> tuple[int, ...]:
+    """If the user cannot run the program, this is empty, which sorts before every version."""
     try:
         output = subprocess.check_output(
             [program, "--version"],
@@ -63,7 +110,7 @@ def _version(program: Path, pattern: str, account: Account) -> tuple[int, ...]:
             stderr=subprocess.DEVNULL,
             cwd="/",
             timeout=VERSION_SECONDS,
-            **account.options,
+            **user.options,
         )
     except (OSError, subprocess.SubprocessError):
         return ()
@@ -72,7 +119,8 @@ def _version(program: Path, pattern: str, account: Account) -> tuple[int, ...]:
 
 
 def install(cache: Path, package: str, version: str, fix: str) -> Path:
-    """The folder of a conda-forge package's programs. `fix` is what else a user can do."""
+    """Install a conda-forge package once, and return its programs' folder. `fix` is the advice to
+    give if that fails."""
     prefix = cache / f"{package}-{version}"
     if not (prefix / installer.COMPLETE).exists():
         make_folder(cache, 0o755)

@@ -9,9 +9,8 @@ from typing import ClassVar
 
 from refund_agent.core.errors import SetupError
 from refund_ops.stack import ports
-from refund_ops.stack.console import say
 from refund_ops.stack.files import LogTail, rotate
-from refund_ops.stack.processes import ProcessSlot, wait_until
+from refund_ops.stack.processes import ProcessSlot, say, wait_until
 
 START_SECONDS = 120
 STOP_SECONDS = 30
@@ -28,8 +27,8 @@ Launch = Callable[[Ports], subprocess.Popen[bytes]]
 class Server(ABC):
     name: ClassVar[str]
     variable: ClassVar[str]
-    # What the log says when a start lost a race that a later one can win.
-    passing_failures: ClassVar[tuple[str, ...]] = ("address already in use",)
+    # A start that fails with one of these in its log is retried until the deadline.
+    transient_failures: ClassVar[tuple[str, ...]] = ("address already in use",)
 
     def __init__(self, slot: ProcessSlot, first_ports: dict[str, int | None]) -> None:
         self.slot = slot
@@ -45,11 +44,11 @@ class Server(ABC):
 
     @abstractmethod
     def _is_ready(self, pid: int, chosen: Ports) -> bool:
-        """Whether this very process serves, rather than another on the same port."""
+        """Whether this process is serving, and not some other process on the same port."""
 
     def prepare(self) -> Launch:
-        """The slow part of a first start. It takes no port, so servers can do it side by side."""
-        self.slot.stop()  # an interrupted command can leave one half started
+        """The slow part of a first start. It opens no port, so servers can prepare in parallel."""
+        self.slot.stop()  # an interrupted command can leave a server half started
         return self._prepare()
 
     def start(self, launch: Launch, *, keep_address: bool) -> None:
@@ -61,8 +60,8 @@ class Server(ABC):
                 self.slot.mark(ready=True)
                 return
             self.slot.stop()
-            passing = any(failure in tail.text().lower() for failure in self.passing_failures)
-            if (tried >= TRIES and not passing) or time.monotonic() > deadline:
+            is_transient = any(failure in tail.text().lower() for failure in self.transient_failures)
+            if (tried >= TRIES and not is_transient) or time.monotonic() > deadline:
                 raise SetupError(
                     f"The local {self.name.title()} did not start. Fix what it reports below, "
                     f"or set {self.variable} to a server of your own.\n{tail.quote()}"

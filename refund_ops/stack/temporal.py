@@ -13,7 +13,7 @@ from refund_ops.stack.server import Launch, Ports, Server
 USUAL_PORTS = {"temporal": 7233, "ui": 8233}
 # The default of one day would drop a run's history long before a refund can come back.
 RETENTION_DAYS = 90
-# Relative: the server puts it in a URL, where `?`, `#` or `%` in a path would break it.
+# Keep this path relative. The server puts it in a URL, which `?`, `#` or `%` would break.
 _DATABASE = "temporal.db"
 _TUNING = (
     # By default the server looks for new tasks 20 times a second, which delays every activity.
@@ -60,7 +60,7 @@ class Temporal(Server):
 
     def _launch(self, program: Path, chosen: Ports) -> subprocess.Popen[bytes]:
         if self._never_served.exists():
-            # The server takes any file for a finished database, even one that a kill cut short.
+            # A first start that was killed leaves half a database, which the server would trust.
             for leftover in self._folder.glob(f"{_DATABASE}*"):
                 leftover.unlink()
         command = [str(program), "server", "start-dev", f"--ip={HOST}", *_TUNING]
@@ -75,7 +75,7 @@ class Temporal(Server):
         return ready
 
     def _set_retention(self, chosen: Ports) -> bool:
-        """No flag sets it. Success also shows that the namespace is being served."""
+        """`start-dev` has no flag for retention. Success also shows that the namespace is up."""
         command = [str(self.program), "operator", "namespace", "update", "--command-timeout=10s"]
         command += [f"--address={HOST}:{chosen[self.name]}", f"--namespace={self._namespace}"]
         with self.slot.log.open("ab") as log:

@@ -16,7 +16,7 @@ HOST = "127.0.0.1"
 CONSOLE_FILE = "console.url"
 USUAL_CONSOLE_URL = f"http://{HOST}:8000"
 _SETTINGS_PATH = "/api/v1/settings"
-_OF_ONE_CONNECTION = ("connection", "content-length", "transfer-encoding", "accept-encoding")
+_UNFORWARDED = ("connection", "content-length", "transfer-encoding", "accept-encoding")
 
 
 class _Relay(BaseHTTPRequestHandler):
@@ -24,7 +24,7 @@ class _Relay(BaseHTTPRequestHandler):
 
     def _relay(self) -> None:
         sent = self.rfile.read(int(self.headers.get("content-length", 0)))
-        headers = {k: v for k, v in self.headers.items() if k.lower() not in _OF_ONE_CONNECTION}
+        headers = {k: v for k, v in self.headers.items() if k.lower() not in _UNFORWARDED}
         try:
             with closing(HTTPConnection(HOST, self._ui_port())) as ui:
                 ui.request(self.command, self.path, sent, headers)
@@ -33,14 +33,14 @@ class _Relay(BaseHTTPRequestHandler):
         except ConnectionRefusedError:
             self.send_error(502, "Temporal is not running. Run `refund-agent up`.")
             return
-        except (OSError, HTTPException):  # it hung up, as on a long poll, so we do too
+        except (OSError, HTTPException):  # the UI hung up, as it does on a long poll
             return
         if self.path.partition("?")[0] == _SETTINGS_PATH and answer.status == 200:
             codec = {"Endpoint": f"{self._console_url()}/codec", "IncludeCredentials": True}
             body = json.dumps(json.loads(body) | {"Codec": codec}).encode()
         self.send_response_only(answer.status)
         for name, value in answer.getheaders():
-            if name.lower() not in _OF_ONE_CONNECTION:
+            if name.lower() not in _UNFORWARDED:
                 self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         with suppress(ConnectionError):  # the browser has left the page

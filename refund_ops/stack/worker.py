@@ -9,15 +9,14 @@ from pathlib import Path
 
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.settings import FOLDER_VARIABLES, Settings, variables
-from refund_ops.stack.console import say
 from refund_ops.stack.files import LogTail, rotate
-from refund_ops.stack.processes import ProcessSlot, detach, wait_until
+from refund_ops.stack.processes import ProcessSlot, detach, say, wait_until
 
 STARTER = Path(__file__).resolve().parents[2] / "starter.py"
 READY = "Worker ready"
 UPGRADING = "Waiting to upgrade the ledger"
 START_SECONDS = 120
-# Beyond the timeout of a refund in flight: time to record its outcome.
+# A stopping worker gets the timeout of a refund in flight, plus this long to record the outcome.
 RECORD_SECONDS = 15
 _BAD_INPUT_STATUS = 2
 
@@ -62,6 +61,7 @@ def restart(slot: ProcessSlot, settings: Settings, server_ports: dict[str, int])
 
 
 def differences(slot: ProcessSlot, settings: Settings) -> list[str]:
+    """The variables whose values differ from those that the running worker was started with."""
     if not (record := slot.running()):
         return []
     changed = record.hashes.items() ^ _hashes(settings, record.salt).items()
@@ -73,6 +73,7 @@ def _stop_seconds(settings: Settings) -> float:
 
 
 def _hashes(settings: Settings, salt: str) -> dict[str, str]:
+    """Only hashes are kept on disk, because the values hold secrets."""
     return {
         name: hmac.digest(salt.encode(), os.fsencode(f"{name}={value}"), "sha256").hex()
         for name, value in _environment(settings).items()
@@ -85,7 +86,7 @@ def _environment(settings: Settings) -> dict[str, str]:
     withheld = variables() | {"PYTHONSAFEPATH"}
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     environment = inherited | settings.as_environment() | {"PYTHONUNBUFFERED": "1"}
-    # The worker runs in another folder.
+    # The worker runs in another folder, so make every path absolute.
     for name, value in environment.items():
         temporal_file = name.startswith("TEMPORAL_") and name.endswith(("_PATH", "_FILE"))
         if value and (temporal_file or name in FOLDER_VARIABLES):

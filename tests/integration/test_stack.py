@@ -33,8 +33,8 @@ from refund_ops.stack import (
     temporal,
     worker,
 )
-from refund_ops.stack.account import Account
 from refund_ops.stack.processes import ProcessSlot, wait_until
+from refund_ops.stack.programs import OsUser
 
 STAND_IN = """
 import json, os, signal, sys, time
@@ -297,8 +297,8 @@ def test_data_keeps_the_postgres_that_made_it_found_through_a_link(tmp_path, mon
         fake_program(tmp_path / f"{major}/initdb", "")
     (tmp_path / "postgres").symlink_to(tmp_path / "15/postgres")
     monkeypatch.setenv("PATH", f"{tmp_path / '17'}:{tmp_path}")
-    assert programs.find_postgres(tmp_path, Account(), None).name == "17"
-    assert programs.find_postgres(tmp_path, Account(), 15).name == "15"
+    assert programs.find_postgres(tmp_path, OsUser(), None).name == "17"
+    assert programs.find_postgres(tmp_path, OsUser(), 15).name == "15"
 
 
 def test_both_servers_are_installed_at_once_and_a_failure_is_explained(tmp_path, monkeypatch):

@@ -4,13 +4,12 @@ import asyncio
 import subprocess
 
 from refund_ops.desk import open_desk
-from refund_ops.stack.account import Account
-from refund_ops.stack.programs import find_postgres
+from refund_ops.stack.programs import OsUser, find_postgres
 from tests.support.world import eventually, new_database
 
 
 async def postgres_tool(world, name, *args):
-    program = find_postgres(world.settings.cache, Account.for_data(world.folder), None) / name
+    program = find_postgres(world.settings.cache, OsUser.for_data(world.folder), None) / name
     await asyncio.to_thread(subprocess.run, [program, *args], check=True)
 
 

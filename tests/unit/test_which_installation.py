@@ -7,7 +7,7 @@ import pytest
 from refund_agent.core.errors import BadInput
 from refund_agent.settings import Settings
 from refund_ops.stack import LocalStack
-from refund_ops.stack.processes import Record
+from refund_ops.stack.processes import ProcessRecord
 from refund_ops.which_installation import choose, name_of, require_certain, require_same_gateway
 
 DATABASE = {"database_url": "postgresql://shop:hush@db.invalid:5432/shop?password=hush"}
@@ -22,7 +22,7 @@ def given(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     (tmp_path / "stack/postgres/data").mkdir(parents=True)
     (tmp_path / "stack/postgres.password").write_text("hush")
-    ended = Record(pid=os.getpid(), started=-1, stop_seconds=0, ports={"postgres": 1})
+    ended = ProcessRecord(pid=os.getpid(), started=-1, stop_seconds=0, ports={"postgres": 1})
     for name in ("postgres", "worker"):
         (tmp_path / f"stack/{name}.json").write_text(ended.model_dump_json())
 

@@ -12,8 +12,8 @@ from refund_agent.backends.tokens import CredentialRefused, Token
 from refund_agent.core.errors import Code, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import customer_key
-from refund_agent.helpdesks.zendesk import ZendeskSettings
 from refund_agent.helpdesks import Author, Comment, OnRefused, Ticket
+from refund_agent.helpdesks.zendesk import ZendeskSettings
 
 NAME, SECRET = "Zendesk", "ZENDESK_CLIENT_SECRET"
 TIMEOUT_SECONDS = 20

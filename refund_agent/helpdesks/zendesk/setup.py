@@ -10,8 +10,8 @@ from contextlib import aclosing
 from refund_agent.backends import remote
 from refund_agent.core.errors import BadInput, Refused, SetupError, ToolError
 from refund_agent.core.record import Json
-from refund_agent.helpdesks.zendesk import ZendeskSettings
 from refund_agent.helpdesks import Unsigned
+from refund_agent.helpdesks.zendesk import ZendeskSettings
 from refund_agent.helpdesks.zendesk.api import NAME, Zendesk
 
 TITLE = "refund-agent"
