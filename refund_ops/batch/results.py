@@ -16,7 +16,7 @@ from refund_agent.core.record import Json
 from refund_agent.core.shop import REFUNDED_SUM
 from refund_ops.batch.forecast import Forecast
 from refund_ops.batch.tickets import Ticket
-from refund_ops.run_document import RunDocument
+from refund_agent.agent.run_document import RunDocument
 from refund_ops.spreadsheets import write_csv
 
 DISAGREEMENTS = ("agent_more", "agent_less")

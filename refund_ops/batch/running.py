@@ -12,7 +12,7 @@ from refund_agent.ledger import runs
 from refund_ops.batch.forecast import Forecast
 from refund_ops.batch.tickets import Ticket
 from refund_ops.desk import Desk, checked
-from refund_ops.run_document import RunDocument
+from refund_agent.agent.run_document import RunDocument
 
 _ID_CHARACTERS_KEPT = 150
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from refund_ops.batch.forecast import Forecast
     from refund_ops.batch.running import Plan
     from refund_ops.batch.tickets import Ticket
-    from refund_ops.run_document import RunDocument
+    from refund_agent.agent.run_document import RunDocument
 
 app = typer.Typer()
 COLUMNS = "Columns"

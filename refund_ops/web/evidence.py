@@ -12,7 +12,7 @@ from refund_agent.core.money import format_money
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords
 from refund_ops.desk import Desk
-from refund_ops.run_document import RunDocument
+from refund_agent.agent.run_document import RunDocument
 
 READ_SECONDS = 6  # someone is waiting for the page
 MAX_ORDERS = 3

@@ -1,4 +1,4 @@
-"""The API's own JSON. A run's is in `refund_ops.run_document`."""
+"""The API's own JSON. A run's is in `refund_agent.agent.run_document`."""
 
 from typing import Annotated
 

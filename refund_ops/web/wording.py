@@ -21,7 +21,7 @@ from refund_agent.core.wording import (
     ruled,
     what_approving_does,
 )
-from refund_ops.run_document import Attempt, RunDocument
+from refund_agent.agent.run_document import Attempt, RunDocument
 
 JSON_CHARACTERS = 6_000
 

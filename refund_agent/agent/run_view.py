@@ -31,7 +31,7 @@ from refund_agent.ledger import (
     runs,
     signals,
 )
-from refund_ops.run_document import Allowance, Attempt, Budget, RunDocument
+from refund_agent.agent.run_document import Allowance, Attempt, Budget, RunDocument
 
 
 async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None) -> RunDocument:
