@@ -11,11 +11,11 @@ from refund_agent.backends.wiring import Backends, open_gateways
 from refund_agent.core.errors import BadInput, SetupError, ToolError
 from refund_agent.core.history_keys import KEY_NEEDED
 from refund_agent.deciders.wiring import load_prices
+from refund_agent.helpdesks import helpdesks_in_use
 from refund_agent.ledger import kept_settings
 from refund_agent.profiles.loading import profile_folders
 from refund_agent.settings import GATEWAYS, Settings, load_settings
 from refund_ops.desk import NO_WORKER, open_desk
-from refund_agent.helpdesks import helpdesks_in_use
 from refund_ops.preflight import check_gateway, profile_flaws
 from refund_ops.stack import LocalStack
 from refund_ops.which_installation import require_certain
@@ -54,9 +54,7 @@ async def examine() -> list[Check]:
             checks.append(await _shopify(settings))
         for name, helpdesk in helpdesks_in_use(settings).items():
             problems = await helpdesk.problems()
-            checks.append(
-                Check(name, not problems, " ".join(problems) or "It may read and write.")
-            )
+            checks.append(Check(name, not problems, " ".join(problems) or "It may read and write."))
         step = "stack"
         require_certain(settings, stack, may_create=True)
         if not (running := stack.current()):

@@ -73,7 +73,7 @@ def worker_identity() -> str:
 
 
 async def pollers(client: Client, task_queue: str) -> set[str]:
-    """The workers that have polled lately. A full worker polls only for workflows, so check both."""
+    """The workers that have polled lately. A worker with no free slot polls only for workflows."""
     names = set()
     for kind in (TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY, TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW):
         request = DescribeTaskQueueRequest(

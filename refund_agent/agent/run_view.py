@@ -4,6 +4,7 @@ import json
 
 from refund_agent.agent import closing
 from refund_agent.agent.report import action_taken, statement
+from refund_agent.agent.run_document import Allowance, Attempt, Budget, RunDocument
 from refund_agent.changes.refund.views import approval_view, refund_view
 from refund_agent.core.actions import with_actions
 from refund_agent.core.budget import Spend
@@ -31,7 +32,6 @@ from refund_agent.ledger import (
     runs,
     signals,
 )
-from refund_agent.agent.run_document import Allowance, Attempt, Budget, RunDocument
 
 
 async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None) -> RunDocument:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
+from refund_agent.agent.run_document import RunDocument
 from refund_agent.core.documents import Refund
 from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, State
 from refund_agent.core.errors import BadInput
@@ -16,7 +17,6 @@ from refund_agent.core.record import Json
 from refund_agent.core.shop import REFUNDED_SUM
 from refund_ops.batch.forecast import Forecast
 from refund_ops.batch.tickets import Ticket
-from refund_agent.agent.run_document import RunDocument
 from refund_ops.spreadsheets import write_csv
 
 DISAGREEMENTS = ("agent_more", "agent_less")

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from refund_agent.agent.run_document import RunDocument
 from refund_agent.core.errors import BadInput
 from refund_agent.core.runs import RunRequest
 from refund_agent.ledger import runs
 from refund_ops.batch.forecast import Forecast
 from refund_ops.batch.tickets import Ticket
 from refund_ops.desk import Desk, checked
-from refund_agent.agent.run_document import RunDocument
 
 _ID_CHARACTERS_KEPT = 150
 

@@ -11,11 +11,11 @@ from refund_ops.commands.records import Check, DateOrder, DecimalMark, Timezone,
 from refund_ops.commands.runs import PANEL, DeciderName, Profile, Rung
 
 if TYPE_CHECKING:
+    from refund_agent.agent.run_document import RunDocument
     from refund_agent.core.record import Json
     from refund_ops.batch.forecast import Forecast
     from refund_ops.batch.running import Plan
     from refund_ops.batch.tickets import Ticket
-    from refund_agent.agent.run_document import RunDocument
 
 app = typer.Typer()
 COLUMNS = "Columns"

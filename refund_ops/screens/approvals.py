@@ -3,13 +3,13 @@
 from rich.padding import Padding
 from rich.table import Table
 
+from refund_agent.agent.run_document import RunDocument
 from refund_agent.books.balance import Books
 from refund_agent.core.documents import Pending, PendingAction, PendingApproval
 from refund_agent.core.grants import PROVED_REASONS
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
 from refund_agent.core.wording import describe_items, describe_payout, what_approving_does
-from refund_agent.agent.run_document import RunDocument
 from refund_ops.screens import bullets, facts, moment, one_line, out, plain, say, table
 from refund_ops.screens.books import records_table, show_goods
 

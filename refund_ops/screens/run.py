@@ -8,13 +8,13 @@ from rich.padding import Padding
 from rich.panel import Panel
 from rich.text import Text
 
+from refund_agent.agent.run_document import Attempt, RunDocument
 from refund_agent.core.grants import total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.text import clip
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.staff_refunds import CaseRefund
 from refund_ops.desk.history import ListedRun
-from refund_agent.agent.run_document import Attempt, RunDocument
 from refund_ops.screens import bullets, coloured, facts, moment, one_line, out, plain, say, table
 from refund_ops.screens.approvals import in_brief
 

@@ -45,8 +45,8 @@ class LocalStack:
             "temporal": self._temporal.slot,
             "worker": self._worker,
         }
-        # A server is local if the settings leave its address out, or name the local one. Decide that
-        # once, because another command may move a server to a new port later.
+        # A server is local if the settings leave its address out, or name the local one. Decide
+        # that once, because another command may move a server to a new port later.
         with self._explaining_os_errors():
             given = settings.as_environment()
             self._local: list[Server] = [

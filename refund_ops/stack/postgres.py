@@ -134,7 +134,7 @@ class Postgres(Server):
         return [line.strip() for line in text.splitlines()]
 
     def _clear_stale_lock(self) -> None:
-        """Postgres would mistake a zombie, or another process with its old pid, for a live server."""
+        """Postgres would mistake a zombie, or a process with its old pid, for a live server."""
         last = self.slot.last()
         if last and not last.alive and self._lock_lines()[:1] == [str(last.pid)]:
             (self._data / "postmaster.pid").unlink()

@@ -60,7 +60,9 @@ class Server(ABC):
                 self.slot.mark(ready=True)
                 return
             self.slot.stop()
-            is_transient = any(failure in tail.text().lower() for failure in self.transient_failures)
+            is_transient = any(
+                failure in tail.text().lower() for failure in self.transient_failures
+            )
             if (tried >= TRIES and not is_transient) or time.monotonic() > deadline:
                 raise SetupError(
                     f"The local {self.name.title()} did not start. Fix what it reports below, "

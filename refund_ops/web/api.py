@@ -7,11 +7,11 @@ from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
+from refund_agent.agent.run_document import Run
 from refund_agent.core.documents import Receipt
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.runs import RunRequest
 from refund_ops.desk import Desk
-from refund_agent.agent.run_document import Run
 from refund_ops.web import health
 from refund_ops.web.access import TheDesk, known_run
 from refund_ops.web.shapes import Health, MessageReceipt, NewMessage, Problem, Ticket

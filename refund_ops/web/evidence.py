@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from refund_agent.agent.run_document import RunDocument
 from refund_agent.books.balance import Books
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.grants import Grant
@@ -12,7 +13,6 @@ from refund_agent.core.money import format_money
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords
 from refund_ops.desk import Desk
-from refund_agent.agent.run_document import RunDocument
 
 READ_SECONDS = 6  # someone is waiting for the page
 MAX_ORDERS = 3

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
+from refund_agent.agent.run_document import RunDocument
 from refund_agent.core.errors import BadInput
 from refund_ops.desk.card_check import LooksLikeACard
-from refund_agent.agent.run_document import RunDocument
 from refund_ops.web.access import known_run
 from refund_ops.web.pages import Field, Notice, ThisVisit
 from refund_ops.web.wording import run_path

@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from fastapi import APIRouter, Response
 
+from refund_agent.agent.run_document import RunDocument
 from refund_agent.books.balance import Books
 from refund_agent.core.approvals import Approver
 from refund_agent.core.grants import Grant, total_minor
@@ -14,7 +15,6 @@ from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_ops.desk import Desk
 from refund_ops.partial_approval import has_several_units, stops_goods
-from refund_agent.agent.run_document import RunDocument
 from refund_ops.web import evidence
 from refund_ops.web.access import known_run
 from refund_ops.web.pages import ThisVisit

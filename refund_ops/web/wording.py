@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from refund_agent.agent.run_document import Attempt, RunDocument
 from refund_agent.core.grants import PROVED_REASONS, total_minor
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.text import clip
@@ -21,7 +22,6 @@ from refund_agent.core.wording import (
     ruled,
     what_approving_does,
 )
-from refund_agent.agent.run_document import Attempt, RunDocument
 
 JSON_CHARACTERS = 6_000
 

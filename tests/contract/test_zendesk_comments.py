@@ -5,8 +5,8 @@ from contextlib import aclosing
 import pytest
 
 from refund_agent.core.runs import RunRequest
-from refund_agent.settings import Settings
-from refund_ops.helpdesk.zendesk import Zendesk
+from refund_agent.helpdesks.zendesk import ZendeskSettings
+from refund_agent.helpdesks.zendesk.api import Zendesk
 from tests.support.fakes.zendesk import AGENT, FakeZendesk
 
 WORDS = "Order 7 was charged twice."
@@ -21,7 +21,7 @@ async def fake():
 
 @pytest.fixture
 async def zendesk(fake):
-    async with aclosing(Zendesk(Settings.model_validate(fake.settings))) as zendesk:
+    async with aclosing(Zendesk(ZendeskSettings.model_validate(fake.settings))) as zendesk:
         yield zendesk
 
 

@@ -7,9 +7,9 @@ import socket
 import httpx2
 import pytest
 
+from refund_agent.agent.run_document import Run
 from refund_agent.ledger import Ledger, approvers
 from refund_agent.ledger.database import Database
-from refund_agent.agent.run_document import Run
 from refund_ops.stack import ports
 from refund_ops.web import api as routes
 from refund_ops.web import server as listening

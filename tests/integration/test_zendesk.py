@@ -6,9 +6,9 @@ import httpx2
 import pytest
 
 from refund_agent.backends.store import ShopRows
+from refund_agent.helpdesks import helpdesk_named, posts
 from refund_agent.ledger import helpdesk
 from refund_ops import doctor
-from refund_ops.helpdesk import posts, setup
 from tests.support.browser import decide, in_process, open_chromium, serve, sign_in
 from tests.support.fakes.claude import calls, picks, report
 from tests.support.fakes.shopify import FakeShopify
@@ -217,15 +217,17 @@ async def test_a_reply_that_a_closed_ticket_cannot_take_opens_a_case(world, desk
 
 
 async def test_connecting_is_safe_to_repeat_and_the_doctor_names_what_is_missing(world, desk):
-    assert await setup.connect(world.settings, "https://old.test") == HOOK_SECRET
+    zendesk = helpdesk_named(world.settings, "zendesk")
+    made = await zendesk.connect("https://old.test/hooks/zendesk")
+    assert made == {"ZENDESK_WEBHOOK_SECRET": HOOK_SECRET}
     assert (await world.cli_json("connect", "zendesk")) == {"ZENDESK_WEBHOOK_SECRET": HOOK_SECRET}
     [webhook], [trigger] = (made.values() for made in desk.made.values())
     assert webhook["endpoint"] == "https://console.test/hooks/zendesk"
     assert trigger["actions"][0]["value"][0] == webhook["id"]
 
-    assert await setup.problems_with(world.settings) == []
+    assert await zendesk.problems() == []
     desk.checks_senders = False
-    assert "Sender authentication is off" in (await setup.problems_with(world.settings))[0]
+    assert "Sender authentication is off" in (await zendesk.problems())[0]
     shop = await world.use_gateway(FakeShopify())
     assert "read_all_orders" in (await doctor._shopify(world.settings)).detail
     shop.scopes, desk.revoked = ["read_orders", "read_customers"], True

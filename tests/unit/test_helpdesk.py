@@ -1,10 +1,12 @@
 """Which of a ticket's comments are taken up."""
 
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 from refund_agent.core.runs import Run
-from refund_ops.helpdesk import Comment, Post, Ticket
-from refund_ops.helpdesk.posts import is_staffs_answer, marked, to_consider
+from refund_agent.helpdesks import Comment, Ticket
+from refund_agent.helpdesks.posts import Post, is_staffs_answer, marked, to_consider
 
 NOW = datetime.now(UTC)
 
@@ -39,3 +41,11 @@ def test_a_console_reply_and_a_pasted_draft_are_staffs_answers_and_the_agents_re
     posted = Post("staff:r:0", "Hi", True), Post("finished:r", "Hi"), Post("finished:r", "Hi", True)
     comments = [Comment("1", "staff", True, marked(post, "0" * 12), NOW) for post in posted]
     assert list(map(is_staffs_answer, comments)) == [True, True, False]
+
+
+def test_a_worker_with_no_helpdesk_loads_only_the_helpdesks_settings():
+    program = "import sys, worker; worker.Settings().has_helpdesk; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "refund_agent.helpdesks.zendesk" in loaded
+    unwanted = ("refund_agent.helpdesks.zendesk.", "refund_ops")
+    assert not [name for name in loaded if name.startswith(unwanted)]

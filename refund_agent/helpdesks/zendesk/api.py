@@ -37,10 +37,7 @@ class Zendesk:
     def __init__(self, settings: ZendeskSettings, on_refused: OnRefused | None = None) -> None:
         secret = settings.zendesk_client_secret
         assert secret
-        base = (
-            settings.zendesk_api_base
-            or f"https://{settings.zendesk_subdomain}.zendesk.com"
-        )
+        base = settings.zendesk_api_base or f"https://{settings.zendesk_subdomain}.zendesk.com"
         self._http = httpx2.AsyncClient(base_url=base, timeout=TIMEOUT_SECONDS)
         self._on_refused = on_refused
         grant: Json = {

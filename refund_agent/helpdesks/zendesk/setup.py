@@ -68,10 +68,7 @@ def _is_signed(settings: ZendeskSettings, headers: Mapping[str, str], body: byte
 async def problems_with(settings: ZendeskSettings) -> list[str]:
     """Whether the OAuth client may do all that it must. This only reads."""
     found = []
-    if not (
-        settings.zendesk_webhook_secret
-        or settings.zendesk_poll_seconds
-    ):
+    if not (settings.zendesk_webhook_secret or settings.zendesk_poll_seconds):
         found.append("No ticket can arrive: set ZENDESK_WEBHOOK_SECRET, or turn polling on.")
     try:
         async with aclosing(Zendesk(settings)) as zendesk:

@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
-from refund_agent.settings import Settings
-from refund_ops.helpdesk.zendesk import Zendesk
+from refund_agent.helpdesks.zendesk import ZendeskSettings
+from refund_agent.helpdesks.zendesk.api import Zendesk
 from tests.support.fakes.gateway import Loopback
 
 SECRET, HOOK_SECRET = "zendesk-client-secret", "zendesk-hook-secret"
@@ -93,7 +93,7 @@ class FakeZendesk(Loopback):
         return [c["body"] for c in comments if (c["author_id"], c["public"]) == (OURS, public)]
 
     def _client(self, **overrides):
-        return Zendesk(Settings.model_validate(self.settings | overrides))
+        return Zendesk(ZendeskSettings.model_validate(self.settings | overrides))
 
     def _app(self):
         @web.middleware

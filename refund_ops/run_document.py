@@ -1,0 +1,1 @@
+from refund_agent.agent.run_document import RunDocument as RunDocument
