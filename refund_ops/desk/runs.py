@@ -4,15 +4,16 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.starting import start_workflow
+from activities.starting import add_to_thread, start_admitted
 from refund_agent.agent import threads
+from refund_agent.agent.run_document import RunDocument
+from refund_agent.agent.run_view import run_view
 from refund_agent.core.documents import Receipt
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json, checked
-from refund_agent.core.runs import Message, Run, RunRequest
+from refund_agent.core.runs import Message, RunRequest
 from refund_agent.ledger import Ledger, kept_settings, lifecycle, runs, schema
 from refund_agent.ledger.database import Database
 from refund_agent.profiles import load_profile
@@ -20,8 +21,6 @@ from refund_agent.profiles.loading import profile_folders
 from refund_agent.profiles.profile import check_rung
 from refund_agent.settings import Settings
 from refund_ops.desk.restores import RestoreDesk
-from refund_ops.run_document import RunDocument
-from refund_ops.run_view import run_view
 from workflows import client as temporal
 from workflows.upgrade import open_ledger
 
@@ -67,24 +66,14 @@ class Desk(RestoreDesk):
             run = await runs.admit(
                 db, runs.run_id_of(self.ledger, request.request_id or ""), request, self._place
             )
-        await self._start_workflow(run, request)
+        await start_admitted(await self.client(), self.ledger, self.settings, run, request)
         return run.run_id
 
     async def add_to_thread(self, messages: list[RunRequest]) -> list[str]:
         """Together, so that no run acts on the first before it has the rest. Safe to repeat."""
         for message in messages:
             await self._get_ready(message)
-        async with self.ledger.transaction() as db:
-            placed = [
-                await threads.place(self.ledger, db, message, self._place) for message in messages
-            ]
-        for one in placed:
-            if not one.signal_id:
-                await self._start_workflow(one.run, one.request)
-            elif one.is_to_signal:  # the ledger has it already, and this wakes the run
-                words: Json = {"text": one.request.ticket}
-                await self._send(one.run.run_id, "customer_message", words, one.signal_id)
-        return [one.run.run_id for one in placed]
+        return await add_to_thread(await self.client(), self.ledger, self.settings, messages)
 
     async def add_message(
         self, run_id: str, text: str, message_id: str | None = None
@@ -174,17 +163,3 @@ class Desk(RestoreDesk):
         if not self._can_start:
             await temporal.register_search_attributes(client)
             self._can_start = True
-
-    async def _start_workflow(self, run: Run, request: RunRequest) -> None:
-        if run.terms_id or run.status:
-            return
-        client = await self.client()
-        try:
-            with suppress(WorkflowAlreadyStartedError):
-                await start_workflow(client, self.settings.task_queue, run.run_id, request)
-        except RPCError as error:
-            async with self.ledger.transaction() as db:
-                await runs.withdraw(db, run.run_id)
-            raise SetupError(
-                f"Temporal did not start the run ({error.message}). Try again."
-            ) from None

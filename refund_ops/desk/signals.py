@@ -3,10 +3,7 @@
 import uuid
 from contextlib import suppress
 
-from temporalio.api.common.v1 import Payloads, WorkflowExecution
-from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
-from temporalio.service import RPCError, RPCStatusCode
-
+from activities.starting import send_signal
 from refund_agent.agent.signals import take, take_if_unsignalled
 from refund_agent.core.approvals import Ruling, Signal, Signed, approves, ruling_for
 from refund_agent.core.documents import Receipt
@@ -53,7 +50,9 @@ class SignalDesk(TemporalDesk):
         """Send a signal, and wait until the ledger records whether it counted."""
         await self.run(run_id)
         signal_id = signal_id or uuid.uuid4().hex
-        if await self._send(run_id, name, payload, signal_id) and "approver" in payload:
+        named = payload | {"signal_id": signal_id}
+        is_sent = await send_signal(await self.client(), self.ledger, run_id, name, named)
+        if is_sent and "approver" in payload:
             with suppress(DatabaseDown):  # so that colleagues see it before a worker does
                 async with self.ledger.transaction() as db:
                     await signals.note_sent(db, run_id, signal_id, name, payload["approver"])
@@ -66,27 +65,3 @@ class SignalDesk(TemporalDesk):
                 return await take(db, run_id, signal_id, name, [payload], verify=True)
 
         return await self._until(run_id, receipt)
-
-    async def _send(self, run_id: str, name: str, payload: Json, signal_id: str) -> bool:
-        """Returns whether a workflow was there to take it. Temporal drops an exact repeat, by its
-        request id, so that retries do not swell the run's history."""
-        client, named = await self.client(), payload | {"signal_id": signal_id}
-        request = SignalWorkflowExecutionRequest(
-            namespace=client.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=run_id),
-            signal_name=name,
-            input=Payloads(payloads=await client.data_converter.encode([named])),
-            identity=client.identity,
-            request_id=self._request_id(name, named),
-        )
-        try:
-            await client.workflow_service.signal_workflow_execution(request, retry=True)
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            return False
-        return True
-
-    def _request_id(self, name: str, payload: Json) -> str:
-        """Temporal stores it in clear, so it is salted: a short text can be guessed from a hash."""
-        return runs.digest_of([self.ledger.installation, name, payload])

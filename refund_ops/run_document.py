@@ -1,1 +1,0 @@
-from refund_agent.agent.run_document import RunDocument as RunDocument
