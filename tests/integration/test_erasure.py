@@ -5,6 +5,7 @@ from datetime import timedelta
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.erasing import delete_refused_older_than
+from refund_agent.client import AgentClient
 from refund_ops.erase import erase_customer
 from tests.support.backups import tables_with
 from tests.support.exports import EMAIL, WHEN, charge, import_texts, shopify, table
@@ -96,7 +97,7 @@ async def refused_by_the_ledger(world, request_id, customer_id):
 
     before = await failed()
     await world.run("Where is order 1?", request_id=request_id)
-    agent = await world.client()
+    agent = AgentClient(temporal, world.settings.task_queue, "")
     await agent.start("Where is order 1?", customer_id=customer_id, request_id=request_id)
     [workflow_id] = await eventually(newly_failed)
     return temporal.get_workflow_handle(workflow_id)
