@@ -1,4 +1,4 @@
-"""Making a grant: from a judged request, or from one that an approver lowers. Pure."""
+"""Builds a grant, from a judged request or from a grant that an approver lowers. No I/O."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -32,20 +32,20 @@ CUSTOMER_PERIOD = timedelta(days=30)
 
 
 class PaymentShare(NamedTuple):
-    """What is to go back to one payment."""
+    """The amount to refund to one payment."""
 
     payment_id: str
     amount_minor: int
 
 
 class Requester(NamedTuple):
-    """A member of staff who starts a refund, and what the ledger says of them."""
+    """A member of staff who starts a refund, and what the ledger allows them."""
 
     name: str
     amount_minor: int
-    refunded_minor: int  # of the order, when they looked
-    objection: str | None = None  # why they may not ask at all
-    needs_another: str | None = None  # why it needs a second approver
+    refunded_minor: int  # the order's refunded total when they looked at it
+    objection: str | None = None  # set if they may not ask for a refund at all, and says why
+    needs_another: str | None = None  # set if a second approver is needed, and says why
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,12 @@ class Request:
     call_id: str
     account: Account
     reason: Reason
-    part: PaymentShare | None = None  # without one, all that is owed
+    part: PaymentShare | None = None  # None means all that is owed
     draft: bool = False  # record the verdict, and reserve nothing
     messages_seen: int = 0
     items: list[Item] = field(default_factory=list)
-    can_cancel: bool = False  # whether the order source can
-    can_stop_units: bool = False  # whether a refund there also keeps its units from shipping
+    can_cancel: bool = False  # whether the shop can cancel an order
+    can_stop_units: bool = False  # whether the shop's refund also stops units from shipping
     requester: Requester | None = None
 
 
@@ -75,18 +75,17 @@ class AutoApprovedLeg(NamedTuple):
 
 @dataclass(frozen=True)
 class PolicyInputs:
-    """All that a run's refund on one order is judged on."""
+    """Everything that policy needs to judge a run's refund on one order."""
 
     run_id: str
     received_at: datetime
     records: OrderRecords
     order_legs: list[Leg]
-    run_legs: list[Leg]  # on any order
+    run_legs: list[Leg]  # this run's legs, on any order
     auto_approved_today_minor: int = 0
-    customers_auto_approved: list[AutoApprovedLeg] = field(
-        default_factory=list
-    )  # in `CUSTOMER_PERIOD`
-    ledger_doubts: list[Doubt] = field(default_factory=list)  # which the shop's records cannot show
+    # This customer's legs within `CUSTOMER_PERIOD`.
+    customers_auto_approved: list[AutoApprovedLeg] = field(default_factory=list)
+    ledger_doubts: list[Doubt] = field(default_factory=list)  # doubts that only the ledger can show
 
     def without(self, legs: list[Leg]) -> "PolicyInputs":
         ids = {leg.intent_id for leg in legs}
@@ -97,13 +96,16 @@ class PolicyInputs:
             run_legs=[leg for leg in self.run_legs if leg.intent_id not in ids],
             auto_approved_today_minor=self.auto_approved_today_minor - auto_approved,
             customers_auto_approved=[
-                u for u in self.customers_auto_approved if u.intent_id not in ids
+                leg for leg in self.customers_auto_approved if leg.intent_id not in ids
             ],
         )
 
     def held_back(self) -> Grant | None:
-        """The run's grant on this order that is approved and still unsent. A run gets past one
-        only when a customer's message has stopped it."""
+        """The run's grant on this order that is approved but not sent.
+
+        A run can make another call while it has such a grant only if a customer's message has held
+        the grant back.
+        """
         on_order = [leg for leg in self.run_legs if leg.order_id == self.records.order.order_id]
         unsent = [leg for leg in on_order if leg.state == State.APPROVED]
         return next(iter(grants_of(unsent)), None)
@@ -111,14 +113,17 @@ class PolicyInputs:
 
 @dataclass(frozen=True)
 class Ask:
+    """A request as policy judges it: its reason, items and payments, resolved against the books."""
+
     reason: Reason
     items: list[Item]
     parts: list[PaymentShare]
     inputs: PolicyInputs  # without the legs that are being judged
     books: Books
-    again: Grant | None = None  # when it is judged again, before a send
-    is_complaint: bool = False  # about the goods, whatever reason it is paid under
-    requester: Requester | None = None  # when a person asks, and not when it is judged again
+    again: Grant | None = None  # set when an existing grant is judged again, before a send
+    is_complaint: bool = False  # a complaint about the goods, even if paid under another reason
+    # set when staff ask, but not when their grant is judged again
+    requester: Requester | None = None
 
     @property
     def by_staff(self) -> bool:
@@ -132,8 +137,8 @@ class Ask:
     def most_minor(self) -> int:
         if not (self.again and self.items):
             return self.books.most_for(self.reason, self.items)
-        # Its shipping and its fee are fixed. Later grants may have changed how each line's price
-        # rounds, by one minor unit.
+        # The grant's shipping and fee are fixed. Later grants may have changed how each line's
+        # price rounds, by one minor unit.
         grant, units = self.again, self.books.units.without(self.again.grant_id)
         odd_units = len(self.items)
         lines = sum(units.price(self.reason, self.items).lines_minor.values()) + odd_units
@@ -143,7 +148,11 @@ class Ask:
 
     @cached_property
     def doubts(self) -> list[Doubt]:
-        """Staff who start a refund have the order themselves, and name their own amount."""
+        """The doubts about this request.
+
+        Staff who start a refund are handling the conversation and name their own amount, so the
+        doubts about those two things do not apply to them.
+        """
         of_ledger = [d for d in self.inputs.ledger_doubts if self.reason in d.needs_person_for]
         if self.by_staff:
             return self.books.doubts + [d for d in of_ledger if d.code != "with_staff"]
@@ -161,7 +170,8 @@ def ask_for(wanted: Request, policy: Policy, inputs: PolicyInputs) -> Ask:
     if requester := wanted.requester:
         books = books.for_staff()
         parts = split(books, reason, requester.amount_minor)
-        if parts:  # what no payment has room for is denied, and never trimmed
+        # put any excess on the last payment, so that it is denied and not silently trimmed
+        if parts:
             others = sum(part.amount_minor for part in parts[:-1])
             parts[-1] = PaymentShare(parts[-1].payment_id, requester.amount_minor - others)
         return Ask(reason, items, parts, inputs, books, requester=requester)
@@ -187,18 +197,20 @@ def _is_for_a_whole_unshipped_order(wanted: Request, books: Books) -> bool:
 
 
 def split(books: Books, reason: Reason, owed: int) -> list[PaymentShare]:
-    """An amount that is owed for this reason, shared among the payments that it came from."""
-    twins = {twin.amount_minor for twin in books.surplus}
-    spare = {twin.payment_id for twin in books.surplus}
-    needed = [payment for payment in books.captures if payment.payment_id not in spare]
+    """Split an amount that is owed for this reason among the payments that it should go back to."""
+    duplicate_amounts = {duplicate.amount_minor for duplicate in books.surplus}
+    duplicate_ids = {duplicate.payment_id for duplicate in books.surplus}
+    needed = [payment for payment in books.captures if payment.payment_id not in duplicate_ids]
     if reason == "duplicate":
-        in_turn = books.surplus + sorted(needed, key=lambda p: p.amount_minor not in twins)
+        refund_order = books.surplus + sorted(
+            needed, key=lambda p: p.amount_minor not in duplicate_amounts
+        )
     else:
         gift_cards = {p.payment_id for p in needed if p.tender == "gift_card"}
         gift_cards |= set(books.records.paid_back_first)
-        in_turn = sorted(needed, key=lambda p: p.payment_id not in gift_cards) + books.surplus
+        refund_order = sorted(needed, key=lambda p: p.payment_id not in gift_cards) + books.surplus
     parts = []
-    for payment in in_turn:
+    for payment in refund_order:
         if amount := min(owed, books.left[payment.payment_id]):
             parts.append(PaymentShare(payment.payment_id, amount))
             owed -= amount
@@ -211,13 +223,13 @@ class Verdict:
     denial: str | None = None
     needs_approval: bool = False
     doubts: tuple[Doubt, ...] = ()
-    has_new_doubt: bool = False  # one that its approver was not asked about
+    has_new_doubt: bool = False  # a doubt that the grant's approver was not shown
 
 
 def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: datetime) -> Grant:
     records, ids = ask.books.records, (wanted.installation, ask.inputs.run_id, wanted.call_id)
     units = ask.books.units
-    # What names no line could be any text, and a grant cannot be erased.
+    # Drop unknown line ids: they could hold any text, and a grant cannot be erased.
     items = [item for item in ask.items if item.line_id in units.lines]
     decision = Decision(
         grant_id=grant_id_of(*ids),
@@ -231,7 +243,7 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
         reason=ask.reason,
         items=items,
         **vars(units.price(ask.reason, items)),
-        **_stopping(wanted, policy, ask, items),
+        **_how_goods_are_stopped(wanted, policy, ask, items),
         policy_version=policy.version,
         order_payments=[p.payment_id for p in records.payments if p.origin == "search"],
         denial=verdict.denial,
@@ -246,7 +258,7 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
         parts = [PaymentShare(parts[0].payment_id if parts else "", ask.amount_minor)]
     legs, known = [], records.payments_by_id()
     for position, part in enumerate(parts):
-        # What names no payment could be any text, and the audit trail cannot be erased.
+        # Drop an unknown payment id: it could hold any text, and the audit trail cannot be erased.
         payment = known.get(part.payment_id)
         leg = Leg(
             **dict(decision),
@@ -271,32 +283,36 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
 def lowered(
     grant: Grant, lower_to: str | None, items: list[Item] | None, by: str, now: datetime
 ) -> Grant:
-    """An approved grant for less, under new keys. Raises `ValueError` with the objection."""
+    """An approved grant for a lower amount or fewer items, with new idempotency keys.
+
+    Raises `ValueError` with a message for the approver.
+    """
     if len(grant.waiting) < len(grant.legs):
-        raise ValueError("Part of it has been sent. Approve or reject the rest.")
+        raise ValueError("Part of the refund has been sent. Approve or reject the rest.")
     changes, most = Json(), total_minor(grant.legs)
     if items and count_of(items) != count_of(grant.items):
-        changes = _with_fewer(grant, items_of(count_of(items)))
+        changes = _changes_for_fewer_items(grant, items_of(count_of(items)))
         most = min(most, grant.model_copy(update=changes).price_minor)
     amount = most if lower_to is None else to_minor(lower_to, grant.currency)
     if amount > most:
         raise ValueError(
-            f"It can be lowered, and never raised above {format_money(most, grant.currency)}."
+            f"A refund can be lowered, and never raised above {format_money(most, grant.currency)}."
         )
     if amount <= 0:
         raise ValueError("That leaves nothing to refund. Reject the request instead.")
     if amount < most and grant.reason == "unshipped":
         raise ValueError(
-            "It cancels the whole order, so the customer would get neither the goods nor all of "
-            "their money. Approve all of it, or reject it."
+            "The refund cancels the whole order, so with less the customer would get neither the "
+            "goods nor all of their money. Approve all of it, or reject it."
         )
     if amount < most and changes.get("to_stop", grant.to_stop):
         raise ValueError(
-            "It stops units that have not shipped, so it must pay their whole price. Drop the "
-            "units that should still ship, or reject it."
+            "The refund stops units that have not shipped, so it must pay their whole price. Drop "
+            "the units that should still ship, or reject it."
         )
 
-    # The old grant's id already stands for the installation, and makes the new keys differ.
+    # The old grant's id takes the installation's place in the hash. It is derived from the
+    # installation, and makes the new keys differ from the old.
     ids = grant.grant_id, grant.run_id, grant.call_id
     changes |= {"grant_id": grant_id_of(*ids), "supersedes": grant.grant_id, "created_at": now}
     changes |= {"state": State.APPROVED, "detail": "An approver lowered the request to this."}
@@ -311,16 +327,18 @@ def lowered(
     return Grant.of(legs)
 
 
-def _with_fewer(grant: Grant, items: list[Item]) -> Json:
+def _changes_for_fewer_items(grant: Grant, items: list[Item]) -> Json:
     asked, lines = count_of(grant.items), {}
     for item in items:
         if item.quantity > (units := asked[item.line_id]):
-            named = ", ".join(f"{one.quantity} of {one.line_id}" for one in grant.items)
-            raise ValueError(f"Items can be dropped, and never added. It is for {named or 'none'}.")
+            named = ", ".join(f"{other.quantity} of {other.line_id}" for other in grant.items)
+            raise ValueError(
+                f"Items can be dropped, and never added. The request is for {named or 'no items'}."
+            )
         basis = grant.lines_basis[item.line_id]
         dropped = basis.price_through(units) - basis.price_through(item.quantity)
         lines[item.line_id] = max(0, grant.lines_minor[item.line_id] - dropped)
-    # It no longer completes the order, so the shipping goes too.
+    # With fewer items the grant no longer completes the order, so it refunds no shipping.
     changes: Json = {"items": items, "lines_minor": lines, "shipping_minor": 0}
     to_stop = items_of(count_of(grant.to_stop) & count_of(items))
     return changes | {"to_stop": to_stop, "stop_by_hand": grant.stop_by_hand and bool(to_stop)}
@@ -334,7 +352,7 @@ def _first_state(ask: Ask, verdict: Verdict, now: datetime) -> Json:
     return {"state": State.AWAITING_APPROVAL if verdict.needs_approval else State.APPROVED}
 
 
-def _stopping(wanted: Request, policy: Policy, ask: Ask, items: list[Item]) -> Json:
+def _how_goods_are_stopped(wanted: Request, policy: Policy, ask: Ask, items: list[Item]) -> Json:
     """How the grant keeps refunded goods from shipping: by cancelling the order, by a refund that
     stops its own units, or else by a case for staff."""
     order, units = ask.books.records.order, ask.books.units
@@ -355,12 +373,12 @@ def _stopping(wanted: Request, policy: Policy, ask: Ask, items: list[Item]) -> J
     pays_for_the_goods = ask.amount_minor >= purchase - order.shipping_minor and purchase > 0
     if ask.reason in ("duplicate", "edited") or not (is_called_off or pays_for_the_goods):
         return {}
-    nothing_left = not order.has_shipped and order.status != "cancelled"
+    nothing_shipped = not order.has_shipped and order.status != "cancelled"
     may_cancel = ask.reason == "unshipped" and policy.cancels_orders and wanted.can_cancel
-    if nothing_left and may_cancel and ask.amount_minor >= purchase:
+    if nothing_shipped and may_cancel and ask.amount_minor >= purchase:
         return {"cancels_order": True}
     # An order with no lines may be for a service, so a customer's request alone stops nothing.
-    is_whole_order = nothing_left and not order.lines and ask.reason != "customer_request"
+    is_whole_order = nothing_shipped and not order.lines and ask.reason != "customer_request"
     by_hand = bool(units.still_to_ship or units.only_labelled) or is_whole_order
     return {"to_stop": items_of(units.still_to_ship), "stop_by_hand": by_hand}
 

@@ -252,7 +252,7 @@ async def test_the_released_part_of_a_partial_capture_never_closes_a_ticket_shor
     run = await world.run(CANCELLED)
     if status == "escalated":
         run = await world.approve(run)
-        assert "so much more is owed" in open_cases(run)["handed_over"]
+        assert "that amount is still owed" in open_cases(run)["handed_over"]
 
     assert (made(stripe), run["status"]) == ([(payment_id, paid * 100)], status)
 
