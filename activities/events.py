@@ -24,10 +24,9 @@ from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip, printable
-from refund_agent.ledger import action_store, grant_store, questions, replies, runs, undelivered
+from refund_agent.ledger import action_store, grant_store, outbox, questions, replies, runs
 from refund_agent.ledger.database import Connection, DatabaseDown
-from refund_agent.ledger.outbox import Event
-from refund_agent.ledger.undelivered import Receiver
+from refund_agent.ledger.outbox import Event, Receiver
 
 T = TypeVar("T")
 
@@ -72,7 +71,7 @@ class EventActivities:
             give_up = error.status in _FOR_GOOD[receiver] or failing_for > KEEP_TRYING_FOR
             if give_up or failing_for > CASE_AFTER:
                 async with ledger.transaction() as db:
-                    await undelivered.record(db, receiver, event, str(error))
+                    await outbox.record_undelivered(db, receiver, event, str(error))
             if give_up:
                 return None
             raise TryAgain(str(error), error.retry_after_seconds) from None
@@ -81,10 +80,10 @@ class EventActivities:
         except Exception as error:  # `Boundary` logs it, and ends the delivery
             why = f"An event could not be put together ({type(error).__name__}). See the log."
             async with ledger.transaction() as db:
-                await undelivered.record(db, receiver, event, why)
+                await outbox.record_undelivered(db, receiver, event, why)
             raise
         async with ledger.transaction() as db:
-            await undelivered.forget(db, receiver, event.event_id)
+            await outbox.forget_undelivered(db, receiver, event.event_id)
         return result
 
     async def _post_signed(self, event: Event) -> None:

@@ -23,8 +23,7 @@ from activities.messages import ReconcilePass, TicketSync
 from refund_agent.core.history_keys import notice_id
 from refund_agent.helpdesks import helpdesks_in_use
 from refund_agent.ledger import Ledger, helpdesk, kept_settings, outbox
-from refund_agent.ledger.outbox import Event
-from refund_agent.ledger.undelivered import Receiver
+from refund_agent.ledger.outbox import Event, Receiver
 from refund_agent.settings import Settings
 from workflows.client import register_search_attributes
 from workflows.events import WORKFLOW_OF

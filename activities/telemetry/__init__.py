@@ -12,7 +12,7 @@ from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 from activities.telemetry.metrics import APPROVAL_WAIT, WAIT_BUCKETS, Metrics
 from refund_agent.agent.closing import Closure
 from refund_agent.core.errors import SetupError
-from refund_agent.ledger import Ledger, attempts, grant_store, runs, undelivered
+from refund_agent.ledger import Ledger, attempts, grant_store, outbox, runs
 from refund_agent.settings import Settings
 
 log = logging.getLogger("refund_agent.run")
@@ -57,7 +57,7 @@ class Telemetry:
         if self._metrics:
             async with self._ledger.reading() as db:
                 self._metrics.oldest_unknown.set(await grant_store.oldest_unconfirmed_seconds(db))
-                self._metrics.undelivered.set(await undelivered.count(db))
+                self._metrics.undelivered.set(await outbox.count_undelivered(db))
 
     async def trace_waiting_runs(self) -> None:
         """Export waiting runs' spans now.

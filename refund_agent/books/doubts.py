@@ -182,9 +182,7 @@ def _doubts_about_refunding(books: Books) -> Iterator[Doubt]:
     def doubt(code: str, detail: str, *reasons: Reason) -> Doubt:
         return Doubt(code=code, detail=detail, needs_person_for=list(reasons), hand_over="no")
 
-    for amount in sorted(
-        {extra.amount_minor for extra in books.surplus if owed["duplicate"]}
-    ):
+    for amount in sorted({extra.amount_minor for extra in books.surplus if owed["duplicate"]}):
         times = [p.captured_at for p in books.captures if p.amount_minor == amount]
         if times[0] and times[-1] and times[-1] - times[0] > FAR_APART:
             yield doubt(

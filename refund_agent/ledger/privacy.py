@@ -8,7 +8,7 @@ from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, State
 from refund_agent.core.money import format_money
 from refund_agent.core.report import LOST_SENDS, SHIPMENT_TO_STOP, Report
 from refund_agent.core.transcript import LostSend
-from refund_agent.ledger import audit, cases, undelivered
+from refund_agent.ledger import audit, cases, outbox
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.database import Connection
 
@@ -213,5 +213,5 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
             where detail <> ledger.audit_without_note(detail) and""",
     ):
         await db.execute(f"update ledger.{change} run_id = any($1)", closed_run_ids)
-    await undelivered.forget_runs(db, closed_run_ids)
+    await outbox.forget_undelivered_of_runs(db, closed_run_ids)
     await audit(db, "text_erased", run_ids=closed_run_ids)

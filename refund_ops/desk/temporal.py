@@ -15,7 +15,7 @@ from activities.starting import workflow_place
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.history_keys import KEY_NEEDED, VARIABLE
 from refund_agent.core.runs import Run, WaitKind, WorkflowPlace
-from refund_agent.ledger import Ledger, kept_settings, recovery, undelivered
+from refund_agent.ledger import Ledger, kept_settings, outbox, recovery
 from refund_agent.ledger.database import DatabaseDown
 from refund_agent.settings import Settings
 from refund_agent.temporal import config
@@ -85,7 +85,7 @@ class TemporalDesk(RefundDesk):
         """Send undelivered events again: to one receiver, or to all. Returns how many."""
         await self._require_key(has_words=False)
         async with self.ledger.reading() as db:
-            events = [one for one in await undelivered.everything(db) if only in (None, one[0])]
+            events = [one for one in await outbox.all_undelivered(db) if only in (None, one[0])]
         for receiver, event in events:
             await send_again(await self.client(), self.settings.task_queue, receiver, event)
         return len(events)

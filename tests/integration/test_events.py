@@ -4,7 +4,7 @@ import json
 import time
 from datetime import timedelta
 
-from refund_agent.ledger import undelivered
+from refund_agent.ledger import outbox
 from tests.support.browser import form_of, signed_in_client, words
 from tests.support.fakes.receiver import Receiver
 from tests.support.fakes.stripe import FakeStripe
@@ -88,7 +88,7 @@ async def cases_of(world):
 
 async def undelivered_count(world):
     async with world.desk.ledger.reading() as db:
-        return await undelivered.count(db)
+        return await outbox.count_undelivered(db)
 
 
 async def test_a_webhook_that_is_gone_opens_one_case_and_its_events_can_be_sent_again(world):
