@@ -9,7 +9,7 @@ from bench import counts, scale, speed
 from bench.chart import TARGETS, chart, meets
 from bench.hostile_text import hostile_text
 from bench.import_scale import import_scale
-from refund_ops.testing.servers import throwaway_stack
+from refund_ops.testing.installation import throwaway_stack
 
 ROOT = Path(__file__).parents[1]
 PARTS = [speed.against_bare, speed.history, speed.parallel, speed.help_time, scale.burst]

@@ -11,9 +11,8 @@ import pytest_asyncio
 
 from refund_agent.settings import Settings
 from refund_ops.testing.claude import calls, picks, text, use
-from refund_ops.testing.installation import Installation, new_settings
+from refund_ops.testing.installation import Installation, new_settings, throwaway_stack
 from refund_ops.testing.one_tool import call_tool
-from refund_ops.testing.servers import throwaway_stack
 
 __all__ = ["Installation", "call_tool", "calls", "picks", "text", "use"]
 

@@ -1,4 +1,4 @@
-"""One installation for one test: its own ledger and task queue, on real servers."""
+"""What a test runs on: throwaway servers, and its own ledger and task queue on them."""
 
 import asyncio
 import json
@@ -6,8 +6,10 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import uuid
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,8 @@ from temporalio.client import Client
 
 from refund_agent.client import AgentClient
 from refund_agent.core.history_keys import new_key
-from refund_agent.settings import Settings, variables
+from refund_agent.settings import Settings, read_settings, variables
+from refund_ops.stack import LocalStack
 from refund_ops.stack.worker import STARTER, spawn_worker
 from refund_ops.testing.claude import FakeClaude
 
@@ -126,3 +129,15 @@ class Installation:
         assert not (self.model and self.model.rejected), (
             f"the API would refuse: {self.model and self.model.rejected}"
         )
+
+
+@contextmanager
+def throwaway_stack() -> Iterator[LocalStack]:
+    with tempfile.TemporaryDirectory(prefix="refund-agent-test-") as folder:
+        Path(folder).chmod(0o755)  # under root, Postgres runs as another user
+        cache = {k: v for k, v in os.environ.items() if k == "REFUND_AGENT_CACHE"}
+        stack = LocalStack(read_settings(cache | {"REFUND_AGENT_HOME": folder}), usual_ports=False)
+        try:
+            yield stack
+        finally:
+            stack.destroy()

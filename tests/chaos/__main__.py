@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from refund_ops.stack import worker as local_worker
-from refund_ops.testing.servers import throwaway_stack
+from refund_ops.testing.installation import throwaway_stack
 from tests.chaos.checks import owed_refunds_paid, violations
 from tests.chaos.storm import Storm
 from tests.support.world import open_world

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import starter
-from refund_ops.testing.servers import throwaway_stack
+from refund_ops.testing.installation import throwaway_stack
 from tests.support.fakes.claude import diligent
 
 RUN_FIELDS = {

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from refund_agent.ledger import money_lock, schema
-from refund_ops.testing.servers import throwaway_stack
+from refund_ops.testing.installation import throwaway_stack
 from tests.support.browser import in_process
 from tests.support.fakes.claude import HANG, Fails
 from tests.support.fakes.receiver import Receiver
