@@ -82,8 +82,8 @@ def batch(
         read = [ticket.model_dump(mode="json", exclude={"place"}) for ticket in tickets]
         return answer(as_json, read, f"Tickets that can be run: {len(read):,}. None was started.")
 
+    from refund_ops.batch.results import show_batch
     from refund_ops.batch.running import Plan
-    from refund_ops.batch.screen import show_batch
 
     out = out or file.with_name(f"{file.stem}.{'dry-run' if dry_run else 'results'}.csv")
     summary = _run(Plan(profile, rung, decider, dry_run, trial, concurrency), tickets, file, out)

@@ -9,9 +9,8 @@ from decimal import Decimal
 import pytest
 
 from refund_agent.core.errors import BadInput
-from refund_ops.batch.results import check_destination, compare, result_of
+from refund_ops.batch.results import check_destination, compare, result_of, show_batch
 from refund_ops.batch.running import Plan, run_tickets, started_runs
-from refund_ops.batch.screen import show_batch
 from refund_ops.batch.tickets import Columns, Ticket, read_tickets
 from refund_ops.importers.rows import Spelling
 from refund_ops.spreadsheets import write_csv
