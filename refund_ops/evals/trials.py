@@ -1,9 +1,16 @@
-"""Runs a case through the real workflow, playing its customer and its approver."""
+"""Runs a case through the real workflow.
+
+`Stage` plays the customer and the approver. `StandIns` plays the profile's own tools, which answer
+from the case's `tool_results`.
+"""
 
 import uuid
+from collections import Counter
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from activities.messages import Step
@@ -15,20 +22,81 @@ from refund_agent.backends.store import ShopRows
 from refund_agent.backends.wiring import SCRATCH_PREFIX
 from refund_agent.core.approvals import ruling_for
 from refund_agent.core.effects import State
-from refund_agent.core.errors import Code
+from refund_agent.core.errors import ActionRefused, Code, ToolError
+from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.shop import Principal
 from refund_agent.core.transcript import Observation
 from refund_agent.ledger import attempts, runs
 from refund_agent.ledger.attempts import Attempt
+from refund_agent.profiles import Profile, ToolContext
+from refund_agent.profiles.calling import OpenResources
 from refund_agent.profiles.rules import Rule
+from refund_agent.profiles.tools import Tool
 from refund_ops.desk import Desk
 from refund_ops.evals.case_shop import shop_rows
-from refund_ops.evals.cases import Case
+from refund_ops.evals.cases import Case, GivenResult
 from refund_ops.evals.grading import Trial, call_log, check_rules
 from refund_ops.evals.plan import Setup
 from refund_ops.evals.recording import read_recording
-from refund_ops.evals.stand_ins import StandIns
+
+
+class StandIns:
+    def __init__(self, cases: dict[str, Case], real_resources: OpenResources) -> None:
+        self._cases = cases  # by run id
+        self._real_resources = real_resources
+        self._times: Counter[tuple[str, str]] = Counter()
+        self.unanswered: dict[str, list[str]] = {}  # by run id: the calls that had no result
+
+    def profile(self, real: Profile) -> Profile:
+        own = {name: self._tool(real, real.tools[name]) for name in real.own_tools}
+        return replace(real, tools=real.tools | own)
+
+    def _tool(self, profile: Profile, real: Tool) -> Tool:
+        def as_json(arguments: Json) -> Json:
+            return real.arguments.model_construct(**arguments).model_dump(mode="json")
+
+        async def check(context: ToolContext, /, **arguments: Any) -> None:
+            for one in self._cases[context.run_id].tool_results or []:
+                if one.by_check and one.tool == real.name and one.matches(as_json(arguments)):
+                    raise ActionRefused(one.message)
+
+        async def play_back(context: ToolContext, /, **arguments: Any) -> Any:
+            given = self._cases[context.run_id].tool_results
+            if given is None and real.route == "read" and real.function:
+                live = replace(context, resources=await self._real_resources.of(profile))
+                return await real.function(live, **arguments)
+            asked = as_json(arguments)
+            return _as_returned(real, self._next(context.run_id, real.name, asked, given or []))
+
+        gate = replace(real.gate, check=check, find=None, idempotent=False)
+        return replace(real, function=play_back, gate=gate, plays_back=True)
+
+    def _next(self, run_id: str, name: str, asked: Json, given: list[GivenResult]) -> Json:
+        """Those that match answer in turn, and the last one goes on answering."""
+        call = f"{name}({', '.join(f'{key}={value!r}' for key, value in asked.items())})"
+        matching = [one for one in given if one.tool == name and one.matches(asked)]
+        if not matching:
+            self.unanswered.setdefault(run_id, []).append(call)
+            raise ToolError(Code.TOOL_FAILED, "The case gives no result for this call.")
+        self._times[run_id, call] += 1
+        found = matching[min(self._times[run_id, call], len(matching)) - 1]
+        if found.error == Code.ACTION_REFUSED:
+            raise ActionRefused(found.message)
+        if found.error:
+            raise ToolError(found.error, found.message)
+        return found.result
+
+
+def _as_returned(tool: Tool, result: Json) -> Any:
+    """Its `facts` function expects the tool's own type. What is no object was stored wrapped."""
+    for value in (result, *([result["result"]] if result.keys() == {"result"} else [])):
+        try:
+            return TypeAdapter(tool.returns).validate_python(value)
+        except ValidationError:
+            continue
+    return result
+
 
 NOTHING_TO_ADD = "I have nothing to add."
 
@@ -78,8 +146,8 @@ class Stage(Interceptor):
         past = await read_recording(ledger, run_id)
         async with ledger.reading() as db:
             tried = await attempts.of_run(db, run_id)
-        requests = [each for each in tried if setup.model and each.kind == "model"]
-        costs = [each.cost_microusd for each in requests if each.outcome == "ok"]
+        requests = [attempt for attempt in tried if setup.model and attempt.kind == "model"]
+        costs = [attempt.cost_microusd for attempt in requests if attempt.outcome == "ok"]
         assert past.run.closed_at
         return Trial(
             past.report,
@@ -96,7 +164,7 @@ class Stage(Interceptor):
             rules=check_rules(case.expect, past.terms, past.transcript)
             | {rule.name: rule.holds(past.transcript) for rule in self._rules_for(case)},
             call_log=call_log(past.transcript),
-            actions=[each.name for each in past.actions if each.state == State.SUCCEEDED],
+            actions=[action.name for action in past.actions if action.state == State.SUCCEEDED],
             unanswered=self.stand_ins.unanswered.get(run_id, []),
         )
 
