@@ -1,4 +1,4 @@
-"""Holding the ledger's runs against Temporal's, after either has lost something."""
+"""Compares the ledger's runs with Temporal's, and repairs whichever side has lost something."""
 
 import asyncio
 import json
@@ -40,10 +40,10 @@ from refund_agent.ledger.recovery import OpenRun
 
 log = logging.getLogger("refund_agent.activity")
 
-# Temporal's listing lags, and its clock is not Postgres's.
+# Temporal's listing lags, and its clock may differ from Postgres's.
 LISTING_MARGIN = timedelta(minutes=2)
-PAGE = 500
-AT_ONCE = 8
+PAGE_SIZE = 500
+CONCURRENT_JOBS = 8
 _ENDED_AS = {
     WorkflowExecutionStatus.TERMINATED: StopReason.CANCELLED,
     WorkflowExecutionStatus.CANCELED: StopReason.CANCELLED,
@@ -67,12 +67,16 @@ class Recovery:
         self._place = workflow_place(services.settings)
 
     async def recover_what_was_lost(self) -> None:
-        """Bring back all that Temporal knows and the ledger does not. Raises `RPCError` if
-        Temporal could not be asked."""
+        """Recover everything that Temporal knows and the ledger does not.
+
+        Raises `RPCError` if Temporal cannot be reached.
+        """
         await self._recover(self._check_for_loss)
 
     async def reconcile_runs(self) -> None:
-        """The same, and also close or start the runs that Temporal has lost."""
+        """Recover what the ledger has lost, and also close or start the runs that Temporal has
+        lost.
+        """
         await self._recover(self._check)
 
     async def _recover(self, check: Callable[[OpenRun], Awaitable[None]]) -> None:
@@ -80,7 +84,7 @@ class Recovery:
         async with self._ledger.reading() as db:
             began, since = await db.fetchval("select now()"), await recovery.reconciled_at(db)
             lost_notes = await notes.pending(db)
-        # Erased runs are closed before the rest, so that none of them is run again.
+        # Close erased runs first, so that none of them is run again.
         for note in lost_notes:
             if isinstance(note.change, Erased):
                 await self._close_erased(note.change)
@@ -89,22 +93,25 @@ class Recovery:
             open_runs = await recovery.open_runs(db)
         failures += await side_by_side(map(check, open_runs))
         _raise_if_temporal_failed(failures)
-        # Resolutions follow the runs, whose histories bring back the legs that they are about.
+        # Apply the notes last: a resolution is about a leg that its run's history has to bring
+        # back.
         for note in lost_notes:
             async with self._ledger.transaction() as db:
                 if await notes.mark_applied(db, note):
                     await _apply(db, note.change)
 
     async def _adopt_unknown_runs(self, began: datetime, since: datetime) -> None:
-        """The workflows of this queue, open or closed since then, that the ledger has no run of."""
+        """Adopt this queue's workflows that have no run in the ledger: those that are open, and
+        those that closed after `since`.
+        """
         query = (
             f"WorkflowType = 'AgentRun' and TaskQueue = {json.dumps(self._place.task_queue)} and "
             f"(ExecutionStatus = 'Running' or CloseTime > '{(since - LISTING_MARGIN).isoformat()}')"
         )
-        pages, failures = self._client.list_workflows(query, page_size=PAGE), []
+        pages, failures = self._client.list_workflows(query, page_size=PAGE_SIZE), []
         while pages.current_page is None or pages.next_page_token:
             await pages.fetch_next_page()
-            listed = [one.id for one in pages.current_page or []]
+            listed = [workflow.id for workflow in pages.current_page or []]
             async with self._ledger.reading() as db:
                 unknown = await recovery.unknown_among(db, listed)
             failures += await side_by_side(map(self._adopt, sorted(unknown)))
@@ -114,7 +121,10 @@ class Recovery:
                 await recovery.mark_reconciled(db, began)
 
     async def _adopt(self, run_id: str) -> None:
-        """Admit the run, so that it is checked. One that no worker has opened admits itself."""
+        """Admit a workflow's run to the ledger, so that it gets checked.
+
+        A workflow that no worker has opened yet will admit its own run.
+        """
         described = await self._describe(run_id)
         if not described:
             return
@@ -122,7 +132,7 @@ class Recovery:
         if history.unknown_key_id:
             await self._report_unreadable(run_id, history.unknown_key_id)
         elif history.started_at and (history.is_opened or described.close_time):
-            with suppress(ValidationError, BadInput):  # Temporal shows that its input was refused
+            with suppress(ValidationError, BadInput):  # the workflow already failed on this input
                 async with self._ledger.transaction() as db:
                     await runs.admit(db, run_id, _request_in(history), self._place)
                     await recovery.backdate(db, run_id, history.started_at)
@@ -141,7 +151,7 @@ class Recovery:
             await self._recover_if_lost(run, described)
 
     async def _recover_if_lost(self, run: OpenRun, described: WorkflowExecutionDescription) -> bool:
-        """Return whether the ledger had lost any of the run."""
+        """Recover the run if the ledger has lost any of it, and return whether it had."""
         if described.history_length == run.history_checked:
             return False
         history = await read_history(self._client, run.run_id, described.run_id)
@@ -157,15 +167,20 @@ class Recovery:
         return True
 
     def _may_run_again(self, described: WorkflowExecutionDescription, history: History) -> bool:
-        """Only if that can repeat no refund, action or reply, and undo no person's decision."""
+        """A run may be repeated only if that repeats no refund, action or reply, and undoes no
+        person's decision.
+        """
         has_replied = history.result.get("ready_to_send") and self._services.settings.has_receivers
         return described.status in _NOT_STOPPED_BY_A_PERSON and not (
             history.sends or has_replied or history.is_overruled
         )
 
     async def _run_again(self, described: WorkflowExecutionDescription, history: History) -> None:
-        """A reset keeps the run's id, and delivers the customer's later messages again. The steps
-        that the ledger still has are not repeated."""
+        """Reset the workflow to its start.
+
+        That keeps the run's id, and delivers the customer's later messages again. Steps that the
+        ledger still has are not repeated.
+        """
         await self._client.workflow_service.reset_workflow_execution(
             ResetWorkflowExecutionRequest(
                 namespace=self._client.namespace,
@@ -182,7 +197,8 @@ class Recovery:
         self._counts["runs_started"] += 1
 
     async def _without_a_workflow(self, run: OpenRun) -> None:
-        # A worker on the wrong namespace finds no workflow either, so it waits for the run's time.
+        # A worker on the wrong namespace would find no workflow either. So unless the run is known
+        # to belong to this namespace, wait until it is overdue.
         is_here = run.temporal == self._place.temporal
         if not (run.is_overdue or (is_here and (run.is_opened or run.is_stopping))):
             return None
@@ -194,11 +210,16 @@ class Recovery:
         return await self._close(run.run_id, _NO_WORKFLOW)
 
     async def _start(self, run_id: str) -> bool:
-        """Its starter died between the ledger and Temporal, or Temporal lost it from its queue.
-        Or it ran, and both have lost that: so only a run that is safe to repeat is started."""
+        """Start the workflow of a run that was admitted but never opened. Return `False` if that is
+        unsafe.
+
+        Usually the starter died between the ledger and Temporal, or Temporal lost the queued
+        workflow. But the run may have finished and been lost by both, so only a run that is safe to
+        repeat is started.
+        """
         async with self._ledger.reading() as db:
             request = await recovery.request_of(db, run_id)
-        if not request:  # a worker has opened or closed it just now
+        if not request:  # a worker has just opened or closed the run
             return True
         profile = self._services.profiles.get(request.profile)
         if request.staff or not profile or any(t.route == "action" for t in profile.tools.values()):
@@ -231,9 +252,9 @@ class Recovery:
                 await restores.doubt_orders(db, [(run_id, order) for order in history.orders])
         words = [_RESTORED, LOST_SENDS[lost] if lost else ""]
         if history.orders:
-            words.append(f"It was about order {clip(', '.join(history.orders), 500)}.")
+            words.append(f"The run was about order {clip(', '.join(history.orders), 500)}.")
         if statement := history.result.get("statement"):
-            words.append(f"It had ended, with this: {clip(statement, 1_500)}")
+            words.append(f"The run had ended with this statement: {clip(statement, 1_500)}")
         await self._close(run_id, " ".join(filter(None, words)))
         if len(history.orders) == 1:
             async with self._ledger.reading() as db:
@@ -254,7 +275,7 @@ class Recovery:
             await read_back(self._services, leg)
 
     async def _close_erased(self, erased: Erased) -> None:
-        """The backup has some of these runs as open, and their histories are gone."""
+        """Close the erased runs that the backup still shows as open. Their histories are gone."""
         async with self._ledger.reading() as db:
             closed = await privacy.closed_among(db, erased.run_ids)
         for run_id in set(erased.run_ids) - set(closed):
@@ -279,7 +300,9 @@ def _request_in(history: History) -> RunRequest:
 
 
 async def _apply(db: Connection, change: Change) -> None:
-    """What `restores.take_back` had to leave until the runs were recovered."""
+    """Apply the parts of a lost note that `restores.take_back` left until the
+    runs were recovered.
+    """
     if isinstance(change, Erased):
         await privacy.erase_on_request(db, change.run_ids, change.orders)
     elif isinstance(change, Resolved):
@@ -298,11 +321,13 @@ def _raise_if_temporal_failed(failures: list[BaseException]) -> None:
 
 
 async def side_by_side(jobs: Iterator[Awaitable[None]]) -> list[BaseException]:
-    """One run or refund that cannot be handled must not keep the rest from being. Returns the
-    failures."""
+    """Run the jobs a few at a time, and return their failures.
+
+    One run or refund that fails must not block the others.
+    """
     failures = []
-    while some := list(islice(jobs, AT_ONCE)):
-        for result in await asyncio.gather(*some, return_exceptions=True):
+    while batch := list(islice(jobs, CONCURRENT_JOBS)):
+        for result in await asyncio.gather(*batch, return_exceptions=True):
             if isinstance(result, DatabaseDown):
                 raise result
             if result:

@@ -24,7 +24,7 @@ from refund_agent.core.terms import STAFF, RunConfig
 from refund_agent.core.text import clip
 from refund_agent.ledger import kept_settings, lifecycle, recovery, runs
 
-MOST_TRIES_TO_OPEN = 60  # about an hour, after which a person had better see the ticket
+MAX_TRIES_TO_OPEN = 60  # about an hour, after which a person should see the ticket
 _ORDER_TOOLS = {
     "get_order", "get_payments", "get_refund_status", "fetch_order_history", "read_ticket",
     "issue_refund", "propose_refund",
@@ -41,8 +41,8 @@ class RunActivities:
     @activity.defn
     async def open_run(self, opening: Opening) -> Opened:
         request, settings = opening.request, self._services.settings
-        usual = "claude" if "claude" in self._services.deciders else "rules"
-        decider = STAFF if request.staff else request.decider or usual
+        default_decider = "claude" if "claude" in self._services.deciders else "rules"
+        decider = STAFF if request.staff else request.decider or default_decider
         if settings.scratch_only and not request.scratch_shop:
             raise BadInput("This worker serves the demo alone. Unset REFUND_AGENT_SCRATCH_ONLY.")
         await self._require_profile(opening)
@@ -81,32 +81,38 @@ class RunActivities:
 
     @activity.defn
     async def close_run(self, request: CloseRequest) -> RunResult:
-        if request.unopened:  # if it was started in Temporal itself, the ledger may not know it
+        if request.unopened:  # the ledger may not know a workflow started directly in Temporal
             async with self._ledger.transaction() as db:
                 await runs.admit_as(db, request.run_id, request.unopened)
         if request.began_sending and request.stop.reason == StopReason.FAILED:
             async with self._ledger.transaction() as db:
                 await runs.get(db, request.run_id)
-                if not await recovery.has_effects(db, request.run_id):  # it was restored meanwhile
+                if not await recovery.has_effects(db, request.run_id):  # a restore lost the send
                     await recovery.mark_lost_send(db, request.run_id, request.began_sending)
         return await close(self._services, request.run_id, request.stop)
 
     async def _wait_for_the_shop(self, opening: Opening) -> None:
-        """Opened during an outage, a run would spend its tries and be handed over."""
+        """Wait out an outage of the shop.
+
+        A run that opened now would use up its retries and be handed over.
+        """
         backends, request = self._services.backends, opening.request
         try:
             shop = backends.shop(await backends.shop_name())
             async with asyncio.timeout(self._services.settings.tool_timeout_seconds):
                 await shop.history(Principal(customer_id=request.customer_id), 1)
         except (ToolError, TimeoutError) as error:
-            may_pass = isinstance(error, TimeoutError) or error.transient
-            if may_pass and activity.info().attempt <= MOST_TRIES_TO_OPEN:
+            is_transient = isinstance(error, TimeoutError) or error.transient
+            if is_transient and activity.info().attempt <= MAX_TRIES_TO_OPEN:
                 async with self._ledger.reading() as db:
                     await lifecycle.wait(db, opening.run_id, "gateway")
                 raise back_off(f"The shop is not answering. {error}") from None
 
     async def _require_profile(self, opening: Opening) -> None:
-        """A name that no worker or starter has ever loaded is a mistake, and fails the run."""
+        """Wait for a worker that has the profile.
+
+        A profile that no worker or starter has ever loaded is a mistake, and fails the run.
+        """
         name, profiles = opening.request.profile, self._services.profiles
         if name in profiles:
             return

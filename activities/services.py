@@ -1,4 +1,4 @@
-"""What activities work with."""
+"""The dependencies that a worker's activities share."""
 
 from dataclasses import dataclass, field
 
@@ -22,7 +22,7 @@ from refund_agent.profiles.calling import OpenResources
 from refund_agent.profiles.tools import Tool
 from refund_agent.settings import Settings
 
-REMEMBERED_RUNS = 1_000
+MAX_CACHED_RUNS = 1_000
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,21 @@ class Services:
         return run, terms
 
     async def terms(self, run_id: str) -> RunConfig:
-        """A run's config never changes, so it is cached to save each activity a read."""
+        """A run's terms never change, so they are cached to save each activity a query."""
         if not (terms := self._terms.get(run_id)):
             _, terms = await self.load_run(run_id)
             self.remember(run_id, terms)
         return terms
 
     def remember(self, run_id: str, terms: RunConfig) -> None:
-        if len(self._terms) > REMEMBERED_RUNS:
+        if len(self._terms) > MAX_CACHED_RUNS:
             self._terms.clear()
         self._terms[run_id] = terms
 
     async def profile(self, run_id: str, name: str) -> Profile:
-        """A worker that lacks it leaves the work, and the run's time, to one that has it."""
+        """The named profile. If this worker lacks it, stop the run's clock and retry, so that a
+        worker that has the profile can take the activity.
+        """
         if name in self.profiles:
             return self.profiles[name]
         async with self.ledger.reading() as db:

@@ -33,7 +33,10 @@ def workflow_place(settings: Settings) -> WorkflowPlace:
 
 
 async def start_workflow(client: Client, task_queue: str, run_id: str, request: RunRequest) -> None:
-    """Does nothing if it is running. Raises `WorkflowAlreadyStartedError` if it has closed."""
+    """Does nothing if the workflow is running.
+
+    Raises `WorkflowAlreadyStartedError` if it has closed.
+    """
     await client.start_workflow(
         "AgentRun",
         request,

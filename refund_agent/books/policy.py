@@ -1,6 +1,6 @@
-"""Whether a refund may be made, and whether a person has to say so.
+"""Decides whether a refund may be made, and whether it needs approval.
 
-Judged on the books and the ledger alone. What the model says that it saw plays no part.
+The decision rests only on the books and the ledger, never on what the model says that it saw.
 """
 
 from collections.abc import Iterator
@@ -34,11 +34,14 @@ from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.shop import Order, Payment
 from refund_agent.core.terms import Policy
 
-MOST_NAMED = 5
+MAX_REFUNDS_NAMED = 5
 
 
 def decide(wanted: Request, policy: Policy, inputs: PolicyInputs, now: datetime) -> Grant | Books:
-    """The grant for a request, denied or not. Or the books, if other runs' refunds cover it."""
+    """Judge a request, and return its grant, which may be denied.
+
+    If other runs' refunds already cover the request, return the books instead.
+    """
     if wanted.draft:
         inputs = _with_drafts_held(inputs)
     ask = ask_for(wanted, policy, inputs)
@@ -48,7 +51,7 @@ def decide(wanted: Request, policy: Policy, inputs: PolicyInputs, now: datetime)
 
 
 def judge_again(grant: Grant, policies: list[Policy], inputs: PolicyInputs) -> list[Verdict]:
-    """On all that the grant has left to pay."""
+    """Judge what the grant has left to pay, once under each policy."""
     inputs = inputs.without(grant.to_pay)
     books = balance(inputs.records, inputs.order_legs, policies[0])
     books = books.for_staff() if grant.asked_by else books
@@ -57,8 +60,10 @@ def judge_again(grant: Grant, policies: list[Policy], inputs: PolicyInputs) -> l
 
 
 def repeats(wanted: Request, held: Grant, policy: Policy, inputs: PolicyInputs) -> bool:
+    """Whether a request asks for the same refund as the grant that is held back."""
     ask = ask_for(wanted, policy, inputs.without(held.to_pay))
-    # If an approver has lowered it, the decider still asks as it first did.
+    # If an approver lowered the grant, the decider repeats its original request, so compare with
+    # that.
     of_its_call = grants_of([leg for leg in inputs.run_legs if leg.call_id == held.call_id])
     first = (
         next(grant for grant in of_its_call if not grant.supersedes) if held.supersedes else held
@@ -84,7 +89,10 @@ def _judge(policy: Policy, ask: Ask) -> Verdict:
 
 
 def _denials(policy: Policy, ask: Ask) -> Iterator[tuple[str, str]]:
-    """Only the first counts, so each check may lean on those before it."""
+    """Each reason to deny the request.
+
+    Only the first is used, so each check may assume that the earlier checks passed.
+    """
     books, inputs = ask.books, ask.inputs
     records, currency = books.records, books.records.order.currency
     if ask.requester and ask.requester.objection:
@@ -149,7 +157,7 @@ def _denials_of_the_amount(
 
 
 def _reasons_of_staff(ask: Ask) -> list[str]:
-    """A person's refund always needs an approver: themselves, if it is within their limit."""
+    """A refund by staff always needs an approver. Within their own limit, that is themselves."""
     if ask.requester:
         return [ask.requester.needs_another or f"It is within {ask.requester.name}'s own limit."]
     return ["The order's records leave a new doubt."] if ask.by_staff else []
@@ -158,7 +166,7 @@ def _reasons_of_staff(ask: Ask) -> list[str]:
 def _reasons_for_a_person(policy: Policy, ask: Ask) -> Iterator[str]:
     currency = ask.books.records.order.currency
     limits = policy.limits[currency]
-    # Later grants were judged on the sum themselves, so they do not push this one over.
+    # Leave out later grants: each was judged on a total that included this grant.
     total = _agents_total(ask, until=ask.again.created_at if ask.again else None)
     if total > to_minor(limits.without_approval, currency):
         limit = format_money(limits.without_approval, currency)
@@ -178,26 +186,29 @@ def _reasons_for_a_person(policy: Policy, ask: Ask) -> Iterator[str]:
 
 def _past_the_customers_total(limit: str | None, ask: Ask) -> Iterator[str]:
     others, currency = ask.inputs.customers_auto_approved, ask.books.records.order.currency
-    so_far = sum(one.amount_minor for one in others)
+    so_far = sum(leg.amount_minor for leg in others)
     if limit is not None and so_far + ask.amount_minor > to_minor(limit, currency):
         yield (
             f"This customer's refunds without approval would pass {format_money(limit, currency)} "
             f"in {CUSTOMER_PERIOD.days} days."
         )
-        for one in others[-MOST_NAMED:]:
-            yield f"They got {format_money(one.amount_minor, currency)} on order {one.order_id}."
+        for leg in others[-MAX_REFUNDS_NAMED:]:
+            yield f"They got {format_money(leg.amount_minor, currency)} on order {leg.order_id}."
 
 
 def _has_new_doubt(ask: Ask) -> bool:
     if not ask.again:
         return False
-    # An upgrade raises `old_import`, and the records are no different for it.
+    # An upgrade adds `old_import` without any change to the records, so it is never new.
     known = {"old_import", *(doubt.code for doubt in ask.again.doubts)}
     return any(d.code not in known and ask.is_put_in_doubt_by(d) for d in ask.doubts)
 
 
 def _went_wrong_before(ask: Ask) -> bool:
-    """A failed leg of the same grant does not count: the others stand."""
+    """Whether an earlier refund on the order failed or was rejected.
+
+    A failed leg of the same grant does not count, since the grant's other legs still stand.
+    """
     own = {leg.intent_id for leg in ask.again.legs} if ask.again else set()
     ours = [leg for leg in ask.books.legs if leg.state in (State.REJECTED, State.FAILED)]
     listed = [refund for refund in ask.books.records.refunds if refund.status == "failed"]
@@ -207,7 +218,9 @@ def _went_wrong_before(ask: Ask) -> bool:
 
 
 def _agents_total(ask: Ask, until: datetime | None) -> int:
-    """The ask plus the agent's other refunds, per run or per order, whichever is more."""
+    """The request plus the agent's other refunds in this run or on this order,
+    whichever is more.
+    """
 
     def held(legs: list[Leg]) -> int:
         in_time = [leg for leg in legs if not until or leg.created_at <= until]
@@ -220,7 +233,9 @@ def _agents_total(ask: Ask, until: datetime | None) -> int:
 
 def _held(ask: Ask, legs: list[Leg]) -> int:
     currency = ask.books.records.order.currency
-    return total_minor([x for x in legs if x.currency == currency and x.state in HOLDS_MONEY])
+    return total_minor(
+        [leg for leg in legs if leg.currency == currency and leg.state in HOLDS_MONEY]
+    )
 
 
 def _missing_from_ledger(ask: Ask) -> int:
@@ -234,7 +249,7 @@ def _missing_from_ledger(ask: Ask) -> int:
 
 
 def _is_covered(ask: Ask, policy: Policy) -> bool:
-    """Whether nothing is left only because another run's refund is under way, or made."""
+    """Whether nothing is left to refund only because of another run's refund."""
 
     def has_some(books: Books) -> bool:
         return books.most_for(ask.reason, ask.items) > 0
@@ -249,7 +264,10 @@ def _is_covered(ask: Ask, policy: Policy) -> bool:
 
 
 def _with_drafts_held(inputs: PolicyInputs) -> PolicyInputs:
-    """A draft holds no money, but a run's drafts must make sense together."""
+    """Count the run's drafts as approved.
+
+    A draft holds no money, but two drafts must not claim the same money.
+    """
 
     def held(legs: list[Leg]) -> list[Leg]:
         return [
@@ -268,9 +286,9 @@ def _parts(grant: Grant) -> list[PaymentShare]:
 
 Denial = tuple[str, str]
 
-MOST_LINES_NAMED = 20
+MAX_LINES_NAMED = 20
 _NO_WINDOW: tuple[Reason, ...] = ("returned", "lost", "unshipped", "edited")
-_NEEDS = {
+_CONDITION_FOR_UNITS = {
     "returned": "were shipped, have been received back, and are not refunded yet",
     "lost": "were in a parcel that is recorded as lost, and are not refunded yet",
     "customer_request": "are not refunded yet",
@@ -297,8 +315,8 @@ def denials(policy: Policy, ask: Ask) -> Iterator[Denial]:
     elif ask.items:
         yield from _denials_of_items(ask)
     elif ask.reason in ITEM_REASONS and order.lines:
-        if ask.reason in _NEEDS and not ask.parts:
-            yield "not_owed", f"The order has no units that {_NEEDS[ask.reason]}."
+        if ask.reason in _CONDITION_FOR_UNITS and not ask.parts:
+            yield "not_owed", f"The order has no units that {_CONDITION_FOR_UNITS[ask.reason]}."
         yield "needs_items", "Name the lines and quantities in `items`, and give no amount."
 
 
@@ -330,7 +348,7 @@ def _denials_of_items(ask: Ask) -> Iterator[Denial]:
     units = ask.books.units.without(ask.again.grant_id) if ask.again else ask.books.units
     left = units.left_for(ask.reason)
     if any(item.line_id not in units.lines for item in ask.items):
-        known = ", ".join(list(units.lines)[:MOST_LINES_NAMED])
+        known = ", ".join(list(units.lines)[:MAX_LINES_NAMED])
         fix = f"Its lines are {known}." if known else "It has none on record: leave `items` out."
         yield "unknown_line", f"That line is not on this order. {fix}"
     for item in ask.items:
@@ -344,7 +362,7 @@ def _denials_of_items(ask: Ask) -> Iterator[Denial]:
                     "person must decide on the rest.",
                 )
             reason = "customer_request" if ask.by_staff else ask.reason
-            needs = _NEEDS.get(reason, "were shipped, and are not refunded yet")
+            needs = _CONDITION_FOR_UNITS.get(reason, "were shipped, and are not refunded yet")
             yield "not_left", f"Line {item.line_id} has {left[item.line_id]} units that {needs}."
     price = units.price(ask.reason, ask.items)
     if price.offset_minor and not price.total_minor:
@@ -353,16 +371,16 @@ def _denials_of_items(ask: Ask) -> Iterator[Denial]:
         fix = "Refund an amount, with no items." if ask.by_staff else "A person must price them."
         yield "priced_at_zero", f"Those lines are priced at zero, as a bundle's parts are. {fix}"
     if ask.again and not ask.again.has_sent and count_of(ask.again.to_stop) - units.still_to_ship:
-        yield "shipped", "Some of the units have shipped or been cancelled since it was asked for."
+        yield "shipped", "Some of the units have shipped or been cancelled since the request."
 
 
 def _delivered_at(order: Order, line_ids: list[str]) -> datetime | None:
-    """When the first of these lines, or else the whole order, had all arrived."""
+    """When the order was fully delivered or, if lines are given, when the first of them was."""
 
     def last_of(parcels: list[Shipment]) -> datetime | None:
-        if any(one.status == "in_transit" for one in parcels):
+        if any(parcel.status == "in_transit" for parcel in parcels):
             return None
-        dates = [one.delivered_at for one in parcels if one.status == "delivered"]
+        dates = [parcel.delivered_at for parcel in parcels if parcel.status == "delivered"]
         return max(filter(None, dates), default=None)
 
     def holding(line_id: str) -> list[Shipment]:
