@@ -139,7 +139,7 @@ async def test_retention_erases_old_closed_runs_in_batches_and_keeps_the_rest(wo
     world.set(retain_days=30)
     for order_id, total in (("1", "300.00"), ("2", "300.00"), ("3", "2000.00"), ("4", "300.00")):
         await world.add_order(order_id, total)
-    old = [await world.run(f"Order {number} was charged twice, in {PRIVATE}.") for number in "12"]
+    old = [await world.run(f"Order {n} was charged twice.\n\nRegards,\n{PRIVATE}") for n in "12"]
     kept = [await world.run("Order 3 was charged twice."), await world.run("Change my address.")]
     await world.sql("update ledger.runs set closed_at = closed_at - interval '31 days'")
     kept.append(await world.run("Order 4 was charged twice."))

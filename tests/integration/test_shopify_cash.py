@@ -14,8 +14,9 @@ LINES = [("Lamp", 1, 40_000, 0, 0), ("Mug", 3, 90_000, 0, 0)]
 
 @pytest.fixture
 async def shop(world):
+    shop = await world.use_gateway(FakeShopify())  # first, since it brings a history key
     world.token = await add_lead(world, "asha")
-    return await world.use_gateway(FakeShopify())
+    return shop
 
 
 @pytest.fixture

@@ -36,8 +36,9 @@ def test_any_heading_splits_a_file(tmp_path, form, line_end):
 
 
 def test_control_characters_are_not_quoted(tmp_path):
-    passages, _ = loaded(tmp_path, {"policy.md": "# Gifts\n\x1b[32mNever.\x1b[0m\x00"})
-    assert passages == {"Gifts": "Never."}
+    words = "A gift can be exchanged within thirty days, with its receipt. " * 3
+    passages, _ = loaded(tmp_path, {"policy.md": f"# Gifts\n\x1b[32m{words}\x1b[0m\x07"})
+    assert passages == {"Gifts": words.strip()}
 
 
 def test_a_subheading_says_what_it_is_under_and_may_repeat(tmp_path):
