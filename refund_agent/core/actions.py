@@ -1,4 +1,4 @@
-"""One call of an action, and how it is shown."""
+"""An action: one call that changes something in another service, and pays no refund."""
 
 import hashlib
 import json
@@ -29,13 +29,13 @@ class Done(Record):
 
 class Action(Effect):
     action_id: str
-    repeat_call_ids: list[str] = Field(default_factory=list)  # the same call, made again
+    repeat_call_ids: list[str] = Field(default_factory=list)  # later calls that repeated this call
     name: str
     arguments: Json
     digest: str
     idempotent: bool
     kind: str = "action"  # a profile's own, or a bundled kind that pays no refund
-    position: int = 0  # in its plan
+    position: int = 0  # its place in its change's plan
     created_at: datetime
     result: Json | None = None
     facts: list[Fact] = Field(default_factory=list)
@@ -88,7 +88,11 @@ def digest_of(name: str, arguments: Json) -> str:
 def observation_of(
     action: Action, call_id: str, now: datetime, *, settled: bool = True
 ) -> Observation:
-    """Once the gate has `settled` what it could, an approved action is one that was held back."""
+    """What the decider is told about an action.
+
+    If the gate has `settled` all that it could, an action that is still only approved was held back
+    by a customer's message.
+    """
     failure = _failure(action, settled)
     return Observation(
         call_id=call_id,
@@ -102,7 +106,7 @@ def observation_of(
 
 
 def with_actions(transcript: Transcript, actions: list[Action], now: datetime) -> Transcript:
-    """With each action's state in the ledger, which is newer than what the decider was told."""
+    """The transcript with each action's current state, which may be newer than the decider saw."""
     latest = {
         call_id: observation_of(action, call_id, now)
         for action in actions

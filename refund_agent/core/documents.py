@@ -169,7 +169,7 @@ class PendingAction(WaitingRequest):
     name: str
     arguments: Json
     digest: str = about("Of the name and the arguments.")
-    verdict: str = ""  # why it waits, if its profile alone would not have asked
+    verdict: str = ""  # why it waits, if not because its profile requires approval
     round: Round = 1
     created_at: datetime
     expires_at: datetime
@@ -286,7 +286,7 @@ class RunStatus(Record):
     pending_approval: Approval | None = None
     pending_action: PendingAction | None = None
     pending_question: PendingQuestion | None = None
-    messages: list[str] = Field(default_factory=list)  # the customer's later ones
+    messages: list[str] = Field(default_factory=list)  # the customer's later messages
     result: RunResult | None = None
 
     @property

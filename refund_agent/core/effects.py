@@ -17,7 +17,7 @@ class State(StrEnum):
     DRAFT = "draft"
     AWAITING_APPROVAL = "awaiting_approval"
     APPROVED = "approved"
-    BY_HAND = "by_hand"  # the gateway cannot pay it, so a person has to
+    BY_HAND = "by_hand"  # the gateway cannot pay this leg, so staff have to
     DISPATCHED = "dispatched"  # its latest send has not reported back
     UNKNOWN = "unknown"
     PROCESSING = "processing"
@@ -67,23 +67,23 @@ class Effect(Record):
     messages_seen: int = 0  # how many later messages its decider or approver had read
 
     needs_approval: bool = False
-    verdict: str = ""  # why, in words
-    round: int = 1  # one more each time that a person's approval of it is voided
+    verdict: str = ""  # policy's reasons, in words
+    round: int = 1  # rises each time that an approval is voided
     approver: str | None = None
     decided_at: datetime | None = None
     approval_lasts: timedelta = timedelta(hours=72)
     expires_at: datetime
 
-    sends: int = 0  # those that may have arrived
+    sends: int = 0  # how many sends may have reached the other side
     first_sent_at: datetime | None = None
     last_sent_at: datetime | None = None
-    gave_up: bool = False  # it is not sent again
+    gave_up: bool = False  # no more sends will be made
     resolved_by: str | None = None
     times_resolved: int = 0
 
     @property
     def key(self) -> str:
-        """Its id, which is also its idempotency key."""
+        """The step's id, which is also its idempotency key."""
         raise NotImplementedError
 
     @property
@@ -93,7 +93,7 @@ class Effect(Record):
 
     @property
     def kind_name(self) -> str:
-        """Of the kind of change that carries it out."""
+        """The name of the kind of change that carries this step out."""
         raise NotImplementedError
 
     @property
@@ -106,7 +106,7 @@ class Effect(Record):
         raise NotImplementedError
 
     def for_history(self) -> Json:
-        """What a workflow's history may hold of it. Recovery reads this after a restore."""
+        """The fields that may go into a workflow's history. Recovery reads them after a restore."""
         raise NotImplementedError
 
     @property

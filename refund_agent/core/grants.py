@@ -23,8 +23,8 @@ AgentReason = Literal[
     "duplicate", "cancelled", "customer_request", "returned", "lost", "damaged", "missing",
     "wrong_item", "not_received", "unshipped", "edited",
 ]  # fmt: skip
-Reason = Literal[AgentReason, "goodwill"]  # staff alone can ask for the last
-# The records alone prove these. The others rest on the customer's word.
+Reason = Literal[AgentReason, "goodwill"]  # only staff can ask for goodwill
+# The records alone can prove these reasons. The others rest on the customer's word.
 PROVED_REASONS: tuple[Reason, ...] = ("duplicate", "cancelled", "returned", "lost", "edited")
 COMPLAINTS: tuple[Reason, ...] = ("damaged", "missing", "wrong_item", "not_received")
 ITEM_REASONS: tuple[Reason, ...] = ("returned", "lost", *COMPLAINTS)
@@ -32,7 +32,7 @@ Mode = Literal["test", "live"]
 
 
 class Account(NamedTuple):
-    """Whose orders, and whose money."""
+    """The shop whose orders are refunded, and the gateway and mode that pay."""
 
     shop: str
     gateway: str
@@ -45,8 +45,8 @@ class Doubt(Record):
     code: str
     detail: str  # one plain sentence, with its figures
     needs_person_for: list[Reason] = Field(default_factory=list)
-    # Whether a run that saw it ends with a person. A refund that was paid or rejected on the order
-    # is a decision.
+    # Whether a run that saw this doubt is handed over. With `unless_decided` it is not if a refund
+    # on the order was paid or rejected.
     hand_over: Literal["no", "unless_decided", "always"] = "unless_decided"
 
     def row(self) -> Json:
@@ -61,12 +61,12 @@ class LineBasis(NamedTuple):
     refunded: int  # units
 
     def price_through(self, units: int) -> int:
-        """Of those that were refunded, and so many more."""
+        """The price of the units already refunded, plus `units` more."""
         return self.total_minor * (self.refunded + units) // self.quantity
 
 
 class Decision(Record):
-    """What a grant decided. Each of its legs is read with it."""
+    """The fields of a grant. They are stored once, and each of its legs is loaded with them."""
 
     grant_id: str = ""
     run_id: str
@@ -81,18 +81,19 @@ class Decision(Record):
     items: list[Item] = Field(default_factory=list)
     lines_minor: dict[str, int] = Field(default_factory=dict)  # the price of the items, by line
     lines_basis: dict[str, LineBasis] = Field(default_factory=dict)
-    shipping_minor: int = 0  # added to that
-    fee_minor: int = 0  # taken off it
-    offset_minor: int = 0  # taken off it, for an earlier refund that names no items
-    cancels_order: bool = False  # before it pays
+    shipping_minor: int = 0  # added to the items' price
+    fee_minor: int = 0  # the return fee, deducted from the price
+    offset_minor: int = 0  # deducted for an earlier refund that names no items
+    cancels_order: bool = False  # the order is cancelled before the refund is paid
     to_stop: list[Item] = Field(default_factory=list)  # refunded units that have not shipped
     stop_by_hand: bool = False  # neither a cancellation nor the refund itself stops the goods
     policy_version: str
-    # Payments that only a search found. Later reads name them, as it may not find them again.
+    # Payments that only a search found. Later reads ask for them by id, since another search may
+    # miss them.
     order_payments: list[str] = Field(default_factory=list)
     denial: str | None = None  # policy's reason, as a code
-    owed_minor: int = 0  # for its reason, before it
-    still_owed_minor: int = 0  # for any proved reason, after it
+    owed_minor: int = 0  # what was owed for this reason before this grant
+    still_owed_minor: int = 0  # what is owed for all proved reasons after this grant
     doubts: list[Doubt] = Field(default_factory=list)
     messages_seen: int = 0  # how many later messages its decider or approver had read
     approval_lasts: timedelta = timedelta(hours=72)
@@ -104,7 +105,7 @@ class Decision(Record):
 
     @property
     def price_minor(self) -> int:
-        """Of its items. A person may have granted less."""
+        """The price of the grant's items. A person may have granted less than this."""
         return (
             sum(self.lines_minor.values())
             + self.shipping_minor
@@ -124,8 +125,8 @@ class Leg(Effect, Decision):
     mode: Mode | None = None
     refund_id: str | None = None
     verified_at: datetime | None = None
-    awaits_customer: bool = False  # as its refund last did at the gateway
-    reference: str | None = None  # of the payment, if staff made it by hand
+    awaits_customer: bool = False  # as the gateway last showed the refund
+    reference: str | None = None  # the payment's reference, if staff paid by hand
 
     @property
     def key(self) -> str:
@@ -176,7 +177,7 @@ class Leg(Effect, Decision):
 
 
 class Grant(Decision):
-    legs: list[Leg]  # never empty: a denied request keeps one, which holds nothing
+    legs: list[Leg]  # never empty: a denied request keeps one leg, which holds no money
 
     @classmethod
     def of(cls, legs: list[Leg]) -> Self:
@@ -204,7 +205,7 @@ def grants_of(legs: list[Leg]) -> list[Grant]:
 
 
 def superseded(legs: list[Leg]) -> set[str]:
-    """The grants that were lowered to others among these."""
+    """The ids of the grants that these legs replaced when an approver lowered them."""
     return {leg.supersedes for leg in legs if leg.supersedes}
 
 
@@ -213,7 +214,9 @@ def total_minor(legs: list[Leg]) -> int:
 
 
 def intent_id_of(installation: str, run_id: str, call_id: str, position: int = 0) -> str:
-    """The same on every retry, and short and plain enough to be any gateway's key."""
+    """A leg's id. It is the same on every retry, and short and plain enough to be any gateway's
+    idempotency key.
+    """
     name = f"{installation}\n{run_id}\n{call_id}" + (f"\n{position}" if position else "")
     return "ri_" + hashlib.sha256(name.encode()).hexdigest()[:32]
 
@@ -255,17 +258,17 @@ REASON_IN_WORDS: dict[Reason, str] = {
 }
 
 
-def describe(intent: Leg) -> str:
+def describe(leg: Leg) -> str:
     """One leg, in a sentence for staff."""
-    if intent.denial:  # its amount and payment may be only the decider's words
-        return f"A refund on order {intent.order_id} was denied by policy and not sent."
-    name = f"Refund {intent.refund_id}" if intent.refund_id else "A refund"
-    amount = format_money(intent.amount_minor, intent.currency)
-    where = f"payment {intent.payment_id} of order {intent.order_id}"
-    words = _IN_WORDS[intent.state]
-    if intent.state in ACCEPTED and not intent.sends:
-        reference = f", reference {intent.reference}" if intent.reference else ""
-        words = f"was paid by hand (recorded by {intent.resolved_by}{reference})"
-    elif intent.state in ACCEPTED:
-        words += " (verified at the gateway)" if intent.verified_at else " (not verified yet)"
+    if leg.denial:  # i  # its amount and payment may be the decider's invention
+        return f"A refund on order {leg.order_id} was denied by policy and not sent."
+    name = f"Refund {leg.refund_id}" if leg.refund_id else "A refund"
+    amount = format_money(leg.amount_minor, leg.currency)
+    where = f"payment {leg.payment_id} of order {leg.order_id}"
+    words = _IN_WORDS[leg.state]
+    if leg.state in ACCEPTED and not leg.sends:
+        reference = f", reference {leg.reference}" if leg.reference else ""
+        words = f"was paid by hand (recorded by {leg.resolved_by}{reference})"
+    elif leg.state in ACCEPTED:
+        words += " (verified at the gateway)" if leg.verified_at else " (not verified yet)"
     return f"{name} of {amount} on {where} {words}."

@@ -1,4 +1,4 @@
-"""The SQL of grants and legs. Anyone may read; only `gate` calls the writes at the end."""
+"""The SQL of grants and legs. Any module may call the reads; only the gate may call the writes."""
 
 import json
 from datetime import datetime, timedelta
@@ -18,21 +18,22 @@ from refund_agent.ledger.database import Connection, columns
 # A bank can return a refund up to 30 days after it succeeded.
 WATCH_FOR = timedelta(days=35)
 WATCH_EVERY = timedelta(days=1)
-LONGEST_BETWEEN_LOOKS = timedelta(hours=12)
+MAX_CHECK_INTERVAL = timedelta(hours=12)
 
 LEG_COLUMNS = columns(Leg)
 LEGS = "ledger.intents join ledger.grants using (grant_id)"
-_OF_A_LEG = [name for name in Leg.model_fields if name not in Decision.model_fields]
-_JSON = ("items", "lines_minor", "lines_basis", "to_stop", "doubts")
-_FROZEN = ("intent_id", "payment_id", "amount_minor", "tender", "gateway", "mode")
-_MOVING = [name for name in _OF_A_LEG if name not in _FROZEN]
-# Play money counts only where it was made. $1 to $3 are an `Account`.
+_LEG_FIELDS = [name for name in Leg.model_fields if name not in Decision.model_fields]
+_JSON_FIELDS = ("items", "lines_minor", "lines_basis", "to_stop", "doubts")
+_FROZEN_FIELDS = ("intent_id", "payment_id", "amount_minor", "tender", "gateway", "mode")
+_MUTABLE_FIELDS = [name for name in _LEG_FIELDS if name not in _FROZEN_FIELDS]
+# A refund in test mode counts only at the gateway that made it, and only in test mode. $1 to $3 are
+# an `Account`.
 _IN_ACCOUNT = "shop = $1 and (mode is distinct from 'test' or (gateway = $2 and $3 = 'test'))"
 
 
 def leg_from(row: Any) -> Leg:
-    """From a row that has `LEG_COLUMNS`."""
-    return Leg.model_validate(dict(row) | {key: json.loads(row[key]) for key in _JSON})
+    """Build a leg from a row that has `LEG_COLUMNS`."""
+    return Leg.model_validate(dict(row) | {key: json.loads(row[key]) for key in _JSON_FIELDS})
 
 
 async def _legs(db: Connection, condition: str, *values: object) -> list[Leg]:
@@ -55,7 +56,7 @@ async def get_grant(db: Connection, grant_id: str) -> Grant:
 
 
 async def grant_of_call(db: Connection, run_id: str, call_id: str) -> Grant | None:
-    """If an approver has lowered it, the lowered grant."""
+    """The grant that this call asked for or, if an approver lowered it, the lowered grant."""
     condition = """run_id = $1 and (call_id = $2 or $2 = any(repeat_call_ids))
         and not exists (select from ledger.grants as lower where supersedes = grants.grant_id)"""
     legs = await _legs(db, condition, run_id, call_id)
@@ -77,7 +78,7 @@ async def with_ids(db: Connection, intent_ids: list[str]) -> list[Leg]:
 async def on_order(
     db: Connection, account: Account, order_id: str, payment_ids: list[str] | None = None
 ) -> list[Leg]:
-    """The legs on this order, and those on these payments, whatever their order was called."""
+    """The legs on this order, and the legs on these payments even if their order had another id."""
     condition = f"""{_IN_ACCOUNT} and grant_id = any(array(
         select grant_id from ledger.grants where shop = $1 and order_id = $4
         union select grant_id from ledger.intents where payment_id = any($5)))"""
@@ -85,7 +86,7 @@ async def on_order(
 
 
 async def bearing_on(db: Connection, account: Account, records: OrderRecords) -> list[Leg]:
-    """What `books.balance` needs."""
+    """The legs that `books.balance` needs for these records."""
     return await on_order(db, account, records.order.order_id, list(records.payments_by_id()))
 
 
@@ -96,8 +97,9 @@ async def awaiting_approval(db: Connection) -> list[Leg]:
 async def auto_approved(
     db: Connection, account: Account, order: Order, now: datetime
 ) -> tuple[int, list[AutoApprovedLeg]]:
-    """What left without approval, or is reserved to: the sum of the last 24 hours, and this
-    customer's legs of the last `CUSTOMER_PERIOD`."""
+    """The refunds paid or reserved without approval: their total in the last 24 hours, and this
+    customer's legs within `CUSTOMER_PERIOD`.
+    """
     held = f"""{LEGS} where {_IN_ACCOUNT} and currency = $4 and not needs_approval
         and state = any($5)"""
     unsent_or_since = "(state in ('approved', 'by_hand') or coalesce(first_sent_at, moved_at) > {})"
@@ -120,7 +122,7 @@ async def auto_approved(
 async def policy_inputs_of(
     db: Connection, account: Account, records: OrderRecords, now: datetime, run: Run | None = None
 ) -> PolicyInputs:
-    """Without a run, as one that began just now would find it."""
+    """What policy needs from the ledger. With no `run`, it is what a run starting now would see."""
     today, customers = await auto_approved(db, account, records.order, now)
     return PolicyInputs(
         run_id=run.run_id if run else "",
@@ -149,7 +151,7 @@ async def started_today(db: Connection, account: Account, name: str, currency: s
 
 
 async def of_customer(db: Connection, shop: str, customer_id: str, most_grants: int) -> list[Leg]:
-    """Their latest refunds that hold money."""
+    """The legs of the customer's latest refunds that hold money."""
     condition = f"""state = any($3) and grant_id in (
         select grant_id from {LEGS} where shop = $1 and lower(customer_id) = lower($2)
             and state = any($3) order by created_at desc limit $4)"""
@@ -172,7 +174,7 @@ async def to_watch(db: Connection, since: datetime, *, everything: bool, limit: 
         since - WATCH_FOR,
         everything,
         WATCH_EVERY,
-        LONGEST_BETWEEN_LOOKS,
+        MAX_CHECK_INTERVAL,
         limit,
     )
     return [leg_from(row) for row in rows]
@@ -187,19 +189,19 @@ async def oldest_unconfirmed_seconds(db: Connection) -> float:
 
 
 async def mark_checked(db: Connection, checked: list[Leg]) -> None:
-    """The reconciler's bookmark. It is no part of a leg's state."""
+    """Record when the reconciler checked these legs. This does not change their state."""
     query = "update ledger.intents set checked_at = now() where intent_id = any($1)"
     await db.execute(query, [leg.intent_id for leg in checked])
 
 
 async def insert(db: Connection, grant: Grant) -> None:
     decided = grant.model_dump(exclude={"legs"}) | {"total_minor": total_minor(grant.legs)}
-    decided |= {key: json.dumps(decided[key]) for key in _JSON}
+    decided |= {key: json.dumps(decided[key]) for key in _JSON_FIELDS}
     await db.execute(_insert_into("ledger.grants", list(decided)), *decided.values())
     await db.executemany(
-        _insert_into("ledger.intents", ["grant_id", "position", *_OF_A_LEG]),
+        _insert_into("ledger.intents", ["grant_id", "position", *_LEG_FIELDS]),
         [
-            (grant.grant_id, position, *(getattr(leg, name) for name in _OF_A_LEG))
+            (grant.grant_id, position, *(getattr(leg, name) for name in _LEG_FIELDS))
             for position, leg in enumerate(grant.legs)
         ],
     )
@@ -215,7 +217,7 @@ async def insert(db: Connection, grant: Grant) -> None:
 
 async def update(db: Connection, before: Leg, after: Leg) -> None:
     """A compare-and-set: it fails loudly if the leg has moved since it was read."""
-    changes = ", ".join(f"{name} = ${number}" for number, name in enumerate(_MOVING, 4))
+    changes = ", ".join(f"{name} = ${number}" for number, name in enumerate(_MUTABLE_FIELDS, 4))
     updated = await db.fetchval(
         f"""update ledger.intents set {changes},
             moved_at = case when $3 then now() else moved_at end
@@ -223,7 +225,7 @@ async def update(db: Connection, before: Leg, after: Leg) -> None:
         before.intent_id,
         before.state,
         after.state != before.state,
-        *(getattr(after, name) for name in _MOVING),
+        *(getattr(after, name) for name in _MUTABLE_FIELDS),
     )
     if not updated:
         raise RuntimeError(f"{before.intent_id} is no longer {before.state}")
@@ -248,12 +250,12 @@ async def note_doubts(db: Connection, grant_id: str, doubts: tuple[Doubt, ...]) 
 
 
 def _insert_into(table: str, names: list[str]) -> str:
-    places = ", ".join(f"${number}" for number in range(1, len(names) + 1))
-    return f"insert into {table} ({', '.join(names)}) values ({places})"
+    placeholders = ", ".join(f"${number}" for number in range(1, len(names) + 1))
+    return f"insert into {table} ({', '.join(names)}) values ({placeholders})"
 
 
 async def ledger_doubts(db: Connection, shop: str, order_id: str, run: Run | None) -> list[Doubt]:
-    """`run` is the one that asks for a refund, if any does."""
+    """The doubts that only the ledger can show. `run` is the run asking for a refund, if any."""
     [(case_id, lost_run_id)] = await db.fetch(
         """select (select min(case_id) from ledger.cases join ledger.runs using (run_id)
                 where kind = 'handed_over' and handled_at is null
@@ -275,8 +277,8 @@ async def ledger_doubts(db: Connection, shop: str, order_id: str, run: Run | Non
         doubts.append(
             Doubt(
                 code="with_staff",
-                detail=f"{with_staff} If staff have promised goods or credit, a refund would make "
-                "the customer good twice.",
+                detail=f"{with_staff} If staff have promised goods or credit, a refund would "
+                "compensate the customer twice.",
                 needs_person_for=[reason for reason in ANY_REASON if reason != "duplicate"],
                 hand_over="no",
             )

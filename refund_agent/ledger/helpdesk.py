@@ -1,4 +1,4 @@
-"""What the ledger keeps for a helpdesk: where polling stands, what to read, and what was posted."""
+"""A helpdesk's state in the ledger: the polling cursor, the tickets to read, and the posts made."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from refund_agent.ledger.database import Connection
 
-# Reading a ticket takes two calls, so a backlog makes 120 a minute and leaves room for the rest.
+# Reading a ticket takes two API calls, so a backlog makes 120 calls a minute. That leaves room
+# under the helpdesk's rate limit for other work.
 POLLED_EVERY = timedelta(seconds=1)
 POLLED_AT_ONCE = 20
 
@@ -17,6 +18,8 @@ class Bookmark(NamedTuple):
 
 
 class Hint(NamedTuple):
+    """A reminder to read one ticket."""
+
     hint_id: int
     thread_id: str
     pushed: bool
@@ -35,8 +38,11 @@ async def move_bookmark(db: Connection, account: str, cursor: str) -> None:
 
 
 async def hint(db: Connection, thread_ids: Sequence[str], *, pushed: bool) -> None:
-    """Note that these tickets should be read. If a poll finds a ticket that already has a hint, the
-    hint gets a new id, so that a `remove` under way cannot lose the later change."""
+    """Note that these tickets should be read.
+
+    If a poll finds a ticket that already has a hint, the hint gets a new id, so that a concurrent
+    `remove` cannot lose the later change.
+    """
     await db.execute(
         """insert into ledger.helpdesk_hints (thread_id, pushed, polled)
         select unnest($1::text[]), $2, not $2
@@ -79,7 +85,7 @@ async def remove(db: Connection, taken: Sequence[Hint]) -> None:
         set next_read_at = greatest(next_read_at, now())
             + $2::interval * (select count(*) from removed where polled)
         where exists (select from removed where polled)""",
-        [one.hint_id for one in taken],
+        [taken_hint.hint_id for taken_hint in taken],
         POLLED_EVERY,
     )
 

@@ -1,4 +1,7 @@
-"""The settings that a worker must not lose. The ledger keeps their names, and never a secret."""
+"""Stops a worker from starting without a setting that earlier workers had.
+
+The ledger keeps the names of those settings, and never a secret.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -12,8 +15,8 @@ from refund_agent.settings import Settings, SettingsGroup, connector_classes
 class KeptSettings(NamedTuple):
     gateway: str
     replaced_profiles: list[str]  # bundled profiles that the shop has its own version of
-    history_keys: tuple[str, ...] = ()  # their ids; the first one writes
-    variables: tuple[str, ...] = ()  # those that are set, of the ones that `if_lost` guards
+    history_keys: tuple[str, ...] = ()  # the keys' ids; the first key encrypts
+    variables: tuple[str, ...] = ()  # the `if_lost` variables that are set
 
     @classmethod
     def of(cls, settings: Settings, replaced_profiles: list[str]) -> "KeptSettings":
@@ -31,7 +34,7 @@ async def gateway_in_use(db: Connection) -> str:
 
 
 async def losses(db: Connection, now: KeptSettings) -> list[str]:
-    """What a worker with these settings would fall back to, each with the variable to set."""
+    """A message for each setting that a worker with these settings would have lost."""
     row = await db.fetchrow(
         "select gateway, replaced_profiles, kept_variables from ledger.installation for update"
     )
@@ -86,7 +89,7 @@ def explain_losses(lost: list[str]) -> str:
 
 
 async def require(db: Connection, now: KeptSettings) -> None:
-    """Remember a worker's settings, unless they have lost something."""
+    """Record a worker's settings. Raises `BadInput` if they lack something that the last had."""
     if lost := await losses(db, now):
         raise BadInput(explain_losses(lost))
     await _keep(db, now)
@@ -107,12 +110,13 @@ async def _keep(db: Connection, now: KeptSettings) -> None:
         now.history_keys,
         now.variables,
     )
-    # Record only the key that writes, so that workers can be given a new key one at a time.
+    # Record only the key that encrypts, so that workers can be given a new key one at a time.
     if now.history_keys:
         await use_key(db, now.history_keys[0])
 
 
 async def publish(db: Connection, rungs: dict[str, list[int]]) -> None:
+    """Record the profiles that this process has loaded, each with its rungs."""
     await db.executemany(
         """insert into ledger.profiles (name, rungs) values ($1, $2)
         on conflict (name) do update set rungs = excluded.rungs""",

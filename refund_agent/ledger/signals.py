@@ -1,6 +1,6 @@
-"""What people send to a run: rulings on a refund or an action, and the customer's messages.
+"""Records the signals sent to a run: rulings on a change, and the customer's messages.
 
-A signal handler only queues. Whether a signal counts is decided here, and recorded either way.
+`agent.signals` decides whether a signal counts. Each signal is recorded here either way.
 """
 
 from datetime import datetime
@@ -11,12 +11,13 @@ from refund_agent.core.runs import MAX_SIGNALLED
 from refund_agent.ledger import audit
 from refund_agent.ledger.database import Connection, columns
 
-# Only a signal wakes a run that has asked a question, so answers get room past `MAX_SIGNALLED`.
+# Only a signal wakes a run that has asked a question, so answers may exceed `MAX_SIGNALLED` by this
+# many.
 ROOM_FOR_ANSWERS = 20
 
 
 class SentRuling(Record):
-    """One that Temporal has, and that no worker has taken yet."""
+    """A ruling that has been sent to Temporal, and that no worker has taken yet."""
 
     run_id: str
     name: str

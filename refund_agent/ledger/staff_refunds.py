@@ -1,4 +1,4 @@
-"""What binds a person's refund besides their own limits: its case, and its ticket's cap."""
+"""The limits on a refund by staff besides their own: one refund a case, and the ticket's cap."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +22,7 @@ class CaseRefund(NamedTuple):
 
 
 async def under_way(db: Connection) -> dict[int, CaseRefund]:
-    """By the id of the case that each was started from."""
+    """The staff refunds in progress, by the id of the case that each was started from."""
     rows = await db.fetch(
         """select run_id, staff_request, total_minor, currency
         from ledger.runs join ledger.grants using (run_id)
@@ -43,8 +43,12 @@ async def under_way(db: Connection) -> dict[int, CaseRefund]:
 
 
 async def objection_to_case(db: Connection, case_id: int) -> str | None:
-    """A case gets one refund. The gate asks under the money lock, so two cannot both pass."""
-    # In this order: a run that ends stops being under way and closes its case in one commit.
+    """Why this case cannot have another refund, if it cannot.
+
+    The gate asks under the money lock, so two refunds for one case cannot both pass.
+    """
+    # Check in this order: one commit both ends a refund's run and closes its case, so one of the
+    # two checks always sees it.
     if first := (await under_way(db)).get(case_id):
         return f"Case {case_id} already has a refund, in {first.run_id}: {first.words}"
     by = await db.fetchval("select handled_by from ledger.cases where case_id = $1", case_id)
@@ -59,9 +63,10 @@ async def policy_of_ticket(
     case_id: int | None,
     todays_policy: Callable[[str], Policy | None],
 ) -> Policy | None:
-    """The policy of the case's ticket, or of the customer's latest, or of the usual profile.
+    """The policy of the case's ticket, or else of the customer's latest ticket, or else of the
+    default profile.
 
-    Earlier refunds by staff are not tickets: whoever starts one chooses its profile.
+    Earlier refunds by staff do not count as tickets, since whoever starts one chooses its profile.
     """
     run_id = await db.fetchval(
         """select run_id from ledger.runs
@@ -83,7 +88,9 @@ async def policy_of_ticket(
 
 
 def capped_by(policy: Policy, of_ticket: Policy | None, verified: bool) -> Policy:
-    """The policy that a person chose, with no cap for staff above the ticket's own."""
+    """The policy that staff chose, with its cap for staff lowered to the
+    ticket's if that is less.
+    """
     if not of_ticket:
         return policy
     limits = dict(policy.limits)
