@@ -77,8 +77,11 @@ class Books:
         return format_money(amount_minor, self.records.order.currency)
 
 
-def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None = None) -> Books:
-    """Work out an order's books. Any of `legs` that belong to other orders are ignored."""
+def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None) -> Books:
+    """Work out an order's books. Any of `legs` that belong to other orders are ignored.
+
+    `policy` prices returns. Pass None only if there is no policy, or if nothing reads `owed`.
+    """
     order, payments = records.order, records.payments_by_id()
     legs = [leg for leg in legs if leg.payment_id in payments or _is_by_hand_on(order, leg)]
     captures = oldest_first(p for p in records.payments if p.status == "captured")

@@ -36,7 +36,7 @@ async def fake():
 
 
 async def books(fake, name="101"):
-    return balance(await fake.gateway().records(CARA, name), [])
+    return balance(await fake.gateway().records(CARA, name), [], None)
 
 
 @pytest.mark.skipif(not os.environ.get("SHOPIFY_SCHEMA"), reason="SHOPIFY_SCHEMA names no schema")

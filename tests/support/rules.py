@@ -10,7 +10,8 @@ from refund_agent.agent.turns import refusal_of
 from refund_agent.books.balance import balance
 from refund_agent.books.granting import PolicyInputs, Request
 from refund_agent.books.policy import decide
-from refund_agent.changes.refund.views import books_view, charges_view, grant_observation
+from refund_agent.books.views import books_view, charges_view
+from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.arguments import ProseReport
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
@@ -175,8 +176,8 @@ class Desk:
         records = self.records(call)
         return {
             "get_order": {"order": records.order.row()},
-            "get_payments": charges_view(records),
-            "get_refund_status": books_view(balance(records, self.intents)),
+            "get_payments": charges_view(records).as_json(),
+            "get_refund_status": books_view(balance(records, self.intents, None)).as_json(),
         }[call.name]
 
     def records(self, call: Call) -> OrderRecords:

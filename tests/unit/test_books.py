@@ -17,7 +17,7 @@ CREDIT = {"refunded_amount_minor": 300}
 
 
 def doubts(records, legs=()):
-    return [doubt.code for doubt in balance(records, list(legs)).doubts]
+    return [doubt.code for doubt in balance(records, list(legs), None).doubts]
 
 
 @pytest.mark.parametrize(
@@ -64,15 +64,17 @@ def doubts(records, legs=()):
     ],
 )
 def test_what_is_owed_and_what_is_in_doubt(records, duplicate, purchase, codes):
-    books = balance(records, [])
+    books = balance(records, [], None)
     assert (books.owed["duplicate"], books.owed["customer_request"]) == (duplicate, purchase)
     assert books.owed["cancelled"] == purchase * (records.order.status == "cancelled")
     assert doubts(records) == codes
 
 
 def test_a_doubt_gives_its_figures():
-    [fee] = balance(shop(80000, (81888, 81888)), []).doubts
-    [unexplained] = balance(shop(70000, (70000, 70000), refunds=[refund("p0", 20000)]), []).doubts
+    [fee] = balance(shop(80000, (81888, 81888)), [], None).doubts
+    [unexplained] = balance(
+        shop(70000, (70000, 70000), refunds=[refund("p0", 20000)]), [], None
+    ).doubts
     assert all(
         figure in fee.detail for figure in ("800.00", "1,637.76", "818.88", "18.88 too much")
     )
@@ -81,7 +83,7 @@ def test_a_doubt_gives_its_figures():
 
 def test_what_only_the_shop_shows_is_never_booked_to_a_card():
     records = shop(900, (600, payment(1, 300, tender="gift_card")), "cancelled", order=CREDIT)
-    assert split(balance(records, []), "cancelled", 600) == [("p0", 600)]
+    assert split(balance(records, [], None), "cancelled", 600) == [("p0", 600)]
 
 
 @pytest.mark.parametrize(
@@ -89,18 +91,18 @@ def test_what_only_the_shop_shows_is_never_booked_to_a_card():
 )
 def test_a_twins_refund_at_the_gateway_does_not_explain_away_store_credit(credit):
     records = shop(status="cancelled", refunds=[refund("p1", 1000)], **credit)
-    assert (balance(records, []).proved_owed, doubts(records)) == (0, ["books_differ"])
+    assert (balance(records, [], None).proved_owed, doubts(records)) == (0, ["books_differ"])
 
 
 def test_a_refund_that_may_have_gone_to_an_unseen_tender_is_always_followed_up():
-    _, differs = balance(shop(900, (600,), "cancelled", order=CREDIT), []).doubts
+    _, differs = balance(shop(900, (600,), "cancelled", order=CREDIT), [], None).doubts
     assert (differs.code, differs.hand_over) == ("books_differ", "always")
 
 
 def test_our_own_refund_does_not_explain_away_the_shops_store_credit():
     ours = leg(700, "p0", State.SUCCEEDED, reason="cancelled", sends=1)
     records = shop(1000, (1000,), "cancelled", [listed(ours)], order=CREDIT)
-    assert balance(records, [ours]).owed["cancelled"] == 0
+    assert balance(records, [ours], None).owed["cancelled"] == 0
 
 
 @pytest.mark.parametrize(("copied_at", "owed"), [(NOW, 700), (NOW - timedelta(days=1), 400)])
@@ -108,20 +110,20 @@ def test_the_shops_copy_of_our_refund_counts_once_unless_it_came_first(copied_at
     ours = leg(300, "p0", State.SUCCEEDED, reason="customer_request", sends=1)
     copy = refund("p0", 300, refund_id="their_id", created_at=copied_at)
     records = shop(paid=(1000,), refunds=[listed(ours)], shop_refunds=[copy])
-    assert balance(records, [ours]).owed["customer_request"] == owed
+    assert balance(records, [ours], None).owed["customer_request"] == owed
 
 
 def test_the_shop_gives_a_gateways_refund_its_reason():
     records = shop(refunds=[refund("p0", 200)], shop_refunds=[refund("p0", 200, reason="damaged")])
-    assert (balance(records, []).owed["duplicate"], doubts(records)) == (1000, [])
+    assert (balance(records, [], None).owed["duplicate"], doubts(records)) == (1000, [])
 
 
 def test_a_reservation_follows_its_payment():
     renamed, gone = leg(order_id="was_called"), leg(payment_id="of_another_account")
     by_charge = shop(paid=(1000, payment(1, 1000, payment_id="ch_1", other_ids=["pi_1"])))
-    assert balance(shop(), [renamed]).owed["duplicate"] == 0
-    assert balance(shop(), [gone]).owed["duplicate"] == 1000
-    assert balance(by_charge, [leg(payment_id="pi_1")]).left == {"p0": 1000, "ch_1": 0}
+    assert balance(shop(), [renamed], None).owed["duplicate"] == 0
+    assert balance(shop(), [gone], None).owed["duplicate"] == 1000
+    assert balance(by_charge, [leg(payment_id="pi_1")], None).left == {"p0": 1000, "ch_1": 0}
 
 
 def test_what_staff_pay_by_hand_counts_once_and_outlives_its_stand_in():
@@ -132,7 +134,7 @@ def test_what_staff_pay_by_hand_counts_once_and_outlives_its_stand_in():
         shop(paid=gift_card, refunds=[refund("p0", 300)]),
         shop(paid=[payment(7, 1000)]),
     ):
-        assert balance(records, [paid]).owed["customer_request"] == 700
+        assert balance(records, [paid], None).owed["customer_request"] == 700
 
 
 @pytest.mark.parametrize(
@@ -155,15 +157,20 @@ def test_a_payment_joined_by_number_alone_may_point_elsewhere(customer, changes,
 
 def test_the_reconciler_sees_a_repeat_a_race_and_more_than_the_orders_share():
     ours = leg(300, state=State.SUCCEEDED, reason="customer_request")
-    assert over_refunded(balance(shop(refunds=[listed(ours)] * 2), [ours])) == 300
+    assert over_refunded(balance(shop(refunds=[listed(ours)] * 2), [ours], None)) == 300
 
     ours = leg(state=State.SUCCEEDED)
-    assert over_refunded(balance(shop(refunds=[listed(ours), refund("p0", 1000)]), [ours])) == 1000
+    assert (
+        over_refunded(balance(shop(refunds=[listed(ours), refund("p0", 1000)]), [ours], None))
+        == 1000
+    )
     for_damage = refund("p0", 200, reason="damaged")
-    assert over_refunded(balance(shop(refunds=[listed(ours), for_damage]), [ours])) == 0
+    assert over_refunded(balance(shop(refunds=[listed(ours), for_damage]), [ours], None)) == 0
 
     ours = leg(900, "p0", State.SUCCEEDED, reason="cancelled")
-    assert over_refunded(balance(shop(100, (900,), "cancelled", [listed(ours)]), [ours])) == 800
+    assert (
+        over_refunded(balance(shop(100, (900,), "cancelled", [listed(ours)]), [ours], None)) == 800
+    )
 
 
 amounts = st.sampled_from([200, 500, 1000])
@@ -208,7 +215,7 @@ def test_the_order_of_rows_changes_nothing(total, paid, at_gateway, at_shop, hel
             shuffle(rows("rf_", at_gateway)),
             shop_refunds=shuffle(rows("shop_", at_shop)),
         )
-        books = balance(records, shuffle(legs))
+        books = balance(records, shuffle(legs), None)
         assert books.proved_owed <= max(0, books.captured - books.refunded)
         return books.owed, books.left, books.doubts, [split(books, *o) for o in books.owed.items()]
 
@@ -220,6 +227,6 @@ def test_the_order_of_rows_changes_nothing(total, paid, at_gateway, at_shop, hel
 def test_a_refund_counts_once_whether_or_not_the_gateway_lists_it(amount, payment_id, reason):
     ours = leg(amount, payment_id, reason=reason)
     before, after = (
-        balance(shop(paid=(1000,) * 3, refunds=r), [ours]) for r in ([], [listed(ours)])
+        balance(shop(paid=(1000,) * 3, refunds=r), [ours], None) for r in ([], [listed(ours)])
     )
     assert (before.owed, before.left, before.doubts) == (after.owed, after.left, after.doubts)

@@ -116,7 +116,7 @@ def test_a_person_decides_on_units_that_may_be_those_of_an_earlier_refund(earlie
     parcels = [("delivered", items(L1=1, L2=1, L3=2)), ("lost", items(L3=1))]
     returns = [("L3", 1, "received")] * (reason == "returned")
     records = shop(parcels=parcels, returns=returns, refunds=[by_staff(33_333, earlier, L3=1)])
-    assert balance(records, []).owed.get(reason, 0) == proved
+    assert balance(records, [], None).owed.get(reason, 0) == proved
     assert outcome(ask(records, reason)) == (33_333, not proved)
 
 
@@ -190,7 +190,7 @@ def test_items_go_back_to_the_gift_card_first_and_stay_taken_while_one_leg_holds
         ("p0", 29_000),
     ]
     half_failed = [gift, card.model_copy(update={"state": State.FAILED})]
-    assert balance(records, half_failed).units.refunded() == {"L1": 1}
+    assert balance(records, half_failed, None).units.refunded() == {"L1": 1}
 
 
 def test_one_customers_many_small_refunds_come_to_a_person_who_sees_them():
@@ -201,7 +201,7 @@ def test_one_customers_many_small_refunds_come_to_a_person_who_sees_them():
 
 
 def codes(records, legs=()):
-    return {doubt.code: doubt.hand_over for doubt in balance(records, list(legs)).doubts}
+    return {doubt.code: doubt.hand_over for doubt in balance(records, list(legs), None).doubts}
 
 
 def test_a_waiting_request_does_not_explain_away_a_refund_that_names_no_items():

@@ -140,7 +140,7 @@ def test_a_part_that_is_priced_at_zero_goes_to_a_person():
     ],
 )
 def test_an_edit_is_owed_the_difference_and_raises_no_doubt(records, owed):
-    books = balance(records, [])
+    books = balance(records, [], None)
     assert {r: n for r, n in books.owed.items() if n and r != "customer_request"} == owed
     assert not books.doubts
 
@@ -150,7 +150,10 @@ def test_an_edit_is_paid_alone_once_and_takes_nothing_from_the_other_goods():
     assert outcome(grant) == (30_000, False) and not grant.stop_by_hand
     paid = grant.legs[0].model_copy(update={"state": State.SUCCEEDED})
     after = edited(refunds=[listed(paid)])
-    assert (balance(after, [paid]).proved_owed, over_refunded(balance(after, [paid]))) == (0, 0)
+    assert (
+        balance(after, [paid], None).proved_owed,
+        over_refunded(balance(after, [paid], None)),
+    ) == (0, 0)
     assert outcome(ask(after, "damaged", [paid], L1=1)) == (60_000, True)
     assert outcome(ask(edited(refunds=[by_staff(30_000)]), "damaged", L1=1)) == (60_000, True)
     assert ask(edited(), "damaged", L2=1).denial == "not_left"
@@ -293,12 +296,12 @@ def test_staff_who_take_a_refunded_unit_off_the_order_leave_nothing_owed():
     records = shop(lines={"L1": ROOM["L1"], "L2": ("Mug", 2, 60_000)}, parcels=(), shipping=0)
     paid = approved(ask(records, "customer_request", L2=1))
     stopped = changed(with_lines(records, L2={"removed": 1}), total_minor=90_000)
-    books = balance(stopped, paid)
+    books = balance(stopped, paid, None)
     assert (books.proved_owed, books.doubts) == (0, [])
     assert outcome(ask(stopped, "customer_request", paid, L2=1)) == (30_000, True)
 
     after_an_edit = approved(ask(stopped, "customer_request", L2=1))
-    assert balance(stopped, after_an_edit).owed["edited"] == 30_000
+    assert balance(stopped, after_an_edit, None).owed["edited"] == 30_000
 
 
 def test_a_refund_for_an_edit_hides_no_other_refund():

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refund_agent.books.balance import balance
-from refund_agent.changes.refund.views import charges_view, whole_view
+from refund_agent.books.views import charges_view, whole_view
 from refund_agent.core.budget import retry_delay
 from refund_agent.core.errors import BadInput
 from refund_agent.core.facts import Fact, amount
@@ -34,7 +34,7 @@ WINDOW = "policy:refund-policy#refund-window-and-deadline"
 def having_read(records, gateway="sandbox"):
     order_id = records.order.order_id
     call = Call(call_id="read_2", name="get_refund_status", arguments={"order_id": order_id})
-    seen = observed("read_2", call.name, whole_view(balance(records, []), gateway))
+    seen = observed("read_2", call.name, whole_view(balance(records, [], None), gateway).as_json())
     return Transcript(ticket="Help", first_reads=[call], observations={"read_2": seen})
 
 
@@ -56,7 +56,8 @@ def own_profile(tmp_path, **files):
 
 def test_the_typed_results_hold_all_that_the_look_ups_return():
     records = doubled("501", refund="processing")
-    whole, charges = whole_view(balance(records, []), "stripe"), charges_view(records)
+    whole = whole_view(balance(records, [], None), "stripe").as_json()
+    charges = charges_view(records).as_json()
     assert OrderBooks.model_validate(whole).model_dump(mode="json") == whole
     assert Charges.model_validate(charges).model_dump(mode="json") == charges
 

@@ -9,7 +9,8 @@ from refund_agent.agent.report import final_report
 from refund_agent.books.balance import balance
 from refund_agent.books.granting import PolicyInputs, Request
 from refund_agent.books.policy import decide
-from refund_agent.changes.refund.views import grant_observation, history_row, whole_view
+from refund_agent.books.views import history_row, whole_view
+from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item
@@ -47,9 +48,9 @@ class Desk:
         if call.name == "issue_refund":
             return self._refund(call, records)
         if call.name == "fetch_order_history":
-            seen = {"orders": [history_row(one.order) for one in self.orders]}
+            seen = {"orders": [history_row(one.order).as_json() for one in self.orders]}
         elif call.name == "get_refund_status":
-            seen = whole_view(balance(records, self.legs, TERMS.policy), "sandbox")
+            seen = whole_view(balance(records, self.legs, TERMS.policy), "sandbox").as_json()
         elif call.name == "search_policy":
             seen = search(TERMS.passages, given["query"])
         elif call.name == "ask_customer":

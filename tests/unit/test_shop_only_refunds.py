@@ -26,5 +26,5 @@ def test_store_credit_is_not_taken_for_part_of_a_gateways_refund(
     if as_a_list:
         shown = {"shop_refunds": [refund("p0", in_shop, refund_id="the_shops")]}
     refunds = [refund("p0", amount) for amount in at_gateway]
-    books = balance(shop(900, (900,), "cancelled", refunds, **shown), [])
+    books = balance(shop(900, (900,), "cancelled", refunds, **shown), [], None)
     assert (books.owed["cancelled"], [doubt.code for doubt in books.doubts]) == (owed, doubts)

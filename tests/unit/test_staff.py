@@ -117,9 +117,9 @@ def test_the_reconciler_takes_a_persons_word_for_a_duplicate():
     [leg] = by_staff(goods(), 5_000, "duplicate").legs
     made = Refund(**leg.request.model_dump(), refund_id="rf", status="succeeded", created_at=NOW)
     sent = leg.model_copy(update={"state": State.SUCCEEDED})
-    assert over_refunded(balance(goods(refunds=[made]), [sent])) == 0
+    assert over_refunded(balance(goods(refunds=[made]), [sent], None)) == 0
     assert over_refunded(
-        balance(goods(refunds=[made]), [sent.model_copy(update={"asked_by": None})])
+        balance(goods(refunds=[made]), [sent.model_copy(update={"asked_by": None})], None)
     )
 
 

@@ -11,13 +11,14 @@ from refund_agent.backends.shop import Shop
 from refund_agent.books.balance import Books, balance, over_refunded
 from refund_agent.books.granting import PaymentShare, Request
 from refund_agent.books.policy import decide, repeats
+from refund_agent.books.views import books_view, whole_view
 from refund_agent.changes import gate
 from refund_agent.changes.kind import Kind, ProposedChange, Runtime
 from refund_agent.changes.moves import Hold, halt
 from refund_agent.changes.refund import paying, people
 from refund_agent.changes.refund.form import GRANTS
 from refund_agent.changes.refund.paying import OrderLook
-from refund_agent.changes.refund.views import covered_view, grant_observation, whole_view
+from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.arguments import RefundArguments
 from refund_agent.core.effects import UNCONFIRMED, Event, State
@@ -148,7 +149,8 @@ class _Planner:
 
         decided = decide(wanted, self.policy, inputs, now)
         if isinstance(decided, Books):  # another run's refund came first
-            return observed(wanted.call_id, "refund gate", covered_view(decided))
+            covered = books_view(decided).with_any(already_refunding=True)
+            return observed(wanted.call_id, "refund gate", covered.as_json())
         return decided.legs
 
 
@@ -177,7 +179,7 @@ async def _with_books(
     because `erase` keeps the gate's observations."""
     async with runtime.ledger.reading() as db:
         ours = await grant_store.bearing_on(db, shop.account, records)
-    books = whole_view(balance(records, ours, policy), shop.gateway.name)
+    books = whole_view(balance(records, ours, policy), shop.gateway.name).as_json()
     for row in (books["order"], *books["refunds"]):
         row["note"] = None
     return seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})

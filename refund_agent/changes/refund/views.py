@@ -2,14 +2,12 @@
 
 from datetime import datetime
 
-from refund_agent.books import views
-from refund_agent.books.balance import Books
+from refund_agent.books.views import doubt_rows
 from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, State
 from refund_agent.core.errors import Code
 from refund_agent.core.grants import Doubt, Grant, Leg, total_minor
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
-from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.terms import Policy
 from refund_agent.core.transcript import Failure, Observation
 
@@ -18,28 +16,6 @@ HELD_BACK = (
     "To send it, ask for the same refund again; otherwise it is cancelled."
 )
 _CODES = {State.DENIED: Code.POLICY_DENIED, State.FAILED: Code.REFUND_FAILED}
-
-
-def whole_view(books: Books, gateway: str) -> Json:
-    """The order's books, for the gate to put beside its answer."""
-    return views.whole_view(books, gateway).as_json()
-
-
-def covered_view(books: Books) -> Json:
-    """The gate's answer when another ticket's refund came first."""
-    return views.books_view(books).with_any(already_refunding=True).as_json()
-
-
-def charges_view(records: OrderRecords) -> Json:
-    return views.charges_view(records).as_json()
-
-
-def books_view(books: Books) -> Json:
-    return views.books_view(books).as_json()
-
-
-def history_row(order: Order) -> Json:
-    return views.history_row(order).as_json()
 
 
 def grant_observation(
@@ -101,7 +77,7 @@ def approval_view(grant: Grant, legs: list[Leg]) -> Json:
 
 
 def _doubts(doubts: list[Doubt]) -> Json:
-    rows = [row.as_json() for row in views.doubt_rows(doubts)]
+    rows = [row.as_json() for row in doubt_rows(doubts)]
     return {"doubts": rows} if rows else {}
 
 

@@ -1,9 +1,9 @@
-"""The tools of an agent that handles orders and refunds. `core.results` types their results."""
+"""The tools of an agent that handles orders and refunds."""
 
 from typing import Literal
 
 from refund_agent.books.balance import balance
-from refund_agent.changes.refund.views import books_view, charges_view, history_row, whole_view
+from refund_agent.books.views import books_view, charges_view, history_row, order_row, whole_view
 from refund_agent.core.arguments import (
     FactsReport,
     Id,
@@ -13,32 +13,32 @@ from refund_agent.core.arguments import (
     RefundArguments,
     TypedQuestion,
 )
-from refund_agent.core.record import Json, Strict
+from refund_agent.core.record import Strict
+from refund_agent.core.results import Charges, History, OneOrder, OrderBooks, Passages, SavedNote
 from refund_agent.intake.order_ids import HISTORY_LIMIT
 from refund_agent.ledger import grant_store, passages
 from refund_agent.profiles.tools import Tool, ToolContext, tool
 
 
 @tool
-async def get_order(context: ToolContext, order_id: Id) -> Json:
+async def get_order(context: ToolContext, order_id: Id) -> OneOrder:
     """Read one of this customer's orders: its status, total and date."""
-    return {"order": (await context.shop.order(context.principal, order_id)).row()}
+    return OneOrder(order=order_row(await context.shop.order(context.principal, order_id)))
 
 
 @tool
-async def get_payments(context: ToolContext, order_id: Id) -> Json:
+async def get_payments(context: ToolContext, order_id: Id) -> Charges:
     """List an order's payments. Only a `captured` payment took money."""
     records = await context.shop.charges(context.principal, order_id)
     if context.terms.replies == "prose":
         return charges_view(records)
-    return charges_view(records) | {
-        "order": records.order.row(),
-        "gateway": context.shop.gateway.name,
-    }
+    return charges_view(records).with_any(
+        order=order_row(records.order), gateway=context.shop.gateway.name
+    )
 
 
 @tool
-async def get_refund_status(context: ToolContext, order_id: Id) -> Json:
+async def get_refund_status(context: ToolContext, order_id: Id) -> OrderBooks:
     """List an order's refunds and open refund requests, its lines, parcels and returns,
     and what is still owed for each reason."""
     shop = context.shop
@@ -52,23 +52,23 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> Json:
 
 
 @tool
-async def fetch_order_history(context: ToolContext) -> Json:
+async def fetch_order_history(context: ToolContext) -> History:
     """List this customer's latest orders, newest first."""
     orders = await context.shop.history(context.principal, HISTORY_LIMIT)
-    return {"orders": [history_row(order) for order in orders]}
+    return History(orders=[history_row(order) for order in orders])
 
 
 @tool
-async def search_policy(context: ToolContext, query: Prose) -> Json:
+async def search_policy(context: ToolContext, query: Prose) -> Passages:
     """Search the shop's policy documents. Reads no customer data."""
     found = await passages.search(context.ledger, context.terms.passages, query)
-    return {"passages": [passage.model_dump() for passage in found]}
+    return Passages(passages=found)
 
 
 @tool
-async def draft_case_note(context: ToolContext, text: Prose) -> Json:
+async def draft_case_note(context: ToolContext, text: Prose) -> SavedNote:
     """Leave a note in the case file for a support worker. The customer never sees it."""
-    return {"saved": True, "note": text}
+    return SavedNote(saved=True, note=text)
 
 
 class TicketReading(Strict):
