@@ -53,7 +53,7 @@ async def delete_histories(client: Client, ledger: Ledger, run_ids: list[str]) -
     Call this before erasing the ledger's text, so that an interrupted erasure is picked up again.
     """
     async with ledger.reading() as db:
-        noted = await privacy.when_notes_went_out(db, run_ids)
+        noted = await privacy.period_of_notes_in_webhooks(db, run_ids)
     for workflow_id in run_ids + (await _webhooks_of(client, run_ids, *noted) if noted else []):
         await _delete(client, workflow_id)
 

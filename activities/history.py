@@ -117,7 +117,7 @@ class History:
             del self.sends[call_id]
 
 
-def legs_shown(
+def legs_from_history(
     run_id: str, request: RunRequest, account: Account, call_id: str, send: Send
 ) -> list[Leg]:
     """Rebuild the legs of a send.

@@ -44,7 +44,7 @@ class Notebook:
             if not (text := await self._read(workflow_id)):
                 return
             async with self._ledger.transaction() as db:
-                await restores.take_back(db, number, Note.model_validate_json(text))
+                await restores.recover_note(db, number, Note.model_validate_json(text))
 
     async def claim_call(self, action_id: str) -> None:
         """Note that an action that is not idempotent is about to get its only call.

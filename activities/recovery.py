@@ -16,7 +16,7 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExec
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.history import History, legs_shown, read_history
+from activities.history import History, legs_from_history, read_history
 from activities.notebook import Notebook
 from activities.run import close_in_ledger
 from activities.services import Services
@@ -268,7 +268,7 @@ class Recovery:
         account = backends.shop(await backends.shop_name()).account
         async with self._ledger.transaction() as db:
             for call_id, send in history.sends.items():
-                if legs := legs_shown(run_id, request, account, call_id, send):
+                if legs := legs_from_history(run_id, request, account, call_id, send):
                     await recall(db, Grant.of(legs))
             sent = [leg for leg in await grant_store.of_run(db, run_id) if leg.sends]
         for leg in sent:
@@ -300,7 +300,7 @@ def _request_in(history: History) -> RunRequest:
 
 
 async def _apply(db: Connection, change: Change) -> None:
-    """Apply the parts of a lost note that `restores.take_back` left until the
+    """Apply the parts of a lost note that `restores.recover_note` left until the
     runs were recovered.
     """
     if isinstance(change, Erased):

@@ -39,4 +39,4 @@ async def open_ledger(
 
 async def _is_of_first_release(database: Database) -> bool:
     async with database.reading() as db:
-        return await schema.is_of_first_release(db)
+        return await schema.was_last_used_by_first_release(db)

@@ -158,7 +158,7 @@ class Ask:
             return self.books.doubts + [d for d in of_ledger if d.code != "with_staff"]
         return self.books.doubts_about(self.reason, self.items) + of_ledger
 
-    def is_put_in_doubt_by(self, doubt: Doubt) -> bool:
+    def needs_person_because_of(self, doubt: Doubt) -> bool:
         of_any_items = self.items and set(ITEM_REASONS) <= set(doubt.needs_person_for)
         return bool(of_any_items) or self.reason in doubt.needs_person_for
 

@@ -180,7 +180,7 @@ def _reasons_for_a_person(policy: Policy, ask: Ask) -> Iterator[str]:
         limit = format_money(limits.daily_total, currency)
         yield f"Refunds without approval would pass {limit} today."
     yield from _past_the_customers_total(limits.customer_total, ask)
-    if any(map(ask.is_put_in_doubt_by, ask.doubts)):
+    if any(map(ask.needs_person_because_of, ask.doubts)):
         yield "The order's records leave a doubt."
 
 
@@ -201,7 +201,7 @@ def _has_new_doubt(ask: Ask) -> bool:
         return False
     # An upgrade adds `old_import` without any change to the records, so it is never new.
     known = {"old_import", *(doubt.code for doubt in ask.again.doubts)}
-    return any(d.code not in known and ask.is_put_in_doubt_by(d) for d in ask.doubts)
+    return any(d.code not in known and ask.needs_person_because_of(d) for d in ask.doubts)
 
 
 def _went_wrong_before(ask: Ask) -> bool:

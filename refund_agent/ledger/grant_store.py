@@ -136,7 +136,7 @@ async def policy_inputs_of(
     )
 
 
-async def started_today(db: Connection, account: Account, name: str, currency: str) -> int:
+async def refunded_alone_today(db: Connection, account: Account, name: str, currency: str) -> int:
     """What a person has refunded with no second approver in the last 24 hours."""
     started = await db.fetchval(
         f"""select coalesce(sum(amount_minor), 0) from {LEGS}

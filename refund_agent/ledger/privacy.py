@@ -130,7 +130,7 @@ async def past_retention(db: Connection, age: timedelta, limit: int) -> list[str
     return [row[0] for row in rows]
 
 
-async def when_notes_went_out(
+async def period_of_notes_in_webhooks(
     db: Connection, run_ids: list[str]
 ) -> tuple[datetime, datetime] | None:
     """The period in which 0.1.0 may have sent out staff's notes about these runs: from the first

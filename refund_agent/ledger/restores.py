@@ -57,7 +57,7 @@ async def pause(db: Connection) -> None:
     await cases.raise_case(db, "restored", None, money_lock.RESTORE_CASE, _RESTORE_CASE_DETAIL)
 
 
-async def take_back(db: Connection, number: int, note: Note) -> None:
+async def recover_note(db: Connection, number: int, note: Note) -> None:
     """Record a note that Temporal has.
 
     If the ledger had lost the note, apply every part of it that needs no worker, and pause.

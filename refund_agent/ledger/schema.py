@@ -51,7 +51,7 @@ async def is_up_to_date(db: Connection) -> bool:
     return not await _pending(db)
 
 
-async def is_of_first_release(db: Connection) -> bool:
+async def was_last_used_by_first_release(db: Connection) -> bool:
     """Whether 0.1.0 was the last release to use this ledger. Its workers fail after a migration."""
     pending = await _pending(db)
     return bool(pending) and 1 < pending[0] <= _LAST_OF_FIRST_RELEASE + 1

@@ -34,7 +34,7 @@ def shop_rows(shop: Json) -> ShopRows:
     return whole_shop(tables)
 
 
-def undated(row: Json, now: datetime) -> Json:
+def with_relative_times(row: Json, now: datetime) -> Json:
     """The row with relative times, so that in every eval it is as old as it was at `now`."""
     return {k: _relative_time(v, now) if k.endswith("_at") and v else v for k, v in row.items()}
 

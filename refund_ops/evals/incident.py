@@ -17,7 +17,7 @@ from refund_agent.core.transcript import Call
 from refund_agent.intake.cards import mask_cards
 from refund_agent.profiles import Profile
 from refund_agent.profiles.code import bundled_tools
-from refund_ops.evals.case_shop import undated
+from refund_ops.evals.case_shop import with_relative_times
 from refund_ops.evals.cases import read_entries
 from refund_ops.evals.recording import Recording
 
@@ -144,7 +144,7 @@ def _case_row(row: Json, past: Recording) -> Json:
     kept = {
         k: mask_cards(v) if k == "note" else v for k, v in row.items() if k not in _DERIVED_FIELDS
     }
-    return undated(kept, past.run.as_of or past.run.received_at)
+    return with_relative_times(kept, past.run.as_of or past.run.received_at)
 
 
 def append_case(path: Path, case: Json) -> None:

@@ -45,7 +45,7 @@ class StandIns:
     def __init__(self, cases: dict[str, Case], real_resources: OpenResources) -> None:
         self._cases = cases  # by run id
         self._real_resources = real_resources
-        self._times: Counter[tuple[str, str]] = Counter()
+        self._call_counts: Counter[tuple[str, str]] = Counter()
         self.unanswered: dict[str, list[str]] = {}  # by run id: the calls that had no result
 
     def profile(self, real: Profile) -> Profile:
@@ -57,9 +57,9 @@ class StandIns:
             return real.arguments.model_construct(**arguments).model_dump(mode="json")
 
         async def check(context: ToolContext, /, **arguments: Any) -> None:
-            for one in self._cases[context.run_id].tool_results or []:
-                if one.by_check and one.tool == real.name and one.matches(as_json(arguments)):
-                    raise ActionRefused(one.message)
+            for entry in self._cases[context.run_id].tool_results or []:
+                if entry.by_check and entry.tool == real.name and entry.matches(as_json(arguments)):
+                    raise ActionRefused(entry.message)
 
         async def play_back(context: ToolContext, /, **arguments: Any) -> Any:
             given = self._cases[context.run_id].tool_results
@@ -67,20 +67,22 @@ class StandIns:
                 live = replace(context, resources=await self._real_resources.of(profile))
                 return await real.function(live, **arguments)
             asked = as_json(arguments)
-            return _as_returned(real, self._next(context.run_id, real.name, asked, given or []))
+            return _as_returned(
+                real, self._next_result(context.run_id, real.name, asked, given or [])
+            )
 
         gate = replace(real.gate, check=check, find=None, idempotent=False)
         return replace(real, function=play_back, gate=gate, plays_back=True)
 
-    def _next(self, run_id: str, name: str, asked: Json, given: list[GivenResult]) -> Json:
-        """Those that match answer in turn, and the last one goes on answering."""
+    def _next_result(self, run_id: str, name: str, asked: Json, given: list[GivenResult]) -> Json:
+        """The case's result for this call. Matches are used in order, and the last repeats."""
         call = f"{name}({', '.join(f'{key}={value!r}' for key, value in asked.items())})"
-        matching = [one for one in given if one.tool == name and one.matches(asked)]
+        matching = [entry for entry in given if entry.tool == name and entry.matches(asked)]
         if not matching:
             self.unanswered.setdefault(run_id, []).append(call)
             raise ToolError(Code.TOOL_FAILED, "The case gives no result for this call.")
-        self._times[run_id, call] += 1
-        found = matching[min(self._times[run_id, call], len(matching)) - 1]
+        self._call_counts[run_id, call] += 1
+        found = matching[min(self._call_counts[run_id, call], len(matching)) - 1]
         if found.error == Code.ACTION_REFUSED:
             raise ActionRefused(found.message)
         if found.error:
@@ -89,7 +91,10 @@ class StandIns:
 
 
 def _as_returned(tool: Tool, result: Json) -> Any:
-    """Its `facts` function expects the tool's own type. What is no object was stored wrapped."""
+    """Convert a result to the tool's return type, which its `facts` function expects.
+
+    A result that is not an object was stored as `{"result": value}`.
+    """
     for value in (result, *([result["result"]] if result.keys() == {"result"} else [])):
         try:
             return TypeAdapter(tool.returns).validate_python(value)

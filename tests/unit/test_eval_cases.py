@@ -10,7 +10,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.report import Report
 from refund_agent.profiles import load_profiles
 from refund_agent.settings import Settings
-from refund_ops.evals.case_shop import shop_rows, undated
+from refund_ops.evals.case_shop import shop_rows, with_relative_times
 from refund_ops.evals.cases import Case, Expect, load_cases
 from refund_ops.evals.grading import Trial, grade
 from refund_ops.evals.plan import Plan, Setup, choose_model, make_plan
@@ -73,7 +73,7 @@ def test_a_file_without_cases_is_bad_input(tmp_path, text):
 def test_a_record_keeps_its_age(age_seconds):
     then = datetime(2024, 3, 1, tzinfo=UTC)
     row = ORDER | {"placed_at": (then - timedelta(seconds=age_seconds)).isoformat()}
-    placed_at = shop_rows({"orders": [undated(row, then)]}).orders[0].placed_at
+    placed_at = shop_rows({"orders": [with_relative_times(row, then)]}).orders[0].placed_at
     assert 0 <= (datetime.now(UTC) - placed_at).total_seconds() - age_seconds < 3
 
 

@@ -59,7 +59,9 @@ async def within_their_limits(
         fix = f"`refund-agent approvers allow NAME --daily {currency}=AMOUNT` gives that right."
         return requester._replace(objection=f"{name} may not start a refund in {currency}. {fix}")
     why = above_limit(currency, _theirs(inputs.order_legs, name) + requester.amount_minor, approver)
-    today = await grant_store.started_today(db, account, name, currency) + requester.amount_minor
+    today = (
+        await grant_store.refunded_alone_today(db, account, name, currency) + requester.amount_minor
+    )
     if not why and daily is not None and today > daily:
         why = f"{name}'s own refunds would pass {format_money(daily, currency)} in 24 hours."
     return requester._replace(needs_another=why)
