@@ -1,6 +1,6 @@
 """Erasing one customer's text."""
 
-from activities.erasing import delete_histories
+from activities.erasing import delete_histories, delete_refused_of_customer
 from refund_agent.core.record import Json
 from refund_agent.ledger import notes, privacy
 from refund_ops.desk import Desk
@@ -14,6 +14,7 @@ async def erase_customer(desk: Desk, customer_id: str) -> Json:
         orders = await privacy.orders_of(db, customer_id)
         refunded = await privacy.refunded_by(db, closed)
     await delete_histories(client, desk.ledger, closed)
+    await delete_refused_of_customer(client, desk.ledger, desk.settings.task_queue, customer_id)
     async with desk.ledger.transaction() as db:
         closed_cases = await privacy.erase_on_request(db, closed, orders)
         if closed or orders:

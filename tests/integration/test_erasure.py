@@ -1,10 +1,10 @@
 """After `erase`, no table holds the person's name or words."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.erasing import delete_refused_older_than
+from activities import erasing
 from refund_agent.client import AgentClient
 from refund_ops.erase import erase_customer
 from tests.support.backups import tables_with
@@ -67,7 +67,7 @@ async def test_erase_leaves_the_name_in_no_table_and_an_import_does_not_bring_it
     assert "sandbox.orders" in await tables_with(world, "A later order")
 
 
-async def test_erase_takes_the_notes_of_a_customer_who_has_no_run(world):
+async def test_erase_takes_the_notes_of_a_customer_who_has_no_run(world, monkeypatch):
     await import_texts(world, shopify(), table(charge()))
     await world.add_order("7", "300.00", customer=EMAIL, note=f"For {NAME}")
     await erase_customer(world.desk, EMAIL.upper())
@@ -103,6 +103,12 @@ async def refused_by_the_ledger(world, request_id, customer_id):
     return temporal.get_workflow_handle(workflow_id)
 
 
+class NextYear(datetime):
+    @classmethod
+    def now(cls, tz=None):
+        return datetime.now(tz) + timedelta(days=365)
+
+
 async def is_deleted(workflow):
     try:
         await workflow.describe()
@@ -111,17 +117,19 @@ async def is_deleted(workflow):
     return False
 
 
-async def test_erase_and_retention_delete_the_history_of_a_request_that_became_no_run(world):
+async def test_erase_and_retention_delete_the_history_of_a_request_that_became_no_run(
+    world, monkeypatch
+):
     world.set(retain_days=30)
     theirs = await refused_by_the_ledger(world, "t1", CUSTOMER)
     anothers = await refused_by_the_ledger(world, "t2", "cus_2")
-    temporal, ledger = await world.desk.client(), world.desk.ledger
-    queue = world.settings.task_queue
+    temporal, queue = await world.desk.client(), world.settings.task_queue
 
     assert await temporal.execute_workflow("EraseOldText", id=queue, task_queue=queue) == 0
     await erase_customer(world.desk, CUSTOMER)
     await eventually(lambda: is_deleted(theirs))
     assert not await is_deleted(anothers)
 
-    await delete_refused_older_than(temporal, ledger, queue, timedelta(0))
+    monkeypatch.setattr(erasing, "datetime", NextYear)
+    await temporal.execute_workflow("EraseOldText", id=queue, task_queue=queue)
     await eventually(lambda: is_deleted(anothers))
