@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from refund_agent.books.balance import Books
 from refund_agent.books.granting import lowered
 from refund_agent.core.effects import State
 from refund_agent.core.errors import BadInput
@@ -52,3 +53,16 @@ def partial_approval_of(
     if (total_minor(less.legs), less.items) == (total_minor(grant.legs), grant.items):
         return None
     return PartialApproval(lower_to, items, total_minor(less.legs))
+
+
+def require_refundable(less: PartialApproval, grant: Grant, books: Books) -> None:
+    """Raises `BadInput` if the gate would deny the lower amount, which would spend the request."""
+    if any(payment.disputed for payment in books.records.payments):
+        raise BadInput("A payment on this order is now disputed. The request is still waiting.")
+    items = less.items or grant.items
+    most = books.most_for(grant.reason, items)
+    # Later grants may have changed each line's rounding by one minor unit. The gate allows that.
+    if less.amount_minor > most + len(items):
+        now = f"Only {books.format(most)}" if most else "Nothing"
+        advice = "Approve no more than that" if most else "Reject the request instead"
+        raise BadInput(f"{now} can be refunded now. {advice}. The request is still waiting.")

@@ -97,7 +97,7 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
         await lifecycle.finish(db, run, report.status, report.model_dump_json())
         await audit(db, "run_closed", run_id, status=report.status)
         closure = Closure(run, terms, transcript, legs, report, is_new=True, actions=actions)
-        if report.status.needs_a_person and not run.dry_run:
+        if report.status.needs_a_person and not (run.dry_run or _lost_to_a_colleague(closure)):
             await _hand_over(db, closure)
         await _close_the_case_it_came_from(db, closure)
     return closure
@@ -137,6 +137,15 @@ async def drafts_of(ledger: Ledger, db: Connection, run: Run) -> list[str]:
 async def _others(db: Connection, intent_ids: list[str], own: list[Leg]) -> list[Leg]:
     ids = set(intent_ids) - {leg.intent_id for leg in own}
     return await grant_store.with_ids(db, list(ids)) if ids else []
+
+
+def _lost_to_a_colleague(closure: Closure) -> bool:
+    """Whether a person's refund was denied because another refund came first. That leaves nothing
+    to do: the person is told, and a case that they started from has its own outcome."""
+    asked, denials = closure.transcript.staff, {leg.denial for leg in closure.intents}
+    if not asked:
+        return False
+    return denials == {"stale"} or (denials == {"not_allowed"} and asked.case_id is not None)
 
 
 async def _hand_over(db: Connection, closure: Closure) -> None:

@@ -288,11 +288,12 @@ def objection_to_bare_name(approver: Approver) -> str:
 
 def above_limit(currency: str, total_minor: int, approver: Approver) -> str | None:
     """`total_minor` is their sum on the order."""
-    if total_minor > (limit := approver.limits_minor.get(currency, 0)):
-        return (
-            f"It is above {approver.name}'s limit of {format_money(limit, currency)} for one order."
-        )
-    return None
+    limit = approver.limits_minor.get(currency, 0)
+    if total_minor <= limit:
+        return None
+    if not limit:
+        return f"{approver.name} may not approve refunds in {currency}."
+    return f"It is above {approver.name}'s limit of {format_money(limit, currency)} for one order."
 
 
 def objection_to_approver(

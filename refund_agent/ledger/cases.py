@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
+from asyncpg import UniqueViolationError
 from pydantic import BeforeValidator
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Record
 from refund_agent.ledger import Ledger, audit
-from refund_agent.ledger.database import Connection, columns
+from refund_agent.ledger.database import Connection
 
 Kind = Literal[
     "handed_over", "unpaid", "by_hand", "unknown", "failed", "failed_late", "over_refunded",
@@ -16,7 +17,10 @@ Kind = Literal[
 ]  # fmt: skip
 # These hold money or an action in doubt, so only `resolve` or the other side closes them.
 TO_RESOLVE: tuple[Kind, ...] = ("unknown", "by_hand")
-
+# Each of these says that the customer did not get an approved refund.
+UNPAID: tuple[Kind, ...] = ("unpaid", "failed", "failed_late")
+# These are about the installation, and open again by themselves if their cause comes back.
+_NOT_TO_REOPEN: tuple[Kind, ...] = ("credential", "undelivered", "restored")
 
 # Spelt once for every list: those about money first, then the oldest.
 IS_ABOUT_MONEY = "(kind not in ('handed_over', 'undelivered') or amount_minor is not null)"
@@ -45,10 +49,39 @@ class Case(Record):
     amount_minor: int | None = None
     currency: str | None = None
     cause: str | None = None
+    # For a closed case about one refund or action: whether the ledger now has that as made.
+    was_made: bool | None = None
 
     def may_be_about(self, order_id: str) -> bool:
-        """One that names an amount is about its own order alone."""
+        """A case that names an amount is about its own order alone."""
         return self.amount_minor is None or self.order_id == order_id
+
+    @property
+    def objection_to_reopening(self) -> str | None:
+        if not self.handled_at:
+            return f"Case {self.case_id} is already open."
+        if self.kind in TO_RESOLVE:
+            return (
+                f"Case {self.case_id} records whether a refund or an action was made. "
+                f"Correct that with `refund-agent resolve {self.subject}`."
+            )
+        if self.kind in _NOT_TO_REOPEN:
+            return f"Case {self.case_id} cannot be reopened. A new case opens if the fault returns."
+        if self.kind in UNPAID and self.was_made:
+            return f"The refund of case {self.case_id} was made after all."
+        if self.handled_by == "erase":
+            return f"The ticket of case {self.case_id} has been erased."
+        return None
+
+
+_WAS_MADE = """(
+    select state in ('processing', 'succeeded') from (
+        select state from ledger.intents where intent_id = cases.subject
+        union all select state from ledger.actions where action_id = cases.subject) as effect
+    where cases.handled_at is not null and state in ('processing', 'succeeded', 'failed'))"""
+COLUMNS = ", ".join(
+    f"{_WAS_MADE} as was_made" if name == "was_made" else name for name in Case.model_fields
+)
 
 
 async def raise_case(
@@ -112,17 +145,29 @@ async def get(db: Connection, case_id: int, *, locked: bool = False) -> Case:
     raise BadInput(f"There is no case {case_id}. See `refund-agent list --needs-attention`.")
 
 
-async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) -> Case:
+async def get_open(db: Connection, case_id: int) -> Case:
+    """Lock the case, and raise `BadInput` if someone has closed it."""
     case = await get(db, case_id, locked=True)
     if case.handled_at:
         raise BadInput(f"Case {case_id} was already handled by {case.handled_by}.")
+    return case
+
+
+async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) -> Case:
+    case = await get_open(db, case_id)
     if case.kind in TO_RESOLVE:
         raise BadInput(
             f"Case {case_id} is about a refund or an action. Once you know whether it was made, "
             f"settle it with `refund-agent resolve {case.subject}`."
         )
+    if case.kind in UNPAID and not note:
+        raise BadInput(
+            f"The customer of case {case_id} has not been paid. Say in the note how they were "
+            "paid, or why they will not be."
+        )
     await db.execute(
-        "update ledger.cases set handled_at = now(), handled_by = $2, note = $3 where case_id = $1",
+        """update ledger.cases set handled_at = now(), handled_by = $2, note = coalesce($3, note)
+        where case_id = $1""",
         case_id,
         by,
         note,
@@ -131,6 +176,22 @@ async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) 
         await db.execute("delete from ledger.undelivered where receiver = $1", case.subject)
     await audit(db, "case_handled", case.run_id or None, case_id=case_id, by=by)
     return (await _where(db, "case_id = $1", case_id))[0]
+
+
+async def reopen(db: Connection, case_id: int, by: str) -> Case:
+    """Undo `mark_handled`. The case keeps its note until someone writes another."""
+    case = await get(db, case_id, locked=True)
+    if objection := case.objection_to_reopening:
+        raise BadInput(objection)
+    try:
+        await db.execute(
+            "update ledger.cases set handled_at = null, handled_by = null where case_id = $1",
+            case_id,
+        )
+    except UniqueViolationError:
+        raise BadInput(f"A later case about the same matter as case {case_id} is open.") from None
+    await audit(db, "case_reopened", case.run_id or None, case_id=case_id, by=by)
+    return await get(db, case_id)
 
 
 async def still_open(db: Connection) -> list[Case]:
@@ -146,5 +207,5 @@ async def of_run(db: Connection, run_id: str) -> list[Case]:
 
 
 async def _where(db: Connection, condition: str, *values: object) -> list[Case]:
-    rows = await db.fetch(f"select {columns(Case)} from ledger.cases where {condition}", *values)
+    rows = await db.fetch(f"select {COLUMNS} from ledger.cases where {condition}", *values)
     return [Case.model_validate(dict(row)) for row in rows]

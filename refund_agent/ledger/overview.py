@@ -8,7 +8,7 @@ from refund_agent.core.grants import Grant, grants_of
 from refund_agent.core.runs import Run
 from refund_agent.ledger import cases, runs, search
 from refund_agent.ledger.cases import Case
-from refund_agent.ledger.database import Connection, columns
+from refund_agent.ledger.database import Connection
 from refund_agent.ledger.grant_store import LEG_COLUMNS, LEGS, leg_from
 
 _WAITING = "intents.state = 'awaiting_approval' and expires_at > now()"
@@ -18,11 +18,17 @@ _UNREAD = """(select count(*) from ledger.signals where run_id = grants.run_id a
 _COUNTS = """not exists (
     select from ledger.runs where runs.run_id = counted.run_id
         and (dry_run or runs.shop like 'scratch:%') and (dry_run or not $2))"""
+# The runs that closed since $1. $2 says whether runs on scratch shops count.
+_CLOSED = "closed_at >= $1 and not dry_run and ($2 or coalesce(shop, '') not like 'scratch:%')"
+_FINISHED_BY_THE_AGENT = "status in ('completed', 'refused')"
+# A refund that staff paid by hand was never sent, so its day is the day that they recorded it.
+_PAID_AT = "coalesce(first_sent_at, moved_at)"
 
 
 class Outcomes(NamedTuple):
     day: date
     status: str
+    is_staff_refund: bool  # such a run has no ticket
     runs: int
 
 
@@ -46,6 +52,7 @@ class FinishedBy(NamedTuple):
 
     alone: int
     with_approval: int
+    with_rejection: int  # an approver rejected all that the agent asked for
     by_staff: int
 
 
@@ -57,11 +64,18 @@ class Sum(NamedTuple):
     amount_minor: int
 
 
+class QueuePlace(NamedTuple):
+    """The queue is sorted by these."""
+
+    expires_at: datetime
+    grant_id: str
+
+
 class QueueFilter(NamedTuple):
     reason: str | None = None
     limits_minor: dict[str, int] | None = None  # only what is within these
     new_message: bool = False
-    after: datetime | None = None  # only what was asked for later
+    after: QueuePlace | None = None  # only what is further down the queue
 
 
 class Waiting(NamedTuple):
@@ -87,9 +101,8 @@ _CASES: dict[CaseFilter, str] = {
 
 async def outcomes(db: Connection, since: datetime, *, scratch: bool) -> list[Outcomes]:
     rows = await db.fetch(
-        """select (closed_at at time zone 'UTC')::date, status, count(*) from ledger.runs
-        where closed_at >= $1 and not dry_run and ($2 or coalesce(shop, '') not like 'scratch:%')
-        group by 1, 2""",
+        f"""select (closed_at at time zone 'UTC')::date, status, asked_by is not null, count(*)
+        from ledger.runs where {_CLOSED} group by 1, 2, 3""",
         since,
         scratch,
     )
@@ -97,13 +110,16 @@ async def outcomes(db: Connection, since: datetime, *, scratch: bool) -> list[Ou
 
 
 async def refunded(db: Connection, since: datetime, *, scratch: bool) -> list[Refunded]:
-    """What the gateway accepted and has not failed since."""
+    """What the gateway accepted and has not failed since, and what staff have paid by hand. A
+    refund of several payments counts once, on the day that its first part was paid."""
     rows = await db.fetch(
-        f"""select (first_sent_at at time zone 'UTC')::date, currency, gateway = 'sandbox',
-            count(*), sum(amount_minor)
-        from {LEGS}
-        where first_sent_at >= $1 and state in ('processing', 'succeeded')
-            and ($2 or shop not like 'scratch:%')
+        f"""select day, currency, sandbox, count(*) filter (where is_first), sum(amount_minor)
+        from (
+            select ({_PAID_AT} at time zone 'UTC')::date as day, currency, amount_minor,
+                gateway = 'sandbox' as sandbox,
+                row_number() over (partition by grant_id order by {_PAID_AT}) = 1 as is_first
+            from {LEGS} where {_PAID_AT} >= $1 and state in ('processing', 'succeeded')
+                and ($2 or shop not like 'scratch:%')) as paid
         group by 1, 2, 3""",
         since,
         scratch,
@@ -112,15 +128,17 @@ async def refunded(db: Connection, since: datetime, *, scratch: bool) -> list[Re
 
 
 async def ways(db: Connection, since: datetime, *, scratch: bool) -> FinishedBy:
+    """Each ticket counts in exactly one of the four."""
     [counts] = await db.fetch(
-        """select count(*) filter (where finished and not ruled),
-            count(*) filter (where finished and ruled), count(*) filter (where not finished)
+        f"""select count(*) filter (where finished and approved is null),
+            count(*) filter (where finished and approved),
+            count(*) filter (where finished and not approved),
+            count(*) filter (where not finished)
         from (
-            select status in ('completed', 'refused') as finished, exists (
-                select from ledger.signals
-                where run_id = runs.run_id and counted and name <> 'customer_message') as ruled
-            from ledger.runs where closed_at >= $1 and not dry_run and asked_by is null
-                and ($2 or coalesce(shop, '') not like 'scratch:%')) as tickets""",
+            select {_FINISHED_BY_THE_AGENT} as finished, (
+                select bool_or(starts_with(name, 'approve_')) from ledger.signals
+                where run_id = runs.run_id and counted and name <> 'customer_message') as approved
+            from ledger.runs where {_CLOSED} and asked_by is null) as tickets""",
         since,
         scratch,
     )
@@ -128,12 +146,14 @@ async def ways(db: Connection, since: datetime, *, scratch: bool) -> FinishedBy:
 
 
 async def by_reason(db: Connection, since: datetime, *, scratch: bool) -> list[Sum]:
-    paid = "coalesce(first_sent_at, moved_at) >= $2 and state in ('processing', 'succeeded')"
+    paid = f"{_PAID_AT} >= $2 and state in ('processing', 'succeeded')"
     return await _sums(db, "reason", paid, scratch, since)
 
 
 async def unconfirmed(db: Connection, *, scratch: bool) -> list[Sum]:
-    return await _sums(db, "'unknown'::text", "state in ('dispatched', 'unknown')", scratch)
+    """Money that is reserved and not known to be paid: `unknown`, or `by_hand`."""
+    name = "case when state = 'by_hand' then 'by_hand' else 'unknown' end"
+    return await _sums(db, name, "state in ('dispatched', 'unknown', 'by_hand')", scratch)
 
 
 async def _sums(db: Connection, name: str, condition: str, *values: object) -> list[Sum]:
@@ -148,10 +168,15 @@ async def _sums(db: Connection, name: str, condition: str, *values: object) -> l
 
 
 async def causes(db: Connection, since: datetime, *, scratch: bool) -> list[tuple[str, int]]:
-    """Of hand-overs, the commonest first."""
+    """One cause for each ticket that `ways` counts as left to staff, the commonest first. A
+    ticket with no hand-over case gives the kind of its first case instead, or else its status."""
     rows = await db.fetch(
-        f"""select cause, count(*) from ledger.cases as counted
-        where opened_at >= $1 and cause is not null and {_COUNTS} group by 1 order by 2 desc, 1""",
+        f"""select coalesce(cause, kind, status), count(*)
+        from ledger.runs left join lateral (
+            select cause, kind from ledger.cases where run_id = runs.run_id
+            order by cause is null, case_id limit 1) as first_case on true
+        where {_CLOSED} and asked_by is null and not {_FINISHED_BY_THE_AGENT}
+        group by 1 order by 2 desc, 1""",
         since,
         scratch,
     )
@@ -187,15 +212,16 @@ async def waiting(db: Connection, limit: int, skip: int, only: QueueFilter) -> l
         from {LEGS} where {_WAITING} and grant_id in (
             select grant_id from {LEGS} where {_WAITING} and reason = coalesce($3, reason)
                 and ($4::jsonb is null or total_minor <= ($4::jsonb ->> currency)::bigint)
-                and (not $5 or {_UNREAD}) and created_at > coalesce($6::timestamptz, '-infinity')
-            group by 1 order by min(expires_at), 1 limit $1 offset $2)
+                and (not $5 or {_UNREAD})
+            group by 1 having $6::timestamptz is null or (min(expires_at), grant_id) > ($6, $7)
+            order by min(expires_at), 1 limit $1 offset $2)
         order by expires_at, grant_id, position""",
         limit,
         skip,
         only.reason,
         None if only.limits_minor is None else json.dumps(only.limits_minor),
         only.new_message,
-        only.after,
+        *(only.after or (None, None)),
     )
     more = {row["grant_id"]: (row["ticket"], row["unread"]) for row in rows}
     return [Waiting(grant, *more[grant.grant_id]) for grant in grants_of(list(map(leg_from, rows)))]
@@ -203,7 +229,7 @@ async def waiting(db: Connection, limit: int, skip: int, only: QueueFilter) -> l
 
 async def case_rows(db: Connection, limit: int, skip: int, only: CaseFilter) -> list[CaseRow]:
     rows = await db.fetch(
-        f"""select {columns(Case)}, ticket, customer_id
+        f"""select {cases.COLUMNS}, ticket, customer_id
         from ledger.cases left join ledger.runs using (run_id)
         where {_CASES[only]} limit $1 offset $2""",
         limit,

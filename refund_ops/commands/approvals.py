@@ -93,6 +93,7 @@ def _rule(
 ) -> None:
     from refund_agent.core.approvals import ruling_for
     from refund_agent.core.documents import Receipt
+    from refund_agent.core.grants import total_minor
     from refund_ops.screens import warn
     from refund_ops.screens.approvals import show_request
 
@@ -112,7 +113,9 @@ def _rule(
     what, question = request.subject, request.question
     if grant and (less := _less(grant, amount, items, may_ask=shown and ask_first)):
         what = format_money(less.amount_minor, grant.currency)
-        question = f"Refund only {what}?"
+        rest = format_money(total_minor(grant.legs) - less.amount_minor, grant.currency)
+        question = f"Refund only {what}, and reject the other {rest}?"
+        at_desk(lambda desk: desk.check_lowering(grant, less, READ_SECONDS))
     if ask_first and not print_signal:
         confirm(question, "The request is still waiting.")
 

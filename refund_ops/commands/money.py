@@ -125,6 +125,15 @@ def handled(
 
 
 @app.command(rich_help_panel=PANEL)
+def reopen(
+    case_id: Annotated[int, typer.Argument(metavar="CASE")], by: By, as_json: AsJson = False
+) -> None:
+    """Open a case again that was marked as handled."""
+    case = at_desk(lambda desk: desk.reopen_case(case_id, by))
+    answer(as_json, case.model_dump(mode="json"), f"Case {case_id} is open again.")
+
+
+@app.command(rich_help_panel=PANEL)
 def resend(as_json: AsJson = False) -> None:
     """Send again the events that did not reach the webhook or Slack."""
     count = at_desk(lambda desk: desk.resend(), needs_worker=True)

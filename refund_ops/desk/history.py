@@ -33,6 +33,7 @@ class ListedRun:
             {
                 "amount": to_major(total_minor(grant.legs), grant.currency),
                 "currency": grant.currency,
+                "states": sorted({leg.state.value for leg in grant.legs}),
             }
             for grant in self.grants
         ]
@@ -49,7 +50,9 @@ class PastTicket(ListedRun):
 
     @property
     def rejections(self) -> list[Receipt]:
-        return [ruling for ruling in self.rulings if ruling.name != "approve_refund"]
+        """Approving less rejects the rest."""
+        approvals = ("approve_refund", "approve_action")
+        return [ruling for ruling in self.rulings if ruling.name not in approvals]
 
 
 @dataclass(frozen=True)

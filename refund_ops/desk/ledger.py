@@ -191,6 +191,10 @@ class LedgerDesk:
         async with self.ledger.transaction() as db:
             return await cases.mark_handled(db, case_id, person.name, person.note)
 
+    async def reopen_case(self, case_id: int, by: str) -> Case:
+        async with self.ledger.transaction() as db:
+            return await cases.reopen(db, case_id, checked(Person, name=by).name)
+
     async def resolve(
         self,
         step_id: str,
@@ -200,14 +204,19 @@ class LedgerDesk:
         reference: str | None = None,
         *,
         keep_numbers: bool = False,
+        case_id: int | None = None,
     ) -> Any:
-        """`reference` is that of a payment by hand, and can stand for the note."""
+        """`reference` is that of a payment by hand, and can stand for the note. With
+        `case_id`, it only settles that open case, and never corrects what a colleague recorded."""
         if reference := as_typed(reference or "", keep_numbers=keep_numbers) or None:
             reference = checked(Person, name=reference).name
         note = as_typed(note, keep_numbers=keep_numbers)
         note = note or (f"Paid: {reference}" if reference and made else "")
         person = _with_a_note(by, note)
         async with self.ledger.transaction() as db:
+            if case_id is not None:
+                await runs.lock(db, (await cases.get(db, case_id)).run_id)  # as `resolve` will
+                await cases.get_open(db, case_id)
             form: Form[Effect] = form_of(step_id)
             return await gate.resolve(db, form, step_id, made, person.name, note, reference)
 
@@ -220,9 +229,12 @@ class LedgerDesk:
         reference: str | None = None,
         *,
         keep_numbers: bool = False,
+        case_id: int | None = None,
     ) -> tuple[Json, str]:
         """A refund or an action: as JSON, and in words."""
-        step = await self.resolve(subject, made, by, note, reference, keep_numbers=keep_numbers)
+        step = await self.resolve(
+            subject, made, by, note, reference, keep_numbers=keep_numbers, case_id=case_id
+        )
         return form_of(subject).listed(step), step.describe()
 
     async def model_request(self, run_id: str, step: int) -> Json:

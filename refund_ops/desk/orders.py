@@ -19,6 +19,7 @@ from refund_agent.core.text import storable
 from refund_agent.ledger import grant_store, overview, runs, search
 from refund_agent.ledger.grant_store import ledger_doubts
 from refund_ops.desk.ledger import LedgerDesk
+from refund_ops.partial_approval import PartialApproval, require_refundable
 
 MOST_FOUND = 10
 USUAL_PROFILE = "refund"
@@ -47,6 +48,15 @@ class OrderDesk(LedgerDesk):
         books = await self._balance(shop, records, terms.policy if terms else None, run, grant)
         return books.for_staff() if grant.asked_by else books
 
+    async def check_lowering(self, grant: Grant, less: PartialApproval, seconds: float) -> None:
+        """Raises `BadInput` if the order's books no longer allow that much. If they cannot be read,
+        the approver may still decide, as the gate reads them again."""
+        try:
+            books = await self.books_behind(grant, seconds)
+        except SetupError:
+            return
+        require_refundable(less, grant, books)
+
     async def resolve(
         self,
         intent_id: str,
@@ -56,10 +66,13 @@ class OrderDesk(LedgerDesk):
         reference: str | None = None,
         *,
         keep_numbers: bool = False,
+        case_id: int | None = None,
     ) -> Leg:
         """A refund that was paid by hand is also recorded in the shop: now if the shop answers, and
         otherwise by the reconciler."""
-        leg = await super().resolve(intent_id, made, by, note, reference, keep_numbers=keep_numbers)
+        leg: Leg = await super().resolve(
+            intent_id, made, by, note, reference, keep_numbers=keep_numbers, case_id=case_id
+        )
         async with self.ledger.reading() as db:
             is_to_record = leg in await unrecorded(db)
         if is_to_record:
@@ -73,16 +86,23 @@ class OrderDesk(LedgerDesk):
         async with self._backends("", None) as backends:
             return await backends.shop_name()
 
-    async def find_orders(self, text: str, seconds: float) -> list[Order]:
-        """By any id, or as a customer's latest. Raises `SetupError` if the shop cannot be read."""
+    async def find_orders(
+        self, text: str, seconds: float, limit: int = MOST_FOUND, skip: int = 0
+    ) -> list[Order]:
+        """The orders that an id or a number points to, and then a customer's, the newest first.
+        Raises `SetupError` if the shop cannot be read."""
+        if not (typed_id := search.id_in(text)):
+            return []
         async with self._backends(text, seconds) as backends:
             shop = backends.shop(await backends.shop_name())
             async with self.ledger.reading() as db:
-                ids = await search.orders_meant(db, text, shop.name)
-            ids = ids[:MOST_FOUND] or [storable(text).lstrip("#")]
-            found = await asyncio.gather(*(shop.orders.order(_STAFF, one) for one in ids))
-            theirs = await shop.history(Principal(customer_id=storable(text)), MOST_FOUND)
-        return [one[0] for one in found if one] + theirs
+                ids = (await search.orders_meant(db, text, shop.name))[:MOST_FOUND]
+                if not ids and typed_id.isdigit():
+                    ids = [await search.usual_order_prefix(db, shop.name) + typed_id]
+            asked = (shop.orders.order(_STAFF, one) for one in dict.fromkeys([*ids, typed_id]))
+            found = [one[0] for one in await asyncio.gather(*asked) if one]
+            found += await shop.history(Principal(customer_id=typed_id), skip + limit)
+        return list({order.order_id: order for order in found}.values())[skip : skip + limit]
 
     async def count_old_imports(self) -> int:
         async with self.ledger.reading() as db:

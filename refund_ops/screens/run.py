@@ -9,9 +9,10 @@ from rich.panel import Panel
 from rich.text import Text
 
 from refund_agent.agent.run_document import Attempt, RunDocument
-from refund_agent.core.grants import total_minor
+from refund_agent.core.grants import Grant
 from refund_agent.core.money import format_money
 from refund_agent.core.text import clip
+from refund_agent.core.wording import label
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.staff_refunds import CaseRefund
 from refund_ops.desk.history import ListedRun
@@ -96,14 +97,19 @@ def show_runs(rows: list[ListedRun]) -> None:
             coloured(row.run.status or row.run.state),
             row.run.customer_id,
             one_line(", ".join(row.order_ids), 14),
-            ", ".join(
-                format_money(total_minor(grant.legs), grant.currency) for grant in row.grants
-            ),
+            "\n".join(part for grant in row.grants for part in _amounts_by_state(grant)),
             one_line(row.run.ticket, ticket_width),
         ]
         for row in rows
     )
     out.print(table(["Run", "State", "Customer", "Order", "Amount", "Ticket"], lines))
+
+
+def _amounts_by_state(grant: Grant) -> list[str]:
+    amounts: Counter[str] = Counter()
+    for leg in grant.legs:
+        amounts[label(leg.state).lower()] += leg.amount_minor
+    return [f"{format_money(minor, grant.currency)}\n{state}" for state, minor in amounts.items()]
 
 
 def show_cases(cases: list[Case], refunds_by_case: dict[int, CaseRefund]) -> None:

@@ -13,12 +13,13 @@ from refund_ops.desk import Desk
 from refund_ops.web import kept_forms
 
 SIGN_IN_COOKIE = "refund_agent_sign_in"
+QUEUE_COOKIE = "refund_agent_queue"  # the filter of the list of approvals that was last open
 CODEC_COOKIE = "refund_agent_codec"
 CODEC_PATH = "/codec"
 
 
 class SignInFirst(Exception):
-    def __init__(self, why: Literal["", "ended", "removed"]) -> None:
+    def __init__(self, why: Literal["", "ended", "removed", "removed_unsent"]) -> None:
         self.why = why
 
 
@@ -33,11 +34,12 @@ TheDesk = Annotated[Desk, Depends(the_desk)]
 async def signed_in(request: Request, desk: TheDesk) -> SignIn:
     """Every route of the console depends on this, so each of its forms is checked here too."""
     request.state.typed = await kept_forms.typed_into(request)
+    _, request.state.author = await _posted_token(request)
     key = request.cookies.get(SIGN_IN_COOKIE)
     try:
         found = await desk.signed_in(key) if key else None
     except AccessRemoved:
-        raise SignInFirst("removed") from None
+        raise SignInFirst("removed" if request.method == "GET" else "removed_unsent") from None
     if not found:
         raise SignInFirst("" if request.method == "GET" else "ended")
     if request.method != "GET":
@@ -53,8 +55,19 @@ def csrf_token(secret: str) -> str:
     return hmac.new(secret.encode(errors="replace"), b"csrf", "sha256").hexdigest()
 
 
+def form_token(who: SignIn) -> str:
+    """The `csrf` field of an approver's forms. It also says whose page the form was on."""
+    return f"{csrf_token(who.key)}.{kept_forms.author_mark(who.approver.name)}"
+
+
+async def _posted_token(request: Request) -> tuple[str, str]:
+    """The two parts of a `form_token`."""
+    token, _, author = str((await request.form()).get("csrf", "")).partition(".")
+    return token, author
+
+
 async def check_form(request: Request, secret: str | None) -> None:
-    given = str((await request.form()).get("csrf", "")).encode(errors="replace")
+    given = (await _posted_token(request))[0].encode(errors="replace")
     is_ours = secret and hmac.compare_digest(given, csrf_token(secret).encode())
     if kept_forms.comes_from_elsewhere(request) or not is_ours:
         raise HTTPException(

@@ -1,4 +1,4 @@
-"""Cases that need a person: listing them, and closing them."""
+"""Cases that need a person: listing, closing and reopening them."""
 
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Response
 
 from refund_agent.core.errors import BadInput
-from refund_agent.ledger.cases import Case
+from refund_agent.ledger.cases import TO_RESOLVE, Case
 from refund_agent.ledger.overview import CaseFilter
 from refund_ops.desk.card_check import WARNING, has_card_number
 from refund_ops.web.access import on_this_site
+from refund_ops.web.kept_forms import Typed
 from refund_ops.web.pages import Field, Notice, PageNumber, ThisVisit, Visit, window
 
 router = APIRouter()
@@ -35,31 +36,67 @@ async def close_case(
     back: Field = "/cases",
     keep_numbers: Annotated[bool, Form()] = False,
 ) -> Response:
-    """With `review` it only asks whether they mean it."""
+    """With `review` in place of `outcome`, it only asks whether they mean it."""
     desk, by, back = visit.desk, visit.who.approver.name, on_this_site(back)
+    if "edit" in visit.typed:
+        return visit.go_back(back, Notice("warn", "Nothing has been recorded."))
     try:
         if (case := await desk.case(case_id)).handled_at:
-            return _already(visit, back, case)
+            return _already_handled(visit, back, case)
         if not outcome:
             if not (review and (note.strip() or reference.strip())):
                 raise BadInput("Say in the note how you know whether it was made.")
-            fields = {"case_id": case_id, "note": note, "reference": reference, "back": back}
-            warning = WARNING if has_card_number(note, reference) else None
-            return await visit.show(
-                "confirm_case.html", case=case, outcome=review, fields=fields, card_warning=warning
-            )
+            typed = visit.typed | {"case_id": str(case_id)}
+            return await visit.ask_to_confirm("/cases/confirm", _confirmation, typed)
         if outcome == "handled":
+            if case.amount_minor and case.kind == "handed_over" and not note.strip():
+                raise BadInput("Say in the note how the amount was paid, or why it will not be.")
             await desk.mark_handled(case_id, by, note)
-            return visit.go_to(back, Notice("good", f"Case {case_id} is marked as handled."))
+            return visit.go_on(back, Notice("good", f"Case {case_id} is marked as handled."))
+        if case.kind not in TO_RESOLVE:
+            raise BadInput(f"Case {case_id} can only be marked as handled.")
+        made = outcome == "succeeded"
         _, words = await desk.resolve_any(
-            case.subject, outcome == "succeeded", by, note, reference, keep_numbers=keep_numbers
+            case.subject, made, by, note, reference, keep_numbers=keep_numbers, case_id=case_id
         )
-        return visit.go_to(back, Notice("good", f"Case {case_id} is resolved.", words))
+        return visit.go_on(back, Notice("good", f"Case {case_id} is resolved.", words))
     except BadInput as error:
         with suppress(BadInput):
-            if (case := await desk.case(case_id)).handled_at:  # as by a double click
-                return _already(visit, back, case)
+            if (case := await desk.case(case_id)).handled_at:  # a double click, or a colleague
+                return _already_handled(visit, back, case)
         return visit.go_back(back, Notice("bad", "Nothing was changed.", str(error)))
+
+
+@router.get("/cases/confirm")
+async def confirm(visit: ThisVisit, form: str = "") -> Response:
+    return await visit.show_confirmation(_confirmation, form)
+
+
+async def _confirmation(visit: Visit, typed: Typed) -> Response:
+    fields = {"note": "", "reference": ""} | typed
+    fields["back"] = on_this_site(typed.get("back", "/cases"))
+    case = await visit.desk.case(int(typed["case_id"]))
+    if case.handled_at:
+        return _already_handled(visit, fields["back"], case)
+    return await visit.show(
+        "confirm_case.html",
+        case=case,
+        outcome=fields.pop("review"),
+        fields=fields,
+        card_warning=WARNING if has_card_number(fields["note"], fields["reference"]) else None,
+    )
+
+
+@router.post("/cases/reopen")
+async def reopen(
+    visit: ThisVisit, case_id: Annotated[int, Form()], back: Field = "/cases"
+) -> Response:
+    try:
+        await visit.desk.reopen_case(case_id, visit.who.approver.name)
+        notice = Notice("good", f"Case {case_id} is open again.")
+    except BadInput as error:
+        notice = Notice("warn", "Nothing was changed.", str(error))
+    return visit.go_to(on_this_site(back), notice)
 
 
 @router.post("/cases/resend")
@@ -70,9 +107,9 @@ async def resend(visit: ThisVisit, receiver: Field = "", back: Field = "/cases")
     return visit.go_to(on_this_site(back), notice)
 
 
-def _already(visit: Visit, back: str, case: Case) -> Response:
+def _already_handled(visit: Visit, back: str, case: Case) -> Response:
     words = f"Case {case.case_id} was already handled by {case.handled_by}."
     is_theirs = case.handled_by == visit.who.approver.name
-    return visit.go_to(
+    return visit.go_on(
         back, Notice("good" if is_theirs else "warn", words, "This changed nothing.")
     )

@@ -11,7 +11,6 @@ from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.grants import Grant
 from refund_agent.core.money import format_money
 from refund_agent.core.runs import Run
-from refund_agent.core.shop import OrderRecords
 from refund_ops.desk import Desk
 
 READ_SECONDS = 6  # someone is waiting for the page
@@ -63,7 +62,7 @@ async def gather(desk: Desk, run: Run, view: RunDocument) -> list[Evidence]:
 
 
 def of_books(books: Books) -> Evidence:
-    return Evidence(books.records.order.order_id, _timeline(books.records), books)
+    return Evidence(books.records.order.order_id, _timeline(books), books)
 
 
 def refund_statuses(orders: list[Evidence]) -> dict[str, str]:
@@ -72,8 +71,8 @@ def refund_statuses(orders: list[Evidence]) -> dict[str, str]:
     return {event.id: event.status for event in events if event.kind == "refund"}
 
 
-def _timeline(records: OrderRecords) -> list[Event]:
-    order = records.order
+def _timeline(books: Books) -> list[Event]:
+    records, order = books.records, books.records.order
     total = format_money(order.total_minor, order.currency)
     events = []
     for paid in records.payments:
@@ -87,5 +86,10 @@ def _timeline(records: OrderRecords) -> list[Event]:
         events.append(
             Event(back.created_at, "refund", back.refund_id, amount, back.status, back.payment_id)
         )
+    for leg in books.unlisted:  # only the ledger has these: paid by hand, or not paid yet
+        at = leg.first_sent_at or leg.decided_at or leg.created_at
+        name = leg.reference or leg.refund_id or leg.intent_id
+        amount = format_money(leg.amount_minor, leg.currency)
+        events.append(Event(at, "refund", name, amount, leg.state, leg.payment_id, leg.tender))
     events.sort(key=lambda event: (event.at is None, event.at or order.placed_at))
     return [Event(order.placed_at, "order", order.order_id, total, order.status), *events]

@@ -7,9 +7,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Form, HTTPException, Query, Response
 
 from refund_agent.books.balance import Books
+from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.grants import REASON_IN_WORDS, total_minor
-from refund_agent.core.money import to_major
+from refund_agent.core.money import format_money, to_major
 from refund_ops.desk import Desk
 from refund_ops.desk.refunds import Preview, RefundForm
 from refund_ops.web import evidence, health
@@ -23,6 +24,7 @@ router = APIRouter()
 START_SECONDS = 8
 CaseNumber = Annotated[int | None, Query(ge=1, lt=10**18)]
 _CHANGED = "The order's refunds have changed since you looked. Check them, and review it again."
+_ALREADY_ASKED = Notice("good", "You had already asked for this.", "Nothing was sent twice.")
 
 
 @router.get("/orders/{order_id:path}")
@@ -56,31 +58,50 @@ async def review_or_confirm(
     request_id: Field = "",
     shown: Annotated[str, Form()] = "",
 ) -> Response:
-    """The first post previews it. The second has the preview's id, so that it starts one run."""
+    """The first post asks to confirm. The second has the confirmation's `request_id`, so that it
+    starts one run however often it is posted."""
     _require_the_right(visit)
-    desk, typed = visit.desk, visit.request.state.typed
+    desk, typed = visit.desk, visit.typed
     form = "/refund?" + urlencode({"order": order} | ({"case": case} if case else {}))
     if "edit" in typed:
         return visit.go_back(form, Notice("warn", "Nothing has been sent."))
-    if request_id and (earlier := await desk.run_of_request(request_id)):
-        again = Notice("good", "You had already asked for this.", "Doing it again changed nothing.")
-        return visit.go_to(run_path(earlier.run_id), again)
+    if not request_id:
+        typed = typed | {"order": order, "case": str(case or ""), "back": form}
+        typed["request_id"] = f"staff-{uuid.uuid4().hex}"
+        return await visit.ask_to_confirm("/refund/confirm", _confirmation, typed)
+    if earlier := await desk.run_of_request(request_id):
+        return visit.go_to(run_path(earlier.run_id), _ALREADY_ASKED)
     try:
         preview = await desk.preview(_refund_form(visit, typed, order, case), evidence.READ_SECONDS)
-        if not request_id:
-            fields = {"request_id": f"staff-{uuid.uuid4().hex}", "shown": _as_shown(preview)}
-            return await visit.show("confirm_refund.html", preview=preview, fields=typed | fields)
         if shown != _as_shown(preview):
             raise BadInput(_CHANGED)
         if not await health.temporal_answers(desk):
             raise BadInput("Temporal is not answering. Try again.")
         request = preview.request(request_id)
     except (BadInput, SetupError) as error:
-        if request_id and (earlier := await desk.run_of_request(request_id)):  # a double click
+        if earlier := await desk.run_of_request(request_id):  # a double click
             return visit.go_to(run_path(earlier.run_id), await _outcome(desk, earlier.run_id))
         return visit.go_back(form, Notice("bad", "Nothing was refunded.", str(error)))
     run_id = await desk.start(request)
     return visit.go_to(run_path(run_id), await _outcome(desk, run_id))
+
+
+@router.get("/refund/confirm")
+async def confirm(visit: ThisVisit, form: str = "") -> Response:
+    return await visit.show_confirmation(_confirmation, form)
+
+
+async def _confirmation(visit: Visit, typed: Typed) -> Response:
+    if earlier := await visit.desk.run_of_request(typed["request_id"]):
+        return visit.go_to(run_path(earlier.run_id), _ALREADY_ASKED)
+    case_id = int(typed["case"]) if typed["case"] else None
+    try:
+        form = _refund_form(visit, typed, typed["order"], case_id)
+        preview = await visit.desk.preview(form, evidence.READ_SECONDS)
+    except (BadInput, SetupError) as error:
+        return visit.go_back(typed["back"], Notice("bad", "Nothing was refunded.", str(error)))
+    fields = typed | {"shown": _as_shown(preview)}
+    return await visit.show("confirm_refund.html", preview=preview, fields=fields)
 
 
 def _require_the_right(visit: Visit) -> None:
@@ -128,6 +149,19 @@ async def _outcome(desk: Desk, run_id: str) -> Notice:
         return Notice("warn", "It waits for another approver.", view.waiting.verdict)
     if not view.status:
         return Notice("warn", "Your refund is under way.", "Reload this page to see how it ends.")
-    if view.status == "completed":
-        return Notice("good", "Your refund was sent.")
+    states = {refund.state for refund in view.refunds}
+    if states == {State.DENIED}:
+        return Notice("bad", "Nothing was refunded.", view.refunds[0].detail or view.statement)
+    if states and states <= ACCEPTED:
+        left = "" if view.status == "completed" else "The case below says what is left to do."
+        return Notice("good", "Your refund was sent.", left)
+    if states and states <= {*ACCEPTED, State.BY_HAND}:
+        grant = (await desk.grants(run_id))[-1]
+        by_hand = total_minor([leg for leg in grant.legs if leg.state == State.BY_HAND])
+        rest = "The rest was sent. " if states & ACCEPTED else ""
+        return Notice(
+            "warn",
+            f"Now pay {format_money(by_hand, grant.currency)} by hand.",
+            f"{rest}Pay it where it was taken, and record that in the case below.",
+        )
     return Notice("warn", "Your refund needs another look.", view.statement)

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 
 from refund_agent.core.money import exponent, format_money
 from refund_agent.core.record import Json
+from refund_agent.core.wording import label
 from refund_agent.ledger.overview import Cost, Outcomes, Refunded
 from refund_ops.web.charts import Series, chart
 from refund_ops.web.pages import ThisVisit
@@ -20,6 +21,16 @@ _GROUPS = {
     ("Refused", "plain"): ["refused"],
     ("Handed to a person", "warn"): ["escalated", "policy_blocked"],
     ("Stopped early", "bad"): ["budget_exhausted", "timed_out", "cancelled", "failed"],
+}
+_STAFF_REFUNDS = ("Refund by staff", "info")
+# For tickets with no hand-over case, by the kind of the case that they have instead.
+_CAUSES = {
+    "by_hand": "A refund to pay by hand",
+    "unknown": "A refund or action with an unknown outcome",
+    "unpaid": "A refund that was not paid",
+    "failed": "A refund or run that failed",
+    "failed_late": "A refund that the bank returned",
+    "not_done": "An action that was not done",
 }
 
 
@@ -36,24 +47,41 @@ async def last_days(visit: ThisVisit) -> Response:
         days=DAYS,
         totals=totals,
         outcomes=_outcomes(days, outcomes),
+        causes=_causes(totals.causes),
         purses=[_purse(days, refunded, *purse) for purse in purses],
         cost=_cost(days, costs),
     )
 
 
 def _outcomes(days: list[date], rows: list[Outcomes]) -> Json:
+    """Refunds that staff started are runs but not tickets, so they are a group of their own."""
+    tickets = [row for row in rows if not row.is_staff_refund]
+    groups = {
+        group: [row for row in tickets if row.status in statuses]
+        for group, statuses in _GROUPS.items()
+    }
+    if staff_refunds := [row for row in rows if row.is_staff_refund]:
+        groups[_STAFF_REFUNDS] = staff_refunds
     series = []
-    for (name, tone), statuses in _GROUPS.items():
+    for (name, tone), its_rows in groups.items():
         by_day: Counter[date] = Counter()
-        for row in rows:
-            by_day[row.day] += row.runs if row.status in statuses else 0
+        for row in its_rows:
+            by_day[row.day] += row.runs
         series.append(Series(name, tone, by_day))
     return {
         "total": sum(row.runs for row in rows),
-        "completed": sum(row.runs for row in rows if row.status == "completed"),
+        "tickets": sum(row.runs for row in tickets),
+        "completed": sum(row.runs for row in tickets if row.status == "completed"),
         "legend": [(one.name, one.tone, sum(one.values.values())) for one in series],
         "chart": chart(days, series, "{:,}".format, 1),
     }
+
+
+def _causes(rows: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    tickets: Counter[str] = Counter()
+    for cause, count in rows:
+        tickets[_CAUSES.get(cause) or label(cause)] += count
+    return tickets.most_common()
 
 
 def _purse(days: list[date], rows: list[Refunded], sandbox: bool, currency: str) -> Json:

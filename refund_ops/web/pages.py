@@ -1,6 +1,7 @@
 """Rendering the console's pages, and carrying a form's result to the page after it."""
 
 import json
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,8 @@ from markupsafe import Markup
 
 from refund_agent.core.text import clip, printable
 from refund_ops.web import kept_forms, wording
-from refund_ops.web.access import SignedIn, TheDesk, address_of, csrf_token, set_cookie
+from refund_ops.web.access import SignedIn, TheDesk, address_of, form_token, set_cookie
+from refund_ops.web.kept_forms import KeptForm, Typed
 
 PAGE_SIZE = 50
 NOTICE_COOKIE = "refund_agent_notice"
@@ -52,7 +54,7 @@ def query_with(here: str, **changes: object) -> str:
     return "?" + urlencode(dict(parse_qsl(urlsplit(here).query)) | changes)
 
 
-_templates.filters["query_with"] = query_with
+_templates.filters |= {"query_with": query_with, "digest": kept_forms.digest}
 
 
 def window(page: int) -> tuple[int, int]:
@@ -60,21 +62,30 @@ def window(page: int) -> tuple[int, int]:
     return PAGE_SIZE + 1, (page - 1) * PAGE_SIZE
 
 
-def keeping(request: Request, address: str, redirect: Response, why: str) -> Response:
-    """What is too long to carry to the next page is shown here instead, to be copied."""
-    given: kept_forms.Typed = request.state.typed
-    if given and not (value := kept_forms.packed(address, given)):
-        shown = {"title": "Nothing was sent", "detail": why, "back": redirect.headers["location"]}
-        return render("error.html", 409, prose=kept_forms.prose_in(given), **shown)
-    if given and value:
-        set_cookie(request, redirect, kept_forms.COOKIE, value, kept_forms.SECONDS)
-    return redirect
-
-
 class Notice(NamedTuple):
     tone: Literal["good", "warn", "bad"]
     title: str
     text: str = ""
+
+
+def keeping(
+    request: Request, address: str, typed: Typed, redirect: Response, notice: Notice
+) -> Response:
+    """The redirect, with what was typed kept for the page at `address`. What is too long to keep is
+    shown here instead, to be copied."""
+    if not typed:
+        return redirect
+    if value := kept_forms.as_cookie(KeptForm(address, request.state.author, typed)):
+        set_cookie(request, redirect, kept_forms.COOKIE, value, kept_forms.SECONDS)
+        return redirect
+    return render(
+        "error.html",
+        200 if notice.tone == "good" else 409,
+        title=notice.title,
+        detail=notice.text,
+        prose=kept_forms.prose_in(typed),
+        back=redirect.headers["location"],
+    )
 
 
 @dataclass(frozen=True)
@@ -89,16 +100,22 @@ class Visit:
     def may_refund(self) -> bool:
         return bool(self.who.approver.daily_minor) or not self.desk.settings.verify_approvers
 
+    @property
+    def typed(self) -> Typed:
+        """The fields of the form that was posted."""
+        typed: Typed = self.request.state.typed
+        return typed
+
     async def show(self, template: str, /, **values: object) -> Response:
         frame = (await self.desk.workload())._asdict() | {
             "gateway": self.desk.settings.gateway,
             "approver": self.who.approver,
             "may_refund": self.may_refund,
             "q": "",
-            "csrf": csrf_token(self.who.key),
+            "csrf": form_token(self.who),
             "here": address_of(self.request),
             "notice": self._notice(),
-            "typed": (kept := kept_forms.kept_for(self.request, address_of(self.request))),
+            "typed": (kept := self._kept_form()),
         }
         response = render(template, **frame | values)
         if NOTICE_COOKIE in self.request.cookies:
@@ -117,7 +134,35 @@ class Visit:
 
     def go_back(self, address: str, notice: Notice) -> Response:
         """To a form that did not go through, with what was typed into it."""
-        return keeping(self.request, address, self.go_to(address, notice), " ".join(notice[1:]))
+        return self.go_keeping(address, notice, self.typed)
+
+    def go_on(self, address: str, notice: Notice) -> Response:
+        """After a form that went through. A reply that was typed beside it is kept, unsent."""
+        reply = {"text": self.typed["text"]} if self.typed.get("text", "").strip() else {}
+        return self.go_keeping(address, notice, reply)
+
+    def go_keeping(self, address: str, notice: Notice, typed: Typed) -> Response:
+        return keeping(self.request, address, typed, self.go_to(address, notice), notice)
+
+    async def ask_to_confirm(self, path: str, page: "ConfirmationPage", typed: Typed) -> Response:
+        """Redirect to `path`, whose route passes the same `page` to `show_confirmation`."""
+        if form := kept_forms.sealed(typed, self.who.key):
+            return RedirectResponse(f"{path}?{urlencode({'form': form})}", 303)
+        return await page(self, typed)
+
+    async def show_confirmation(self, page: "ConfirmationPage", form: str) -> Response:
+        if (typed := kept_forms.unsealed(form, self.who.key)) is None:
+            why = "It was opened under another sign-in. Fill in the form again."
+            return self.go_to("/", Notice("warn", "That confirmation is out of date.", why))
+        self.request.state.typed = typed  # so that `go_back` can fill the form in again
+        self.request.state.author = kept_forms.author_mark(self.who.approver.name)
+        return await page(self, typed)
+
+    def _kept_form(self) -> Typed:
+        """What this approver, and nobody else, left in a form of this page."""
+        kept = kept_forms.from_cookie(self.request)
+        ours = address_of(self.request), kept_forms.author_mark(self.who.approver.name)
+        return kept.typed if kept and (kept.address, kept.author) == ours else {}
 
     def _notice(self) -> Notice | None:
         sealed = self.request.cookies.get(NOTICE_COOKIE, "").encode(errors="replace")
@@ -127,3 +172,4 @@ class Visit:
 
 
 ThisVisit = Annotated[Visit, Depends()]
+ConfirmationPage = Callable[[Visit, Typed], Awaitable[Response]]

@@ -8,9 +8,10 @@ from fastapi import APIRouter, Form, Response
 
 from refund_agent.agent.run_document import RunDocument
 from refund_agent.core.errors import BadInput
-from refund_ops.desk.card_check import LooksLikeACard
+from refund_ops.desk.card_check import WARNING, LooksLikeACard
 from refund_ops.web.access import known_run
-from refund_ops.web.pages import Field, Notice, ThisVisit
+from refund_ops.web.kept_forms import Typed
+from refund_ops.web.pages import Field, Notice, ThisVisit, Visit
 from refund_ops.web.wording import run_path
 
 router = APIRouter()
@@ -28,6 +29,9 @@ async def send_reply(
     keep_numbers: Annotated[bool, Form()] = False,
 ) -> Response:
     await known_run(visit.desk, run_id)
+    page = run_path(run_id)
+    if "edit" in visit.typed:
+        return visit.go_back(page, Notice("warn", "Nothing has been sent."))
     try:
         if told != money_told(await visit.desk.document(run_id)):
             raise BadInput(_CHANGED)
@@ -35,20 +39,37 @@ async def send_reply(
         reply = await visit.desk.send_reply(
             run_id, text, by, replies_seen, keep_numbers=keep_numbers
         )
-    except LooksLikeACard as warning:
-        fields = {"run_id": run_id, "replies_seen": replies_seen, "told": told}
-        fields["back"] = run_path(run_id)
-        return await visit.show(
-            "confirm_reply.html", fields=fields, text=text, card_warning=str(warning)
-        )
+    except LooksLikeACard:
+        typed = visit.typed | {"text": text, "replies_seen": str(replies_seen)}
+        return await visit.ask_to_confirm("/replies/confirm", _confirmation, typed)
     except BadInput as error:
-        return visit.go_back(
-            run_path(run_id), Notice("warn", "Your reply was not sent.", str(error))
-        )
+        return visit.go_back(page, Notice("warn", "Your reply was not sent.", str(error)))
+    notice = Notice("good", "Your reply is on its way.")
     if not reply.announced:
         why = "No webhook was set when this run opened. Copy it to the customer yourself."
-        return visit.go_to(run_path(run_id), Notice("warn", "Your reply is only recorded.", why))
-    return visit.go_to(run_path(run_id), Notice("good", "Your reply is on its way."))
+        notice = Notice("warn", "Your reply is only recorded.", why)
+    # The reply may have come with a decision's or a case's fields, which are still to be sent.
+    return visit.go_keeping(page, notice, _without_the_reply(visit.typed))
+
+
+@router.get("/replies/confirm")
+async def confirm(visit: ThisVisit, form: str = "") -> Response:
+    return await visit.show_confirmation(_confirmation, form)
+
+
+async def _confirmation(visit: Visit, typed: Typed) -> Response:
+    run = await visit.desk.document(typed["run_id"])
+    if len(run.staff_replies) > int(typed["replies_seen"]):
+        notice = Notice("warn", "A reply has been sent since.", "This changed nothing.")
+        return visit.go_to(run_path(run.run_id), notice)
+    fields = _without_the_reply(typed)
+    return await visit.show(
+        "confirm_reply.html", fields=fields, text=typed["text"], card_warning=WARNING
+    )
+
+
+def _without_the_reply(typed: Typed) -> Typed:
+    return {name: value for name, value in typed.items() if name != "text"}
 
 
 def money_told(view: RunDocument) -> str:

@@ -73,6 +73,7 @@ async def summary(visit: ThisVisit, run_id: str, draft: str = "") -> Response:
         refunding=await desk.refunds_from_cases() if view.cases else {},
         conversation=_conversation(view),
         draft=view.suggested_reply if draft == "suggested" else None,
+        shared_form=_form_that_carries_the_reply(view),
         money_told=money_told(view),
         at_gateway=evidence.refund_statuses(orders),
         is_our_shop=run.shop == await desk.shop_name(),
@@ -113,6 +114,15 @@ async def _is_lost(desk: Desk, run: Run) -> bool:
     with suppress(TimeoutError):
         return await asyncio.wait_for(desk.is_lost(run), ASK_TEMPORAL_SECONDS)
     return False
+
+
+def _form_that_carries_the_reply(view: RunDocument) -> str | None:
+    """The id of the form that staff are most likely to post while a reply is half written."""
+    if view.waiting:
+        return "decision"
+    open_cases = [case for case in view.cases if not case.handled_at]
+    open_cases.sort(key=lambda case: case.kind != "handed_over")
+    return f"case-{open_cases[0].case_id}" if open_cases else None
 
 
 def _conversation(view: RunDocument) -> list[Json]:

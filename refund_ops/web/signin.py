@@ -8,7 +8,9 @@ from fastapi.responses import RedirectResponse
 
 from refund_agent.ledger.signins import LIFETIME, AccessRemoved
 from refund_ops.desk import Desk
+from refund_ops.web import kept_forms
 from refund_ops.web.access import (
+    QUEUE_COOKIE,
     SIGN_IN_COOKIE,
     SignedIn,
     SignInFirst,
@@ -21,28 +23,32 @@ from refund_ops.web.access import (
     set_sign_in_cookies,
 )
 from refund_ops.web.guard import log_refusal
-from refund_ops.web.pages import Field, keeping, render
+from refund_ops.web.pages import Field, Notice, keeping, render
 
 router = APIRouter()
 VISITOR_COOKIE = "refund_agent_visitor"  # what the sign-in form's CSRF token is tied to
-_ENDED = "Your sign-in had ended, so nothing was sent. Sign in, and do it again."
-_REMOVED = "Your access has been removed, so nothing was sent. Ask whoever runs refund-agent."
+_ENDED = "Your sign-in had ended, so nothing was sent just now. Sign in, and do it again."
+_REMOVED = "Your access has been removed. Ask whoever runs refund-agent."
+# Said only of a form. An approver who merely reloads may well have sent a decision before.
+_REMOVED_UNSENT = (
+    "Your access has been removed, so nothing was sent just now. Ask whoever runs refund-agent."
+)
+_WHY_SIGN_IN = {"ended": _ENDED, "removed": _REMOVED, "removed_unsent": _REMOVED_UNSENT}
 
 
 @router.get("/sign-in")
-async def ask(
-    request: Request, next: str = "/", ended: bool = False, removed: bool = False
-) -> Response:
-    return _form(request, 200, next, "", _REMOVED if removed else _ENDED * ended)
+async def ask(request: Request, next: str = "/", why: str = "") -> Response:
+    return _form(request, 200, next, "", _WHY_SIGN_IN.get(why, ""))
 
 
 async def send_to_sign_in(request: Request, error: Exception) -> Response:
     assert isinstance(error, SignInFirst)
     back = "/" if request.url.path == "/sign-out" else address_of(request)
     back = on_this_site(request.state.typed.get("back", back))
-    query = {"next": back} | ({error.why: "true"} if error.why else {})
+    query = {"next": back} | ({"why": error.why} if error.why else {})
     redirect = RedirectResponse(f"/sign-in?{urlencode(query)}", 303)
-    return keeping(request, back, redirect, _REMOVED if error.why == "removed" else _ENDED)
+    notice = Notice("warn", "Nothing was sent", _WHY_SIGN_IN.get(error.why, ""))
+    return keeping(request, back, request.state.typed, redirect, notice)
 
 
 @router.post("/sign-in")
@@ -58,7 +64,7 @@ async def sign_in(
         key = await desk.sign_in(name.strip(), token.strip(), request.cookies.get(SIGN_IN_COOKIE))
     except AccessRemoved:
         log_refusal(request.scope, f"a sign-in as {await _known(desk, name)}, who is revoked")
-        return _form(request, 401, next, name, _REMOVED.replace(", so nothing was sent", ""))
+        return _form(request, 401, next, name, _REMOVED)
     if not key:
         log_refusal(request.scope, f"a sign-in as {await _known(desk, name)}")
         # A token pasted into the wrong box must not be shown back.
@@ -66,6 +72,11 @@ async def sign_in(
         return _form(request, 401, next, name, "That is not a current approver's name and token.")
     response = RedirectResponse(on_this_site(next), 303)
     set_sign_in_cookies(request, response, key, int(LIFETIME.total_seconds()))
+    # The next person at this browser inherits nothing of the last one's.
+    response.delete_cookie(QUEUE_COOKIE)
+    kept, who = kept_forms.from_cookie(request), await desk.signed_in(key)
+    if kept and who and kept.author != kept_forms.author_mark(who.approver.name):
+        response.delete_cookie(kept_forms.COOKIE)
     return response
 
 
@@ -74,6 +85,7 @@ async def sign_out(desk: TheDesk, who: SignedIn) -> Response:
     await desk.sign_out(who.key)
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(SIGN_IN_COOKIE)
+    response.delete_cookie(kept_forms.COOKIE)
     return response
 
 

@@ -1,11 +1,13 @@
 """The templates' filters: times, amounts and colours, and staff's words from `core.wording`."""
 
 import json
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 from urllib.parse import quote
+
+from babel.dates import format_timedelta
 
 from refund_agent.agent.run_document import Attempt, RunDocument
 from refund_agent.core.grants import PROVED_REASONS, total_minor
@@ -39,25 +41,44 @@ def tone(word: str) -> str:
     return next((name for name, words in _TONES.items() if word in words.split()), "plain")
 
 
-def moment(when: datetime | str) -> str:
-    at = _datetime(when)
+def moment(when: datetime) -> str:
+    at = when.astimezone(UTC)
     return f"{at.day} {at:%b %Y, %H:%M:%S} UTC"
 
 
-def seconds_until(when: datetime | str) -> float:
-    return (_datetime(when) - datetime.now(UTC)).total_seconds()
+def seconds_until(when: datetime) -> float:
+    return (when - datetime.now(UTC)).total_seconds()
 
 
-def relative(when: datetime | str) -> str:
+def relative(when: datetime) -> str:
+    """Such as "3 hours ago". A unit is used only from two of it on, because Babel rounds: a request
+    that has 36 hours left must not be said to have two days."""
     ahead = seconds_until(when)
-    minutes = int(abs(ahead) // 60)
-    if not minutes:
+    if abs(ahead) < 60:
         return "in under a minute" if ahead > 1 else "just now"
-    days, hours = divmod(minutes // 60, 24)
-    span = f"{hours} h" if hours else f"{minutes} min"
-    if days:
-        span = f"{days} d {hours} h" if hours and days < 7 else f"{days} d"
-    return f"in {span}" if ahead > 0 else f"{span} ago"
+    span = timedelta(seconds=ahead)
+    return format_timedelta(span, "minute", threshold=2, add_direction=True, locale="en")
+
+
+def ruled_on_it(signal: str) -> str:
+    """`ruled`, with the request as its object."""
+    with_object = {"approve_less": "approved part of it", "take_over": "rejected it and taken over"}
+    return with_object.get(signal) or f"{ruled(signal)} it"
+
+
+def addressed_to(objection: str, name: str) -> str:
+    """The ledger words an objection for any reader. The approver whom it is about reads "you"."""
+    objection = objection.replace(f"above {name}'s limit", "above your limit")
+    for verb in ("may not", "asked for"):
+        if objection.startswith(f"{name} {verb}"):
+            return "You" + objection.removeprefix(name)
+    return objection
+
+
+def has_lowering(typed: Mapping[str, str]) -> bool:
+    """Whether a decision that came back has anything to show in its "lower amount" section."""
+    fields = (text for name, text in typed.items() if name.startswith(("lower_to", "units:")))
+    return typed.get("signal") == "approve_less" or any(fields)
 
 
 def took(attempt: Attempt) -> str:
@@ -100,14 +121,10 @@ def _pretty(value: object) -> str:
     return clip(json.dumps(value, indent=2, ensure_ascii=False), JSON_CHARACTERS)
 
 
-def _datetime(when: datetime | str) -> datetime:
-    return (datetime.fromisoformat(when) if isinstance(when, str) else when).astimezone(UTC)
-
-
 FILTERS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (label, tone, moment, seconds_until, relative, took, decider)},
     **{f.__name__: f for f in (describe_items, describe_line, describe_parcel, describe_return)},
-    **{f.__name__: f for f in (order_path, share, ruled)},
+    **{f.__name__: f for f in (order_path, share, ruled, ruled_on_it, addressed_to, has_lowering)},
     "what_approving_does": what_approving_does,
     "is_proved": PROVED_REASONS.__contains__,
     "counted": counted,

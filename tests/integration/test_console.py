@@ -33,7 +33,7 @@ async def test_the_decision_page_reads_the_records_afresh_or_says_that_it_cannot
     client = await signed_in_client(world)
 
     queue = words(await client.get("/"))
-    assert "INR 2,000.00" in queue and "in 2 d 23 h" in queue
+    assert "INR 2,000.00" in queue and "in 3 days" in queue
     said = words(await client.get(path))
     assert "2 charges captured INR 4,000.00" in said and "Owed now INR 2,000.00" in said
     assert "POL-REF-004" in said and "Rule-based decider (no model)" in said
@@ -89,7 +89,7 @@ async def test_an_approval_above_the_limit_is_told_why_it_did_not_count(world):
 
     assert "limit of INR 1,500.00" in words(page)
     said = await submit(client, page, signal="approve_refund")
-    assert "did not count. It is above asha's limit" in said
+    assert "did not count. It is above your limit" in said
     assert await world.refunded("1") == []
 
 

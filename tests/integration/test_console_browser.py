@@ -132,6 +132,8 @@ async def test_a_lead_lowers_refunds_replies_finds_and_works_the_queue(
     await page.get_by_label("Of 3 × Mug").fill("2")
     async with page.expect_navigation():
         await page.get_by_label("Of 3 × Mug").press("Enter")
+    await check(page, width)
+    await press(page, "Refund INR 666.66, and reject the rest")
     assert "You approved INR 666.66" in await page.get_by_role("alert").inner_text()
 
     await press(page, "Next refund", "link")
@@ -176,3 +178,44 @@ async def test_a_lead_lowers_refunds_replies_finds_and_works_the_queue(
     for address in ("/", "/cases?only=closed", "/overview", trace, "/docs", "/orders/none"):
         await page.goto(address)
         await check(page, width)
+
+
+async def test_a_phone_shows_the_limit_a_reply_survives_a_decision_and_back_is_a_page(
+    world, browser
+):
+    customer = f"{'long' * 20}@example.com"
+    await world.add_order("1", "2000.00", customer=customer)
+    await world.add_order("2", "500.00", captures=1)
+    run = await world.run(customer=customer)
+    page = await open_page(world, browser, await serve(world), width=390)
+    await sign_in(page, "asha", await add_approver(world, INR=100_000))
+    flag = await page.get_by_text("Above your limit").bounding_box()
+    assert flag["x"] + flag["width"] <= 390
+
+    await press(page, "INR 2,000.00", "link")
+    await page.get_by_text("Write to the customer").click()
+    await page.get_by_label("Your reply").fill("We are looking into it.")
+    await page.get_by_text("A lower amount").click()
+    await page.get_by_label("Amount in INR").fill("900")
+    async with page.expect_navigation():
+        await page.get_by_label("Amount in INR").press("Enter")  # which must not send the reply
+    await press(page, "Change")
+    await page.get_by_label("Amount in INR").fill("")
+    assert "You rejected" in await decide(page, "Take over")
+    assert await page.get_by_label("Your reply").input_value() == "We are looking into it."
+    await world.finished(run["run_id"])
+    await page.reload()
+    await page.get_by_text("Edit and send").click()
+    await page.get_by_label("Your reply").fill("We have rung your bank.")
+    await page.get_by_label("Note for case").fill("Rang the bank")
+    await press(page, "Mark handled")
+    assert await page.get_by_label("Your reply").input_value() == "We have rung your bank."
+    assert await world.sql("select from ledger.replies") == []
+
+    await page.goto("/refund?order=2")
+    await page.get_by_label("Reason").select_option("goodwill")
+    await page.get_by_label("Amount in INR").fill("60")
+    await press(page, "Review")
+    await press(page, "Refund INR 60.00")
+    await page.go_back()
+    assert "already asked" in await page.get_by_role("alert").inner_text()

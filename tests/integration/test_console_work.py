@@ -99,7 +99,7 @@ async def test_above_ones_limit_in_sum_only_less_is_offered_and_what_was_typed_i
 
 
 def _less(amount):
-    return {"signal": "approve_less", "lower_to": amount, "note": "Worn"}
+    return {"signal": "approve_less", "lower_to": amount, "note": "Worn", "confirmed": "true"}
 
 
 async def test_a_decision_that_waits_for_a_worker_shows_to_everyone(world, monkeypatch):
@@ -322,7 +322,8 @@ async def test_the_overview_says_who_finished_what_and_keeps_its_tiles(world):
     )
 
     said = words(await client.get("/overview"))
-    ways = "Finished alone 33% 1 ticket Finished with approval 33% 1 ticket Left to staff 33%"
+    ways = "Finished alone 33% 1 ticket Finished with approval 33% 1 ticket "
+    ways += "Rejected by an approver 0% 0 tickets Left to staff 33%"
     assert ways in said and "Completed 67%" in said and "unknown (sandbox) INR 500.00" in said
     assert "Duplicate charge · 1 in the sandbox INR 2,000.00" in said
     assert "A refund that policy denied 1" in said and share(6, 21) == "29%"

@@ -34,7 +34,7 @@ async def test_the_form_asks_which_units_a_lower_amount_is_for(world, smashed):
     page = await console.get(f"/runs/{smashed}")
     units = dict(re.findall(r'name="(units:\w+)"[^>]* value="(\d*)"', page.text))
     assert units == {"units:L1": "", "units:L2": "", "units:L3": ""}
-    less = units | {"signal": "approve_less", "lower_to": "390"}
+    less = units | {"signal": "approve_less", "lower_to": "390", "confirmed": "true"}
 
     assert "Say which units" in await send(console, page, "/runs/", **less)
     assert "and it counted" in await send(console, page, "/runs/", **less | {"units:L1": "1"})

@@ -48,16 +48,27 @@ def hidden_fields(response):
 
 
 def form_of(page, action):
-    """The hidden fields of the first form whose address starts so."""
-    form = re.search(rf'(?s)method="post" action="{action}.*?</form>', page.text)[0]
-    fields = re.findall(r'<input type="hidden" name="([^"]+)" value="([^"]*)"', form)
+    """The hidden fields that a browser would post with the first form whose address starts so."""
+    if form := re.search(rf'(?s)<form[^>]* method="post" action="{action}.*?</form>', page.text):
+        name = re.match(r'<form[^>]* id="([^"]+)"', form[0])
+        markup, form_id = form[0], name and name[1]
+    else:  # a button that sends another form to this address
+        form_id = re.search(rf'form="([^"]+)" formaction="{action}', page.text)[1]
+        markup = re.search(rf'(?s)<form[^>]* id="{form_id}".*?</form>', page.text)[0]
+    hidden = r'<input type="hidden" name="([^"]+)" value="([^"]*)"'
+    fields = re.findall(hidden, markup) + re.findall(f'{hidden} form="{form_id}"', page.text)
     return {name: html.unescape(value) for name, value in fields}
+
+
+async def post(client, page, action, **form):
+    """Post that form, and return the next page."""
+    address = html.unescape(re.search(rf'(?:"post" |form)action="({action}[^"]*)"', page.text)[1])
+    return await client.post(address, data=form_of(page, action) | form)
 
 
 async def send(client, page, action, **form):
     """Post that form, and return the words of the next page."""
-    address = html.unescape(re.search(rf'method="post" action="({action}[^"]*)"', page.text)[1])
-    return words(await client.post(address, data=form_of(page, action) | form))
+    return words(await post(client, page, action, **form))
 
 
 def words(response):
