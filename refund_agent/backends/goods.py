@@ -23,7 +23,7 @@ class OrphanRow(NamedTuple):
 
 
 def as_label(text: str) -> str:
-    """A title or a carrier."""
+    """Clean a title or a carrier's name, and mask any card number in it."""
     return as_code(admitted(text))
 
 
@@ -32,7 +32,8 @@ def as_note(text: str) -> str | None:
 
 
 def as_code(text: str, limit: int = MAX_LABEL_CHARACTERS) -> str:
-    """A SKU or a tracking number. Its digits may pass a card's check, so it is not masked."""
+    """Clean a SKU or a tracking number. Its digits may look like a card number, so none is
+    masked."""
     return " ".join(storable(text).split())[:limit].rstrip()
 
 

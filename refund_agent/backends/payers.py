@@ -1,4 +1,4 @@
-"""Whether a payment that bears an order's number was made by that order's customer.
+"""What ties a payment to an order: who made it, and the order numbers in its description.
 
 Two sites that share a gateway account may use the same order number. So a gateway gives each
 payment its marks: strings such as "card:Xt5EWLLD" that two payments share only if one person made
@@ -37,7 +37,7 @@ def unmatched(order: Order, payments: list[Payment], marks_by_id: Mapping[str, M
     known = marks(email=customer.lower(), customer=customer, phone=phone_digits(customer))
     theirs = [p for p in payments if not p.joined_by_number or marks_of(p) & known]
     if all(payment.status == "failed" for payment in theirs):
-        # The shop's export is then its only record of how the order was paid.
+        # With no payment known to be theirs, trust the first one in the shop's export.
         exported = [p for p in payments if p.origin != "search" and p.status != "failed"]
         theirs += exported[:1]
     while theirs:
@@ -48,7 +48,8 @@ def unmatched(order: Order, payments: list[Payment], marks_by_id: Mapping[str, M
 
 
 _MAX_DESCRIPTION_CHARACTERS = 1_000
-# Whole, so that no piece of a date, a price or a longer code is taken for an order's number.
+# Matches a whole token, so that no part of a date, price or longer code is taken for an order
+# number.
 _NUMBER = r"(?<![\w.-])(?=[\w-]*\d)\w+(?:[-./:]\w+|,\d{2,3}\b)*"
 _LIST = rf"{_NUMBER}(?:\s*(?:,|&|\+|and\b)\s*#?{_NUMBER})*"
 _AFTER_ORDER = re.compile(rf"(?i)\borders?(?:[ _]?(?:id|no|number|ref)\b\.?)?[\s:#=-]*({_LIST})")
@@ -57,7 +58,8 @@ _NOT_ORDERS = ("invoice", "receipt", "ticket", "subscription", "customer", "item
 
 
 def numbers_in(description: str) -> tuple[list[str], list[str]]:
-    """The numbers that a description calls orders or, if there are none, all its numbers."""
+    """Two lists: the numbers that the description calls orders, and, only if there are none of
+    those, all its other numbers."""
     text = description[:_MAX_DESCRIPTION_CHARACTERS].strip()
     if re.fullmatch(_NUMBER, text):
         return [text], []

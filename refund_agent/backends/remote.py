@@ -46,7 +46,7 @@ W = TypeVar("W", bound=Wire)
 
 
 class Rejected(ToolError):
-    """An error reply. A read lets it pass as UNAVAILABLE; a send asks whether it is `certain`.
+    """An error reply. After a read it is UNAVAILABLE. After a send, it is a refusal if `certain`.
 
     `why` is always our own wording, because a gateway's can quote part of the key.
     """
@@ -64,7 +64,7 @@ class Rejected(ToolError):
 
 
 def timeouts() -> httpx2.Timeout:
-    """Connecting ends before a send's usual timeout does, so that we know when nothing was sent."""
+    """Connecting times out sooner than a send does, so that we can tell when nothing was sent."""
     return httpx2.Timeout(CLIENT_TIMEOUT_SECONDS, connect=CONNECT_TIMEOUT_SECONDS)
 
 
@@ -85,7 +85,7 @@ def unreadable(gateway: str) -> ToolError:
 
 @contextmanager
 def readable(gateway: str) -> Iterator[None]:
-    """A reply that lacks a field, or has a value that cannot be, is no reply."""
+    """Treat a reply with a missing field or an impossible value as unreadable."""
     try:
         yield
     except (KeyError, TypeError, ValueError, AttributeError):
@@ -100,7 +100,7 @@ def parse(gateway: str, shape: type[W], data: object) -> W:
 
 
 async def about(payment_id: str, read: Awaitable[T]) -> T:
-    """Name the payment in the error of a read."""
+    """Await a read, and add the payment's id to any error."""
     try:
         return await read
     except ToolError as error:
@@ -112,6 +112,7 @@ async def about(payment_id: str, read: Awaitable[T]) -> T:
 
 
 async def sent(request: Awaitable[T]) -> T:
+    """Await a refund's request, and tell a certain refusal or throttling from no answer."""
     try:
         return await request
     except Rejected as error:

@@ -75,7 +75,7 @@ async def save(db: Connection, shop: str, rows: ShopRows) -> int:
 
 
 async def replace_order(db: Connection, shop: str, rows: ShopRows) -> None:
-    """Make one order's records those given. Refunds that the agent made here stay."""
+    """Replace one order's records with these. Refunds that the agent made in the sandbox stay."""
     order_id = rows.orders[0].order_id
     await db.execute("select pg_advisory_xact_lock(hashtext($1), hashtext($2))", shop, order_id)
     await db.execute(
@@ -186,7 +186,8 @@ class ImportedOrders:
         return rows
 
     async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
-        """Without the play money that the agent refunded in the sandbox."""
+        """The shop's own rows, without the refunds of play money that the agent made in the
+        sandbox."""
         if not (found := await self.order(principal, order_id)):
             return None
         order, payment_ids = found

@@ -41,7 +41,7 @@ def read_amount(text: str, decimal: str | None, currency: str | None) -> str:
 
 @lru_cache(maxsize=_REMEMBERED)
 def decimal_shown_by(text: str) -> str | None:
-    """The decimal mark, if this amount can be read only one way."""
+    """The decimal mark that this amount proves its file uses. None if it could be either."""
     number = _WRITTEN.fullmatch(text.translate(_MARKS))
     marks = list(_readings(number[2])) if number else []
     return marks[0] if len(marks) == 1 else None

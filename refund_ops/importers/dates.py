@@ -58,7 +58,8 @@ def read_moment(text: str, order: str | None) -> datetime:
 
 
 def order_shown_by(text: str) -> str | None:
-    """Day or month first, if this date can be read only one way."""
+    """The order of day and month that this date proves its file uses. None if it could be
+    either."""
     match = None if text[:4].isdigit() else _match(text)
     if not (match and match[1].isdigit() and match[2].isdigit() and len(match[3]) == 4):
         return None

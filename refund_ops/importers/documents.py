@@ -10,7 +10,8 @@ from typing import Any, TextIO
 
 from refund_agent.core.errors import BadInput
 
-_MAX_VALUE_CHARACTERS = 2_000_000  # of one row; as much is always read ahead
+# The longest that one row may be. This much text is always read ahead.
+_MAX_VALUE_CHARACTERS = 2_000_000
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -19,7 +20,8 @@ def is_json(text: str) -> bool:
 
 
 class Document:
-    """Steps through JSON text, and holds only a stretch of it."""
+    """Steps through JSON text, with only a part of it in memory. `json` parses each value.
+    Streaming parsers such as ijson are not used because their errors give no line or column."""
 
     def __init__(self, name: str, text: str | TextIO) -> None:
         self._name = name
@@ -93,7 +95,7 @@ class Document:
         self._at += 1
 
     def _place(self, at: int) -> tuple[int, int]:
-        """Its line and column. `at` never goes back."""
+        """The line and column of the offset `at`, which must not be less than in the last call."""
         if ends := self._text.count("\n", self._counted_to, at):
             self._line += ends
             self._line_start = self._text.rindex("\n", self._counted_to, at) + 1
@@ -128,7 +130,7 @@ def values_in(file: str, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _digits(number: str) -> str:
-    """Spell out a small exponent. A large one stays, to be refused where it is read."""
+    """Write 1e3 as 1000. An exponent of three digits or more is left, to be refused later."""
     return f"{Decimal(number):f}" if re.search(r"[eE][+-]?\d\d?$", number) else number
 
 

@@ -19,7 +19,7 @@ from refund_ops.importers.sources import Kind
 from refund_ops.importers.spool import Spool
 from refund_ops.importers.tables import Header, find_header, lacking, rows_in, tables_in
 
-# Wraps a loop, to show how far it is.
+# Wraps a loop in a progress bar.
 Track = Callable[[Iterable[Any], str], Iterable[Any]]
 
 _LAYOUTS = [shopify.LAYOUT, stripe.LAYOUT, *plain.LAYOUTS.values()]
@@ -33,7 +33,8 @@ _MAX_NAMED = 20
 class ShopFile:
     name: str
     formats: list[str] = field(default_factory=list)  # a workbook has one for each sheet
-    entries: Spool = field(default_factory=Spool)  # each a kind, an id, and a record as JSON
+    # Each entry is a kind, an id, and a record as JSON.
+    entries: Spool = field(default_factory=Spool)
     counts: Counter[str] = field(default_factory=Counter)
     skipped: Spool = field(default_factory=Spool)
     notes: list[str] = field(default_factory=list)
@@ -87,7 +88,7 @@ def _read(file: ShopFile, sheet: Sheet, text: TextIO, track: Track) -> None:
     if is_json(start) or (sheet.name.lower().endswith(".json") and start.strip()):
         sheet.spelling = replace(sheet.spelling, decimal="point")
         file.formats.append("shop file")
-        return _read_plain(file, sheet, track(plain.shop_file_rows(sheet, text), reading))
+        return _read_plain_rows(file, sheet, track(plain.shop_file_rows(sheet, text), reading))
     header = find_header(sheet.name, text, _LAYOUTS)
     complete, known, _ = header.fit
     if known < _FEWEST_KNOWN_COLUMNS:
@@ -97,13 +98,14 @@ def _read(file: ShopFile, sheet: Sheet, text: TextIO, track: Track) -> None:
         fix = f"A file of {header.layout.name} needs it; export it too."
         raise lacking(sheet.name, header, fix)
     file.formats.append(header.layout.name)
-    _refuse_units(next(rows_in(sheet, text, header), None))
+    _refuse_a_row_of_units(next(rows_in(sheet, text, header), None))
     sheet.learn_spelling(header.layout.amounts, header.layout.dates, rows_in(sheet, text, header))
     return _read_table(file, sheet, header, track(rows_in(sheet, text, header), reading))
 
 
-def _refuse_units(first: Row | None) -> None:
-    """Every kind of row has a number. Units are not passed over, since they may say "cents"."""
+def _refuse_a_row_of_units(first: Row | None) -> None:
+    """Refuse a first row with no digit in it. It may be a row of units that says "cents", so
+    skipping it could make every amount a hundred times too large."""
     if first and not re.search(r"\d", "".join(filter(None, first.cells))):
         raise BadInput(
             f"{first.sheet.name}, {first.place}: this is a row of units or a second header. "
@@ -122,7 +124,7 @@ def _read_table(file: ShopFile, sheet: Sheet, header: Header, rows: Iterable[Row
     else:
         kind = next(kind for kind, layout in plain.LAYOUTS.items() if layout is header.layout)
         _note_unread(sheet, [n for n in header.names if n and key_of(n) not in header.layout.keys])
-        _read_plain(file, sheet, ((kind, row) for row in rows))
+        _read_plain_rows(file, sheet, ((kind, row) for row in rows))
 
 
 def _read_sales(file: ShopFile, sheet: Sheet, rows: Iterable[Row]) -> None:
@@ -144,7 +146,7 @@ def _read_sales(file: ShopFile, sheet: Sheet, rows: Iterable[Row]) -> None:
         )
 
 
-def _read_plain(file: ShopFile, sheet: Sheet, rows: Iterable[tuple[Table, Row]]) -> None:
+def _read_plain_rows(file: ShopFile, sheet: Sheet, rows: Iterable[tuple[Table, Row]]) -> None:
     known = {kind: set(layout.keys) for kind, layout in plain.LAYOUTS.items()}
     unread: set[str] = set()
     for kind, row in rows:

@@ -1,6 +1,10 @@
-"""Loading files that have been read, a batch at a time and all in one transaction."""
+"""Loads files that have been read, a batch at a time and all in one transaction."""
 
-from collections.abc import Callable, Sequence
+import json
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from refund_agent.backends import store
 from refund_agent.backends.store import MAIN_SHOP, REFUND_COLUMNS, SAMPLE_SHOP, ShopRows
@@ -10,7 +14,6 @@ from refund_agent.ledger.database import Connection, Database
 from refund_ops.importers.formats import ShopFile
 from refund_ops.importers.join import Joined, join
 from refund_ops.importers.plain import LAYOUTS
-from refund_ops.importers.report import Report
 from refund_ops.importers.sources import Sources, UnlistedRefund
 from refund_ops.importers.spool import Spool
 from refund_ops.importers.staging import BATCH_ROWS, Staging
@@ -18,14 +21,14 @@ from refund_ops.importers.staging import BATCH_ROWS, Staging
 # Takes a step's name and size, and returns what to call as it advances.
 Step = Callable[[str, int], Callable[[int], None]]
 
-_PATIENCE_SECONDS = 3600
+_TIMEOUT_SECONDS = 3600
 
 
 def check(files: Sequence[ShopFile], *, overwrite: bool = False, records: bool = True) -> Json:
     """What these files alone would load."""
     staging, report = Staging(overwrite=overwrite), Report(files)
     listed: dict[str, Spool] = {name: Spool() for name in LAYOUTS}
-    _add(staging, files)
+    _stage_files(staging, files)
     for joined in map(join, staging.batches()):
         report.add(joined)
         for name, order_id, row in joined.records() if records else ():
@@ -41,20 +44,21 @@ async def load(
     step: Step = lambda name, size: lambda done: None,
     last: Callable[[], None] = lambda: None,
 ) -> Json:
-    """`last` is called just before the commit."""
+    """Load the files, and return the report. `last` is called just before the commit."""
     staging, report, changed = Staging(overwrite=overwrite), Report(files), 0
-    if not any(file.entries for file in files):  # a failed export is no reason to drop the sample
+    # An empty export may have failed, so it must not remove the sample shop.
+    if not any(file.entries for file in files):
         return report.document(staging.stale) | {"changed": 0, "sample_removed": False}
     async with database.transaction() as db:
         # Sorting a large shop keeps the transaction idle for longer than a worker may.
-        await db.execute(f"set local idle_in_transaction_session_timeout = '{_PATIENCE_SECONDS}s'")
+        await db.execute(f"set local idle_in_transaction_session_timeout = '{_TIMEOUT_SECONDS}s'")
         # Holds back other imports, and sandbox refunds of a payment that is about to be replaced.
-        await db.execute("lock sandbox.payments in exclusive mode", timeout=_PATIENCE_SECONDS)
+        await db.execute("lock sandbox.payments in exclusive mode", timeout=_TIMEOUT_SECONDS)
         sample_removed = await store.drop_shop(db, SAMPLE_SHOP)
         await store.create_shop(db, MAIN_SHOP)
-        await _recall(db, staging)
-        _add(staging, files)
-        await _remember(db, staging)
+        await _stage_earlier_rows(db, staging)
+        _stage_files(staging, files)
+        await _store_new_rows(db, staging)
         replaced, advance = Spool(), step("Loading", len(staging))
         for sources in staging.batches():
             report.add(joined := join(sources))
@@ -63,22 +67,22 @@ async def load(
                 changed += await store.save(db, MAIN_SHOP, ShopRows(payments=joined.strangers))
             replaced.add("", _replaced(sources, joined))
             advance(len(sources))
-        changed += await _remove(db, replaced)
+        changed += await _delete_replaced(db, replaced)
         last()
     return report.document(staging.stale) | {"changed": changed, "sample_removed": sample_removed}
 
 
-def _add(staging: Staging, files: Sequence[ShopFile]) -> None:
+def _stage_files(staging: Staging, files: Sequence[ShopFile]) -> None:
     for file in files:
         for kind, key, body in file.entries:
             staging.add(kind, key, body)
 
 
-async def _recall(db: Connection, staging: Staging) -> None:
-    """The rows of earlier imports, and the sandbox's refunds that no file lists."""
+async def _stage_earlier_rows(db: Connection, staging: Staging) -> None:
+    """Stage the rows of earlier imports, and the sandbox's refunds that no file lists."""
     query = "select kind, id, body from sandbox.imported where shop = $1"
     async for kind, key, body in db.cursor(
-        query, MAIN_SHOP, prefetch=BATCH_ROWS, timeout=_PATIENCE_SECONDS
+        query, MAIN_SHOP, prefetch=BATCH_ROWS, timeout=_TIMEOUT_SECONDS
     ):
         staging.recall(kind, key, body)
     query = f"""select {REFUND_COLUMNS}, payment from sandbox.refunds join (
@@ -87,14 +91,14 @@ async def _recall(db: Connection, staging: Staging) -> None:
         where shop = $1 and (intent_id is not null or refund_id = $2 || payment_id)
         order by created_at, refund_id"""
     async for row in db.cursor(
-        query, MAIN_SHOP, REFUNDED_SUM, prefetch=BATCH_ROWS, timeout=_PATIENCE_SECONDS
+        query, MAIN_SHOP, REFUNDED_SUM, prefetch=BATCH_ROWS, timeout=_TIMEOUT_SECONDS
     ):
         payment = Payment.model_validate_json(row["payment"])
         held = UnlistedRefund(payment=payment, refund=Refund.model_validate(dict(row)))
         staging.recall("held", row["refund_id"], held.model_dump_json())
 
 
-async def _remember(db: Connection, staging: Staging) -> None:
+async def _store_new_rows(db: Connection, staging: Staging) -> None:
     for rows in staging.new_rows():
         await db.execute(
             """insert into sandbox.imported
@@ -116,9 +120,9 @@ def _replaced(sources: Sources, joined: Joined) -> tuple[list[str], list[str]]:
     return list(payments), list(refunds)
 
 
-async def _remove(db: Connection, replaced: Spool) -> int:
-    """In one statement a table: for a table that has just grown, Postgres has no statistics, and
-    would read all of it for each batch."""
+async def _delete_replaced(db: Connection, replaced: Spool) -> int:
+    """Delete with one statement for each table. Postgres has no statistics for a table that has
+    just grown, so a statement for each batch would scan the whole table each time."""
     await db.execute(
         """create temporary table replaced (kind text, id text, primary key (kind, id))
         on commit drop"""
@@ -130,7 +134,7 @@ async def _remove(db: Connection, replaced: Spool) -> int:
             payments,
             refunds,
         )
-    await db.execute("analyze replaced", timeout=_PATIENCE_SECONDS)
+    await db.execute("analyze replaced", timeout=_TIMEOUT_SECONDS)
     removed = 0
     for query in (
         """delete from sandbox.payments using replaced
@@ -138,6 +142,64 @@ async def _remove(db: Connection, replaced: Spool) -> int:
         """delete from sandbox.refunds using replaced
         where shop = $1 and (kind, id) = ('refund', refund_id) and intent_id is null""",
     ):
-        status = await db.execute(query, MAIN_SHOP, timeout=_PATIENCE_SECONDS)
+        status = await db.execute(query, MAIN_SHOP, timeout=_TIMEOUT_SECONDS)
         removed += int(status.split()[-1])
     return removed
+
+
+_EXAMPLES = 5
+
+
+class Report:
+    def __init__(self, files: Sequence[ShopFile]) -> None:
+        self._files = files
+        self._counts: Counter[str] = Counter()
+        self._not_joined, self._outranked = Spool(), Spool()
+        for row in (row for file in files for row in file.skipped):
+            self._not_joined.add("", row)
+
+    def add(self, joined: Joined) -> None:
+        self._counts.update(joined.counts())
+        for row in joined.not_joined:
+            self._not_joined.add(f"{row['kind']}\t{row['id']}\t{row['why']}", row)
+        for key in joined.outranked:
+            self._outranked.add(key, key)
+
+    def document(self, stale: Spool) -> Json:
+        notes = [note for file in self._files for note in file.notes]
+        if stale:
+            notes.append(
+                f"Passed over as older than what is loaded: {_some(stale)}. "
+                "If the file is right, give --overwrite."
+            )
+        if differing := self._outranked:
+            notes.append(
+                f"An export and a plain row differ; the export counts: {_some(differing)}."
+            )
+        return {
+            "files": [file.summary() for file in self._files],
+            "shop": {name: self._counts[name] for name in LAYOUTS},
+            "not_joined": self._not_joined,
+            "notes": notes,
+        }
+
+
+def json_pieces(value: object, indent: str = "") -> Iterator[str]:
+    """As `json.dumps` with an indent of 2, but a spool is never all in memory."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        for place, (key, item) in enumerate(value.items()):
+            yield f"{',' if place else '{'}\n{inner}{json.dumps(key)}: "
+            yield from json_pieces(item, inner)
+        yield f"\n{indent}}}"
+    elif isinstance(value, Spool):
+        for place, row in enumerate(value):
+            yield f"{',' if place else '['}\n{inner}{json.dumps(row)}"
+        yield f"\n{indent}]" if value else "[]"
+    else:
+        yield textwrap.indent(json.dumps(value, indent=2), indent).lstrip()
+
+
+def _some(keys: Spool) -> str:
+    shown, more = ", ".join(islice(keys, _EXAMPLES)), len(keys) - _EXAMPLES
+    return f"{shown} and {more:,} more" if more > 0 else shown

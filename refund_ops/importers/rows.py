@@ -1,4 +1,4 @@
-"""One row of a file, whose cells are read by column name and refused by place."""
+"""One row of a file. Its cells are read by column name, and an error names the row's place."""
 
 import re
 import unicodedata
@@ -43,12 +43,14 @@ class Sheet:
     name: str
     spelling: Spelling
     rows: list["Row"] = field(default_factory=list)
-    notes: dict[str, str] = field(default_factory=dict)  # by topic, so that each is said once
+    # Keyed by topic, so that each note is given once.
+    notes: dict[str, str] = field(default_factory=dict)
 
     def learn_spelling(
         self, amounts: Sequence[str], dates: Sequence[str], rows: Iterable["Row"] | None = None
     ) -> None:
-        """Let the values that can be read only one way settle the others, unless they disagree."""
+        """Work out the file's decimal mark and date order from the values that can be read only one
+        way. If those values disagree, nothing is assumed."""
         marks: set[str | None] = set()
         orders: set[str | None] = set()
         for row in self.rows if rows is None else rows:
@@ -138,7 +140,8 @@ class Row(Fields):
         given = self.sheet.spelling.zone
         moments = [self.local_moment(column) for column in columns if self.filled(column)]
         written = next((moment for moment in moments if moment.utcoffset()), moments[0])
-        # A named zone knows of summer time, so it stands for any offset that it agrees with.
+        # Prefer the zone from --timezone where it agrees with the written offset, because a named
+        # zone also knows when summer time begins and ends.
         if given and (
             not written.utcoffset() or written.astimezone(given).utcoffset() == written.utcoffset()
         ):

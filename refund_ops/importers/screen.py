@@ -15,7 +15,7 @@ from rich.progress import (
 )
 
 from refund_agent.core.record import Json
-from refund_ops.importers.report import json_pieces
+from refund_ops.importers.load import json_pieces
 from refund_ops.screens import err, one_line, say
 
 MAX_LISTED = 20

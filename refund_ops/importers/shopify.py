@@ -1,13 +1,20 @@
 """Shopify's orders export: a row for each line item, with the order's own columns on one."""
 
+import hashlib
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
 
-from refund_agent.backends.goods import as_note
+from refund_agent.backends.goods import as_code, as_label, as_note
 from refund_agent.backends.store import STAND_IN
+from refund_agent.core.errors import BadInput
+from refund_agent.core.goods import Line
+from refund_agent.core.money import format_money
 from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus, Tender
-from refund_ops.importers import shopify_lines
 from refund_ops.importers.rows import Row, Sheet, key_of
+from refund_ops.importers.shopify_prices import OrderSums, Price, SoldLine, prices_of
 from refund_ops.importers.sources import Sale
 from refund_ops.importers.spool import Spool
 from refund_ops.importers.tables import Layout
@@ -15,6 +22,20 @@ from refund_ops.importers.tables import Layout
 _AMOUNTS = ("Total", "Refunded Amount", "Outstanding Balance")
 _DATES = ("Created at", "Paid at", "Cancelled at")
 _PHONES = ("Phone", "Billing Phone")  # the shipping address may be somebody else's
+_TAXES = tuple(f"Tax {number} Value" for number in range(1, 6))
+_TAX_NAMES = tuple(f"Tax {number} Name" for number in range(1, 6))
+_RATE = re.compile(r"(?<![\d.,])(\d{1,2}(?:[.,]\d{1,6})?) ?%$", re.ASCII)  # as in "IGST 18%"
+_ZERO = re.compile(r"0([.,]0+)?")
+_LINE_AMOUNTS = ("Subtotal", "Shipping", "Taxes", "Discount Amount", "Lineitem price")
+_LINE_COLUMNS = (
+    *_LINE_AMOUNTS,
+    *_TAXES,
+    *_TAX_NAMES,
+    "Lineitem discount",
+    "Lineitem sku",
+    "Lineitem taxable",
+    "Lineitem requires shipping",
+)
 LAYOUT = Layout(
     "Shopify orders",
     ["Name", "Email", "Financial Status", "Currency", "Total", "Created at"],
@@ -28,9 +49,9 @@ LAYOUT = Layout(
         "Lineitem fulfillment status",
         "Payment Method",
         *_PHONES,
-        *shopify_lines.COLUMNS,
+        *_LINE_COLUMNS,
     ],
-    amounts=[*_AMOUNTS, *shopify_lines.AMOUNTS],
+    amounts=[*_AMOUNTS, *_LINE_AMOUNTS],
     dates=_DATES,
 )
 _PAYMENTS: dict[str, PaymentStatus | None] = {
@@ -54,7 +75,8 @@ _STATUSES = {word: word for word in _PAYMENTS}
 
 
 def rows_by_order(sheet: Sheet, rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """In a sheet that was sorted, an order's rows are far apart."""
+    """Group the rows by order, on disk. In a sheet that was sorted, an order's rows are far
+    apart."""
     spool = Spool()
     columns: Mapping[str, int] = {}
     for row in rows:
@@ -71,14 +93,15 @@ def sale_of(lines: list[Row]) -> tuple[Row, Sale | None, str | None]:
     """
     heads = [row for row in lines if row.text("Total") or row.text("Financial Status")]
     first, *others = heads or lines
-    first.choice("Financial Status", _STATUSES)  # a row that is no order has no customer either
+    # Checked first, so that a malformed row is refused rather than skipped for having no customer.
+    first.choice("Financial Status", _STATUSES)
     if not _customer(first):
         return first, None, None
     sale = _sale(first, lines)
     for other in others:
         if _sale(other, lines) != sale:
             raise other.refuse("Name", f"{first.place} gives this order other values")
-    order, fault = shopify_lines.with_lines(sale.order, first, lines)
+    order, fault = _with_lines(sale.order, first, lines)
     return first, sale.model_copy(update={"order": order}), fault
 
 
@@ -93,7 +116,7 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
     refunded = row.minor("Refunded Amount", currency) if row.text("Refunded Amount") else 0
     if financial == "partially_refunded" and not refunded:
         raise row.refuse("Refunded Amount", "the order is partially refunded, so it is needed")
-    if shopify_lines.was_edited(lines) and not row.filled("Cancelled at"):
+    if _was_edited(lines) and not row.filled("Cancelled at"):
         paid += _owed_by_shop(row, currency)  # it was paid before the edit lowered the total
     methods = row.text("Payment Method").lower()
     order = Order(
@@ -103,7 +126,7 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
         total_minor=total,
         currency=currency,
         placed_at=row.moment("Created at"),
-        note=_items(lines),
+        note=_items_as_note(lines),
         goods_left=_goods_left(row, lines),
         refunded_amount_minor=max(refunded, paid) if financial == "refunded" else refunded,
         outstanding_balance_minor=outstanding,
@@ -114,7 +137,7 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
     )
     paid_at = row.moment_if_any("Paid at") or order.placed_at
     stand_in = None
-    unpaid_cash = financial == "pending" and _CASH.search(methods)  # nothing is on its way
+    unpaid_cash = financial == "pending" and _CASH.search(methods)  # no gateway will collect it
     if (status := _PAYMENTS[financial]) and paid > 0 and not unpaid_cash:
         stand_in = Payment(
             payment_id=STAND_IN + order.order_id,
@@ -138,7 +161,7 @@ def _customer(row: Row) -> str:
 
 
 def _outstanding(row: Row, currency: str) -> int:
-    """Below zero it is what the shop owes, which the books work out for themselves."""
+    """A negative balance is what the shop owes. The books work that out, so it is read as zero."""
     is_negative = _MINUS.search(row.text("Outstanding Balance"))
     return 0 if is_negative else row.minor_if_any("Outstanding Balance", currency)
 
@@ -150,7 +173,7 @@ def _owed_by_shop(row: Row, currency: str) -> int:
 
 
 def _tender(methods: str) -> Tender:
-    """Of "Gift Card + Stripe", the part that no gateway's records will account for."""
+    """For mixed methods such as "Gift Card + Stripe", the tender that no gateway will show."""
     if _GIFT_CARD.search(methods):
         return "gift_card"
     return "manual" if "+" in methods or _MANUAL.search(methods) else "card"
@@ -170,10 +193,103 @@ def _status(row: Row, financial: str) -> OrderStatus:
     return "paid" if _PAYMENTS[financial] == "captured" else "pending"
 
 
-def _items(lines: list[Row]) -> str | None:
+def _items_as_note(lines: list[Row]) -> str | None:
     items = [
         f"{row.text('Lineitem quantity') or 1} x {name}"
         for row in lines
         if (name := row.text("Lineitem name"))
     ]
     return as_note("; ".join(items))
+
+
+def _with_lines(order: Order, head: Row, rows: list[Row]) -> tuple[Order, str | None]:
+    """The order with its lines and shipping, and an explanation if they do not make its total."""
+    if not (head.has("Lineitem price") and head.has("Lineitem name")):
+        return order, None
+    try:
+        items = [_sold_line(row, order.currency) for row in rows if _is_sold(row)]
+        sums = _sums(order, head)
+    except BadInput as error:
+        return order, f"its lines cannot be read: {str(error).rstrip('.')}"
+    # Where exports that overlap were put in one file, an order's rows are there twice.
+    for reading in (items, list(dict.fromkeys(items))):
+        if paid := prices_of(reading, sums):
+            return _with_priced_lines(order, reading, *paid), None
+    nets = [item.net_minor for item in items]
+    found, total = (
+        format_money(n, order.currency) for n in (sum(nets) + sums.shipping, order.total_minor)
+    )
+    why = f"lines and shipping are {found}, and its discount and tax do not make that {total}"
+    return _with_priced_lines(
+        order, items, [Price(net, net, net) for net in nets], sums.shipping
+    ), why
+
+
+def _was_edited(rows: list[Row]) -> bool:
+    """The export shows only that an edit took a whole line off, and not how many units it had."""
+    return any(row.text("Lineitem name") and not _is_sold(row) for row in rows)
+
+
+def _is_sold(row: Row) -> bool:
+    """A line that an edit took off the order stays in the export, with no units."""
+    return bool(row.text("Lineitem name")) and not _ZERO.fullmatch(row.text("Lineitem quantity"))
+
+
+def _sold_line(row: Row, currency: str) -> SoldLine:
+    quantity = row.quantity("Lineitem quantity")
+    return SoldLine(
+        title=as_label(row.text("Lineitem name")),
+        sku=as_code(row.text("Lineitem sku")) or None,
+        quantity=quantity,
+        price_minor=quantity * row.minor("Lineitem price", currency),
+        discount_minor=row.minor_if_any("Lineitem discount", currency),
+        taxable=row.flag("Lineitem taxable", default=True),
+        tax_minor=sum(row.minor_if_any(name, currency) for name in _TAXES if row.peek(name)),
+        ships=row.flag("Lineitem requires shipping", default=True),
+    )
+
+
+def _sums(order: Order, head: Row) -> OrderSums:
+    rates = [_RATE.search(head.peek(name)) for name in _TAX_NAMES if head.peek(name)]
+    percent = sum(Fraction(rate[1].replace(",", ".")) for rate in rates if rate)
+    return OrderSums(
+        total=order.total_minor,
+        subtotal=head.minor("Subtotal", order.currency) if head.filled("Subtotal") else None,
+        shipping=head.minor_if_any("Shipping", order.currency),
+        taxes=head.minor_if_any("Taxes", order.currency),
+        discount=head.minor_if_any("Discount Amount", order.currency),
+        tax_rate=Fraction(percent if all(rates) else 0, 100),
+    )
+
+
+def _with_priced_lines(
+    order: Order, items: list[SoldLine], prices: list[Price], shipping_minor: int
+) -> Order:
+    lines = [
+        Line(
+            line_id=line_id,
+            order_id=order.order_id,
+            title=item.title,
+            sku=item.sku,
+            quantity=item.quantity,
+            total_minor=price.paid_minor,
+            total_between_minor=price.between_minor,
+            ships=item.ships,
+        )
+        for line_id, item, price in zip(_line_ids(items), items, prices, strict=True)
+    ]
+    return order.model_copy(update={"lines": lines, "shipping_minor": shipping_minor})
+
+
+def _line_ids(items: list[SoldLine]) -> list[str]:
+    """The export has no line ids, so they are made from titles. Unlike a row's position, a title
+    survives a sorted sheet and an edit of the order."""
+    titles = (unicodedata.normalize("NFC", item.title) for item in items)
+    ids = ["L" + hashlib.sha256(title.encode()).hexdigest()[:6] for title in titles]
+    seen: Counter[str] = Counter()
+    unit_prices = [item.price_minor // item.quantity for item in items]
+    for place in sorted(range(len(items)), key=lambda place: -unit_prices[place]):
+        seen[line_id := ids[place]] += 1
+        if seen[line_id] > 1:
+            ids[place] = f"{line_id}-{seen[line_id]}"
+    return ids

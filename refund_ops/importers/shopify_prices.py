@@ -6,12 +6,12 @@ from fractions import Fraction
 
 
 @dataclass(frozen=True)
-class Item:
+class SoldLine:
     title: str
     sku: str | None
     quantity: int
     price_minor: int  # of all its units
-    discount_minor: int  # its own, apart from the order's
+    discount_minor: int  # the line's own discount, without its share of the order's
     taxable: bool
     tax_minor: int
     ships: bool
@@ -22,7 +22,7 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Sums:
+class OrderSums:
     """The order's own figures, in minor units."""
 
     total: int
@@ -55,7 +55,7 @@ class _Reading:
     shipping: int
 
 
-def prices_of(items: list[Item], sums: Sums) -> tuple[list[Price], int] | None:
+def prices_of(items: list[SoldLine], sums: OrderSums) -> tuple[list[Price], int] | None:
     """Each line's price, and the shipping. None if no reading of the sums gives the total."""
     net = sum(item.net_minor for item in items)
     readings = list(_readings(items, sums)) if items else []
@@ -74,7 +74,7 @@ def prices_of(items: list[Item], sums: Sums) -> tuple[list[Price], int] | None:
     return prices, sums.total - sum(price.paid_minor for price in prices)
 
 
-def _readings(items: list[Item], sums: Sums) -> Iterator[_Reading]:
+def _readings(items: list[SoldLine], sums: OrderSums) -> Iterator[_Reading]:
     """The export does not say whether its tax is in its prices, whether its discount came off the
     goods or the shipping, or whether that discount includes the lines' own."""
     net = sum(item.net_minor for item in items)
@@ -88,7 +88,7 @@ def _readings(items: list[Item], sums: Sums) -> Iterator[_Reading]:
                 yield _Reading(net - goods, added_tax, shipping)
 
 
-def _priced(items: list[Item], reading: _Reading, tax_rate: Fraction) -> list[Price]:
+def _priced(items: list[SoldLine], reading: _Reading, tax_rate: Fraction) -> list[Price]:
     nets = [item.net_minor for item in items]
     discounts, goods = _shares(reading.off_goods, nets), sum(nets) - reading.off_goods
     # The discount may have been for this line alone, or for all the others.
@@ -108,11 +108,11 @@ def _priced(items: list[Item], reading: _Reading, tax_rate: Fraction) -> list[Pr
 
 
 def _taxes(
-    items: list[Item], untaxed: list[Price], reading: _Reading, rate: Fraction
+    items: list[SoldLine], untaxed: list[Price], reading: _Reading, rate: Fraction
 ) -> list[Price]:
     """Each line's added tax. What the lines do not take is the tax on the shipping."""
     tax, own = reading.added_tax, [item.tax_minor for item in items]
-    # Tax on one row alone, or repeated on each, is the order's and says nothing of its lines.
+    # Tax that is on one row alone, or repeated on every row, is the whole order's.
     if sum(map(bool, own)) > 1 and (sum(own) == tax or (sum(own) < tax and reading.shipping)):
         return [Price(amount, amount, amount) for amount in own]
 
@@ -139,7 +139,8 @@ def _at_rate(tax_minor: int, untaxed: Price) -> Price:
 
 
 def _shares(amount: int, weights: list[int]) -> list[int]:
-    """In proportion. Spare minor units go singly from the first line, as Shopify's do."""
+    """Share an amount by weight. As in Shopify, spare minor units go one each to the first
+    lines."""
     weights = weights if any(weights) else [1] * len(weights)
     whole = sum(weights)
     shares = [amount * weight // whole for weight in weights]

@@ -1,4 +1,4 @@
-"""Keeping on disk what would otherwise make memory grow with a file."""
+"""Temporary storage on disk, so that memory does not grow with the size of a file."""
 
 import json
 import sqlite3
@@ -26,7 +26,7 @@ def scratch_database(owner: object, schema: str) -> sqlite3.Connection:
 
 @contextmanager
 def room_to_work() -> Iterator[None]:
-    """Names the cause when the disk or the memory runs out."""
+    """Turn a full disk or exhausted memory into an error that names the cause and the fix."""
     try:
         yield
     except sqlite3.OperationalError as error:

@@ -5,12 +5,11 @@ from typing import Any
 
 from refund_agent.backends.store import STAND_IN
 from refund_agent.core.shop import REFUNDED_SUM, Order, Payment, Refund
-from refund_ops.importers.join import bears_out
-from refund_ops.importers.sources import KINDS, Charge, Kind, Sale, Sources, UnlistedRefund
+from refund_ops.importers.join import plausibly_paid_by
+from refund_ops.importers.sources import KINDS, Charge, Kind, Sale, Sources, UnlistedRefund, updated
 from refund_ops.importers.spool import Spool, scratch_database
-from refund_ops.importers.updates import updated
 
-BATCH_ROWS = 1_000  # and the rows that they are linked to
+BATCH_ROWS = 1_000  # a batch also takes every row that is linked to one of these
 
 _SCHEMA = """
 create table rows (
@@ -41,7 +40,7 @@ class Staging:
         return int(self._db.execute("select coalesce(max(n), 0) from rows").fetchone()[0])
 
     def recall(self, kind: Kind, key: str, body: str) -> None:
-        """Take a row that Postgres has already."""
+        """Stage a row that an earlier import stored."""
         self._db.execute("insert into rows values (null, ?, ?, ?, 0)", (kind, key, body))
 
     def add(self, kind: Kind, key: str, body: str) -> None:
@@ -66,7 +65,8 @@ class Staging:
         return iter(lambda: cursor.fetchmany(BATCH_ROWS), [])
 
     def batches(self) -> Iterator[Sources]:
-        """Every row once, beside all that share an order, a payment or a refund with it."""
+        """Every row once, in the same batch as all the rows that share its order, payment or
+        refund."""
         self._db.executemany("insert or ignore into links values (?, ?)", self._links())
         self._db.execute("create index links_by_name on links (name)")
         for start in range(0, len(self), BATCH_ROWS):
@@ -90,36 +90,37 @@ class Staging:
     def _links(self) -> Iterator[tuple[int, str]]:
         for n, kind, key, body in self._db.execute("select n, kind, id, body from rows"):
             if kind in ("orders", "sales"):
-                yield n, _order(key)
+                yield n, _link_to_order(key)
             else:
                 row = KINDS[kind].model_validate_json(body)
-                yield from ((n, name) for name in self._names(row))
+                yield from ((n, name) for name in self._link_names(row))
 
-    def _names(self, row: Any) -> Iterable[str]:
-        """The ids that `join` may look up for this row. One too many only enlarges a batch."""
+    def _link_names(self, row: Any) -> Iterable[str]:
+        """The ids that `join` may look up for this row. A needless id only enlarges a batch."""
         if isinstance(row, UnlistedRefund):
-            return [*self._names(row.payment), *self._names(row.refund)]
+            return [*self._link_names(row.payment), *self._link_names(row.refund)]
         if isinstance(row, Refund):
             return [row.payment_id, row.refund_id.removeprefix(REFUNDED_SUM)]
         if isinstance(row, Payment):
-            return [row.payment_id, _order(row.order_id)]
+            return [row.payment_id, _link_to_order(row.order_id)]
         if isinstance(row, Charge):
             payments = filter(None, (row.payment.payment_id, row.payment_intent))
-            return [*payments, *map(_order, self._orders_of(row))]
-        return [_order(row.order_id)]
+            return [*payments, *map(_link_to_order, self._orders_of(row))]
+        return [_link_to_order(row.order_id)]
 
     def _orders_of(self, charge: Charge) -> list[str]:
-        """Only those that it could join: a year in every description must not link them all."""
+        """Only the orders that the charge could join. Otherwise a year that appears in every
+        description would link all the charges into one batch."""
         if charge.named_orders:
             return charge.named_orders if len(charge.named_orders) == 1 else []
         orders = filter(None, map(self._order_called, charge.other_numbers))
-        return [order.order_id for order in orders if bears_out(order, charge)]
+        return [order.order_id for order in orders if plausibly_paid_by(order, charge)]
 
     def _order_called(self, order_id: str) -> Order | None:
         sale: Sale | None = self._find("sales", order_id)
         return sale.order if sale else self._find("orders", order_id)
 
 
-def _order(order_id: str) -> str:
-    """An order is linked by its stand-in's id, so that whatever names either one meets it."""
+def _link_to_order(order_id: str) -> str:
+    """An order's link name is its stand-in's id, so a row that names either is linked to both."""
     return STAND_IN + order_id

@@ -69,7 +69,7 @@ class Header:
 
 
 def tables_in(path: Path) -> Iterator[tuple[str, TextIO]]:
-    """A text file, or each sheet of a workbook, with what to call it."""
+    """A text file, or each sheet of a workbook, with its name for messages."""
     with open_bytes(path) as file:
         if file.read(4) in WORKBOOK_STARTS:
             for sheet, text in sheets_in(str(path), file):
@@ -112,7 +112,8 @@ def read_rows(sheet: Sheet, text: str, header: Header) -> None:
 
 
 def rows_in(sheet: Sheet, text: str | TextIO, header: Header) -> Iterator[Row]:
-    """From the top at each call. Keeps only the layout's columns: an export has some eighty."""
+    """Reads from the top on each call. Keeps only the layout's columns, as an export has about
+    80."""
     keys = header.keys
     wanted = {key: keys.index(key) for key in header.layout.keys if key in keys}
     for key, index in wanted.items():
@@ -176,6 +177,6 @@ def _holds_no_data(cells: list[str], header: Header) -> bool:
 
 
 def _is_totals(cells: list[str]) -> bool:
-    """The word, and beside it nothing but figures."""
+    """Whether the row is a word such as "Total", followed by nothing but figures."""
     filled = (text for cell in cells if (text := cell.strip()))
     return bool(_TOTALS.fullmatch(next(filled))) and all(map(_FIGURE.fullmatch, filled))

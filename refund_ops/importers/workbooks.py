@@ -54,8 +54,9 @@ def _cell(value: object) -> str:
         return value.isoformat(" ")
     if isinstance(value, bool) or not isinstance(value, int | float):
         return str(value)
-    if abs(value) >= 10**_DIGITS:  # it has lost digits, and must not pass for an id
+    # The spreadsheet has lost digits, so this must not pass for an id.
+    if abs(value) >= 10**_DIGITS:
         return f"{value:E}"
     number = f"{Decimal(f'{value:.{_DIGITS}g}'):f}"
-    # As text, 1.234 could be a thousand and more.
+    # Write 1.234 as "1.2340", so that the point cannot be read as a thousands separator.
     return f"{number}0" if len(number.partition(".")[2]) == 3 else number

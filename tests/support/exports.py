@@ -4,8 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from refund_ops.importers.formats import read_file
-from refund_ops.importers.load import check, load
-from refund_ops.importers.report import json_pieces
+from refund_ops.importers.load import check, json_pieces, load
 from refund_ops.importers.rows import Spelling
 
 NOW = datetime.now(UTC)

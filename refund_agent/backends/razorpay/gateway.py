@@ -121,7 +121,8 @@ class _Payment(Entity):
             amount_minor=RAZORPAY_UNITS.from_wire(self.amount, self.currency),
             currency=self.currency,
             status=status,
-            # A payment has no time of capture. Its creation is never later, so no window grows.
+            # A payment has no time of capture. Its creation is never later, so using that cannot
+            # lengthen the refund window.
             captured_at=remote.moment(self.created_at) if status == "captured" else None,
             disputed=disputed,
             marketplace=passed_on,
@@ -209,8 +210,11 @@ class RazorpayGateway:
         return await self._call(_Payment, "GET", f"payments/{remote.segment(payment_id)}")
 
     async def _discover(self, order_id: str, known: list[_Payment]) -> tuple[list[_Payment], bool]:
-        """A Razorpay order takes one successful payment, so a double charge is two orders with one
-        receipt. Also returns whether that can show: not if the known payments have another."""
+        """The order's other payments, and whether the search could have found a duplicate.
+
+        A Razorpay order takes one successful payment, so a double charge is two Razorpay orders
+        with one receipt. The search proves nothing if a known payment has another receipt.
+        """
         # The filter also matches every receipt that merely contains the id.
         similar = await self._all(_Page[_Order], "orders", {"receipt": order_id})
         by_receipt = {order.id for order in similar if order.receipt == order_id}
@@ -234,7 +238,8 @@ class RazorpayGateway:
         try:
             transfers = await self._call(_Page[_Transfer], "GET", path)
         except remote.Rejected as error:
-            # An account without Route gets Razorpay's own refusal. A proxy's says nothing.
+            # An account without Route gets a refusal from Razorpay itself, and has no transfers. A
+            # proxy's refusal proves nothing.
             if not (error.certain and error.status in (400, 404)):
                 raise
             return False
@@ -259,7 +264,7 @@ class RazorpayGateway:
         path = f"payments/{remote.segment(payment_id)}/refunds"
         listed = await self._all(_Page[_Refund], path, {})
         remote.require_all_listed(_RAZORPAY, refunded, (refund.amount for refund in listed))
-        listed.reverse()  # newest came first, and whole seconds tie
+        listed.reverse()  # the newest is listed first, and the sort keeps ties in order
         listed.sort(key=lambda refund: refund.created_at)
         return [refund.as_refund(payment_id) for refund in listed]
 

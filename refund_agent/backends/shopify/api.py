@@ -16,7 +16,8 @@ from refund_agent.core.record import Json
 from refund_agent.core.text import clip, printable
 
 NAME, VERSION = "Shopify", "2026-10"
-MOST_WAITED_SECONDS = 10  # for the bucket to refill. After that Temporal does the waiting.
+# How long a read waits for the rate limit's bucket to refill. After that, Temporal retries it.
+MOST_WAITED_SECONDS = 10
 _TOKEN_HEADER = "X-Shopify-Access-Token"
 _NEVER_RUN = {"BAD_REQUEST", "MAX_COST_EXCEEDED"}
 
@@ -155,7 +156,7 @@ class Api:
         return data
 
     def _error_in(self, body: Json) -> Exception:
-        """Part of an answer is no answer: a field that was denied would read as empty."""
+        """Any error fails the whole reply, because a field that was denied would read as empty."""
         codes = {(error.get("extensions") or {}).get("code") for error in body["errors"]}
         ran = any((body.get("data") or {}).values())
         if codes == {"THROTTLED"} and not ran:

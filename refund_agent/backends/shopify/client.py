@@ -74,7 +74,8 @@ class Shopify:
             return _scopes_in(await self._api.read(queries.SCOPES))
 
     async def newest_order(self) -> OrderRecords | None:
-        """A trial read, as the scopes do not show whether the app may see customers' data."""
+        """A trial read for `doctor`. The scopes do not show whether the app may see customers'
+        data."""
         with remote.readable(NAME):
             newest = (await self._api.read(queries.NEWEST))["orders"]["nodes"]
             return await self._read(newest[0]["id"]) if newest else None
@@ -198,7 +199,8 @@ class Shopify:
                 raise Refused(f"{NAME} no longer shows the order.")
             if why_not := await self._cancel(gid):
                 records = await self._read(gid)
-                if not records or records.order.status != "cancelled":  # by an earlier request
+                # An earlier request may have cancelled the order.
+                if not records or records.order.status != "cancelled":
                     raise Refused(why_not)
 
     async def _cancel(self, gid: str) -> str | None:
@@ -258,7 +260,8 @@ class Shopify:
         raise RefundRefused(why)
 
     async def _gid_of_order(self, principal: Principal, order_id: str) -> str | None:
-        """Order 101 is not 1010. Of two orders with one name, only the customer's own will do."""
+        """The search matches prefixes, so each name is compared in full. Of two orders with the
+        same name, the customer's own is taken."""
         name = order_id.strip().removeprefix("#")
         for spelt in (f"#{name}", name):
             found = [one async for one in self._api.orders(queries.FIND, _search("name", spelt))]

@@ -32,7 +32,7 @@ _HOLDS = ("AUTHORIZATION", "EMV_AUTHORIZATION")
 
 
 def note_for(request: RefundRequest) -> str:
-    """A list of refunds shows no idempotency key, so this is how ours are found again."""
+    """Shopify lists refunds without their idempotency keys, so ours are recognised by this note."""
     return f"refund-agent {request.intent_id} {request.reason}"
 
 
@@ -41,7 +41,7 @@ def order_id_of(order: Json) -> str:
 
 
 def customer_of(order: Json) -> str:
-    """An order with no address and no phone is nobody's."""
+    """The customer's email address or phone number. An order with neither belongs to nobody."""
     address = ((order["customer"] or {}).get("defaultEmailAddress") or {}).get("emailAddress")
     known = order["email"] or address or order["phone"]
     return customer_key(known.strip()) if known else f"(nobody: {order['id']})"
@@ -111,8 +111,10 @@ def records_of(order: Json, can_stop_units: bool) -> OrderRecords:
 
 
 def refunds_in(refund: Json, transactions: list[Json]) -> Iterator[Refund]:
-    """One for each payment that it goes back to, as only its transactions are money. What it paid
-    some other way, or only took off the order, is one more, of no payment."""
+    """One `Refund` for each of a Shopify refund's transactions, since only those move money.
+
+    Whatever it paid another way, or only took off the order, is one more `Refund` with no payment.
+    """
     ours, number = _OUR_NOTE.search(refund["note"] or ""), number_of(refund["id"])
     moved = [one for one in refund["transactions"] if one["kind"] == "REFUND"]
     shared: Json = {
@@ -199,7 +201,8 @@ def _payments(order: Json) -> Iterator[Payment]:
             if is_captured
             else None,
             disputed=is_disputed and is_captured,
-            # Shopify reports a refund of one as a success, though nobody has paid it.
+            # Shopify reports the refund of a manual payment as a success, though nobody has paid
+            # it.
             tender="manual"
             if one["manualPaymentGateway"] and one["gateway"] != "gift_card"
             else "card",

@@ -68,7 +68,8 @@ class StripeGateway:
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
         known = await asyncio.gather(*(remote.about(id_, self._payment(id_)) for id_ in known_ids))
         found = _each_once(known)
-        # The search goes by metadata. A checkout that set none on one payment set none on its twin.
+        # The search goes by the `order_id` metadata. If a known payment lacks it, a duplicate would
+        # lack it too, so finding nothing would prove nothing.
         taken = [one for one in found if one.charge and one.charge.status != "failed"]
         searched = all(one.tag("order_id") == order.order_id for one in taken)
         for kind in ("payment_intents", "charges"):
@@ -119,7 +120,8 @@ class StripeGateway:
         query = {"query": f"metadata['order_id']:'{escaped}'"}
         hits = await self._all(Page[Hit], f"{kind}/search", query)
         seen = {name for payment in found for name in payment.names}
-        # A charge holds only an old copy of its intent's metadata, so the intent speaks for it.
+        # A charge has only an old copy of its intent's metadata, so charges with an intent are
+        # skipped, and found through the intent.
         new = [hit.id for hit in hits if hit.id not in seen and not hit.payment_intent]
         fresh = await asyncio.gather(*map(self._payment, new))
         # Search ignores case and lags, so the fresh read decides whose payment it is.
@@ -138,7 +140,7 @@ class StripeGateway:
 
     async def _listed(self, payment_id: str) -> list[StripeRefund]:
         listed = await self._all(Page[StripeRefund], "refunds", {_field(payment_id): payment_id})
-        listed.reverse()  # newest came first, and whole seconds tie
+        listed.reverse()  # Stripe lists the newest first, and the sort keeps ties in order
         return sorted(listed, key=lambda refund: refund.created)
 
     async def _all(

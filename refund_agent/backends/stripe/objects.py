@@ -70,7 +70,7 @@ class Page(Wire, Generic[E]):
 
 
 class Hit(Entity):
-    """A search result may be stale, so nothing is taken from it but which object it is."""
+    """A search result. It may be stale, so only its ids are used."""
 
     payment_intent: str | None = None
 
@@ -79,7 +79,7 @@ class StripeRefund(StripeObject):
     reason: str | None = None
 
     def as_refund(self, payment_id: str) -> Refund:
-        # Of Stripe's own reasons only one is believed: staff pick the others at random.
+        # Of Stripe's own reasons only "duplicate" is trusted. Staff pick the others at random.
         reason = self.tag(REASON_KEY) or (self.reason if self.reason == "duplicate" else None)
         return Refund(
             refund_id=self.id,
@@ -145,7 +145,8 @@ class Charge(StripePayment):
 
     @property
     def taken(self) -> int:
-        """`succeeded` alone is only an authorisation, and a pending debit is already `captured`."""
+        """The captured amount. It needs both flags: a hold is `succeeded` but not `captured`, and a
+        pending debit is `captured` but has not `succeeded`."""
         if self.status != "succeeded" or not self.captured:
             return 0
         return self.amount if self.amount_captured is None else self.amount_captured
@@ -156,7 +157,8 @@ class Charge(StripePayment):
 
     @property
     def names(self) -> set[str]:
-        """Every id of this money. An intent outlives a failed charge and may be charged again."""
+        """Every id of this payment. A failed charge does not share its intent's id, because the
+        intent may be charged again."""
         if self.payment_intent and self.status != "failed":
             return {self.id, self.payment_intent}
         return {self.id}
@@ -175,7 +177,8 @@ class Charge(StripePayment):
             amount_minor=STRIPE_UNITS.from_wire(self.taken or self.amount, self.currency),
             currency=self.currency,
             status=status,
-            # A charge has no time of capture. Its creation is never later, so no window grows.
+            # A charge has no time of capture. Its creation is never later, so using that cannot
+            # lengthen the refund window.
             captured_at=moment(self.created) if self.taken else None,
             disputed=self.disputed,
         )
@@ -191,7 +194,8 @@ class Charge(StripePayment):
         if not (self.taken and released and alike):
             return refunds
         counted = sum(one.amount for one, its in zip(listed, refunds, strict=True) if its.counts)
-        if counted > self.taken:  # so they cannot all be refunds
+        # More than was captured, so the lookalike must be the released hold.
+        if counted > self.taken:
             del refunds[alike[0]]
         else:
             refunds[alike[0]] = refunds[alike[0]].model_copy(update={"may_be_released_hold": True})
