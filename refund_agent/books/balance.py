@@ -7,7 +7,6 @@ and every screen for staff call it. The ways in which its records may mislead ar
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from refund_agent.books.doubts import ANY_REASON as ANY_REASON
 from refund_agent.books.doubts import doubts_about_order, doubts_about_request
 from refund_agent.books.earlier import earlier_refunds, purpose_of
 from refund_agent.books.items import RefundedUnits, Units

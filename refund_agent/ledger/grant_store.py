@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 from typing import Any
 
-from refund_agent.books.balance import ANY_REASON
+from refund_agent.books.doubts import ANY_REASON
 from refund_agent.books.granting import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.errors import BadInput
