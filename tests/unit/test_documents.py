@@ -36,7 +36,7 @@ def test_any_heading_splits_a_file(tmp_path, form, line_end):
 
 
 def test_control_characters_are_not_quoted(tmp_path):
-    words = "A gift can be exchanged within thirty days, with its receipt. " * 3
+    words = "A gift can be exchanged within thirty days, with its receipt. " * 12
     passages, _ = loaded(tmp_path, {"policy.md": f"# Gifts\n\x1b[32m{words}\x1b[0m\x07"})
     assert passages == {"Gifts": words.strip()}
 
