@@ -1,5 +1,5 @@
-"""Checks of the set-up. They start nothing. They only read from Shopify and Zendesk, and send
-nothing to a model or to any other gateway."""
+"""The checks of `refund-agent doctor`. They start no process, change nothing at a shop or a
+helpdesk, and send nothing to a model."""
 
 from contextlib import AsyncExitStack
 from typing import NamedTuple
@@ -34,11 +34,13 @@ class Check(NamedTuple):
 
 
 async def examine() -> list[Check]:
+    """Run the checks in order. Later checks depend on earlier ones, so the first error ends the
+    list, and is shown under the name that `step` has at that moment."""
     checks: list[Check] = []
     step = "settings"
     try:
         settings = load_settings()
-        checks += _settings(settings)
+        checks += _check_settings(settings)
         step = "profiles"
         flaws, names = profile_flaws(settings), profile_folders(settings.profiles)
         checks.append(Check(step, not flaws, " ".join(flaws) or ", ".join(names)))
@@ -112,7 +114,7 @@ async def _shopify(settings: Settings) -> Check:
     return Check("shopify", True, " ".join(notes))
 
 
-def _decider(settings: Settings) -> Check:
+def _check_decider(settings: Settings) -> Check:
     if not settings.anthropic_api_key:
         rules = "Rule-based, with no model. Set ANTHROPIC_API_KEY to use Claude."
         return Check("decider", True, rules)
@@ -120,7 +122,7 @@ def _decider(settings: Settings) -> Check:
     if settings.anthropic_workspace_id:
         words += f" Its workspace is {settings.anthropic_workspace_id}."
     else:
-        words += " One that is not scoped to a workspace needs ANTHROPIC_WORKSPACE_ID."
+        words += " A key that is not scoped to a workspace needs ANTHROPIC_WORKSPACE_ID."
     try:
         if not load_prices(settings):
             words += " Costs are unknown until REFUND_AGENT_MODEL_PRICES has this model."
@@ -129,7 +131,7 @@ def _decider(settings: Settings) -> Check:
     return Check("decider", True, words)
 
 
-def _settings(settings: Settings) -> list[Check]:
+def _check_settings(settings: Settings) -> list[Check]:
     approvers = "Not verified: whoever can reach Temporal can approve."
     if settings.verify_approvers:
         approvers = "Verified."
@@ -137,6 +139,6 @@ def _settings(settings: Settings) -> list[Check]:
         approvers += " A live key needs REFUND_AGENT_VERIFY_APPROVERS=true."
     return [
         Check("data", True, str(settings.home)),
-        _decider(settings),
+        _check_decider(settings),
         Check("approvers", settings.verify_approvers or not settings.has_live_key, approvers),
     ]
