@@ -7,6 +7,7 @@ from typing import NamedTuple
 from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.money import format_money, to_minor
+from refund_agent.core.runs import Run
 from refund_agent.core.terms import Policy
 from refund_agent.ledger import Ledger, runs
 from refund_agent.ledger.database import Connection
@@ -55,6 +56,14 @@ async def objection_to_case(db: Connection, case_id: int) -> str | None:
     return f"Case {case_id} was already handled by {by}." if by else None
 
 
+class TicketPolicy(NamedTuple):
+    """Whose rules apply when staff look at a customer's order, or refund it."""
+
+    ticket: Run | None
+    profile: str
+    policy: Policy | None
+
+
 async def policy_of_ticket(
     ledger: Ledger,
     db: Connection,
@@ -62,35 +71,37 @@ async def policy_of_ticket(
     customer_id: str,
     case_id: int | None,
     todays_policy: Callable[[str], Policy | None],
-) -> Policy | None:
+    *,
+    count_staff_refunds: bool = False,
+) -> TicketPolicy:
     """The policy of the case's ticket, or else of the customer's latest ticket, or else of the
     default profile.
 
-    Earlier refunds by staff do not count as tickets, since whoever starts one chooses its profile.
+    An earlier refund by staff may suggest a profile, with `count_staff_refunds`. It must never set
+    a cap, since whoever starts such a refund chooses its profile.
     """
     run_id = await db.fetchval(
         """select run_id from ledger.runs
         where ledger.customer_key(customer_id) = ledger.customer_key($2)
-            and coalesce(shop, $1) = $1 and asked_by is null and not dry_run
+            and coalesce(shop, $1) = $1 and (asked_by is null or $4) and not dry_run
         order by run_id in (select run_id from ledger.cases where case_id = $3) is true desc,
             received_at desc
         limit 1""",
         shop,
         customer_id,
         case_id,
+        count_staff_refunds,
     )
-    if run_id:
-        ticket = await runs.get(db, run_id)
+    ticket = await runs.get(db, run_id) if run_id else None
+    if ticket:
         terms = await runs.terms_of(ledger, db, ticket)
-        if policy := todays_policy(ticket.profile) or (terms and terms.policy):
-            return policy
-    return todays_policy(USUAL_PROFILE)
+        if policy := todays_policy(ticket.profile) or (terms.policy if terms else None):
+            return TicketPolicy(ticket, ticket.profile, policy)
+    return TicketPolicy(ticket, USUAL_PROFILE, todays_policy(USUAL_PROFILE))
 
 
 def capped_by(policy: Policy, of_ticket: Policy | None, verified: bool) -> Policy:
-    """The policy that staff chose, with its cap for staff lowered to the
-    ticket's if that is less.
-    """
+    """The policy that staff chose, with its cap for staff lowered to the ticket's if need be."""
     if not of_ticket:
         return policy
     limits = dict(policy.limits)

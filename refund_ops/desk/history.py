@@ -1,19 +1,28 @@
-"""What has happened before: an order's tickets, decisions and cases, and a customer's refunds."""
+"""What has happened so far: lists of runs, an order's tickets, and the overview's totals."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
 
 from refund_agent.core.documents import Receipt
 from refund_agent.core.grants import Grant, grants_of, superseded, total_minor
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.ledger import cases, grant_store, overview, replies, search, signals
+from refund_agent.ledger import cases, grant_store, money_lock, overview, replies, search, signals
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.overview import Cost, FinishedBy, Outcomes, Refunded, Sum
 from refund_agent.ledger.replies import StaffReply
-from refund_ops.desk.orders import OrderDesk
 
-RUNS_SEARCHED, MOST_SHOWN, MOST_REFUNDS = 500, 25, 10
+if TYPE_CHECKING:
+    from refund_ops.desk import Desk
+
+RUNS_SEARCHED = 500
+MOST_SHOWN = 25
+MOST_REFUNDS = 10
 _LISTED_FIELDS = {
     "run_id", "request_id", "profile", "rung", "customer_id", "workspace", "ticket", "dry_run",
     "state", "waiting_for", "status", "received_at", "closed_at", "asked_by", "thread_id",
@@ -58,25 +67,67 @@ class PastTicket(ListedRun):
 @dataclass(frozen=True)
 class History:
     tickets: list[PastTicket]  # the newest first
-    more: int  # older ones, left out
+    more: int  # how many older tickets were left out
     other_refunds: list[Grant]  # the customer's, on other orders
 
 
-class HistoryDesk(OrderDesk):
-    async def listed_runs(self, limit: int, skip: int = 0, named: str = "") -> list[ListedRun]:
-        async with self.ledger.database.snapshot() as db:
-            return await _listed(db, await overview.latest_runs(db, limit, skip, named))
+class Workload(NamedTuple):
+    paused: bool
+    waiting_count: int
+    case_count: int
 
-    async def history(self, shop: str, customer_id: str, order_id: str, but: str = "") -> History:
-        """With the customer's tickets that name no order, as any of those may mean this one."""
-        async with self.ledger.database.snapshot() as db:
-            theirs = await overview.runs_of_customer(db, shop, customer_id, RUNS_SEARCHED)
-            rows = await _listed(db, [run for run in theirs if run.run_id != but])
-            rows = [row for row in rows if order_id in row.order_ids or not row.order_ids]
-            tickets = [await _past(db, row) for row in rows[:MOST_SHOWN]]
-            paid = grants_of(await grant_store.of_customer(db, shop, customer_id, MOST_REFUNDS))
-        others = [grant for grant in reversed(paid) if grant.order_id != order_id]
-        return History(tickets, len(rows) - len(tickets), others)
+
+class Totals(NamedTuple):
+    outcomes: list[Outcomes]
+    refunded: list[Refunded]
+    costs: list[Cost]
+    ways: FinishedBy
+    by_reason: list[Sum]
+    unconfirmed: list[Sum]  # as of now, whatever the period
+    causes: list[tuple[str, int]]
+
+
+async def latest_runs(desk: Desk, limit: int, skip: int = 0, named: str = "") -> list[Run]:
+    async with desk.ledger.reading() as db:
+        return await overview.latest_runs(db, limit, skip, named)
+
+
+async def listed_runs(desk: Desk, limit: int, skip: int = 0, named: str = "") -> list[ListedRun]:
+    async with desk.ledger.database.snapshot() as db:
+        return await _listed(db, await overview.latest_runs(db, limit, skip, named))
+
+
+async def history(desk: Desk, shop: str, customer_id: str, order_id: str, but: str = "") -> History:
+    """The order's tickets, and the customer's tickets that name no order and so may be about it."""
+    async with desk.ledger.database.snapshot() as db:
+        theirs = await overview.runs_of_customer(db, shop, customer_id, RUNS_SEARCHED)
+        rows = await _listed(db, [run for run in theirs if run.run_id != but])
+        rows = [row for row in rows if order_id in row.order_ids or not row.order_ids]
+        tickets = [await _past(db, row) for row in rows[:MOST_SHOWN]]
+        paid = grants_of(await grant_store.of_customer(db, shop, customer_id, MOST_REFUNDS))
+    others = [grant for grant in reversed(paid) if grant.order_id != order_id]
+    return History(tickets, len(rows) - len(tickets), others)
+
+
+async def workload(desk: Desk) -> Workload:
+    async with desk.ledger.reading() as db:
+        paused, waiting = await money_lock.is_paused(db), await overview.count_waiting(db)
+        return Workload(paused, waiting, await cases.count_open(db))
+
+
+async def totals(desk: Desk, since: datetime) -> Totals:
+    # Runs of the demo and the evals count on a sandbox, but never in a live shop's figures.
+    scratch = desk.settings.gateway == "sandbox"
+    async with desk.ledger.database.snapshot() as db:
+        return Totals(
+            await overview.outcomes(db, since, scratch=scratch),
+            await overview.refunded(db, since, scratch=scratch),
+            await overview.model_cost(db, since, scratch=scratch),
+            await overview.ways(db, since, scratch=scratch),
+            await overview.by_reason(db, since, scratch=scratch),
+            await overview.unconfirmed(db, scratch=scratch),
+            await overview.causes(db, since, scratch=scratch),
+        )
 
 
 async def _listed(db: Connection, found: list[Run]) -> list[ListedRun]:

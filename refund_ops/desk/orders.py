@@ -1,163 +1,159 @@
 """An order's books as they stand now, for staff, who may see any customer's."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
+from refund_agent.backends import store
 from refund_agent.backends.shop import Shop
-from refund_agent.backends.store import count_old_imports
 from refund_agent.backends.wiring import Backends
 from refund_agent.books.balance import Books, balance
-from refund_agent.changes.refund.paid_by_hand import Recorder, unrecorded
 from refund_agent.core.errors import BadInput, SetupError, ToolError
-from refund_agent.core.grants import Grant, Leg
+from refund_agent.core.grants import Grant
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords, Principal
 from refund_agent.core.terms import Policy
 from refund_agent.core.text import storable
-from refund_agent.ledger import grant_store, overview, runs, search
+from refund_agent.ledger import grant_store, runs, search
+from refund_agent.ledger.database import Connection
 from refund_agent.ledger.grant_store import ledger_doubts
-from refund_ops.desk.ledger import LedgerDesk
+from refund_agent.ledger.staff_refunds import TicketPolicy, policy_of_ticket
+from refund_agent.profiles import load_profile
+from refund_agent.profiles.loading import profile_folders
 from refund_ops.partial_approval import PartialApproval, require_refundable
 
+if TYPE_CHECKING:
+    from refund_ops.desk import Desk
+
 MOST_FOUND = 10
-USUAL_PROFILE = "refund"
 _STAFF = Principal(customer_id="")
 
 
-class OrderDesk(LedgerDesk):
-    async def books(
-        self, order_id: str, shop_name: str | None = None, seconds: float | None = None
-    ) -> Books:
-        """Raises `BadInput` if there is no such order, and `SetupError` if it cannot be read."""
-        shop, records = await self._read(order_id, shop_name, seconds)
-        policy = await self._policy_for(shop, records.order)
-        return await self._balance(shop, records, policy)
+async def books(
+    desk: Desk, order_id: str, shop_name: str | None = None, seconds: float | None = None
+) -> Books:
+    """Raises `BadInput` if there is no such order, and `SetupError` if it cannot be read."""
+    shop, records = await read_order(desk, order_id, shop_name, seconds)
+    policy = None
+    if records.order.returns:  # only a return's price depends on policy, and profiles load slowly
+        async with desk.ledger.reading() as db:
+            policy = (await suggested_policy(desk, db, shop.name, records.order)).policy
+    return await _balance(desk, shop, records, policy)
 
-    async def books_behind(self, grant: Grant, seconds: float) -> Books:
-        """As policy would see them now: at the grant's own gateway, without its waiting legs."""
-        async with self._backends(grant.order_id, seconds) as backends:
-            if not (shop := backends.shop_as_it_was(*grant.account)):
-                gateway = grant.account.gateway
-                raise SetupError(f"These settings have no key for {gateway}. Use the worker's.")
-            records = await shop.reread(seconds, grant)
-        async with self.ledger.reading() as db:
-            run = await runs.get(db, grant.run_id)
-            terms = await runs.terms_of(self.ledger, db, run)
-        books = await self._balance(shop, records, terms.policy if terms else None, run, grant)
-        return books.for_staff() if grant.asked_by else books
 
-    async def check_lowering(self, grant: Grant, less: PartialApproval, seconds: float) -> None:
-        """Raises `BadInput` if the order's books no longer allow that much. If they cannot be read,
-        the approver may still decide, as the gate reads them again."""
+async def books_behind(desk: Desk, grant: Grant, seconds: float) -> Books:
+    """The books as policy would see them now: at the grant's gateway, without its waiting legs."""
+    async with open_backends(desk, grant.order_id, seconds) as backends:
+        if not (shop := backends.shop_as_it_was(*grant.account)):
+            gateway = grant.account.gateway
+            raise SetupError(f"These settings have no key for {gateway}. Use the worker's.")
+        records = await shop.reread(seconds, grant)
+    async with desk.ledger.reading() as db:
+        run = await runs.get(db, grant.run_id)
+        terms = await runs.terms_of(desk.ledger, db, run)
+    books = await _balance(desk, shop, records, terms.policy if terms else None, run, grant)
+    return books.for_staff() if grant.asked_by else books
+
+
+async def check_lowering(desk: Desk, grant: Grant, less: PartialApproval, seconds: float) -> None:
+    """Raises `BadInput` if the order's books no longer allow that much. If they cannot be read,
+    the approver may still decide, as the gate reads them again."""
+    try:
+        books = await desk.books_behind(grant, seconds)
+    except SetupError:
+        return
+    require_refundable(less, grant, books)
+
+
+async def shop_name(desk: Desk) -> str:
+    async with open_backends(desk, "", None) as backends:
+        return await backends.shop_name()
+
+
+async def find_orders(
+    desk: Desk, text: str, seconds: float, limit: int = MOST_FOUND, skip: int = 0
+) -> list[Order]:
+    """The orders that an id or a number points to, and then a customer's, the newest first.
+    Raises `SetupError` if the shop cannot be read."""
+    if not (typed_id := search.id_in(text)):
+        return []
+    async with open_backends(desk, text, seconds) as backends:
+        shop = backends.shop(await backends.shop_name())
+        async with desk.ledger.reading() as db:
+            ids = (await search.orders_meant(db, text, shop.name))[:MOST_FOUND]
+            if not ids and typed_id.isdigit():
+                ids = [await search.usual_order_prefix(db, shop.name) + typed_id]
+        asked = (shop.orders.order(_STAFF, one) for one in dict.fromkeys([*ids, typed_id]))
+        found = [one[0] for one in await asyncio.gather(*asked) if one]
+        found += await shop.history(Principal(customer_id=typed_id), skip + limit)
+    return list({order.order_id: order for order in found}.values())[skip : skip + limit]
+
+
+async def count_old_imports(desk: Desk) -> int:
+    async with desk.ledger.reading() as db:
+        return await store.count_old_imports(db)
+
+
+async def read_order(
+    desk: Desk, order_id: str, shop_name: str | None, seconds: float | None
+) -> tuple[Shop, OrderRecords]:
+    async with open_backends(desk, order_id, seconds) as backends:
+        shop = backends.shop(shop_name or await backends.shop_name())
+        if not (found := await shop.orders.order(_STAFF, storable(order_id))):
+            raise BadInput(f"There is no order {order_id}. `refund-agent import` loads orders.")
+        order = found[0]
+        return shop, await shop.records(Principal(customer_id=order.customer_id), order.order_id)
+
+
+async def _balance(
+    desk: Desk,
+    shop: Shop,
+    records: OrderRecords,
+    policy: Policy | None,
+    run: Run | None = None,
+    without: Grant | None = None,
+) -> Books:
+    """`without` is a grant that is being decided, whose waiting legs must not count against it."""
+    async with desk.ledger.reading() as db:
+        legs = await grant_store.bearing_on(db, shop.account, records)
+        doubts = await ledger_doubts(db, shop.name, records.order.order_id, run)
+    waiting = {leg.intent_id for leg in without.waiting} if without else set()
+    books = balance(records, [leg for leg in legs if leg.intent_id not in waiting], policy)
+    own = books.doubts_about(without.reason, without.items) if without else books.doubts
+    return replace(books, doubts=own + doubts)
+
+
+async def suggested_policy(
+    desk: Desk, db: Connection, shop: str, order: Order, case_id: int | None = None
+) -> TicketPolicy:
+    """The profile that staff work under on this order, unless they name another."""
+    todays = partial(todays_policy, desk)
+    return await policy_of_ticket(
+        desk.ledger, db, shop, order.customer_id, case_id, todays, count_staff_refunds=True
+    )
+
+
+def todays_policy(desk: Desk, profile: str) -> Policy | None:
+    """None if these settings have no such profile, or the profile has no policy."""
+    folder = profile_folders(desk.settings.profiles).get(profile)
+    return load_profile(folder).file.policy if folder else None
+
+
+@asynccontextmanager
+async def open_backends(
+    desk: Desk, order_id: str, seconds: float | None
+) -> AsyncIterator[Backends]:
+    """Open the shop for at most `seconds`. A failed read becomes a `SetupError` about the order."""
+    async with AsyncExitStack() as exits:
+        backends = await Backends.open(desk.settings, desk.ledger.database, exits)
         try:
-            books = await self.books_behind(grant, seconds)
-        except SetupError:
-            return
-        require_refundable(less, grant, books)
-
-    async def resolve(
-        self,
-        intent_id: str,
-        made: bool,
-        by: str,
-        note: str,
-        reference: str | None = None,
-        *,
-        keep_numbers: bool = False,
-        case_id: int | None = None,
-    ) -> Leg:
-        """A refund that was paid by hand is also recorded in the shop: now if the shop answers, and
-        otherwise by the reconciler."""
-        leg: Leg = await super().resolve(
-            intent_id, made, by, note, reference, keep_numbers=keep_numbers, case_id=case_id
-        )
-        async with self.ledger.reading() as db:
-            is_to_record = leg in await unrecorded(db)
-        if is_to_record:
-            with suppress(BadInput, SetupError):  # the worker may have the key that we lack
-                async with self._backends(leg.order_id, None) as backends:
-                    seconds = self.settings.tool_timeout_seconds
-                    await Recorder(self.ledger, backends, seconds).record(leg)
-        return leg
-
-    async def shop_name(self) -> str:
-        async with self._backends("", None) as backends:
-            return await backends.shop_name()
-
-    async def find_orders(
-        self, text: str, seconds: float, limit: int = MOST_FOUND, skip: int = 0
-    ) -> list[Order]:
-        """The orders that an id or a number points to, and then a customer's, the newest first.
-        Raises `SetupError` if the shop cannot be read."""
-        if not (typed_id := search.id_in(text)):
-            return []
-        async with self._backends(text, seconds) as backends:
-            shop = backends.shop(await backends.shop_name())
-            async with self.ledger.reading() as db:
-                ids = (await search.orders_meant(db, text, shop.name))[:MOST_FOUND]
-                if not ids and typed_id.isdigit():
-                    ids = [await search.usual_order_prefix(db, shop.name) + typed_id]
-            asked = (shop.orders.order(_STAFF, one) for one in dict.fromkeys([*ids, typed_id]))
-            found = [one[0] for one in await asyncio.gather(*asked) if one]
-            found += await shop.history(Principal(customer_id=typed_id), skip + limit)
-        return list({order.order_id: order for order in found}.values())[skip : skip + limit]
-
-    async def count_old_imports(self) -> int:
-        async with self.ledger.reading() as db:
-            return await count_old_imports(db)
-
-    async def _read(
-        self, order_id: str, shop_name: str | None, seconds: float | None
-    ) -> tuple[Shop, OrderRecords]:
-        async with self._backends(order_id, seconds) as backends:
-            shop = backends.shop(shop_name or await backends.shop_name())
-            if not (found := await shop.orders.order(_STAFF, storable(order_id))):
-                raise BadInput(f"There is no order {order_id}. `refund-agent import` loads orders.")
-            order = found[0]
-            return shop, await shop.records(
-                Principal(customer_id=order.customer_id), order.order_id
-            )
-
-    async def _balance(
-        self,
-        shop: Shop,
-        records: OrderRecords,
-        policy: Policy | None,
-        run: Run | None = None,
-        without: Grant | None = None,
-    ) -> Books:
-        async with self.ledger.reading() as db:
-            legs = await grant_store.bearing_on(db, shop.account, records)
-            doubts = await ledger_doubts(db, shop.name, records.order.order_id, run)
-        waiting = {leg.intent_id for leg in without.waiting} if without else set()
-        books = balance(records, [leg for leg in legs if leg.intent_id not in waiting], policy)
-        own = books.doubts_about(without.reason, without.items) if without else books.doubts
-        return replace(books, doubts=own + doubts)
-
-    async def _policy_for(self, shop: Shop, order: Order) -> Policy | None:
-        """Today's, in the profile of the customer's latest ticket. It prices only returns."""
-        if not order.returns:
-            return None
-        # Loading a profile is slow, and most commands need none.
-        from refund_agent.profiles.loading import load_profile, profile_folders
-
-        async with self.ledger.reading() as db:
-            tickets = await overview.runs_of_customer(db, shop.name, order.customer_id, 1)
-        folders = profile_folders(self.settings.profiles)
-        for name in (*(run.profile for run in tickets), USUAL_PROFILE):
-            if name in folders and (policy := load_profile(folders[name]).file.policy):
-                return policy
-        return None
-
-    @asynccontextmanager
-    async def _backends(self, order_id: str, seconds: float | None) -> AsyncIterator[Backends]:
-        async with AsyncExitStack() as exits:
-            backends = await Backends.open(self.settings, self.ledger.database, exits)
-            try:
-                async with asyncio.timeout(seconds or self.settings.tool_timeout_seconds):
-                    yield backends
-            except (ToolError, TimeoutError) as error:
-                why = str(error) or "It did not answer in time."
-                raise SetupError(f"Order {order_id} cannot be read. {why}") from None
+            async with asyncio.timeout(seconds or desk.settings.tool_timeout_seconds):
+                yield backends
+        except (ToolError, TimeoutError) as error:
+            why = str(error) or "It did not answer in time."
+            raise SetupError(f"Order {order_id} cannot be read. {why}") from None

@@ -1,8 +1,12 @@
 """A person's refund: what it would do, worked out as the gate will, and the request for it."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING
 
 from refund_agent.books.balance import Books, balance
 from refund_agent.books.granting import Request, Requester
@@ -14,27 +18,28 @@ from refund_agent.core.goods import Item, count_of, items_of
 from refund_agent.core.grants import COMPLAINTS, REASON_IN_WORDS, Grant, Reason, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import checked
-from refund_agent.core.runs import Person, RunRequest
+from refund_agent.core.runs import Person, Run, RunRequest
 from refund_agent.core.shop import Order, Principal
 from refund_agent.core.terms import Policy
 from refund_agent.ledger import (
-    Ledger,
     approvers,
     attempts,
     cases,
     grant_store,
-    overview,
     runs,
     staff_refunds,
 )
 from refund_agent.ledger.database import Connection
-from refund_agent.ledger.staff_refunds import USUAL_PROFILE, CaseRefund, capped_by, policy_of_ticket
+from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
-from refund_ops.desk.history import HistoryDesk
+from refund_ops.desk.orders import read_order, suggested_policy, todays_policy
 from refund_ops.typed import typed_amount
 
-_OF_THE_PROFILE = ("no_limits", "over_cap")
+if TYPE_CHECKING:
+    from refund_ops.desk import Desk
+
+_DENIALS_BY_LIMITS = ("no_limits", "over_cap")
 
 
 @dataclass(frozen=True)
@@ -55,14 +60,14 @@ class RefundForm:
 @dataclass(frozen=True)
 class Preview:
     form: RefundForm
-    grant: Grant  # as the gate would make it now
+    grant: Grant  # what the gate would grant now
     books: Books
     profile: str
     language: str | None
-    thread_id: str | None  # of its case, so that the customer hears of it there
+    thread_id: str | None  # the case's conversation, where the customer will hear of the refund
 
     def request(self, request_id: str) -> RunRequest:
-        """The gate denies it if the order's refunds are no longer as they were shown."""
+        """The run to start. The gate denies it if the order's refunds change after the preview."""
         form, grant, amount_minor = self.form, self.grant, total_minor(self.grant.legs)
         asked = checked(
             StaffRequest,
@@ -91,78 +96,70 @@ class Preview:
         )
 
 
-class RefundDesk(HistoryDesk):
-    async def preview(self, form: RefundForm, seconds: float | None = None) -> Preview:
-        """Raises `BadInput` with the reason if the gate would deny it."""
-        shop, records = await self._read(form.order_id, None, seconds)
-        order, now, verify = records.order, datetime.now(UTC), self.settings.verify_approvers
-        async with self.ledger.reading() as db:
-            approver = await _who(db, form, verify)
-            usual, language = await _as_for_its_ticket(self.ledger, db, form, shop.name, order)
-            chosen = self._policy(profile := form.profile or usual).for_approvers(verify)
-            of_ticket = await policy_of_ticket(
-                self.ledger, db, shop.name, order.customer_id, form.case_id, self._policy_if_any
-            )
-            policy = capped_by(chosen, of_ticket, verify)
-            inputs = await grant_store.policy_inputs_of(db, shop.account, records, now)
-            books = balance(records, inputs.order_legs, policy)
-            items, amount = _wanted(form, books)
-            reason = form.reason
-            is_whole = not items and amount == books.refundable and reason == "customer_request"
-            if is_whole and order.lines and not order.has_shipped and order.status != "cancelled":
-                reason = "unshipped"  # or it would be refunded, and still ship
-            name = approver.name if approver else checked(Person, name=form.by).name
-            requester = Requester(name, amount, books.refunded)
-            if approver:
-                requester = await people.within_their_limits(
-                    db, requester, approver, shop.account, inputs, verify
-                )
-        wanted = Request(
-            installation="",
-            call_id="",
-            account=shop.account,
-            reason=reason,
-            items=items,
-            can_cancel=shop.canceller is not None,
-            can_stop_units=records.can_stop_units,
-            requester=requester,
-        )
-        grant = decide(wanted, policy, inputs, now)
-        assert isinstance(grant, Grant), "only the agent is told that others' refunds cover it"
-        if grant.denial:
-            why = grant.legs[0].verdict
-            if grant.denial == "over_cap" and _cap(policy, order) != _cap(chosen, order):
-                why += f" That is the ticket's own cap, which the profile {profile} cannot raise."
-            elif grant.denial in _OF_THE_PROFILE:
-                why += f" Those are the profile {profile}'s limits."
-            raise BadInput(why)
+async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) -> Preview:
+    """Raises `BadInput` with the reason if the gate would deny the refund."""
+    shop, records = await read_order(desk, form.order_id, None, seconds)
+    order, now, verify = records.order, datetime.now(UTC), desk.settings.verify_approvers
+    async with desk.ledger.reading() as db:
+        approver = await _registered_approver(db, form, verify)
         thread_id = None
         if form.case_id is not None:
-            thread_id = (await self.run((await self.case(form.case_id)).run_id)).thread_id
-        return Preview(form, grant, books, profile, language, thread_id)
+            thread_id = (await _run_of_refundable_case(db, form.case_id, order)).thread_id
+        of_ticket = await policy_of_ticket(
+            desk.ledger,
+            db,
+            shop.name,
+            order.customer_id,
+            form.case_id,
+            partial(todays_policy, desk),
+        )
+        suggested = await suggested_policy(desk, db, shop.name, order, form.case_id)
+        language = await _language_of(db, suggested.ticket) if suggested.ticket else None
+        profile = form.profile or suggested.profile
+        chosen = _policy_of_profile(desk, profile).for_approvers(verify)
+        policy = capped_by(chosen, of_ticket.policy, verify)
+        inputs = await grant_store.policy_inputs_of(db, shop.account, records, now)
+        books = balance(records, inputs.order_legs, policy)
+        items, amount = _wanted(form, books)
+        reason = form.reason
+        is_whole = not items and amount == books.refundable and reason == "customer_request"
+        if is_whole and order.lines and not order.has_shipped and order.status != "cancelled":
+            reason = "unshipped"  # or it would be refunded, and still ship
+        name = approver.name if approver else checked(Person, name=form.by).name
+        requester = Requester(name, amount, books.refunded)
+        if approver:
+            requester = await people.within_their_limits(
+                db, requester, approver, shop.account, inputs, verify
+            )
+    wanted = Request(
+        installation="",
+        call_id="",
+        account=shop.account,
+        reason=reason,
+        items=items,
+        can_cancel=shop.canceller is not None,
+        can_stop_units=records.can_stop_units,
+        requester=requester,
+    )
+    grant = decide(wanted, policy, inputs, now)
+    assert isinstance(grant, Grant), "only the agent is told that others' refunds cover it"
+    if grant.denial:
+        why = grant.legs[0].verdict
+        if grant.denial == "over_cap" and _cap(policy, order) != _cap(chosen, order):
+            why += f" That is the ticket's own cap, which the profile {profile} cannot raise."
+        elif grant.denial in _DENIALS_BY_LIMITS:
+            why += f" Those are the profile {profile}'s limits."
+        raise BadInput(why)
+    return Preview(form, grant, books, profile, language, thread_id)
 
-    async def objection_to_approver(
-        self, grant: Grant, approver: Approver, amount_minor: int
-    ) -> str | None:
-        async with self.ledger.reading() as db:
-            on_order = await grant_store.on_order(db, grant.account, grant.order_id)
-        return people.beyond_their_right(grant, on_order, amount_minor, approver)
 
-    async def refunds_from_cases(self) -> dict[int, CaseRefund]:
-        async with self.ledger.reading() as db:
-            return await staff_refunds.under_way(db)
-
-    def _policy(self, name: str) -> Policy:
-        folders = profile_folders(self.settings.profiles)
-        if name not in folders:
-            raise BadInput(f"There is no profile {name} here. Check REFUND_AGENT_PROFILES.")
-        policy = load_profile(folders[name]).staff_terms().policy
-        assert policy
-        return policy
-
-    def _policy_if_any(self, name: str) -> Policy | None:
-        folder = profile_folders(self.settings.profiles).get(name)
-        return load_profile(folder).file.policy if folder else None
+def _policy_of_profile(desk: Desk, name: str) -> Policy:
+    folders = profile_folders(desk.settings.profiles)
+    if name not in folders:
+        raise BadInput(f"There is no profile {name} here. Check REFUND_AGENT_PROFILES.")
+    policy = load_profile(folders[name]).staff_terms().policy
+    assert policy
+    return policy
 
 
 def _cap(policy: Policy, order: Order) -> str:
@@ -170,7 +167,7 @@ def _cap(policy: Policy, order: Order) -> str:
     return limits.staff_cap or limits.cap
 
 
-async def _who(db: Connection, form: RefundForm, verify: bool) -> Approver | None:
+async def _registered_approver(db: Connection, form: RefundForm, verify: bool) -> Approver | None:
     """None for someone who has only given a name."""
     if verify and not form.token:
         raise BadInput("Approvers are verified. Set REFUND_AGENT_APPROVER_TOKEN to your token.")
@@ -184,37 +181,29 @@ async def _who(db: Connection, form: RefundForm, verify: bool) -> Approver | Non
     return approver
 
 
-async def _as_for_its_ticket(
-    ledger: Ledger, db: Connection, form: RefundForm, shop: str, order: Order
-) -> tuple[str, str | None]:
-    """The profile and language of the case's ticket, or else of the customer's latest."""
-    tickets = await overview.runs_of_customer(db, shop, order.customer_id, 1)
-    if form.case_id is not None:
-        case = await cases.get(db, form.case_id)
-        tickets = [await runs.get(db, case.run_id)]
-        if objection := await staff_refunds.objection_to_case(db, case.case_id):
-            raise BadInput(objection)
-        if case.kind in cases.TO_RESOLVE:
-            raise BadInput(
-                f"Case {case.case_id} holds money. Resolve it, rather than refund again."
-            )
-        if not Principal(customer_id=tickets[0].customer_id).owns(order):
-            raise BadInput(f"Case {case.case_id} is another customer's, not this order's.")
-        if not case.may_be_about(order.order_id):
-            raise BadInput(f"Case {case.case_id} is about money on order {case.order_id}.")
-    for run in tickets:
-        transcript = await attempts.transcript_of(db, run.run_id)
-        told_in = json.loads(run.report or "{}").get("language")
-        terms = await runs.terms_of(ledger, db, run)
-        return (
-            run.profile if terms and terms.policy else USUAL_PROFILE,
-            transcript.language or told_in,
-        )
-    return USUAL_PROFILE, None
+async def _run_of_refundable_case(db: Connection, case_id: int, order: Order) -> Run:
+    """The case's run. Raises `BadInput` if a refund of this order cannot close the case."""
+    case = await cases.get(db, case_id)
+    run = await runs.get(db, case.run_id)
+    if objection := await staff_refunds.objection_to_case(db, case_id):
+        raise BadInput(objection)
+    if case.kind in cases.TO_RESOLVE:
+        raise BadInput(f"Case {case_id} holds money. Resolve it, rather than refund again.")
+    if not Principal(customer_id=run.customer_id).owns(order):
+        raise BadInput(f"Case {case_id} is another customer's, not this order's.")
+    if not case.may_be_about(order.order_id):
+        raise BadInput(f"Case {case_id} is about money on order {case.order_id}.")
+    return run
+
+
+async def _language_of(db: Connection, ticket: Run) -> str | None:
+    """The language that the ticket asked for, or else the one that it was answered in."""
+    transcript = await attempts.transcript_of(db, ticket.run_id)
+    return transcript.language or json.loads(ticket.report or "{}").get("language")
 
 
 def _wanted(form: RefundForm, books: Books) -> tuple[list[Item], int]:
-    """With neither items nor an amount, what the reason itself points to."""
+    """The items and the amount to refund. If the form has neither, they follow from its reason."""
     order, reason, items = books.records.order, form.reason, items_of(count_of(form.items))
     if form.amount is not None:
         if not (amount := typed_amount(form.amount, order.currency)):
@@ -222,7 +211,7 @@ def _wanted(form: RefundForm, books: Books) -> tuple[list[Item], int]:
         return items, amount
     if not items and reason in ("returned", "lost"):
         items = items_of(books.units.proved(reason))
-    if items:  # for units that are not left, the gate's own reason follows
+    if items:  # ask for at least 1, so that the gate explains units that are used up
         return items, max(1, books.for_staff().most_for(reason, items))
     is_whole = reason in ("cancelled", "unshipped", "customer_request")
     if is_whole or (reason in COMPLAINTS and not order.lines):

@@ -9,6 +9,7 @@ from temporalio.client import Client
 
 from refund_agent.client import AgentClient
 from refund_agent.core.errors import BadInput
+from refund_ops.desk.temporal import signal_and_wait
 from tests.support.goods import add_goods, items
 from tests.support.staff import add_lead, lower, request_of, run_request, staff_refund
 from tests.support.world import open_cases, states
@@ -23,7 +24,9 @@ async def test_a_lowered_grant_is_paid_told_and_never_under_its_old_approval(wor
     assert "never raised" in (await lower(world, run, "2000.01")).reason
     assert (
         "approve_less"
-        in (await world.desk._signal(run["run_id"], "approve_refund", _with_less(run))).reason
+        in (
+            await signal_and_wait(world.desk, run["run_id"], "approve_refund", _with_less(run))
+        ).reason
     )
     assert (await lower(world, run, "1200.50")).counted
     assert "asha lowered it to INR 1,200.50" in (await world.rule(run, approver="ben")).reason

@@ -72,7 +72,7 @@ class RefundOrder(Kind[Leg]):
                     staff.case_id,
                     runtime.todays_policy,
                 )
-                policy = capped_by(policy, of_ticket, verify)
+                policy = capped_by(policy, of_ticket.policy, verify)
             planner = _Planner(db, wanted, records, policy, staff, verify)
             planned = await gate.request(db, GRANTS, proposed, planner.plan)
         if isinstance(planned, Observation):
