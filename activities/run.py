@@ -49,7 +49,8 @@ class RunActivities:
         terms = self._current_terms(request.profile, request.rung, decider)
         announced = settings.has_receivers and not (request.dry_run or request.scratch_shop)
         reads_orders = any(tool.name in _ORDER_TOOLS for tool in terms.tools)
-        if settings.gateway == "shopify" and reads_orders and not request.scratch_shop:
+        waits_out_outages = self._services.backends.runs_wait_out_outages
+        if waits_out_outages and reads_orders and not request.scratch_shop:
             await self._wait_for_the_shop(opening)
         async with self._services.run_limiter.entering(opening.run_id):
             shop = await self._services.backends.shop_name(request.scratch_shop)

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
 import platformdirs
 from pydantic import (
@@ -28,8 +28,7 @@ from pydantic import (
     model_validator,
 )
 
-from refund_agent.connectors import GATEWAYS as GATEWAYS
-from refund_agent.connectors import HELPDESKS, SHOPS
+from refund_agent.connectors import GATEWAYS, HELPDESKS, SHOPS
 from refund_agent.core.errors import BadInput
 from refund_agent.core.history_keys import read_keys
 from refund_agent.core.record import explain
@@ -149,8 +148,6 @@ class Settings(SettingsGroup):
     gateway: str = "sandbox"  # one of GATEWAYS, or package.module:factory
     verify_approvers: bool = False
 
-    if TYPE_CHECKING:
-        orders_url: str | None = None
     api_token: SecretStr | None = None
     console_url: str | None = None
     webhook_url: SecretStr | None = None

@@ -6,21 +6,20 @@ from typing import NamedTuple
 
 from temporalio.service import RPCError
 
-from refund_agent.backends.shopify.client import LOCATION_SCOPES, Shopify
-from refund_agent.backends.wiring import Backends, open_gateways
-from refund_agent.core.errors import BadInput, SetupError, ToolError
+from refund_agent.backends.wiring import Backends, check_chosen_gateway
+from refund_agent.connectors import GATEWAYS
+from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.history_keys import KEY_NEEDED
 from refund_agent.deciders.wiring import load_prices
 from refund_agent.helpdesks import helpdesks_in_use
 from refund_agent.ledger import kept_settings
 from refund_agent.profiles.loading import profile_folders
-from refund_agent.settings import GATEWAYS, Settings, load_settings
+from refund_agent.settings import Settings, load_settings
 from refund_ops.desk import NO_WORKER, open_desk
 from refund_ops.preflight import check_gateway, profile_flaws
 from refund_ops.stack import LocalStack
 from refund_ops.which_installation import require_certain
 
-SHOPIFY_SCOPES = ("read_orders", "write_orders", "read_customers", "read_returns")
 _OLD_IMPORTS = (
     "Orders that 0.1.0 imported from exports: {:,}. They have the doubt old_import, so their "
     "refunds need a person. Import the exports again."
@@ -51,9 +50,9 @@ async def examine() -> list[Check]:
         if settings.needs_history_key:
             has_key = stack.has_temporal or bool(settings.history_key)
             checks.append(Check("histories", has_key, "Encrypted." if has_key else KEY_NEEDED))
-        if settings.gateway == "shopify":
-            step = "shopify"
-            checks.append(await _shopify(settings))
+        step = settings.gateway
+        if finding := await check_chosen_gateway(settings):
+            checks.append(Check(step, *finding))
         for name, helpdesk in helpdesks_in_use(settings).items():
             problems = await helpdesk.problems()
             checks.append(Check(name, not problems, " ".join(problems) or "It may read and write."))
@@ -91,27 +90,6 @@ async def examine() -> list[Check]:
     except (BadInput, SetupError, RPCError) as error:
         checks.append(Check(step, False, str(error)))
     return checks
-
-
-async def _shopify(settings: Settings) -> Check:
-    async with AsyncExitStack() as exits:
-        shopify = (await open_gateways(settings, exits))["shopify"]
-        assert isinstance(shopify, Shopify)
-        try:
-            has = await shopify.scopes()
-            has |= {scope.replace("write_", "read_") for scope in has}
-            if lacking := [scope for scope in SHOPIFY_SCOPES if scope not in has]:
-                fix = f"The app lacks {', '.join(lacking)}. Add them, and reinstall it."
-                return Check("shopify", False, fix)
-            newest = await shopify.newest_order()
-        except ToolError as error:
-            return Check("shopify", False, str(error))
-    notes = ["The newest order was read." if newest else "There is no order to try a read on."]
-    if "read_all_orders" not in has:
-        notes.append("Without read_all_orders, orders older than 60 days are not found.")
-    if not has & LOCATION_SCOPES:
-        notes.append("Without read_locations, staff must refund units that have not shipped.")
-    return Check("shopify", True, " ".join(notes))
 
 
 def _check_decider(settings: Settings) -> Check:

@@ -57,10 +57,6 @@ class CheckedShop:
         return Account(self.name, gateway.name, getattr(gateway, "mode", "live"))
 
     @property
-    def platform(self) -> bool:
-        return self.can.record_refunds
-
-    @property
     def canceller(self) -> bool | None:
         return self.can.cancel or None
 

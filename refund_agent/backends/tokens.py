@@ -93,8 +93,3 @@ class ClientCredentials(httpx2.Auth):
         wait_seconds = remote.retry_after(reply)
         why = f"{self._service} answered HTTP {reply.status_code} when asked for an access token."
         raise NotSent(Code.UNAVAILABLE, why, retry_after_seconds=wait_seconds)
-
-
-class Token(ClientCredentials):
-    async def value(self, but: str | None = None) -> str:
-        return await self._token(but)

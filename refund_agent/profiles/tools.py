@@ -8,7 +8,7 @@ from typing import Any, get_type_hints, overload
 
 from pydantic import BaseModel, create_model
 
-from refund_agent.backends.shop import Shop
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import Principal
@@ -27,7 +27,7 @@ class ToolContext:
 
     principal: Principal
     terms: RunConfig
-    shop: Shop
+    shop: CheckedShop
     ledger: Ledger
     run_id: str = ""
     call_id: str = ""

@@ -78,7 +78,7 @@ def import_files(
                 desk.ledger.database, files, overwrite=overwrite, step=bars.step, last=committing
             )
         on_ctrl_c("Stopped, but the import had finished. Everything was loaded.")
-        if desk.settings.orders_url:
+        if "REFUND_AGENT_ORDERS_URL" in desk.settings.as_environment():
             report["notes"].append("Runs read REFUND_AGENT_ORDERS_URL instead, while it is set.")
         return report
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from refund_agent.backends import Abilities, FoundOrder, Gateway, Payments, remote
-from refund_agent.backends.shopify import LOCATION_SCOPES as LOCATION_SCOPES
-from refund_agent.backends.shopify import ShopifySettings, objects, queries
+from refund_agent.backends.shopify import LOCATION_SCOPES, ShopifySettings, objects, queries
 from refund_agent.backends.shopify.api import NAME, Api, NeverRun, said
 from refund_agent.backends.shopify.scalars import gid_of, minor, number_of
 from refund_agent.backends.store import ShopRows

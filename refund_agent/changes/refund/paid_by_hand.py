@@ -7,7 +7,7 @@ sent under the leg's own idempotency key.
 import asyncio
 from dataclasses import dataclass
 
-from refund_agent.backends.shop import Shop
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.backends.wiring import Backends
 from refund_agent.books.balance import Books, balance
 from refund_agent.core.errors import Refused, ToolError
@@ -53,7 +53,7 @@ class Recorder:
             else:
                 await audit(db, "refund_recorded", leg.run_id, **leg.row(), gateway=leg.gateway)
 
-    async def _tell(self, shop: Shop, leg: Leg) -> bool:
+    async def _tell(self, shop: CheckedShop, leg: Leg) -> bool:
         """Returns whether the platform now shows the refund. Raises `Refused` if it never will."""
         records = await shop.reread(self.timeout_seconds, leg)
         async with self.ledger.reading() as db:

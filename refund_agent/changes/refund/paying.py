@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from refund_agent.backends.shop import Shop
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.books.policy import judge_again
 from refund_agent.changes import gate
 from refund_agent.changes.kind import Look, Runtime
@@ -23,7 +23,7 @@ from refund_agent.ledger.database import Connection
 
 @dataclass(frozen=True)
 class OrderLook(Look[Leg]):
-    shop: Shop
+    shop: CheckedShop
     records: OrderRecords
     policies: list[Policy]  # the one that the run froze, and today's: the grant must pass both
 
@@ -58,7 +58,7 @@ async def look_at_order(runtime: Runtime, grant: Grant, now: datetime) -> OrderL
     shop, seconds = runtime.backends.shop(grant.shop), runtime.settings.tool_timeout_seconds
     try:
         records = await _reread(shop, seconds, grant)
-        listed = records.refunds + (records.shop_refunds if shop.platform else [])
+        listed = records.refunds + (records.shop_refunds if shop.can.record_refunds else [])
         made = {leg.intent_id: made_for(leg.intent_id, listed) for leg in grant.to_pay}
         objection = None if any(made.values()) else await shop.objection_to(seconds, grant)
     except ToolError as error:
@@ -93,7 +93,7 @@ async def find_unsent(runtime: Runtime, legs: list[Leg]) -> None:
                 break
 
 
-async def _reread(shop: Shop, seconds: float, grant: Grant) -> OrderRecords:
+async def _reread(shop: CheckedShop, seconds: float, grant: Grant) -> OrderRecords:
     if not shop.is_at(grant.account):
         mode = f" in {grant.account.mode} mode" if grant.account.mode else ""
         raise ToolError(Code.NOT_FOUND, f"The gateway is no longer {grant.account.gateway}{mode}.")

@@ -4,11 +4,12 @@ import html
 import re
 from collections.abc import AsyncIterator
 from datetime import datetime
+from functools import partial
 
 import httpx2
 
 from refund_agent.backends import remote
-from refund_agent.backends.tokens import CredentialRefused, Token
+from refund_agent.backends.tokens import ClientCredentials, CredentialRefused
 from refund_agent.core.errors import Code, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import customer_key
@@ -46,7 +47,9 @@ class Zendesk:
         }
         grant["client_secret"] = secret.get_secret_value()
         grant |= {"scope": "read write", "expires_in": TOKEN_SECONDS}
-        self.token = Token(NAME, SECRET, lambda: self._http.post("/oauth/tokens", json=grant))
+        self.auth = ClientCredentials(
+            NAME, SECRET, partial(self._http.post, "/oauth/tokens", json=grant)
+        )
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -137,25 +140,18 @@ class Zendesk:
     ) -> Json:
         """Raises `ToolError` for a fault that may pass, and `Refused` for a lasting one."""
         try:
-            token = await self.token.value()
-            reply = await self._request(token, method, path, body, query)
-            if reply.status_code == 401:
-                reply = await self._request(
-                    await self.token.value(but=token), method, path, body, query
-                )
-            return _body_of(reply)
+            return _body_of(await self._request(method, path, body, query))
         except CredentialRefused as error:
             if self._on_refused:
                 await self._on_refused(error.variable, str(error))
             raise
 
     async def _request(
-        self, token: str, method: str, path: str, body: Json | None, query: Json | None
+        self, method: str, path: str, body: Json | None, query: Json | None
     ) -> httpx2.Response:
-        headers = {"Authorization": f"Bearer {token}"}
         try:
             return await self._http.request(
-                method, f"/api/v2/{path}", json=body, params=query, headers=headers
+                method, f"/api/v2/{path}", json=body, params=query, auth=self.auth
             )
         except httpx2.HTTPError as error:
             late = isinstance(error, httpx2.TimeoutException)

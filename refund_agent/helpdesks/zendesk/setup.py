@@ -75,7 +75,7 @@ async def problems_with(settings: ZendeskSettings) -> list[str]:
             with remote.readable(NAME):
                 role = (await zendesk.call("GET", "users/me"))["user"]["role"]
                 checks_senders = await zendesk.checks_senders()
-            scope = zendesk.token.granted.scope if zendesk.token.granted else None
+            scope = zendesk.auth.granted.scope if zendesk.auth.granted else None
     except (ToolError, Refused) as error:
         return [*found, str(error)]
     if scope and (lacking := {"read", "write"} - set(scope.split())):
