@@ -1,7 +1,7 @@
-"""Whether a person's decision on a refund or an action counts.
+"""Decides whether a person's ruling on a refund or an action counts.
 
-A proof is an Ed25519 signature over one decision. The ledger holds only public keys, and a
-history only used proofs, so reading either gives nobody the power to approve.
+A proof is an Ed25519 signature over one decision. The ledger holds only public keys, and a history
+holds only proofs that were already used, so reading either gives nobody the power to approve.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ Signal = Literal[
     "approve_refund", "reject_refund", "approve_less", "take_over",
     "approve_action", "reject_action",
 ]  # fmt: skip
-Act = Literal[Signal, "start_refund"]  # what a proof can be of
+Act = Literal[Signal, "start_refund"]  # what a proof can sign
 MOST_ITEMS = 250
 PLACEHOLDER = "YOUR NAME"  # in the payload that the Temporal UI offers
 _YES = {"true", "1", "yes", "approve", "approved", "accept", "accepted"}
@@ -45,7 +45,8 @@ class Signed(Record):
     approver: Identifier
     note: str | None = Field(None, max_length=4000)
     proof: str | None = None
-    # How many of the customer's later messages the approver saw. Without it, they vouch for none.
+    # How many of the customer's later messages the approver saw. If it is absent, the approval
+    # covers none of them.
     messages_seen: int | None = Field(None, ge=0, strict=True)
 
     @field_validator("approver")
@@ -57,7 +58,10 @@ class Signed(Record):
 
     @property
     def subject(self) -> list[str]:
-        """What it is about. An id already stands for the installation, the run and the call."""
+        """The values that identify what is signed.
+
+        Each id is already derived from the installation, the run and the call.
+        """
         raise NotImplementedError
 
     @property
@@ -81,8 +85,10 @@ class AnyRuling(Signed):
 
     @property
     def conditions(self) -> list[object]:
-        """The round is named, so that it cannot be read as `messages_seen`. The first round is
-        left out, as it is from the proofs of senders who know nothing of rounds."""
+        """The round is signed with its name, so that it cannot be mistaken for `messages_seen`.
+
+        Round 1 is left out, so that proofs from senders that know nothing of rounds stay valid.
+        """
         return [*super().conditions, *([] if self.round == 1 else [{"round": self.round}])]
 
 
@@ -121,11 +127,16 @@ class Lowering(Ruling):
     """The payload of `approve_less`. Its `amount` is the request's, as in any ruling."""
 
     lower_to: str | None = Field(None, max_length=40)
-    items: list[Item] | None = Field(None, min_length=1, max_length=MOST_ITEMS)  # those to keep
+    items: list[Item] | None = Field(None, min_length=1, max_length=MOST_ITEMS)  # the items to keep
 
     @property
     def subject(self) -> list[str]:
-        return [*super().subject, self.lower_to or "", self.currency or "", *_spelt(self.items)]
+        return [
+            *super().subject,
+            self.lower_to or "",
+            self.currency or "",
+            *_items_as_text(self.items),
+        ]
 
     @model_validator(mode="after")
     def _lowers_something(self) -> Self:
@@ -143,29 +154,30 @@ class StaffRequest(Signed):
     reason: Reason
     items: list[Item] = Field(default_factory=list, max_length=MOST_ITEMS)
     amount_minor: int = Field(gt=0, lt=10**18, strict=True)
-    refunded_minor: int = Field(ge=0, strict=True)  # of the order, when they looked
-    case_id: int | None = Field(None, gt=0, lt=10**18, strict=True)  # to close
+    refunded_minor: int = Field(ge=0, strict=True)  # the order's total when they looked
+    case_id: int | None = Field(None, gt=0, lt=10**18, strict=True)  # the case to close
 
     @property
     def subject(self) -> list[str]:
         named = self.request_id, self.profile, self.order_id, self.reason
         figures = self.amount_minor, self.refunded_minor, self.case_id
-        return [*named, *map(str, figures), *_spelt(self.items)]
+        return [*named, *map(str, figures), *_items_as_text(self.items)]
 
 
 class Approver(Record):
     name: str
     public_key: str
-    limits_minor: dict[str, int]  # by currency; none means that they cannot approve it
+    limits_minor: dict[str, int]  # by currency; they cannot approve a currency that is missing
     added_at: datetime
     revoked_at: datetime | None = None
-    actions: list[str] = Field(default_factory=list)  # those that they may approve
-    # What they may refund with no second approver in 24 hours. With none they cannot start one.
+    actions: list[str] = Field(default_factory=list)  # the names of the actions they may approve
+    # How much they may refund in 24 hours without a second approver. If it is empty, they cannot
+    # start a refund.
     daily_minor: dict[str, int] = Field(default_factory=dict)
 
 
 def name_key(name: str) -> str:
-    """The same for names that differ only in case, spacing, punctuation or width."""
+    """A key for comparing names, which ignores case, spacing, punctuation and character width."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return "".join(c for c in plain if unicodedata.category(c)[0] not in "CPZ")
 
@@ -175,7 +187,7 @@ def new_token() -> str:
 
 
 def public_key_of(token: str) -> str:
-    return _key(token).public_key().public_bytes_raw().hex()
+    return _private_key(token).public_key().public_bytes_raw().hex()
 
 
 def approves(signal: Act) -> bool:
@@ -183,7 +195,9 @@ def approves(signal: Act) -> bool:
 
 
 def signed(ruling: R, signal: Act, token: str) -> R:
-    return ruling.model_copy(update={"proof": _key(token).sign(_terms(ruling, signal)).hex()})
+    return ruling.model_copy(
+        update={"proof": _private_key(token).sign(_signed_bytes(ruling, signal)).hex()}
+    )
 
 
 def ruling_for(
@@ -222,13 +236,13 @@ def ruling_for(
 
 
 def contradiction(signal: Signal, payload: Json) -> str | None:
-    """A sender that puts its decision in the payload must agree with the signal's name."""
+    """An objection if the payload states a decision that disagrees with the signal's name."""
     agreeing = _YES if approves(signal) else _NO
     for key in ("approved", "decision"):
         if key in payload and str(payload[key]).strip().lower() not in agreeing:
-            return f'Its "{key}" does not agree with the signal\'s name, {signal}.'
+            return f"The payload's \"{key}\" does not agree with the signal's name, {signal}."
     if signal == "approve_refund" and "lower_to" in payload:
-        return "It would approve the whole request. To approve less, send `approve_less`."
+        return "This signal would approve the whole request. To approve less, send `approve_less`."
     return None
 
 
@@ -240,7 +254,7 @@ def objection_to_timing(ruling: AnyRuling, effect: Effect, now: datetime) -> str
         return "That request has expired."
     if ruling.round < effect.round:
         return (
-            f"It is for round {ruling.round}, whose approval was voided. {effect.verdict} "
+            f"This ruling is for round {ruling.round}, whose approval was voided. {effect.verdict} "
             f"Look at the request again, and decide on round {effect.round}."
         )
     return f"The request is in round {effect.round}." if ruling.round > effect.round else None
@@ -261,17 +275,23 @@ def objection_to_person(
     verify: bool,
     beyond_their_right: Callable[[Approver], str | None],
 ) -> str | None:
-    """Why this person's decision does not count. `approver` is whoever is registered under the
-    ruling's name, however that is spelt. A proof that is given is always checked."""
+    """Why this person's decision does not count, if it does not.
+
+    `approver` is whoever is registered under the ruling's name, in any spelling. A proof that is
+    given is always checked, even if `verify` is off.
+    """
     if not ruling.proof:
         if approver:
             return objection_to_bare_name(approver)
         if verify:
-            return "It has no proof. Sign it with `refund-agent approve` and an approver's token."
+            return (
+                "The decision has no proof. Sign it with `refund-agent approve` and an "
+                "approver's token."
+            )
         return None
     if not approver or approver.revoked_at or not _proves(ruling, signal, approver):
-        return "Its proof is not from a current approver of that name, for this decision."
-    if approver.name != ruling.approver:  # limits are summed by name
+        return "The proof is not from a current approver of that name, for this decision."
+    if approver.name != ruling.approver:  # limits are totalled by exact name
         return f"Give the name as it is registered: {approver.name}."
     return beyond_their_right(approver) if approves(signal) else None
 
@@ -281,25 +301,29 @@ def objection_to_bare_name(approver: Approver) -> str:
     if approver.revoked_at:
         return f"{approver.name} has been revoked as an approver."
     return (
-        f"It has no proof, and {approver.name} is a registered approver. "
+        f"The decision has no proof, and {approver.name} is a registered approver. "
         "Give their token, which the command line reads from REFUND_AGENT_APPROVER_TOKEN."
     )
 
 
 def above_limit(currency: str, total_minor: int, approver: Approver) -> str | None:
-    """`total_minor` is their sum on the order."""
+    """Why this total is beyond the approver's limit, if it is.
+
+    `total_minor` is all that they would have approved on the order.
+    """
     limit = approver.limits_minor.get(currency, 0)
     if total_minor <= limit:
         return None
     if not limit:
         return f"{approver.name} may not approve refunds in {currency}."
-    return f"It is above {approver.name}'s limit of {format_money(limit, currency)} for one order."
+    most = format_money(limit, currency)
+    return f"The amount is above {approver.name}'s limit of {most} for one order."
 
 
 def objection_to_approver(
     ruling: Ruling, signal: Signal, approver: Approver | None, currency: str, total_minor: int
 ) -> str | None:
-    """For a refund, with verified approvers."""
+    """`objection_to_person` for a refund, with a proof required."""
     beyond = partial(above_limit, currency, total_minor)
     return objection_to_person(ruling, signal, approver, True, beyond)
 
@@ -307,21 +331,21 @@ def objection_to_approver(
 def _proves(ruling: Signed, signal: Act, approver: Approver) -> bool:
     try:
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(approver.public_key))
-        key.verify(bytes.fromhex(ruling.proof or ""), _terms(ruling, signal))
+        key.verify(bytes.fromhex(ruling.proof or ""), _signed_bytes(ruling, signal))
     except (InvalidSignature, ValueError):
         return False
     return True
 
 
-def _spelt(items: list[Item] | None) -> list[str]:
+def _items_as_text(items: list[Item] | None) -> list[str]:
     return [f"{item.quantity} {item.line_id}" for item in items or []]
 
 
-def _key(token: str) -> Ed25519PrivateKey:
+def _private_key(token: str) -> Ed25519PrivateKey:
     seed = hashlib.sha256(token.strip().encode(errors="replace")).digest()
     return Ed25519PrivateKey.from_private_bytes(seed)
 
 
-def _terms(ruling: Signed, signal: Act) -> bytes:
+def _signed_bytes(ruling: Signed, signal: Act) -> bytes:
     said = [signal, *ruling.subject, ruling.approver, ruling.note or ""]
     return json.dumps([*said, *ruling.conditions]).encode()

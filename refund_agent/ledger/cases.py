@@ -15,31 +15,35 @@ Kind = Literal[
     "handed_over", "unpaid", "by_hand", "unknown", "failed", "failed_late", "over_refunded",
     "contradicted", "not_done", "credential", "undelivered", "restored",
 ]  # fmt: skip
-# These hold money or an action in doubt, so only `resolve` or the other side closes them.
+# In these cases the outcome of a refund or an action is in doubt, so only `resolve` or an answer
+# from the other side closes them.
 TO_RESOLVE: tuple[Kind, ...] = ("unknown", "by_hand")
 # Each of these says that the customer did not get an approved refund.
 UNPAID: tuple[Kind, ...] = ("unpaid", "failed", "failed_late")
-# These are about the installation, and open again by themselves if their cause comes back.
+# These are about the installation. A new case opens by itself if the cause comes back.
 _NOT_TO_REOPEN: tuple[Kind, ...] = ("credential", "undelivered", "restored")
 
-# Spelt once for every list: those about money first, then the oldest.
+# Every list of cases uses this order: those about money first, then the oldest.
 IS_ABOUT_MONEY = "(kind not in ('handed_over', 'undelivered') or amount_minor is not null)"
 IN_TURN = f"not {IS_ABOUT_MONEY}, opened_at"
 
 
 class About(NamedTuple):
+    """The order and the amount that a case concerns."""
+
     order_id: str | None = None
     amount_minor: int | None = None
     currency: str | None = None
-    cause: str | None = None  # of a hand-over, in words that fit any ticket
-    other_order_ids: tuple[str, ...] = ()  # that the same ticket is about
+    cause: str | None = None  # a hand-over's cause, in words that fit any ticket
+    other_order_ids: tuple[str, ...] = ()  # other orders that the same ticket is about
 
 
 class Case(Record):
     case_id: int
     kind: Kind
     subject: str
-    run_id: Annotated[str, BeforeValidator(lambda run_id: run_id or "")]  # empty for a credential
+    # empty if no run is involved
+    run_id: Annotated[str, BeforeValidator(lambda run_id: run_id or "")]
     detail: str
     opened_at: datetime
     handled_at: datetime | None
@@ -49,7 +53,7 @@ class Case(Record):
     amount_minor: int | None = None
     currency: str | None = None
     cause: str | None = None
-    # For a closed case about one refund or action: whether the ledger now has that as made.
+    # For a closed case about one refund or action: whether the ledger now shows it as made.
     was_made: bool | None = None
 
     def may_be_about(self, order_id: str) -> bool:
@@ -114,18 +118,21 @@ async def raise_case(
 
 
 async def credential_refused(ledger: Ledger, variable: str, why: str) -> None:
-    detail = f"{why} Work that needs it waits. Set a new one, and restart the workers."
+    detail = f"{why} Work that needs this credential waits. Set a new one, and restart the workers."
     async with ledger.transaction() as db:
         await raise_case(db, "credential", None, variable, detail)
 
 
-async def close_about(db: Connection, intent_id: str, by: str, note: str) -> bool:
-    """Close what said that a leg is unknown or unpaid. Return whether anything did."""
+async def close_about(db: Connection, subject: str, by: str, note: str) -> bool:
+    """Close the open cases about this subject, such as a leg's id. Return whether there were any.
+
+    A `contradicted` case stays open for a person to read.
+    """
     closed = await db.fetch(
         """update ledger.cases set handled_at = now(), handled_by = $2, note = $3
         where subject = $1 and kind <> 'contradicted' and handled_at is null
         returning case_id, run_id""",
-        intent_id,
+        subject,
         by,
         note,
     )
@@ -172,7 +179,7 @@ async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) 
         by,
         note,
     )
-    if case.kind == "undelivered":  # the receiver's events are given up with it
+    if case.kind == "undelivered":  # closing the case discards the receiver's events
         await db.execute("delete from ledger.undelivered where receiver = $1", case.subject)
     await audit(db, "case_handled", case.run_id or None, case_id=case_id, by=by)
     return (await _where(db, "case_id = $1", case_id))[0]

@@ -12,10 +12,11 @@ from refund_agent.ledger.database import Connection
 from refund_agent.ledger.grant_store import LEG_COLUMNS, LEGS, leg_from
 
 _WAITING = "intents.state = 'awaiting_approval' and expires_at > now()"
-_UNREAD = """(select count(*) from ledger.signals where run_id = grants.run_id and counted
-    and name = 'customer_message') > grants.messages_seen"""
-# Spelt as the index `runs_on_trial` spells it. $2 says whether runs on scratch shops count.
-_COUNTS = """not exists (
+_HAS_UNREAD_MESSAGE = """(select count(*) from ledger.signals where run_id = grants.run_id
+    and counted and name = 'customer_message') > grants.messages_seen"""
+# The condition is written exactly as in the index `runs_on_trial`, so that Postgres uses that
+# index. $2 says whether runs on scratch shops count.
+_IS_REAL_RUN = """not exists (
     select from ledger.runs where runs.run_id = counted.run_id
         and (dry_run or runs.shop like 'scratch:%') and (dry_run or not $2))"""
 # The runs that closed since $1. $2 says whether runs on scratch shops count.
@@ -73,7 +74,7 @@ class QueuePlace(NamedTuple):
 
 class QueueFilter(NamedTuple):
     reason: str | None = None
-    limits_minor: dict[str, int] | None = None  # only what is within these
+    limits_minor: dict[str, int] | None = None  # only requests within these limits
     new_message: bool = False
     after: QueuePlace | None = None  # only what is further down the queue
 
@@ -128,7 +129,7 @@ async def refunded(db: Connection, since: datetime, *, scratch: bool) -> list[Re
 
 
 async def ways(db: Connection, since: datetime, *, scratch: bool) -> FinishedBy:
-    """Each ticket counts in exactly one of the four."""
+    """How many tickets were finished in each way. Each ticket counts in exactly one."""
     [counts] = await db.fetch(
         f"""select count(*) filter (where finished and approved is null),
             count(*) filter (where finished and approved),
@@ -184,12 +185,12 @@ async def causes(db: Connection, since: datetime, *, scratch: bool) -> list[tupl
 
 
 async def model_cost(db: Connection, since: datetime, *, scratch: bool) -> list[Cost]:
-    """The rule-based decider uses no tokens, so its steps are not here."""
+    """The model's cost by day. The rule-based decider uses no tokens, so it is left out."""
     rows = await db.fetch(
         f"""select (started_at at time zone 'UTC')::date, count(*), count(*) - count(cost_microusd),
             coalesce(sum(cost_microusd), 0)::bigint
         from ledger.attempts as counted
-        where started_at >= $1 and kind = 'model' and tokens > 0 and {_COUNTS} group by 1""",
+        where started_at >= $1 and kind = 'model' and tokens > 0 and {_IS_REAL_RUN} group by 1""",
         since,
         scratch,
     )
@@ -205,14 +206,14 @@ async def count_waiting(db: Connection) -> int:
 
 
 async def waiting(db: Connection, limit: int, skip: int, only: QueueFilter) -> list[Waiting]:
-    """Requests for approval, the first to expire first."""
+    """The requests for approval, soonest to expire first."""
     rows = await db.fetch(
-        f"""select {LEG_COLUMNS}, {_UNREAD} as unread,
+        f"""select {LEG_COLUMNS}, {_HAS_UNREAD_MESSAGE} as unread,
             (select ticket from ledger.runs where run_id = grants.run_id)
         from {LEGS} where {_WAITING} and grant_id in (
             select grant_id from {LEGS} where {_WAITING} and reason = coalesce($3, reason)
                 and ($4::jsonb is null or total_minor <= ($4::jsonb ->> currency)::bigint)
-                and (not $5 or {_UNREAD})
+                and (not $5 or {_HAS_UNREAD_MESSAGE})
             group by 1 having $6::timestamptz is null or (min(expires_at), grant_id) > ($6, $7)
             order by min(expires_at), 1 limit $1 offset $2)
         order by expires_at, grant_id, position""",
@@ -242,7 +243,7 @@ async def case_rows(db: Connection, limit: int, skip: int, only: CaseFilter) -> 
 
 
 async def latest_runs(db: Connection, limit: int, skip: int, named: str = "") -> list[Run]:
-    """Newest first. `named` is any id that `search` knows."""
+    """Runs, newest first. `named` narrows them to those that `search` finds for that id."""
     if named:
         return await _runs(db, limit, skip, "run_id = any($3)", await search.runs_meant(db, named))
     return await _runs(db, limit, skip, "true")

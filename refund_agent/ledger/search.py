@@ -48,8 +48,10 @@ async def orders_meant(db: Connection, text: str, shop: str | None = None) -> li
 
 
 async def usual_order_prefix(db: Connection, shop: str) -> str:
-    """What stands before the number in this shop's order ids, judged by its latest refund. A shop
-    that is read live can only be asked for a whole id."""
+    """The prefix of this shop's order ids, judged by its latest refund.
+
+    A shop that is read live can be asked only for a whole id.
+    """
     order_id = await db.fetchval(
         """select order_id from ledger.runs join ledger.grants using (run_id)
         where grants.shop = $1 and denial is null order by received_at desc limit 1""",
@@ -102,6 +104,9 @@ async def orders_of(db: Connection, run_ids: list[str]) -> dict[str, list[str]]:
 
 
 def _spellings(text: str) -> list[str]:
-    """The whole text comes first, as an id may itself begin with a word such as "ticket"."""
+    """The ids that the text could mean.
+
+    The whole text comes first, since an id may itself begin with a word such as "ticket".
+    """
     whole, bare = storable(text).strip().lstrip("#").strip().lower(), id_in(text).lower()
     return [whole, f"#{whole}", bare, f"#{bare}"]

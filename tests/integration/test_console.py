@@ -89,7 +89,7 @@ async def test_an_approval_above_the_limit_is_told_why_it_did_not_count(world):
 
     assert "limit of INR 1,500.00" in words(page)
     said = await submit(client, page, signal="approve_refund")
-    assert "did not count. It is above your limit" in said
+    assert "did not count. The amount is above your limit" in said
     assert await world.refunded("1") == []
 
 
