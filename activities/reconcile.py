@@ -8,7 +8,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from activities.messages import Reconciled, ReconcilePass
-from activities.recovery import Recovery, side_by_side
+from activities.recovery import Recovery, run_concurrently
 from activities.services import Services
 from refund_agent.changes.kind import Form
 from refund_agent.changes.kinds import FORMS, KINDS
@@ -49,7 +49,7 @@ class ReconcileActivities:
                 due = await form.to_watch(db, began, everything=everything, limit=BATCH)
             if not due:
                 return
-            await side_by_side(
+            await run_concurrently(
                 KINDS[steps[0].kind_name].reconcile(self._services, steps, counts)
                 for steps in plans_of(due)
             )
@@ -61,4 +61,4 @@ class ReconcileActivities:
             legs = await paid_by_hand.unrecorded(db)
         timeout_seconds = self._services.settings.tool_timeout_seconds
         recorder = paid_by_hand.Recorder(self._ledger, self._services.backends, timeout_seconds)
-        await side_by_side(map(recorder.record, legs))
+        await run_concurrently(map(recorder.record, legs))

@@ -88,10 +88,10 @@ class Recovery:
         for note in lost_notes:
             if isinstance(note.change, Erased):
                 await self._close_erased(note.change)
-        failures = await side_by_side(iter([self._adopt_unknown_runs(began, since)]))
+        failures = await run_concurrently(iter([self._adopt_unknown_runs(began, since)]))
         async with self._ledger.reading() as db:
             open_runs = await recovery.open_runs(db)
-        failures += await side_by_side(map(check, open_runs))
+        failures += await run_concurrently(map(check, open_runs))
         _raise_if_temporal_failed(failures)
         # Apply the notes last: a resolution is about a leg that its run's history has to bring
         # back.
@@ -114,7 +114,7 @@ class Recovery:
             listed = [workflow.id for workflow in pages.current_page or []]
             async with self._ledger.reading() as db:
                 unknown = await recovery.unknown_among(db, listed)
-            failures += await side_by_side(map(self._adopt, sorted(unknown)))
+            failures += await run_concurrently(map(self._adopt, sorted(unknown)))
         _raise_if_temporal_failed(failures)
         if not failures:
             async with self._ledger.reading() as db:
@@ -320,7 +320,7 @@ def _raise_if_temporal_failed(failures: list[BaseException]) -> None:
             raise failure
 
 
-async def side_by_side(jobs: Iterator[Awaitable[None]]) -> list[BaseException]:
+async def run_concurrently(jobs: Iterator[Awaitable[None]]) -> list[BaseException]:
     """Run the jobs a few at a time, and return their failures.
 
     One run or refund that fails must not block the others.

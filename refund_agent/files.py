@@ -56,7 +56,7 @@ def as_text(name: str, file: BinaryIO) -> Iterator[TextIO]:
         _sample(file), include_encodings=_ENCODINGS + _OTHER_ALPHABETS, compat_names=False
     )
     if not (encoding := found["encoding"]) or encoding in _OTHER_ALPHABETS:
-        raise unsure_of_encoding(name)
+        raise unknown_encoding_error(name)
     if encoding == "cp1252":
         _refuse_damaged_utf8(name, file)
     file.seek(0)
@@ -64,10 +64,10 @@ def as_text(name: str, file: BinaryIO) -> Iterator[TextIO]:
         with io.TextIOWrapper(file, encoding, newline="") as text:
             yield text
     except UnicodeError:
-        raise unsure_of_encoding(name) from None
+        raise unknown_encoding_error(name) from None
 
 
-def unsure_of_encoding(name: str) -> BadInput:
+def unknown_encoding_error(name: str) -> BadInput:
     return BadInput(f"{name} is not in an encoding that we can be sure of. Save it as UTF-8.")
 
 

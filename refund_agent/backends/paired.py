@@ -19,8 +19,8 @@ from refund_agent.core.shop import (
     Payment,
     Principal,
     Refund,
-    points_elsewhere,
-    rest_of,
+    seems_to_be_for_another_order,
+    unexplained_part_of,
 )
 
 
@@ -117,7 +117,11 @@ class _FoundOrder:
         read = await self.gateway.payments(self.principal, order, known_ids)
         self._quicker_refunds = read.refunds
         payments = [_as_listed(payment, rows) for payment in read.found] if rows else read.found
-        strangers = [payment for payment in payments if points_elsewhere(payment, order, payments)]
+        strangers = [
+            payment
+            for payment in payments
+            if seems_to_be_for_another_order(payment, order, payments)
+        ]
         payments = [payment for payment in payments if payment not in strangers]
         records = OrderRecords(
             order=order,
@@ -167,7 +171,7 @@ def _with_other_tenders(records: OrderRecords, rows: ShopRows) -> OrderRecords:
     elsewhere = [p for p in rows.payments if p.tender != "card" and p.origin != "stand_in"]
     sole_payment = None
     for stand_in in (payment for payment in rows.payments if payment.origin == "stand_in"):
-        if rest := rest_of(stand_in, records.order, records.payments + elsewhere):
+        if rest := unexplained_part_of(stand_in, records.order, records.payments + elsewhere):
             sole_payment = rest.payment_id if rest is stand_in else None
             by_hand = "manual" if rest.tender == "card" else rest.tender
             elsewhere.append(rest.model_copy(update={"tender": by_hand}))

@@ -37,7 +37,7 @@ from refund_agent.core.shop import (
     Refund,
     RefundStatus,
     Tender,
-    purpose_named,
+    reason_named,
 )
 
 T = TypeVar("T")
@@ -271,7 +271,7 @@ def refund_of(row: Fields) -> Refund:
         currency=(currency := row.currency("currency")),
         amount_minor=row.minor("amount", currency),
         created_at=row.moment("created_at"),
-        reason=purpose_named(row.text("reason")),
+        reason=reason_named(row.text("reason")),
         items=_items_of(row) or [],
         note=as_note(row.text("note")),
     )

@@ -31,7 +31,7 @@ Signal = Literal[
     "approve_action", "reject_action",
 ]  # fmt: skip
 Act = Literal[Signal, "start_refund"]  # what a proof can sign
-MOST_ITEMS = 250
+MAX_ITEMS = 250
 PLACEHOLDER = "YOUR NAME"  # in the payload that the Temporal UI offers
 _YES = {"true", "1", "yes", "approve", "approved", "accept", "accepted"}
 _YES |= {"approve_refund", "approve_action", "approve_less"}
@@ -127,7 +127,7 @@ class Lowering(Ruling):
     """The payload of `approve_less`. Its `amount` is the request's, as in any ruling."""
 
     lower_to: str | None = Field(None, max_length=40)
-    items: list[Item] | None = Field(None, min_length=1, max_length=MOST_ITEMS)  # the items to keep
+    items: list[Item] | None = Field(None, min_length=1, max_length=MAX_ITEMS)  # the items to keep
 
     @property
     def subject(self) -> list[str]:
@@ -152,7 +152,7 @@ class StaffRequest(Signed):
     profile: Identifier
     order_id: Identifier
     reason: Reason
-    items: list[Item] = Field(default_factory=list, max_length=MOST_ITEMS)
+    items: list[Item] = Field(default_factory=list, max_length=MAX_ITEMS)
     amount_minor: int = Field(gt=0, lt=10**18, strict=True)
     refunded_minor: int = Field(ge=0, strict=True)  # the order's total when they looked
     case_id: int | None = Field(None, gt=0, lt=10**18, strict=True)  # the case to close

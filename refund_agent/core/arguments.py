@@ -13,7 +13,7 @@ from refund_agent.core.record import Strict
 
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
-MOST_ITEMS = 250
+MAX_ITEMS = 250
 
 
 class ItemArguments(Strict):
@@ -31,7 +31,7 @@ class RefundArguments(Strict):
     )
     reason: AgentReason | SkipJsonSchema[Literal["goodwill"]]
     items: list[ItemArguments] | None = Field(
-        None, max_length=MOST_ITEMS, description="The units to refund, where the order has lines."
+        None, max_length=MAX_ITEMS, description="The units to refund, where the order has lines."
     )
 
     @model_validator(mode="after")

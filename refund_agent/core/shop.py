@@ -274,7 +274,9 @@ def oldest_first(payments: Iterable[Payment]) -> list[Payment]:
     return sorted(payments, key=lambda payment: (payment.captured_at or never, payment.payment_id))
 
 
-def points_elsewhere(payment: Payment, order: Order, payments: Iterable[Payment]) -> bool:
+def seems_to_be_for_another_order(
+    payment: Payment, order: Order, payments: Iterable[Payment]
+) -> bool:
     """Whether a payment with this order's number on it seems to be another order's."""
     if not payment.joined_by_number:
         return False
@@ -287,7 +289,9 @@ def points_elsewhere(payment: Payment, order: Order, payments: Iterable[Payment]
     return bool(described) and order.order_id.casefold() not in described
 
 
-def rest_of(stand_in: Payment, order: Order, payments: Iterable[Payment]) -> Payment | None:
+def unexplained_part_of(
+    stand_in: Payment, order: Order, payments: Iterable[Payment]
+) -> Payment | None:
     """The part of a stand-in payment that the order's real payments do not account for, if any."""
     real = [payment for payment in payments if payment.status != "failed"]
     if not real:
@@ -311,7 +315,7 @@ def _row(record: Record, currency: str) -> Json:
     return row
 
 
-def purpose_named(text: object) -> Purpose | None:
+def reason_named(text: object) -> Purpose | None:
     """The reason that a refund's text names, or `None` if it is free text."""
     word = "_".join(str(text).lower().replace("canceled", "cancelled").split())
     return next((purpose for purpose in get_args(Purpose) if purpose == word), None)

@@ -85,7 +85,7 @@ async def on_order(
     return await _legs(db, condition, *account, order_id, payment_ids or [])
 
 
-async def bearing_on(db: Connection, account: Account, records: OrderRecords) -> list[Leg]:
+async def relevant_to(db: Connection, account: Account, records: OrderRecords) -> list[Leg]:
     """The legs that `books.balance` needs for these records."""
     return await on_order(db, account, records.order.order_id, list(records.payments_by_id()))
 
@@ -128,7 +128,7 @@ async def policy_inputs_of(
         run_id=run.run_id if run else "",
         received_at=(run.as_of or run.received_at) if run else now,
         records=records,
-        order_legs=await bearing_on(db, account, records),
+        order_legs=await relevant_to(db, account, records),
         run_legs=await of_run(db, run.run_id) if run else [],
         auto_approved_today_minor=today,
         customers_auto_approved=customers,

@@ -12,7 +12,7 @@ from refund_agent.core.terms import Policy
 from refund_agent.ledger import Ledger, runs
 from refund_agent.ledger.database import Connection
 
-USUAL_PROFILE = "refund"
+DEFAULT_PROFILE = "refund"
 
 
 class CaseRefund(NamedTuple):
@@ -97,7 +97,7 @@ async def policy_of_ticket(
         terms = await runs.terms_of(ledger, db, ticket)
         if policy := todays_policy(ticket.profile) or (terms.policy if terms else None):
             return TicketPolicy(ticket, ticket.profile, policy)
-    return TicketPolicy(ticket, USUAL_PROFILE, todays_policy(USUAL_PROFILE))
+    return TicketPolicy(ticket, DEFAULT_PROFILE, todays_policy(DEFAULT_PROFILE))
 
 
 def capped_by(policy: Policy, of_ticket: Policy | None, verified: bool) -> Policy:

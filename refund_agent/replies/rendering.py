@@ -23,7 +23,7 @@ from refund_agent.replies.catalogue import (
 )
 
 MOST_CHARACTERS = 80  # of the shop's text in one sentence
-MOST_ITEMS = 8
+MAX_ITEMS = 8
 PLAIN_LINK = re.compile(r"https?://[\w.-]{1,100}(?:/[\w./?=&%#:+~-]{0,200})?", re.ASCII)
 _PLAIN_ID = re.compile(r"[\w#/-]{1,64}")
 _QUOTE_MARKS = re.compile('["“”„‟«»‹›「」＂]')
@@ -94,9 +94,9 @@ class Writer:
     def _items(self, items: list[tuple[str, int]]) -> str:
         named = [
             (f"{quantity} × " if quantity > 1 else "") + self._value(Value(kind="text", text=title))
-            for title, quantity in items[:MOST_ITEMS]
+            for title, quantity in items[:MAX_ITEMS]
         ]
-        if more := len(items[MOST_ITEMS:]):
+        if more := len(items[MAX_ITEMS:]):
             rest = Fact.of("more_items", count=more)
             named.append(self.write(rest) if self.can_write(rest) else "…")
         return format_list(named, locale=self.locale)

@@ -120,7 +120,7 @@ async def _balance(
 ) -> Books:
     """`without` is a grant that is being decided, whose waiting legs must not count against it."""
     async with desk.ledger.reading() as db:
-        legs = await grant_store.bearing_on(db, shop.account, records)
+        legs = await grant_store.relevant_to(db, shop.account, records)
         doubts = await ledger_doubts(db, shop.name, records.order.order_id, run)
     waiting = {leg.intent_id for leg in without.waiting} if without else set()
     books = balance(records, [leg for leg in legs if leg.intent_id not in waiting], policy)

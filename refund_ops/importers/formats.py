@@ -11,7 +11,7 @@ from refund_agent.backends.rows import Table
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json, Record
 from refund_agent.core.text import clip
-from refund_agent.files import unsure_of_encoding
+from refund_agent.files import unknown_encoding_error
 from refund_ops.importers import plain, shopify, stripe
 from refund_ops.importers.documents import is_json
 from refund_ops.importers.rows import Row, Sheet, Spelling, key_of
@@ -64,7 +64,7 @@ def read_file(path: Path, spelling: Spelling, track: Track = untracked) -> ShopF
         try:
             _read(file, sheet, text, track)
         except UnicodeDecodeError:
-            raise unsure_of_encoding(name) from None
+            raise unknown_encoding_error(name) from None
         file.notes += [f"{name}: {note}" for note in sheet.notes.values()]
     if not file.formats:
         raise BadInput(

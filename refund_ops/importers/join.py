@@ -17,8 +17,8 @@ from refund_agent.core.shop import (
     Order,
     Payment,
     Refund,
-    points_elsewhere,
-    rest_of,
+    seems_to_be_for_another_order,
+    unexplained_part_of,
 )
 from refund_ops.importers.refunded import OrderMoney, refunded_sums
 from refund_ops.importers.sources import Charge, Sources, with_goods_left
@@ -165,7 +165,7 @@ def _place_payments(
         disputed = any(payment.disputed for payment in (charge.payment, *twins))
         payment = _marked_as_exported(charge.payment)
         payment = payment.model_copy(update={"order_id": order_id, "disputed": disputed})
-        elsewhere = points_elsewhere(payment, orders[order_id], [])
+        elsewhere = seems_to_be_for_another_order(payment, orders[order_id], [])
         if elsewhere and twins:  # the shop's own row settles whose it is
             payment = payment.model_copy(update={"origin": "shop"})
         elif elsewhere:
@@ -186,7 +186,9 @@ def _place_payments(
             joined.leave_out("payment", key, f"order {payment.order_id} is not loaded")
         elif key not in stand_ins:
             owners[key] = money.payments[key] = payment
-        elif rest := rest_of(payment, orders[payment.order_id], money.payments.values()):
+        elif rest := unexplained_part_of(
+            payment, orders[payment.order_id], money.payments.values()
+        ):
             owners[key] = money.payments[key] = rest.model_copy(update={"origin": "stand_in"})
         elif real := money.gateway_payment():
             owners[key] = real

@@ -24,7 +24,7 @@ class OrderMoney:
     # Sums that `order --json` printed, imported again.
     printed: list[Refund] = field(default_factory=list)
     ours: list[Refund] = field(default_factory=list)  # refunds that the agent made in the sandbox
-    strangers: list[Payment] = field(default_factory=list)  # see `points_elsewhere`
+    strangers: list[Payment] = field(default_factory=list)  # see `seems_to_be_for_another_order`
     summed_before_minor: int = 0
 
     def gateway_payment(self) -> Payment | None:

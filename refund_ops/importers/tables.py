@@ -13,7 +13,7 @@ from typing import TextIO
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.text import clip
-from refund_agent.files import WORKBOOK_STARTS, as_text, open_bytes, unsure_of_encoding
+from refund_agent.files import WORKBOOK_STARTS, as_text, open_bytes, unknown_encoding_error
 from refund_ops.importers.rows import Row, Sheet, key_of
 from refund_ops.importers.workbooks import sheets_in
 
@@ -87,7 +87,7 @@ def table_text(path: Path) -> str:
         try:
             texts.append(text.read())
         except UnicodeDecodeError:
-            raise unsure_of_encoding(str(path)) from None
+            raise unknown_encoding_error(str(path)) from None
     if len(texts) > 1:
         raise BadInput(f"{path} has {len(texts)} sheets. Save the one to read in its own file.")
     return "".join(texts)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from refund_agent.books.balance import balance, over_refunded
 from refund_agent.books.granting import split
 from refund_agent.core.effects import State
-from refund_agent.core.shop import points_elsewhere
+from refund_agent.core.shop import seems_to_be_for_another_order
 from tests.support.money import NOW, leg, listed, payment, refund, seeded, shop
 
 MONTH = timedelta(days=30)
@@ -152,7 +152,7 @@ def test_what_staff_pay_by_hand_counts_once_and_outlives_its_stand_in():
 def test_a_payment_joined_by_number_alone_may_point_elsewhere(customer, changes, elsewhere):
     records = shop(paid=[payment(0, 1000, payer="ann@x.test")], order={"customer_id": customer})
     found = payment(1, 1000, **{"origin": "search"} | changes)
-    assert points_elsewhere(found, records.order, records.payments) == elsewhere
+    assert seems_to_be_for_another_order(found, records.order, records.payments) == elsewhere
 
 
 def test_the_reconciler_sees_a_repeat_a_race_and_more_than_the_orders_share():

@@ -30,7 +30,7 @@ from refund_agent.core.shop import (
     Refund,
     RefundRequest,
     RefundStatus,
-    purpose_named,
+    reason_named,
 )
 
 RAZORPAY_UNITS = Units(
@@ -157,7 +157,7 @@ class _Refund(Entity):
             status=_REFUND_STATUSES.get(self.status, "processing"),
             created_at=remote.moment(self.created_at),
             intent_id=self.intent_id,
-            reason=purpose_named(reason),
+            reason=reason_named(reason),
         )
 
 

@@ -14,7 +14,7 @@ from refund_agent.backends.paired import ShopBooks
 from refund_agent.backends.store import ShopRows, payments_of, reading
 from refund_agent.core.errors import Code, RefundRefused, Refused, ToolError
 from refund_agent.core.grants import Mode
-from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, purpose_named
+from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, reason_named
 from refund_agent.ledger.database import Connection, Database, DatabaseDown
 
 _REFUNDS = """select refund_id, payment_id, amount_minor, currency, created_at, note, intent_id,
@@ -100,7 +100,7 @@ class Sandbox:
             request.currency,
             request.intent_id,
             timedelta(seconds=self.settle_seconds),
-            purpose_named(request.reason),
+            reason_named(request.reason),
         )
         return (await self._refunds(db, "intent_id", request.intent_id))[0]
 

@@ -21,7 +21,7 @@ from refund_agent.core.shop import (
     RefundRequest,
     RefundStatus,
     customer_key,
-    purpose_named,
+    reason_named,
 )
 from refund_agent.core.text import admitted, clip
 
@@ -120,7 +120,7 @@ def refunds_in(refund: Json, transactions: list[Json]) -> Iterator[Refund]:
     shared: Json = {
         "currency": refund["totalRefundedSet"]["presentmentMoney"]["currencyCode"],
         "created_at": refund["createdAt"] or refund["processedAt"],
-        "reason": purpose_named(ours[2]) if ours else None,
+        "reason": reason_named(ours[2]) if ours else None,
         "note": clip(admitted(refund["note"]), MAX_NOTE_CHARACTERS)
         if refund["note"] and not ours
         else None,

@@ -25,7 +25,7 @@ from refund_agent.core.shop import (
     PaymentStatus,
     Refund,
     RefundStatus,
-    purpose_named,
+    reason_named,
 )
 
 # UGX is left out: Stripe documents it both with no decimals and with two.
@@ -89,7 +89,7 @@ class StripeRefund(StripeObject):
             status=_REFUND_STATUSES.get(self.status, "processing"),
             created_at=moment(self.created),
             intent_id=self.tag(INTENT_KEY),
-            reason=purpose_named(reason),
+            reason=reason_named(reason),
             awaits_customer=self.status == "requires_action",
         )
 

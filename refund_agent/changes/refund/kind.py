@@ -178,7 +178,7 @@ async def _with_books(
     """Add the order's books, so that the reply rests on no older read. Its notes are left out,
     because `erase` keeps the gate's observations."""
     async with runtime.ledger.reading() as db:
-        ours = await grant_store.bearing_on(db, shop.account, records)
+        ours = await grant_store.relevant_to(db, shop.account, records)
     books = whole_view(balance(records, ours, policy), shop.gateway.name).as_json()
     for row in (books["order"], *books["refunds"]):
         row["note"] = None
@@ -195,7 +195,7 @@ async def _reread_if_possible(runtime: Runtime, leg: Leg) -> OrderRecords | None
 
 
 async def _open_case_if_over_refunded(db: Connection, leg: Leg, records: OrderRecords) -> bool:
-    books = balance(records, await grant_store.bearing_on(db, leg.account, records), None)
+    books = balance(records, await grant_store.relevant_to(db, leg.account, records), None)
     excess = over_refunded(books)
     subject = f"order {leg.order_id} of {leg.shop}, by {excess}"
     if not excess or await cases.was_raised(db, subject):

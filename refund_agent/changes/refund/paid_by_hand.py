@@ -58,7 +58,7 @@ class Recorder:
         records = await shop.reread(self.timeout_seconds, leg)
         async with self.ledger.reading() as db:
             grant = await grant_store.get_grant(db, leg.grant_id)
-            books = balance(records, await grant_store.bearing_on(db, leg.account, records), None)
+            books = balance(records, await grant_store.relevant_to(db, leg.account, records), None)
         # Staff may have corrected the leg. And the grant's other legs are priced against the
         # order as it stands, so they go first.
         if leg not in grant.legs or grant.to_pay:

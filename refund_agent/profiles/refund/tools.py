@@ -44,7 +44,7 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> OrderBooks:
     shop = context.shop
     records = await shop.records(context.principal, order_id)
     async with context.ledger.reading() as db:
-        ours = await grant_store.bearing_on(db, shop.account, records)
+        ours = await grant_store.relevant_to(db, shop.account, records)
     books = balance(records, ours, context.terms.policy)
     if context.terms.replies == "prose":
         return books_view(books)
