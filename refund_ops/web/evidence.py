@@ -18,7 +18,7 @@ MAX_ORDERS = 3
 _LOOK_UPS = ("get_order", "get_payments", "get_refund_status")
 
 
-class Event(NamedTuple):
+class TimelineRow(NamedTuple):
     at: datetime | None
     kind: str
     id: str
@@ -31,7 +31,7 @@ class Event(NamedTuple):
 @dataclass(frozen=True)
 class Evidence:
     order_id: str
-    events: list[Event] = field(default_factory=list)
+    events: list[TimelineRow] = field(default_factory=list)
     books: Books | None = None
     problem: str | None = None
 
@@ -71,7 +71,7 @@ def refund_statuses(orders: list[Evidence]) -> dict[str, str]:
     return {event.id: event.status for event in events if event.kind == "refund"}
 
 
-def _timeline(books: Books) -> list[Event]:
+def _timeline(books: Books) -> list[TimelineRow]:
     records, order = books.records, books.records.order
     total = format_money(order.total_minor, order.currency)
     events = []
@@ -79,17 +79,23 @@ def _timeline(books: Books) -> list[Event]:
         amount = format_money(paid.amount_minor, paid.currency)
         status = "disputed" if paid.disputed else paid.status
         events.append(
-            Event(paid.captured_at, "charge", paid.payment_id, amount, status, tender=paid.tender)
+            TimelineRow(
+                paid.captured_at, "charge", paid.payment_id, amount, status, tender=paid.tender
+            )
         )
     for back in records.refunds:
         amount = format_money(back.amount_minor, back.currency)
         events.append(
-            Event(back.created_at, "refund", back.refund_id, amount, back.status, back.payment_id)
+            TimelineRow(
+                back.created_at, "refund", back.refund_id, amount, back.status, back.payment_id
+            )
         )
     for leg in books.unlisted:  # only the ledger has these: paid by hand, or not paid yet
         at = leg.first_sent_at or leg.decided_at or leg.created_at
         name = leg.reference or leg.refund_id or leg.intent_id
         amount = format_money(leg.amount_minor, leg.currency)
-        events.append(Event(at, "refund", name, amount, leg.state, leg.payment_id, leg.tender))
+        events.append(
+            TimelineRow(at, "refund", name, amount, leg.state, leg.payment_id, leg.tender)
+        )
     events.sort(key=lambda event: (event.at is None, event.at or order.placed_at))
-    return [Event(order.placed_at, "order", order.order_id, total, order.status), *events]
+    return [TimelineRow(order.placed_at, "order", order.order_id, total, order.status), *events]
