@@ -9,7 +9,7 @@ from temporalio import activity
 from activities.attempt import FailedAttempt, attempt, outcome_of, try_again
 from activities.messages import Decision, PlannedCall, Step, ToolCall
 from activities.services import Services
-from refund_agent.agent.proposals import inbox_for
+from refund_agent.agent.context import inbox_for
 from refund_agent.agent.turns import check_progress, make_turn, refusal_of, within_budget
 from refund_agent.core.budget import Spend, Stopped, StopReason, retry_delay
 from refund_agent.core.errors import Code, ModelError

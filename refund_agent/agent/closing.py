@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from refund_agent.agent.report import as_it_stands, final_report, intents_seen
+from refund_agent.agent.report import as_it_stands, final_report
 from refund_agent.agent.unfinished import OpenIssue, unfinished
 from refund_agent.changes import gate
 from refund_agent.changes.action.form import ACTIONS
@@ -35,7 +35,7 @@ from refund_agent.ledger import (
 )
 from refund_agent.ledger.conversations import why_staff_have
 from refund_agent.ledger.database import Connection
-from refund_agent.replies.seen import is_named, seen_orders
+from refund_agent.replies.case_file import CaseFile
 
 CASE_CHARACTERS = 4_000
 _CAUSES = {
@@ -50,7 +50,7 @@ _CAUSES = {
 
 @dataclass(frozen=True)
 class Closure:
-    run: Run  # as it was just before
+    run: Run  # as it was just before it closed
     terms: RunConfig | None
     transcript: Transcript
     intents: list[Leg]
@@ -65,8 +65,10 @@ class UnsentLegs(Exception):
 
 
 async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool = True) -> Closure:
-    """Safe to repeat: a closed run keeps the report that it has. Without `may_cancel`, it raises
-    `UnsentLegs` rather than cancel any."""
+    """Close a run. Safe to repeat: a closed run keeps the report that it has.
+
+    Without `may_cancel`, raises `UnsentLegs` rather than cancel a refund that was not sent.
+    """
     async with ledger.transaction() as db:
         run = await runs.lock(db, run_id)
         legs = await grant_store.of_run(db, run_id)
@@ -87,8 +89,9 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
             cause = await attempts.last_model_error(db, run_id)
             if cause and cause != stop.detail:
                 stop = Stop(reason=stop.reason, detail=f"{stop.detail} {cause}")
-        seen = await _others(db, intents_seen(transcript), legs)
-        report = final_report(stop, terms, transcript, legs, seen)
+        case_file = CaseFile.of(transcript, legs)
+        case_file = await _with_other_legs(db, case_file, case_file.intent_ids_read)
+        report = final_report(stop, terms, case_file)
         # The customer never asked for a person's refund, and need not hear of an unmade one.
         if run.dry_run or (run.asked_by and not any(leg.state in ACCEPTED for leg in legs)):
             report = report.model_copy(update={"ready_to_send": False})
@@ -98,13 +101,13 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
         await audit(db, "run_closed", run_id, status=report.status)
         closure = Closure(run, terms, transcript, legs, report, is_new=True, actions=actions)
         if report.status.needs_a_person and not (run.dry_run or _lost_to_a_colleague(closure)):
-            await _hand_over(db, closure)
+            await _hand_over(db, closure, case_file)
         await _close_the_case_it_came_from(db, closure)
     return closure
 
 
 async def transcript_now(db: Connection, run: Run, terms: RunConfig | None) -> Transcript:
-    """With each action as the ledger has it today."""
+    """A run's transcript, with each action in the state that the ledger has now."""
     actions = await action_store.of_run(db, run.run_id) if terms and terms.has_actions else []
     return with_actions(await attempts.transcript_of(db, run.run_id), actions, run.now)
 
@@ -116,10 +119,10 @@ async def report_now(
     if not run.report:
         return None
     report = Report.model_validate_json(run.report)
-    others = await _others(db, list(report.told), legs)
+    case_file = await _with_other_legs(db, CaseFile.of(transcript, legs), list(report.told))
     if report.ready_to_send and await replies.of_run(db, run.run_id):  # staff have answered
         report = report.model_copy(update={"ready_to_send": False})
-    return as_it_stands(report, terms, transcript, [*others, *legs])
+    return as_it_stands(report, terms, case_file)
 
 
 async def drafts_of(ledger: Ledger, db: Connection, run: Run) -> list[str]:
@@ -134,9 +137,10 @@ async def drafts_of(ledger: Ledger, db: Connection, run: Run) -> list[str]:
     return drafts + [report.customer_message for report in reports]
 
 
-async def _others(db: Connection, intent_ids: list[str], own: list[Leg]) -> list[Leg]:
-    ids = set(intent_ids) - {leg.intent_id for leg in own}
-    return await grant_store.with_ids(db, list(ids)) if ids else []
+async def _with_other_legs(db: Connection, case_file: CaseFile, intent_ids: list[str]) -> CaseFile:
+    """Load those of these legs that are other runs', so that the reply tells their state now."""
+    ids = set(intent_ids) - {leg.intent_id for leg in case_file.legs}
+    return case_file.with_other_legs(await grant_store.with_ids(db, list(ids)) if ids else [])
 
 
 def _lost_to_a_colleague(closure: Closure) -> bool:
@@ -148,42 +152,43 @@ def _lost_to_a_colleague(closure: Closure) -> bool:
     return denials == {"stale"} or (denials == {"not_allowed"} and asked.case_id is not None)
 
 
-async def _hand_over(db: Connection, closure: Closure) -> None:
-    """Open a case for the ticket, unless all that is left of it has a case of its own."""
+async def _hand_over(db: Connection, closure: Closure, case_file: CaseFile) -> None:
+    """Open a case for the ticket, unless every open issue already has a case of its own."""
     run_id, report = closure.run.run_id, closure.report
     covered = {case.subject for case in await cases.of_run(db, run_id) if not case.handled_at}
-    issues = unfinished(closure.terms, closure.transcript, closure.intents)
+    issues = unfinished(closure.terms, case_file)
     has_case = {issue.text for issue in issues if issue.subjects & covered}
     left = [text for text in report.open_questions if text not in has_case]
     if left or not has_case:
         detail = clip(" ".join(left), CASE_CHARACTERS) or f"The run ended as {report.status}."
-        about = _about(closure, [issue for issue in issues if issue.text in left])
+        about = _about(report, case_file, [issue for issue in issues if issue.text in left])
         await cases.raise_case(db, "handed_over", run_id, run_id, detail, about)
 
 
-def _about(closure: Closure, issues: list[OpenIssue]) -> cases.About:
-    """Money comes first. Otherwise the case is on the order that the customer meant."""
-    meant = orders_meant(closure.transcript)
-    concerned = {*meant, *(leg.order_id for leg in closure.intents)}
+def _about(report: Report, case_file: CaseFile, issues: list[OpenIssue]) -> cases.About:
+    """A case is about the first issue with money, or else the order that the customer meant."""
+    meant = _orders_meant(case_file)
+    concerned = {*meant, *(leg.order_id for leg in case_file.legs)}
     first = min(
         issues,
         key=lambda issue: (not issue.money, issue.order_id not in {*concerned, None}),
         default=OpenIssue(""),
     )
     amount, currency = first.money if first.money and first.money[0] else (None, None)
-    cause = _CAUSES[closure.report.status]
-    if closure.report.status == StopReason.ESCALATED:
+    cause = _CAUSES[report.status]
+    if report.status == StopReason.ESCALATED:
         cause = first.cause or cause
-    order_id, texts = first.order_id, closure.transcript.texts
+    order_id = first.order_id
     if meant and not amount and order_id not in concerned:
         order_id = meant[0]
-    others = {key for key in seen_orders(closure.transcript) if is_named(key, *texts)}
+    others = {key for key in case_file.orders if case_file.customer_names(key)}
     others |= {issue.order_id for issue in issues if issue.order_id}
     return cases.About(order_id, amount, currency, cause, tuple(sorted(others - {order_id})))
 
 
 async def _close_the_case_it_came_from(db: Connection, closure: Closure) -> None:
-    """Once a person's refund holds money. If it then goes wrong, it gets a case of its own."""
+    """Close the case from which a person started this refund, once the refund holds money. If the
+    refund goes wrong later, it gets a case of its own."""
     asked, held = closure.transcript.staff, [x for x in closure.intents if x.state in HOLDS_MONEY]
     if not (asked and asked.case_id and held):
         return
@@ -196,12 +201,12 @@ async def _close_the_case_it_came_from(db: Connection, closure: Closure) -> None
             await cases.mark_handled(db, asked.case_id, asked.approver, note)
 
 
-def orders_meant(transcript: Transcript) -> list[str]:
+def _orders_meant(case_file: CaseFile) -> list[str]:
     """The orders that the customer most likely means, or none if nothing tells them apart.
 
     The customer's latest words count most. Each later clue only narrows what they left open.
     """
-    seen = seen_orders(transcript)
+    transcript, seen = case_file.transcript, case_file.orders
     named = [orders_named(text, seen) for text in reversed(transcript.texts)]
     read = [order_id for order_id, order in seen.items() if order.books]
     since_answer = _calls_since_the_last_answer(transcript)
@@ -209,7 +214,9 @@ def orders_meant(transcript: Transcript) -> list[str]:
         named[0],
         [one for one in read if seen[one].shown_by["books"] in since_answer],
         *named[1:],
-        [order_id for order_id, order in seen.items() if order.answers],  # a refund was asked for
+        [
+            order_id for order_id, order in seen.items() if order.gate_answers
+        ],  # a refund was asked for
         read,
     ]
     meant: list[str] = []

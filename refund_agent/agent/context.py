@@ -9,12 +9,14 @@ from typing import Any
 
 from refund_agent.core.effects import State
 from refund_agent.core.record import Json
-from refund_agent.core.results import ActionAnswer, legs_in, parsed
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Inbox, Observation, ToolAnswer, Transcript, Turn
 from refund_agent.intake import is_quoted
 from refund_agent.intake.cards import mask_cards
+from refund_agent.replies.case_file import AnsweredCall, CaseFile
+from refund_agent.replies.facts import QUOTING, facts_of
+from refund_agent.replies.rendering import english
 
 OBSERVATION_CHARACTERS = 8_000
 CHARACTERS_PER_TOKEN = 3  # on the safe side for JSON in English
@@ -45,11 +47,13 @@ _REMINDERS = {
 }
 
 
-def next_inbox(terms: RunConfig, transcript: Transcript, facts: FactsByCall | None = None) -> Inbox:
-    facts = facts or {}
+def inbox_for(terms: RunConfig, transcript: Transcript) -> Inbox:
+    """What the decider reads at its next step."""
+    case_file = CaseFile.of(transcript)
+    facts = _facts_by_call(terms, case_file) if terms.replies == "facts" else {}
     heard: Json = {"messages_heard": len(transcript.messages)}
     notes = [_customers("customer_message", text) for text in transcript.unheard]
-    if terms.replies == "facts":  # prose could repeat them to the customer
+    if terms.replies == "facts":  # a model that writes the reply could leak a private note
         heard["approver_notes_heard"] = len(transcript.approver_notes)
         notes += [_quoted("approver_note", text) for text in transcript.unheard_notes]
     if not transcript.turns:
@@ -64,7 +68,7 @@ def next_inbox(terms: RunConfig, transcript: Transcript, facts: FactsByCall | No
     answers = _answers(last, transcript, facts)
     if reminder := _REMINDERS.get(last.reply.ending):
         notes.insert(0, reminder)
-    if _was_only_drafted(terms, last, transcript):
+    if any(_was_only_drafted(terms, answered) for answered in case_file.last_turn):
         notes.insert(0, _DRY_RUN)
     new_characters = sum(len(answer.text) for answer in answers) + sum(map(len, notes))
     size = last.reply.usage.total + new_characters // CHARACTERS_PER_TOKEN
@@ -143,15 +147,26 @@ def _answers(turn: Turn, transcript: Transcript, facts: FactsByCall) -> list[Too
     ]
 
 
-def _was_only_drafted(terms: RunConfig, turn: Turn, transcript: Transcript) -> bool:
-    """By a tool that would have made it in a real run."""
-    for call in turn.calls:
-        tool, seen = terms.tool(call.name), transcript.observations[call.call_id]
-        if tool and tool.route in ("refund", "action"):
-            effects = filter(None, [*legs_in(seen), parsed(ActionAnswer, seen)])
-            if any(effect.state == State.DRAFT for effect in effects):
-                return True
-    return False
+def _facts_by_call(terms: RunConfig, case_file: CaseFile) -> FactsByCall:
+    """Each fact is shown beside the last result that it rests on."""
+    writer, places = english(terms.sentences), [call.call_id for call in case_file.transcript.calls]
+    beside: FactsByCall = {}
+    shown: dict[str, Json] = {}
+    for fact in facts_of(terms, case_file).values():
+        if fact.part_of:
+            shown[fact.part_of]["says"] += f" {writer.write(fact)}"
+        elif fact.evidence:
+            is_quote = fact.sentence in QUOTING.values()  # its words are in the result already
+            says = fact.values["title"].text if is_quote else writer.write(fact)
+            shown[fact.id] = {"id": fact.id, "says": says}
+            beside.setdefault(max(fact.evidence, key=places.index), []).append(shown[fact.id])
+    return beside
+
+
+def _was_only_drafted(terms: RunConfig, answered: AnsweredCall) -> bool:
+    """Whether a dry run drafted a change that the same call would have made in a real run."""
+    tool = terms.tool(answered.call.name)
+    return bool(tool and tool.route in ("refund", "action") and State.DRAFT in answered.states)
 
 
 def _opening(transcript: Transcript) -> str:
@@ -166,7 +181,7 @@ def _opening(transcript: Transcript) -> str:
 
 
 def _digest(terms: RunConfig, transcript: Transcript, facts: FactsByCall) -> str:
-    """The whole run so far, written by code."""
+    """The whole run so far, to start a fresh conversation when the old one has grown too long."""
     notes = transcript.approver_notes if terms.replies == "facts" else []
     lines = [
         _opening(transcript),
@@ -178,7 +193,7 @@ def _digest(terms: RunConfig, transcript: Transcript, facts: FactsByCall) -> str
 
 
 def _calls_so_far(terms: RunConfig, transcript: Transcript, facts: FactsByCall) -> list[str]:
-    """In about half of the context."""
+    """Every call and its result, cut to fit about half of the context."""
     observed = transcript.observed()
     room = terms.context_tokens * CHARACTERS_PER_TOKEN // 2 // max(1, len(observed))
     lines = []

@@ -1,49 +1,29 @@
-"""What a decider is shown of the facts, and whether its report or its question may stand."""
+"""Whether a decider's report, or its question to the customer, may stand."""
 
 from dataclasses import dataclass
 
-from refund_agent.agent.context import next_inbox
+from refund_agent.agent.context import inbox_for as inbox_for
 from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.record import Json
-from refund_agent.core.results import ActionAnswer, legs_in, parsed
 from refund_agent.core.terms import RunConfig
-from refund_agent.core.transcript import Inbox, Transcript
+from refund_agent.core.transcript import Transcript
+from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.claims import check_draft, check_text
-from refund_agent.replies.facts import QUOTING, facts_of
-from refund_agent.replies.rendering import english
+from refund_agent.replies.facts import facts_of
 from refund_agent.replies.reply import Text, which_item, which_order
 
 MOST_LISTED = 60
 _UNREAD = "The customer has written again. Read their message, then report."
 _UNFORESEEN = "A call in this turn did not go as asked. Read its result, then report again."
-# The reply can tell these without the decider's help.
+# The reply can tell these outcomes without the decider's help.
 _FORESEEN = (Code.NOT_APPROVED, Code.OUTCOME_UNKNOWN)
 
 
 @dataclass(frozen=True)
 class Question:
     text: str
-    may_go_unread: bool  # where the profile sends replies at all
-
-
-def inbox_for(terms: RunConfig, transcript: Transcript) -> Inbox:
-    """Each fact stands beside the last result that it rests on."""
-    if terms.replies == "prose":
-        return next_inbox(terms, transcript)
-    writer, places = english(terms.sentences), [call.call_id for call in transcript.calls]
-    beside: dict[str, list[Json]] = {}
-    shown: dict[str, Json] = {}
-    for fact in facts_of(terms, transcript, []).values():
-        if fact.part_of:
-            shown[fact.part_of]["says"] += f" {writer.write(fact)}"
-        elif fact.evidence:
-            is_quote = fact.sentence in QUOTING.values()  # its words are in the result already
-            says = fact.values["title"].text if is_quote else writer.write(fact)
-            shown[fact.id] = {"id": fact.id, "says": says}
-            beside.setdefault(max(fact.evidence, key=places.index), []).append(shown[fact.id])
-    return next_inbox(terms, transcript, beside)
+    may_go_unread: bool  # whether it can be sent without staff, if the profile sends replies
 
 
 def check_report(
@@ -55,8 +35,9 @@ def check_report(
     elif isinstance(report, ProseReport):
         faults = check_draft(report, transcript)
     else:
+        case_file = CaseFile.of(transcript)
         faults = (
-            [_UNFORESEEN] if _is_unforeseen(transcript) else _unknown(terms, transcript, report)
+            [_UNFORESEEN] if _is_unforeseen(case_file) else _unknown_facts(terms, case_file, report)
         )
     if faults:
         raise ToolError(Code.REPORT_REJECTED, " ".join(faults))
@@ -67,10 +48,10 @@ def question_of(
 ) -> Question:
     """Raises `ToolError` if it may not be asked."""
     if isinstance(asked, TypedQuestion) and asked.about != "other":
-        language = transcript.language or asked.language
-        text: Text | None = which_order(terms, transcript, language)
+        case_file, language = CaseFile.of(transcript), transcript.language or asked.language
+        text: Text | None = which_order(terms, case_file, language)
         if asked.about == "which_item":
-            text = which_item(terms, transcript, asked.order_id or "", language)
+            text = which_item(terms, case_file, asked.order_id or "", language)
         if not text:
             raise ToolError(Code.INVALID_ARGUMENT, "Give an order_id whose lines you were shown.")
         return Question(text.words, may_go_unread=text.as_asked)
@@ -82,24 +63,26 @@ def question_of(
     return Question(asked.question, may_go_unread=True)
 
 
-def _is_unforeseen(transcript: Transcript) -> bool:
-    beside = [transcript.observations.get(call.call_id) for call in transcript.turns[-1].calls]
-    for seen in filter(None, beside):
-        if seen.error and seen.error.code not in _FORESEEN:
+def _is_unforeseen(case_file: CaseFile) -> bool:
+    """Whether a call in the report's own turn had an outcome that the decider has to read."""
+    for answered in case_file.last_turn:
+        if answered.error and answered.error.code not in _FORESEEN:
             return True
-        effects = filter(None, [*legs_in(seen), parsed(ActionAnswer, seen)])
-        if transcript.unheard_notes and any(one.state == State.REJECTED for one in effects):
+        if case_file.transcript.unheard_notes and State.REJECTED in answered.states:
             return True
     return False
 
 
-def _unknown(terms: RunConfig, transcript: Transcript, picks: FactsReport) -> list[str]:
+def _unknown_facts(terms: RunConfig, case_file: CaseFile, picks: FactsReport) -> list[str]:
     """A fact that this turn's own refund has outdated is dropped later, and is no fault."""
-    valid = facts_of(terms, transcript, [])
+    valid, turns = facts_of(terms, case_file), case_file.transcript.turns
     unknown = [name for name in picks.say if name not in valid]
-    if unknown and len(transcript.turns[-1].calls) > 1:
-        before = facts_of(terms, transcript.model_copy(update={"turns": transcript.turns[:-1]}), [])
-        unknown = [name for name in unknown if name not in before]
+    if unknown and len(turns[-1].calls) > 1:
+        before_this_turn = CaseFile.of(
+            case_file.transcript.model_copy(update={"turns": turns[:-1]})
+        )
+        valid_before = facts_of(terms, before_this_turn)
+        unknown = [name for name in unknown if name not in valid_before]
     if not unknown:
         return []
     ids = [name for name, fact in valid.items() if not fact.part_of]

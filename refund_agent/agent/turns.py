@@ -19,7 +19,7 @@ from refund_agent.core.transcript import (
 )
 from refund_agent.intake import own_words
 from refund_agent.intake.order_ids import find_mentions, orders_named
-from refund_agent.replies.seen import history_of, older_orders_named, orders_confirmed
+from refund_agent.replies.case_file import CaseFile
 
 # Past these a turn would strain the workflow's history, and no honest turn comes near them.
 MAX_CALLS_PER_TURN = 32
@@ -105,10 +105,11 @@ def _follows_refunds(terms: RunConfig, turn: Turn, call: Call) -> bool:
 
 def reads_after_history(terms: RunConfig, transcript: Transcript) -> list[Call]:
     """What code reads after `HISTORY_READ`, before the first turn: the orders that are meant."""
-    theirs = [order.order_id for order in history_of(transcript)]
-    meant = theirs if len(theirs) == 1 else orders_named(transcript.ticket, theirs)
-    meant = list(dict.fromkeys(meant + orders_confirmed(transcript, transcript.ticket)))
-    meant = meant + older_orders_named(transcript, transcript.ticket)
+    case_file, ticket = CaseFile.of(transcript), transcript.ticket
+    theirs = [order.order_id for order in case_file.history]
+    meant = theirs if len(theirs) == 1 else orders_named(ticket, theirs)
+    meant = list(dict.fromkeys(meant + case_file.orders_confirmed_in(ticket)))
+    meant += case_file.older_orders_named_in(ticket)
     meant = meant or [one for one in transcript.earlier_order_ids if one in theirs]
     most = min(MAX_ORDERS_READ_FIRST, terms.budget.tool_calls // 2)
     return [

@@ -7,7 +7,6 @@ from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNCONFIRMED, State
 from refund_agent.core.goods import count_of
 from refund_agent.core.grants import (
     PROVED_REASONS,
-    Doubt,
     Grant,
     Leg,
     describe,
@@ -16,57 +15,46 @@ from refund_agent.core.grants import (
 )
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.report import SHIPMENT_TO_STOP
-from refund_agent.core.results import Charges, GateAnswer, OrderBooks, actions_in, parsed
 from refund_agent.core.terms import RunConfig
-from refund_agent.core.transcript import Transcript
-from refund_agent.replies.seen import REFUND_TOOLS
+from refund_agent.replies.case_file import CaseFile, SeenOrder
 
-# Denials that do not mean "nothing is owed". None is a refund that passed, and was then stopped.
-_OWED_ANYWAY = {None, "over_cap", "disputed", "no_limits", "mixed_currency"}
-_OWED_ANYWAY |= {
-    "no_delivery_date",
-    "maybe_refunded",
-    "paid_in_part",
-    "priced_at_zero",
-    "not_goods",
-}
+# Denials that do not mean "nothing is owed". `None` means that policy allowed the refund and a
+# later check stopped it.
+_OWED_ANYWAY = {
+    None, "over_cap", "disputed", "no_limits", "mixed_currency", "no_delivery_date",
+    "maybe_refunded", "paid_in_part", "priced_at_zero", "not_goods",
+}  # fmt: skip
 _UNPAID = {State.FAILED, State.EXPIRED, State.CANCELLED, State.DRAFT}
-_ANSWERED = {State.SUCCEEDED, State.FAILED, State.DENIED, State.REJECTED}  # of an action
-_READS = ("get_payments", "get_refund_status", *REFUND_TOOLS)
+# An action in one of these states has a definite outcome, which the reply tells.
+_ANSWERED = {State.SUCCEEDED, State.FAILED, State.DENIED, State.REJECTED}
 
 
 class OpenIssue(NamedTuple):
     text: str
-    subjects: frozenset[str] = frozenset()  # a case about one of these covers it
+    subjects: frozenset[str] = frozenset()  # an open case about one of these ids covers the issue
     cause: str = ""  # in words that fit any ticket
     order_id: str | None = None
     money: tuple[int, str] | None = None  # in minor units, with its currency
 
 
-class _Reading(NamedTuple):
-    """What the run last saw of an order's books."""
-
-    owed_minor: int
-    currency: str
-    doubts: list[Doubt]
-    caveat: str = ""
-    after_call: str | None = None  # whose grant it already takes as paid in full
-    books: OrderBooks | None = None
-
-
 def unfinished(
-    terms: RunConfig | None, transcript: Transcript, legs: list[Leg], *, about_orders: bool = True
+    terms: RunConfig | None, case_file: CaseFile, *, about_orders: bool = True
 ) -> list[OpenIssue]:
-    """Money that is proved owed is always an issue. A mere doubt is one only `about_orders`."""
+    """Money that is proved owed is always an issue. Most doubts are issues only if the ticket is
+    `about_orders`, rather than about parcels or policy."""
     if not terms:
         return []
-    issues = [*_unpaid(legs), *_books_left_open(transcript, legs, about_orders)]
-    for grant in grants_of(legs):
+    transcript, issues = case_file.transcript, list(_unpaid(case_file.legs))
+    for order in case_file.orders_read.values():
+        issues += _money_owed(order)
+        if not transcript.staff:  # whoever starts a refund is shown the doubts first
+            issues += _undecided_doubts(order, about_orders)
+    for grant in grants_of(case_file.legs):
         if grant.stop_by_hand and any(leg.state in HOLDS_MONEY for leg in grant.legs):
             issues.append(_to_stop(grant))
     issues += [
         OpenIssue(action.describe(), frozenset({action.action_id}), "An action that was not done")
-        for _, action in actions_in(transcript)
+        for action, _ in case_file.actions
         if action.state not in _ANSWERED
     ]
     issues += [
@@ -99,7 +87,7 @@ def _to_stop(grant: Grant) -> OpenIssue:
 
 
 def _unpaid(legs: list[Leg]) -> Iterator[OpenIssue]:
-    """Legs that are not settled, and those that were stopped and that no later one made up for."""
+    """Legs that are not settled, and stopped legs that no later refund made up for."""
     for place, leg in enumerate(legs):
         too_late = leg.denial == "outside_window" and leg.reason in PROVED_REASONS
         blocked = leg.state == State.DENIED and (too_late or leg.denial in _OWED_ANYWAY)
@@ -135,86 +123,31 @@ def _about(leg: Leg, cause: str, more: str = "") -> OpenIssue:
     return OpenIssue(f"{describe(leg)} {more}".strip(), subjects, cause, leg.order_id, money)
 
 
-def _books_left_open(
-    transcript: Transcript, legs: list[Leg], about_orders: bool
-) -> Iterator[OpenIssue]:
-    for order_id, reading in _latest_readings(transcript, grants_of(legs)).items():
-        ours = [leg for leg in legs if leg.order_id == order_id]
-        refused_by_a_person = [
-            leg
-            for leg in ours
-            if leg.state == State.REJECTED
-            and leg.reason in PROVED_REASONS
-            and leg.call_id != reading.after_call
-        ]
-        if (owed := reading.owed_minor - _excused(reading, refused_by_a_person)) > 0:
-            text = (
-                f"Order {order_id} is owed {format_money(owed, reading.currency)}{reading.caveat}."
-            )
-            money = owed, reading.currency
-            yield OpenIssue(text, cause="Money owed and unpaid", order_id=order_id, money=money)
-        if transcript.staff:
-            continue  # they were shown the doubts
-        # A grant that passed, and was not paid after all, is an issue of its own.
-        passed = {leg.reason for leg in ours if not leg.denial}
-        for doubt in reading.doubts:
-            decided = passed & set(doubt.needs_person_for) if doubt.code == "same_units" else passed
-            if doubt.hand_over == "always" or (
-                doubt.hand_over != "no" and about_orders and not decided
-            ):
-                yield OpenIssue(
-                    f"Order {order_id}: {doubt.detail}",
-                    cause="A doubt in the records",
-                    order_id=order_id,
-                )
-
-
-def _excused(reading: _Reading, refused: list[Leg]) -> int:
-    """Refusing one reason's refund excuses nothing that is owed for another."""
-    if not (books := reading.books):
-        return total_minor(refused)
-    return sum(
-        min(
-            total_minor([leg for leg in refused if leg.reason == reason]),
-            to_minor(f"{books.owed_for(reason):f}", books.currency),
+def _money_owed(order: SeenOrder) -> Iterator[OpenIssue]:
+    owed_minor, currency, caveat = order.owed.to_hand_over_minor, order.currency, ""
+    if charges := order.unchecked_charges:
+        owed_minor = to_minor(f"{charges.owed_unless_refunded:f}", currency)
+        caveat = " unless that was refunded, which the run did not check"
+    if owed_minor > 0:
+        yield OpenIssue(
+            f"Order {order.order_id} is owed {format_money(owed_minor, currency)}{caveat}.",
+            cause="Money owed and unpaid",
+            order_id=order.order_id,
+            money=(owed_minor, currency),
         )
-        for reason in PROVED_REASONS
-    )
 
 
-def _latest_readings(transcript: Transcript, grants: list[Grant]) -> dict[str, _Reading]:
-    """Each look-up of an order's refunds reads its books, and so does the gate."""
-    by_call = {grant.call_id: grant for grant in grants}
-    readings: dict[str, _Reading] = {}
-    payments_only: dict[str, _Reading] = {}
-    for call in transcript.calls:
-        seen = transcript.observations.get(call.call_id)
-        read = seen if seen and call.name in _READS else None
-        if grant := by_call.get(call.call_id):
-            readings[grant.order_id] = _Reading(
-                grant.still_owed_minor, grant.currency, grant.doubts, after_call=grant.call_id
+def _undecided_doubts(order: SeenOrder, about_orders: bool) -> Iterator[OpenIssue]:
+    """A refund that policy allowed decides a doubt. If that refund then goes unpaid, `_unpaid`
+    reports it."""
+    allowed = {leg.reason for leg in order.legs if not leg.denial}
+    for doubt in order.latest_doubts:
+        decided = allowed & set(doubt.needs_person_for) if doubt.code == "same_units" else allowed
+        if doubt.hand_over == "always" or (
+            doubt.hand_over != "no" and about_orders and not decided
+        ):
+            yield OpenIssue(
+                f"Order {order.order_id}: {doubt.detail}",
+                cause="A doubt in the records",
+                order_id=order.order_id,
             )
-            answer = parsed(GateAnswer, read)
-            if answer and answer.books:  # read afresh, after it was stopped
-                readings[grant.order_id] = _reading_of(answer.books)
-        elif books := parsed(OrderBooks, read):
-            readings[books.order_id] = _reading_of(books)
-        elif charges := parsed(Charges, read):
-            owed = to_minor(f"{charges.owed_unless_refunded:f}", charges.currency)
-            doubts = [row.as_doubt() for row in charges.doubts]
-            caveat = " unless that was refunded, which the run did not check"
-            payments_only[charges.order_id] = _Reading(owed, charges.currency, doubts, caveat)
-            earlier = readings.get(charges.order_id)
-            if earlier and earlier.books and _has_a_new_capture(charges, earlier.books):
-                del readings[charges.order_id]
-    return payments_only | readings
-
-
-def _has_a_new_capture(charges: Charges, books: OrderBooks) -> bool:
-    known = {row.payment_id for row in books.refundable}
-    return any(one.status == "captured" and one.payment_id not in known for one in charges.payments)
-
-
-def _reading_of(books: OrderBooks) -> _Reading:
-    owed = to_minor(f"{books.proved_owed:f}", books.currency)
-    return _Reading(owed, books.currency, [row.as_doubt() for row in books.doubts], books=books)

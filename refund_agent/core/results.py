@@ -6,23 +6,23 @@ Every earlier release's results are read with the same classes, so a new field n
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
-    ValidationError,
     field_serializer,
     model_serializer,
+    model_validator,
 )
 
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, Return, Shipment
 from refund_agent.core.grants import PROVED_REASONS, Doubt, Reason
+from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record
 from refund_agent.core.shop import OrderStatus, PaymentStatus, RefundStatus
 from refund_agent.core.terms import Passage
-from refund_agent.core.transcript import Observation, Transcript
 
 
 class Result(Record):
@@ -38,16 +38,6 @@ class Result(Record):
 
     def as_json(self) -> Json:
         return self.model_dump(mode="json")
-
-
-R = TypeVar("R", bound=Result)
-
-
-def parsed(shape: type[R], observation: Observation | None) -> R | None:
-    try:
-        return shape.model_validate(observation.data) if observation and observation.data else None
-    except ValidationError:  # an error's data, or a result of another kind
-        return None
 
 
 class DoubtRow(Result):
@@ -135,6 +125,10 @@ class LegRow(Result):
     verified: bool
     needs_approval: bool = False
 
+    @property
+    def amount_minor(self) -> int:
+        return to_minor(f"{self.amount:f}", self.currency)
+
 
 class Refundable(Result):
     payment_id: str
@@ -162,7 +156,8 @@ class Charges(Result):
 
 
 class OrderBooks(Result):
-    """An order's refunds and what it is owed. For a run on facts, the rest of its records too."""
+    """An order's refunds and what it is owed. The last four fields are left out for a run whose
+    model writes the reply, because that run reads the order and its payments separately."""
 
     already_refunding: bool = False  # the gate's answer when another ticket's refund came first
     order_id: str
@@ -193,7 +188,14 @@ class OrderBooks(Result):
 
     @property
     def on_request(self) -> Decimal:
+        """The most that the customer could get back by asking."""
         return self.owed.get("customer_request") or self.refundable_on_request or Decimal(0)
+
+    @property
+    def owed_minor(self) -> dict[Reason, int]:
+        """By reason, as `books.balance` had it."""
+        owed: dict[Reason, Decimal] = self.owed | {"customer_request": self.on_request}
+        return {reason: to_minor(f"{amount:f}", self.currency) for reason, amount in owed.items()}
 
 
 class LimitsRow(Result):
@@ -201,26 +203,24 @@ class LimitsRow(Result):
 
 
 class GateAnswer(Result):
-    """A grant of one leg is that leg's row, with these beside it."""
+    """What the gate made of a request for a refund."""
 
     order_id: str
     currency: str
     limits: LimitsRow
-    intent_id: str | None = None
-    legs: list[LegRow] = Field(default_factory=list)
+    legs: list[LegRow] = Field(default_factory=list)  # empty if policy denied the request
     denial: str | None = None
     lowered_by_approver: bool = False
     doubts: list[DoubtRow] = Field(default_factory=list)
-    books: OrderBooks | None = None  # as they were when it was denied or stopped
+    books: OrderBooks | None = None  # read afresh, if the refund was denied or stopped
 
-    @property
-    def intent_ids(self) -> list[str]:
-        return [self.intent_id] if self.intent_id else [leg.intent_id for leg in self.legs]
-
-
-def legs_in(observation: Observation) -> list[LegRow]:
-    answer, only = parsed(GateAnswer, observation), parsed(LegRow, observation)
-    return [only] if only else answer.legs if answer else []
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_only_leg(cls, stored: object) -> object:
+        """A grant of one leg is stored as that leg's row, with the other fields beside it."""
+        if isinstance(stored, dict) and "payment_id" in stored:
+            return stored | {"legs": [stored]}
+        return stored
 
 
 ACTION_GATE = "action gate"  # the source of every observation of an action
@@ -246,17 +246,12 @@ class ActionAnswer(Result):
     result: dict[str, Any] | None = None
 
     def describe(self) -> str:
-        """For staff. It holds no argument, so that `erase` can leave it."""
+        """A sentence for staff. It quotes no argument, so `erase` need not remove it."""
         return f"The action {self.name} ({self.action_id}) {_ACTION_STATES[self.state]}."
 
 
-def actions_in(transcript: Transcript) -> list[tuple[str, ActionAnswer]]:
-    """Each action once, in the order asked for, with the last call that showed it."""
-    found = {}
-    for call, seen in transcript.observed():
-        if seen.source == ACTION_GATE and (answer := parsed(ActionAnswer, seen)):
-            found[answer.action_id] = call.call_id, answer
-    return list(found.values())
+class QuestionOutcome(Result):
+    answered: bool
 
 
 class Passages(Result):

@@ -5,60 +5,46 @@ from collections.abc import Iterator
 from refund_agent.core.effects import UNCONFIRMED, State
 from refund_agent.core.errors import Code
 from refund_agent.core.facts import Fact, Value, identifier
-from refund_agent.core.grants import Leg
 from refund_agent.core.record import Json
 from refund_agent.core.results import (
     ACTION_GATE,
     JobStatus,
     Passages,
+    Service,
     Services,
-    actions_in,
-    parsed,
 )
 from refund_agent.core.terms import Passage, RunConfig
-from refund_agent.core.transcript import Call, Observation, Transcript
+from refund_agent.core.transcript import Call
+from refund_agent.replies.case_file import AnsweredCall, CaseFile
 from refund_agent.replies.goods_facts import goods_facts
 from refund_agent.replies.order_facts import order_facts
 from refund_agent.replies.rendering import english
-from refund_agent.replies.seen import SeenOrder, seen_orders
 
-# These rest on no record, so by themselves they answer nothing.
+# These sentences rest on no record, so by themselves they answer nothing.
 SYMPATHY = ("sorry_damaged", "sorry_waiting", "sorry_trouble")
+# The tools whose passages a reply can quote, and the sentence that quotes each.
 QUOTING = {"search_policy": "policy", "search_docs": "documentation"}
 _JOB_ERRORS = {Code.NOT_FOUND: "job_not_found", Code.PERMISSION_DENIED: "job_no_access"}
 _NOT_READS = ("submit_report", "ask_customer", "draft_case_note")
 
 
-def facts_of(terms: RunConfig, transcript: Transcript, ledger: list[Leg]) -> dict[str, Fact]:
-    """By id. `ledger` has what the ledger now says of the run's legs, and of any that it saw."""
+def facts_of(terms: RunConfig, case_file: CaseFile) -> dict[str, Fact]:
+    """Every fact, by its id."""
     found = standing_facts(terms)
-    for order in orders_of(transcript, ledger).values():
-        found += order_facts(order, ledger, terms.policy.time_zone if terms.policy else None)
-        found += goods_facts(order, ledger, terms.policy)
-    own: list[Fact] = []  # of a profile's tools
-    for call, seen in transcript.observed():
-        shown: Json = {"evidence": [call.call_id]}
-        found += [fact.model_copy(update=shown) for fact in _of_call(call, seen)]
-        if seen.source == ACTION_GATE:  # what it has changed is told, and is no longer as it was
-            changed = {_subject(fact) for fact in seen.facts} - {""}
-            own = [fact for fact in own if _subject(fact) not in changed or fact.always_told]
-            shown["always_told"] = True
-            own = [_set_aside(fact, seen) for fact in own]
-        own += [fact.model_copy(update=shown) for fact in seen.facts]
-    return {fact.id: fact for fact in [*found, *own, *_of_actions_not_done(transcript)]}
-
-
-def orders_of(transcript: Transcript, ledger: list[Leg]) -> dict[str, SeenOrder]:
-    orders = seen_orders(transcript)
-    calls = {call.call_id for call in transcript.calls}
-    for leg in ledger:  # a run can end before the gate has answered it
-        if not orders or leg.call_id in calls:
-            orders.setdefault(leg.order_id, SeenOrder(leg.order_id))
-    return orders
+    for order in case_file.orders.values():
+        found += order_facts(
+            order, case_file.all_legs, terms.policy.time_zone if terms.policy else None
+        )
+        found += goods_facts(order, case_file.all_legs, terms.policy)
+    for answered in case_file.answered:
+        evidence = {"evidence": [answered.call_id]}
+        found += [fact.model_copy(update=evidence) for fact in _of_bundled_call(answered)]
+    found += [*_of_the_profiles_tools(case_file), *_of_actions_not_done(case_file)]
+    return {fact.id: fact for fact in found}
 
 
 def standing_facts(terms: RunConfig) -> list[Fact]:
-    """Those that need no call. The prompt lists them."""
+    """The facts that need no call. The prompt lists them."""
     found = [Fact.of(name) for name in SYMPATHY]
     if terms.tool("read_job_status"):
         found.append(Fact.of("which_job"))
@@ -70,46 +56,70 @@ def passage_fact(sentence: str, passage: Passage) -> Fact:
     return Fact.of(sentence, passage.passage_id, title=title, text=text)
 
 
+def _of_the_profiles_tools(case_file: CaseFile) -> list[Fact]:
+    """An action's facts are always told, and replace what look-ups said of the same subjects."""
+    facts: list[Fact] = []
+    for answered in case_file.answered:
+        new = answered.observation.facts
+        update: Json = {"evidence": [answered.call_id]}
+        if answered.observation.source == ACTION_GATE:
+            changed = {_subject(fact) for fact in new} - {""}
+            facts = [fact for fact in facts if _subject(fact) not in changed or fact.always_told]
+            facts = [_with_a_free_id(fact, new) for fact in facts]
+            update["always_told"] = True
+        facts += [fact.model_copy(update=update) for fact in new]
+    return facts
+
+
 def _subject(fact: Fact) -> str:
     return fact.id.partition(":")[2]
 
 
-def _set_aside(earlier: Fact, seen: Observation) -> Fact:
-    """An earlier action's fact is still told when a later one's has its id, and other values."""
-    if any(fact.id == earlier.id and fact.values != earlier.values for fact in seen.facts):
+def _with_a_free_id(earlier: Fact, new: list[Fact]) -> Fact:
+    """Rename an earlier action's fact if a different, new fact has its id, so both are told."""
+    if any(fact.id == earlier.id and fact.values != earlier.values for fact in new):
         return earlier.model_copy(update={"id": f"{earlier.id}@{earlier.evidence[0]}"})
     return earlier
 
 
-def _of_actions_not_done(transcript: Transcript) -> Iterator[Fact]:
-    actions = actions_in(transcript)
-    for place, (call_id, action) in enumerate(actions):
-        made_later = {one.name for _, one in actions[place:] if one.state == State.SUCCEEDED}
+def _of_actions_not_done(case_file: CaseFile) -> Iterator[Fact]:
+    for place, (action, answered) in enumerate(case_file.actions):
+        made_later = {
+            one.name for one, _ in case_file.actions[place:] if one.state == State.SUCCEEDED
+        }
         was_corrected = action.state == State.DENIED and action.name in made_later
         if action.state != State.SUCCEEDED and not was_corrected:
             fact = Fact.of(
                 "change_unconfirmed" if action.state in UNCONFIRMED else "change_not_made"
             )
-            yield fact.model_copy(update={"evidence": [call_id], "always_told": True})
+            yield fact.model_copy(update={"evidence": [answered.call_id], "always_told": True})
 
 
-def _of_call(call: Call, seen: Observation) -> Iterator[Fact]:
-    if seen.error and not seen.data and call.name not in _NOT_READS:
-        yield from _of_error(call, seen.error.code, seen.error.concealed)
-    if call.name in QUOTING and (read := parsed(Passages, seen)):
-        yield from (passage_fact(QUOTING[call.name], passage) for passage in read.passages)
-    if call.name == "read_job_status" and (status := parsed(JobStatus, seen)):
-        job_id, code = identifier(status.job.job_id), status.job.error_code
-        if code:
-            yield Fact.of("job_failed", job_id.text, job=job_id, code=identifier(code))
-        else:
-            yield Fact.of("job_status", job_id.text, job=job_id, status=status.job.status)
-        yield Fact.of("role", role=status.account.role)
-    if call.name == "read_service_status" and (services := parsed(Services, seen)):
-        for one in services.services:
-            incident = {"incident": identifier(one.incident_id)} if one.incident_id else {}
-            sentence = "service_incident" if incident else "service_status"
-            yield Fact.of(sentence, one.service, service=one.service, status=one.status, **incident)
+def _of_bundled_call(answered: AnsweredCall) -> Iterator[Fact]:
+    """The facts that are about no order: errors, passages, jobs and services."""
+    call, error = answered.call, answered.error
+    if error and not answered.observation.data and call.name not in _NOT_READS:
+        yield from _of_error(call, error.code, error.concealed)
+    match answered.result:
+        case Passages(passages=passages):
+            yield from (passage_fact(QUOTING[call.name], passage) for passage in passages)
+        case JobStatus(job=job, account=account):
+            job_id = identifier(job.job_id)
+            if job.error_code:
+                yield Fact.of("job_failed", job.job_id, job=job_id, code=identifier(job.error_code))
+            else:
+                yield Fact.of("job_status", job.job_id, job=job_id, status=job.status)
+            yield Fact.of("role", role=account.role)
+        case Services(services=services):
+            yield from map(_of_service, services)
+
+
+def _of_service(service: Service) -> Fact:
+    name, status = service.service, service.status
+    if service.incident_id:
+        incident = identifier(service.incident_id)
+        return Fact.of("service_incident", name, service=name, status=status, incident=incident)
+    return Fact.of("service_status", name, service=name, status=status)
 
 
 def _of_error(call: Call, code: Code, concealed: bool) -> Iterator[Fact]:
@@ -123,7 +133,7 @@ def _of_error(call: Call, code: Code, concealed: bool) -> Iterator[Fact]:
 
 
 def standing_facts_block(terms: RunConfig) -> str:
-    """For the prompt, which all runs share."""
+    """The prompt's list of the standing facts. It is the same for every run."""
     writer, lines = english(terms.sentences), ["## Facts that need no call"]
     for fact in standing_facts(terms):
         says = fact.values["text"].text if "text" in fact.values else writer.write(fact)

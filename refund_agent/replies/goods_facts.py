@@ -11,9 +11,9 @@ from refund_agent.core.grants import Leg, grants_of, total_minor
 from refund_agent.core.money import to_major
 from refund_agent.core.results import OrderBooks
 from refund_agent.core.terms import Policy
+from refund_agent.replies.case_file import SeenOrder
 from refund_agent.replies.order_facts import order_fact
 from refund_agent.replies.rendering import PLAIN_LINK
-from refund_agent.replies.seen import SeenOrder
 
 # One of these is about all of an order's parcels, so picking it tells them all.
 PARCELS = (
@@ -127,7 +127,7 @@ class _Goods:
             yield self._fact("return_fee", amount=self._amount(fee))
 
     def what_refunds_are_for(self, legs: list[Leg]) -> Iterator[Fact]:
-        for grant in grants_of([leg for leg in legs if leg.intent_id in self._seen.legs]):
+        for grant in grants_of([leg for leg in legs if leg.intent_id in self._seen.legs_shown]):
             named = self._named(grant.items)
             if not (named.items and all(leg.state in HOLDS_MONEY for leg in grant.legs)):
                 continue
@@ -179,7 +179,7 @@ class _Goods:
         return items_of(ordered - sent)
 
     def _has_refunded(self, reason: str) -> bool:
-        legs = [leg for _, leg in self._seen.legs.values()]
+        legs = [leg for _, leg in self._seen.legs_shown.values()]
         return any(leg.reason == reason and leg.state in HOLDS_MONEY for leg in legs)
 
     def _day_of(self, moment: datetime) -> date:

@@ -13,14 +13,13 @@ from refund_agent.core.grants import (
     ITEM_REASONS,
     PROVED_REASONS,
     Leg,
-    Reason,
     grants_of,
     superseded,
     total_minor,
 )
 from refund_agent.core.money import to_major, to_minor
 from refund_agent.core.shop import REFUNDED_SUM, Payment
-from refund_agent.replies.seen import SeenOrder
+from refund_agent.replies.case_file import SeenOrder
 
 REFUNDS_NAMED = 3  # of one state; more are told as a sum
 # A refund's one wording. What is not here paid nothing, and is not being paid.
@@ -76,9 +75,9 @@ def refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
         )
     was_read = set(found)
     others = [(read, leg) for leg in (seen.books.open_requests if seen.books else [])]
-    for call_id, leg in [*others, *seen.legs.values()]:
-        ours = leg.intent_id in seen.legs
-        if leg.intent_id in found and leg.intent_id not in seen.since_books:
+    for call_id, leg in [*others, *seen.legs_shown.values()]:
+        ours = leg.intent_id in seen.legs_shown
+        if leg.intent_id in found and leg.intent_id not in seen.legs_since_books:
             found[leg.intent_id] = replace(found[leg.intent_id], ours=ours)
         else:
             found[leg.intent_id] = ToldRefund(
@@ -117,7 +116,7 @@ def order_facts(seen: SeenOrder, ledger: list[Leg], zone: str | None) -> list[Fa
         *_about_other_payments(seen),
         *_about_lowering(seen, ledger),
         *_about_refunds(seen, [one for one in refunds if not one.lowered]),
-        *_about_what_is_left(seen, refunds, ledger),
+        *_about_what_is_left(seen),
     ]
 
 
@@ -214,7 +213,9 @@ def _about_other_payments(seen: SeenOrder) -> Iterator[Fact]:
 def _about_lowering(seen: SeenOrder, ledger: list[Leg]) -> Iterator[Fact]:
     grants = grants_of([leg for leg in ledger if leg.order_id == seen.order_id])
     for grant in grants:
-        stands = grant.legs[0].intent_id in seen.legs and grant.legs[0].state != State.REJECTED
+        stands = (
+            grant.legs[0].intent_id in seen.legs_shown and grant.legs[0].state != State.REJECTED
+        )
         if grant.supersedes and stands and not grant.asked_by:
             paid = amount(to_major(total_minor(grant.legs), grant.currency), grant.currency)
             yield order_fact(seen, "refund_lowered", [grant.call_id], always_told=True, amount=paid)
@@ -265,7 +266,10 @@ def _has_reference(refund: ToldRefund) -> bool:
 def _was_made_another_way(seen: SeenOrder, refund: ToldRefund) -> bool:
     """Staff refunded it while the request waited, so the reply omits that it was stopped."""
     stopped = refund.state in (State.REJECTED, State.DENIED, State.EXPIRED)
-    if not (stopped and seen.books and seen.books.refunds) or refund.intent_id in seen.since_books:
+    if (
+        not (stopped and seen.books and seen.books.refunds)
+        or refund.intent_id in seen.legs_since_books
+    ):
         return False
     left = {str(reason): seen.books.owed_for(reason) for reason in PROVED_REASONS}
     if refund.reason in ITEM_REASONS and any(doubt.code == "same_units" for doubt in seen.doubts):
@@ -273,48 +277,18 @@ def _was_made_another_way(seen: SeenOrder, refund: ToldRefund) -> bool:
     return not left.get(refund.reason or "", seen.books.on_request)
 
 
-def _about_what_is_left(
-    seen: SeenOrder, refunds: list[ToldRefund], ledger: list[Leg]
-) -> Iterator[Fact]:
-    owed, currency, calls = _owed(seen, refunds, ledger)
+def _about_what_is_left(seen: SeenOrder) -> Iterator[Fact]:
+    owed_minor = seen.owed.to_tell_minor
     in_doubt = _doubts(seen, of_items=_is_owed_for_items(seen)) - _GAPS
-    if owed > 0 and not in_doubt and not any(payment.disputed for payment in seen.payments or []):
-        yield order_fact(seen, "owed", calls, always_told=True, amount=amount(owed, currency))
-    for call_id, answer in seen.answers:
-        if answer.denial == "outside_window" and owed <= 0:
+    is_disputed = any(payment.disputed for payment in seen.payments or [])
+    if owed_minor and not (in_doubt or is_disputed):
+        calls = seen.calls("books")
+        if not calls and seen.grant_since_books:
+            calls = [seen.grant_since_books.call_id]
+        owed = amount(to_major(owed_minor, seen.currency), seen.currency)
+        yield order_fact(seen, "owed", calls, always_told=True, amount=owed)
+    for call_id, answer in seen.gate_answers:
+        if answer.denial == "outside_window" and not owed_minor:
             yield order_fact(
                 seen, "outside_window", [call_id], always_told=True, count=answer.limits.window_days
             )
-
-
-def _owed(
-    seen: SeenOrder, refunds: list[ToldRefund], ledger: list[Leg]
-) -> tuple[Decimal, str, list[str]]:
-    """Proved, and neither being paid nor refused by a person.
-
-    This is what the customer is told. `core.unfinished` decides what goes to staff.
-    """
-    if not seen.books:
-        last = next((leg for leg in reversed(ledger) if leg.order_id == seen.order_id), None)
-        if not last:
-            return Decimal(0), "", []
-        return (
-            Decimal(to_major(last.still_owed_minor, last.currency)),
-            last.currency,
-            [last.call_id],
-        )
-    owed = {reason: seen.books.owed_for(reason) for reason in PROVED_REASONS}
-    for one in refunds:
-        held = one.intent_id in seen.since_books and one.state in HOLDS_MONEY
-        if held or (one.ours and one.state == State.REJECTED and one.reason in owed):
-            # A customer's request takes the place of a cancellation.
-            reason: Reason = next((each for each in owed if each == one.reason), "cancelled")
-            owed[reason] -= min(one.amount, owed[reason])
-    total, currency = sum(owed.values(), Decimal(0)), seen.books.currency
-    ids = seen.answers[-1][1].intent_ids if seen.gate_read_later else []
-    if legs := [leg for leg in ledger if leg.intent_id in ids]:  # staff may have refunded since
-        unpaid = [leg for leg in legs if leg.state not in HOLDS_MONEY and not leg.denial]
-        total = min(
-            total, Decimal(to_major(legs[0].still_owed_minor + total_minor(unpaid), currency))
-        )
-    return total, currency, seen.calls("books")

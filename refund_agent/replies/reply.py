@@ -5,20 +5,18 @@ from itertools import groupby
 
 from refund_agent.core.arguments import Finding
 from refund_agent.core.facts import Fact
-from refund_agent.core.grants import Leg
 from refund_agent.core.terms import RunConfig
-from refund_agent.core.transcript import Transcript
+from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.catalogue import ENGLISH, bundled, locale_of
-from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of, orders_of, passage_fact
+from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of, passage_fact
 from refund_agent.replies.goods_facts import which_item_fact
 from refund_agent.replies.rendering import english, writer_for
-from refund_agent.replies.seen import history_of, is_named
 
 ORDERS_OFFERED = 5
 MOST_FACTS = 40
 _ON_ITS_WAY = {"refund_issued", "refund_processing", "refunds_processing", "refund_completed"}
 _PAID = {*_ON_ITS_WAY, "refunded", "refund_awaits_customer"}
-# After one of these a colleague takes over this very matter, and not some other part of the ticket.
+# After one of these sentences, a hand-over is about that matter, not "the rest" of the ticket.
 _LEFT_OPEN = {
     "owed", "in_doubt", "disputed", "no_refund", "refund_failed", "refund_stopped",
     "refund_by_hand", "refund_unconfirmed", "refund_in_review", "unreadable", "order_not_found",
@@ -30,32 +28,34 @@ _LEFT_OPEN = {
 class Text:
     words: str
     language: str
-    as_asked: bool  # it is in the language that was asked for
+    as_asked: bool  # whether `language` is the one that was asked for
 
 
-def facts_to_tell(
-    terms: RunConfig, transcript: Transcript, ledger: list[Leg], say: list[str]
-) -> list[Fact]:
-    """Those picked that still hold, and the money on each order that the ticket is about."""
-    if transcript.lost_send:  # whatever the ledger still has of the run is out of date
+def facts_to_tell(terms: RunConfig, case_file: CaseFile, say: list[str]) -> list[Fact]:
+    """The picked facts that still hold, and the money on each order that the ticket is about."""
+    if case_file.transcript.lost_send:  # whatever the ledger still has of the run is out of date
         return []
-    facts = facts_of(terms, transcript, ledger)
+    facts = facts_of(terms, case_file)
     about = {fact.order_id for fact in facts.values() if fact.id in say or fact.sentence == "owed"}
-    read_first = {call.arguments.get("order_id") for call in transcript.first_reads}
-    orders = orders_of(transcript, ledger)
-    for order_id, seen in orders.items():
-        asked_for = seen.answers or any(leg.order_id == order_id for leg in ledger)
-        if asked_for or order_id in read_first or is_named(order_id, *transcript.texts):
+    read_first = {call.arguments.get("order_id") for call in case_file.transcript.first_reads}
+    for order_id, seen in case_file.orders.items():
+        has_leg = any(leg.order_id == order_id for leg in case_file.all_legs)
+        if (
+            has_leg
+            or seen.gate_answers
+            or order_id in read_first
+            or case_file.customer_names(order_id)
+        ):
             about.add(order_id)
     if not about - {None}:
-        about |= orders.keys()
+        about |= case_file.orders.keys()
     about.add(None)
     told = [
         fact
         for fact in facts.values()
         if (fact.part_of or fact.id) in say or (fact.always_told and fact.order_id in about)
     ]
-    if not orders and "order_not_found" in facts and facts["order_not_found"] not in told:
+    if not case_file.orders and "order_not_found" in facts and facts["order_not_found"] not in told:
         told.append(facts["order_not_found"])
     return _in_order(told)
 
@@ -65,7 +65,7 @@ def answers_something(facts: list[Fact]) -> bool:
 
 
 def left_open(facts: list[Fact]) -> list[Fact]:
-    """Those that tell of something wrong, which nobody would follow up if the run closed."""
+    """The facts that tell of something wrong, which nobody would follow up if the run closed."""
     paid = {fact.order_id for fact in facts if fact.sentence in _PAID}
     return [
         fact
@@ -106,18 +106,18 @@ def write_reply(terms: RunConfig, facts: list[Fact], language: str, handed_over:
     return _written(terms, [*paragraphs, [Fact.of(name) for name in next_steps]], language)
 
 
-def which_order(terms: RunConfig, transcript: Transcript, language: str) -> Text:
-    facts = facts_of(terms, transcript, [])
-    latest = history_of(transcript)[:ORDERS_OFFERED]
-    orders = [facts[f"order_placed:{order.order_id}"] for order in latest]
+def which_order(terms: RunConfig, case_file: CaseFile, language: str) -> Text:
+    """The question that asks the customer to pick one of their latest orders."""
+    facts = facts_of(terms, case_file)
+    orders = [
+        facts[f"order_placed:{order.order_id}"] for order in case_file.history[:ORDERS_OFFERED]
+    ]
     return _written(terms, [[Fact.of("which_order")], orders], language)
 
 
-def which_item(
-    terms: RunConfig, transcript: Transcript, order_id: str, language: str
-) -> Text | None:
-    """None unless the run has read that order's lines."""
-    seen = orders_of(transcript, []).get(order_id)
+def which_item(terms: RunConfig, case_file: CaseFile, order_id: str, language: str) -> Text | None:
+    """The question that asks for an item. None unless the run has read that order's lines."""
+    seen = case_file.orders.get(order_id)
     question = which_item_fact(seen) if seen else None
     return _written(terms, [[question]], language) if question else None
 
@@ -139,7 +139,7 @@ def _written(terms: RunConfig, paragraphs: list[list[Fact]], language: str) -> T
     writer = asked or english(terms.sentences)
 
     def paragraph(facts: list[Fact]) -> str:
-        """No sentence twice, unless it goes on from another, as two parcels' carriers do."""
+        """Drop repeated sentences, but not those that continue a fact, like a parcel's carrier."""
         written = {(writer.write(fact), fact.part_of and fact.id): None for fact in facts}
         return " ".join(words for words, _ in written)
 
@@ -148,7 +148,7 @@ def _written(terms: RunConfig, paragraphs: list[list[Fact]], language: str) -> T
 
 
 def _in_order(facts: list[Fact]) -> list[Fact]:
-    """Sympathy, each order, then the rest. Within those, as the English catalogue has them."""
+    """Sympathy, then each order, then the rest. Each group follows the English catalogue."""
     sentences, orders = list(bundled(ENGLISH)), [fact.order_id for fact in facts]
 
     by_id = {fact.id: fact for fact in facts}

@@ -11,6 +11,7 @@ from refund_agent.core.effects import State
 from refund_agent.core.grants import Leg
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Call, Transcript
+from refund_agent.replies.case_file import CaseFile
 
 Forecast = Literal["finish_alone", "finish_with_approval", "ask_customer", "hand_over"]
 _ABOUT_THE_DRAFT = re.compile(r"(?i)\bdraft|\bdry.run")
@@ -61,7 +62,7 @@ def _leaves_work(
     calls = {call.call_id: call for call in transcript.calls}
     as_made = [_as_made(terms, leg, calls[leg.call_id]) for leg in legs]
     done = {action.action_id for action in actions if action.state == State.DRAFT}
-    issues = unfinished(terms, _without_stale_reads(transcript, legs), as_made)
+    issues = unfinished(terms, CaseFile.of(_without_stale_reads(transcript, legs), as_made))
     left = [issue for issue in issues if not issue.subjects & done]
     return overruled(Stop(reason=StopReason.COMPLETED), left, as_made).reason.needs_a_person
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import anthropic
 
-from refund_agent.agent.context import next_inbox
+from refund_agent.agent.context import inbox_for
 from refund_agent.core.budget import Stopped, StopReason
 from refund_agent.core.errors import ModelError
 from refund_agent.core.report import Report
@@ -57,9 +57,7 @@ async def chat(chatbot: Chatbot, case: Case, agent_terms: RunConfig) -> Trial:
     ticket = Transcript(ticket=case.ticket, messages=[message.text for message in case.messages])
     meter = Meter()
     try:
-        report = _report(
-            await meter.ask(chatbot, Context(terms, ticket, next_inbox(terms, ticket)))
-        )
+        report = _report(await meter.ask(chatbot, Context(terms, ticket, inbox_for(terms, ticket))))
     except Stopped as stopped:
         report = Report(status=stopped.stop.reason, detail=stopped.stop.detail, customer_message="")
     message = report.customer_message

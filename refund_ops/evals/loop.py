@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
 
-from refund_agent.agent.proposals import inbox_for
+from refund_agent.agent.context import inbox_for
 from refund_agent.agent.turns import check_progress, make_turn, refused, stop_after, within_budget
 from refund_agent.core.budget import Spend, Stop, Stopped, StopReason, check_budget
 from refund_agent.core.errors import ModelError

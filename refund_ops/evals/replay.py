@@ -27,6 +27,7 @@ from refund_agent.files import read_text
 from refund_agent.profiles import load_profiles
 from refund_agent.profiles.loading import read_sections, with_instructions
 from refund_agent.profiles.refund.tools import ask_customer, submit_report
+from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import standing_facts_block
 from refund_agent.settings import Settings
 from refund_ops.evals.loop import Meter, play
@@ -191,7 +192,7 @@ async def replay(settings: Settings, past: Recording, terms: RunConfig) -> Json:
     if isinstance(ending, Call):
         unrecorded = ending.model_dump(include={"name", "arguments"})
     else:
-        report = final_report(ending, terms, replayed, playback.intents)
+        report = final_report(ending, terms, CaseFile.of(replayed, playback.intents))
 
     steps = [
         {

@@ -6,19 +6,22 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from refund_agent.agent.turns import refusal_of
+from refund_agent.agent.proposals import check_report, question_of
+from refund_agent.agent.report import final_report
+from refund_agent.agent.turns import HISTORY_READ, reads_after_history, refusal_of
 from refund_agent.books.balance import balance
 from refund_agent.books.granting import PolicyInputs, Request
 from refund_agent.books.policy import decide
-from refund_agent.books.views import books_view, charges_view
+from refund_agent.books.views import books_view, charges_view, history_row, order_row, whole_view
 from refund_agent.changes.refund.views import grant_observation
-from refund_agent.core.arguments import ProseReport
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.grants import Account, Grant, Leg
 from refund_agent.core.record import Json
+from refund_agent.core.report import Report
+from refund_agent.core.results import OneOrder
 from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund
-from refund_agent.core.terms import Limits, Passage, Policy, RunConfig
+from refund_agent.core.terms import Passage, RunConfig
 from refund_agent.core.transcript import (
     Call,
     Failure,
@@ -30,17 +33,11 @@ from refund_agent.deciders.rules import RulesDecider
 from refund_agent.profiles.calling import data_of
 from refund_agent.profiles.loading import load_profiles
 from refund_agent.profiles.triage import tools as triage_tools
-from refund_agent.replies.claims import check_draft
+from refund_agent.replies.case_file import CaseFile
 from refund_ops.evals.loop import play
 
 NOW = datetime(2026, 3, 20, tzinfo=UTC)
 LOOK_UPS = ["get_order", "get_payments", "get_refund_status"]
-POLICY = Policy(
-    version="POL-1",
-    window_days=30,
-    reasons_without_approval=["duplicate", "cancelled"],
-    limits={"INR": Limits(without_approval="1000.00", cap="5000.00", daily_total="100000.00")},
-)
 PROFILES = load_profiles(None)
 PASSAGES = PROFILES["refund"].terms(4, "rules", None).passages
 
@@ -87,8 +84,12 @@ def doubled(order_id: str, **details: Any) -> OrderRecords:
 
 
 def terms_of(rung=4, profile="refund") -> RunConfig:
-    """In prose mode, so that the claim checker reads each draft."""
-    terms = PROFILES[profile].terms(rung, "rules", None)
+    """The terms of a profile as it ships."""
+    return PROFILES[profile].terms(rung, "rules", None)
+
+
+def in_prose(terms: RunConfig) -> RunConfig:
+    """As a profile of 0.1.0 runs: the decider reads each record itself, and writes the reply."""
     return terms.model_copy(
         update={"replies": "prose", "evidence_first": False, "handles_items": False}
     )
@@ -103,6 +104,7 @@ def search(passages: list[Passage], query: str) -> Json:
 
 
 TERMS, TRIAGE_TERMS = terms_of(), terms_of(None, "triage")
+PROSE = in_prose(TERMS)
 
 
 @dataclass
@@ -112,7 +114,7 @@ class Desk:
     orders: list[OrderRecords] = field(default_factory=list)
     terms: RunConfig = field(default_factory=lambda: TERMS)
     replies: list[str] = field(default_factory=list)
-    interruption: str | None = None
+    interruption: str | None = None  # a message that arrives once the order has been read
     approves: bool = True
     gateway_says: State = State.PROCESSING
     broken: str = ""
@@ -121,35 +123,51 @@ class Desk:
 
     @property
     def called(self) -> list[str]:
-        return [call.name for call in self.transcript.calls if call.name != "submit_report"]
+        """The calls that the rules chose, without those that code made first."""
+        calls = self.transcript.proposed_calls
+        return [call.name for call in calls if call.name != "submit_report"]
+
+    @property
+    def own_legs(self) -> list[Leg]:
+        return [leg for leg in self.intents if leg.run_id == "run"]
 
     @property
     def paid(self) -> dict[str, int]:
-        made = [i for i in self.intents if i.refund_id and i.run_id == "run"]
-        return {intent.payment_id: intent.amount_minor // 100 for intent in made}
+        return {leg.payment_id: leg.amount_minor // 100 for leg in self.own_legs if leg.refund_id}
 
-    async def play(self, ticket: str) -> ProseReport:
+    async def play(self, ticket: str) -> Report:
+        """The run's report, with the status that the rules chose, even if closing overrules it."""
         self.transcript = transcript = Transcript(ticket=ticket)
+        if self.terms.evidence_first:
+            await self.read_first([HISTORY_READ])
+            await self.read_first(reads_after_history(self.terms, transcript))
+        after_reading = 1 if self.terms.evidence_first else 2
         stop = await play(
             self.terms,
             transcript,
             lambda context: RulesDecider().decide(context, 1),
             self.observe,
-            lambda step: [self.interruption] if self.interruption and step == 2 else [],
+            lambda step: [self.interruption] if self.interruption and step == after_reading else [],
         )
         refusals = [refusal_of(self.terms, t, call) for t in transcript.turns for call in t.calls]
         assert not any(refusals) and not stop.detail, (refusals, stop)
-        return ProseReport.model_validate(transcript.calls[-1].arguments)
+        report = final_report(stop, self.terms, CaseFile.of(transcript, self.own_legs))
+        return report.model_copy(update={"status": stop.reason})
+
+    async def read_first(self, calls: list[Call]) -> None:
+        for call in calls:
+            self.transcript.first_reads.append(call)
+            self.transcript.observations[call.call_id] = await self.observe(call)
 
     async def observe(self, call: Call) -> Observation:
         assert len(self.transcript.turns) <= self.terms.budget.steps
         if call.name in ("issue_refund", "propose_refund"):
-            return grant_observation(self.gate(call), call.call_id, POLICY, NOW)
+            return grant_observation(self.gate(call), call.call_id, self.terms.policy, NOW)
         if call.name == "submit_report":
-            assert not check_draft(ProseReport.model_validate(call.arguments), self.transcript), (
-                call
-            )
+            check_report(self.terms, self.transcript, self.arguments_of(call))
             return observed(call.call_id, call.name, {})
+        if call.name == "ask_customer":
+            question_of(self.terms, self.transcript, self.arguments_of(call))
         seen: Json = {"call_id": call.call_id, "source": call.name, "observed_at": NOW}
         try:
             if call.name == self.broken:
@@ -161,10 +179,6 @@ class Desk:
 
     async def answer(self, call: Call) -> Json:
         if call.name == "ask_customer":
-            draft = ProseReport(
-                status="escalated", findings=[], customer_message=call.arguments["question"]
-            )
-            assert not check_draft(draft, self.transcript)
             answered = bool(self.replies)
             self.transcript.messages.extend(self.replies[:1])
             self.replies = self.replies[1:]
@@ -172,13 +186,20 @@ class Desk:
         if call.name == "search_policy":
             return search(PASSAGES, call.arguments["query"])
         if call.name == "fetch_order_history":
-            return {"orders": [r.order.row() for r in self.orders if r.order.customer_id == "me"]}
+            theirs = [r.order for r in self.orders if r.order.customer_id == "me"]
+            return {"orders": [history_row(order).as_json() for order in theirs]}
         records = self.records(call)
+        books = balance(records, self.intents, self.terms.policy)
+        is_prose = self.terms.replies == "prose"
         return {
-            "get_order": {"order": records.order.row()},
-            "get_payments": charges_view(records).as_json(),
-            "get_refund_status": books_view(balance(records, self.intents, None)).as_json(),
-        }[call.name]
+            "get_order": OneOrder(order=order_row(records.order)),
+            "get_payments": charges_view(records),
+            "get_refund_status": books_view(books) if is_prose else whole_view(books, "sandbox"),
+        }[call.name].as_json()
+
+    def arguments_of(self, call: Call) -> Any:
+        tool = PROFILES[self.terms.profile].tools[call.name].for_mode(self.terms.replies)
+        return tool.arguments.model_validate(call.arguments)
 
     def records(self, call: Call) -> OrderRecords:
         found = [r for r in self.orders if r.order.order_id == call.arguments["order_id"]]
@@ -190,10 +211,9 @@ class Desk:
     def gate(self, call: Call) -> Grant:
         draft, account = call.name == "propose_refund", Account("shop", "sandbox", "test")
         wanted = Request("here", call.call_id, account, call.arguments["reason"], draft=draft)
-        of_run = [leg for leg in self.intents if leg.run_id == "run"]
-        inputs = PolicyInputs("run", NOW, self.records(call), self.intents, of_run)
+        inputs = PolicyInputs("run", NOW, self.records(call), self.intents, self.own_legs)
         legs = []
-        for leg in decide(wanted, POLICY, inputs, NOW).legs:
+        for leg in decide(wanted, self.terms.policy, inputs, NOW).legs:
             if leg.state == State.AWAITING_APPROVAL and not self.approves:
                 leg = leg.model_copy(update={"state": State.REJECTED})
             elif leg.state in (State.AWAITING_APPROVAL, State.APPROVED):

@@ -29,8 +29,9 @@ from refund_agent.core.errors import BadInput, Code, NotSent, RefundRefused, Too
 from refund_agent.core.grants import Grant
 from refund_agent.core.shop import Refund
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn
+from refund_agent.replies.case_file import CaseFile
 from tests.support.money import ACCOUNT, NOW, POLICY, listed, policy_inputs, shop
-from tests.support.rules import terms_of
+from tests.support.rules import PROSE
 
 TWIN, THRESHOLD = 1000, 1000
 EARLIER, LATER = NOW - timedelta(seconds=1), NOW + timedelta(hours=72)
@@ -41,7 +42,6 @@ ANSWERS = {
 }
 MISHAPS = {"refused", "not made", "time out", "record unclear", "crash", "expire", "resend"}
 BOTH, ONE = None, policy.PaymentShare("p1", TWIN)  # of the two twins
-TERMS = terms_of()
 ASKED = Transcript(
     ticket="",
     turns=[
@@ -209,7 +209,7 @@ class Search:
 
     def work(self, run, revoked):
         ended = self.apply(run, "ended")
-        points = unfinished(TERMS, ASKED, [cell.leg for cell in ended.cells])
+        points = unfinished(PROSE, CaseFile.of(ASKED, [cell.leg for cell in ended.cells]))
         yield "end", ended._replace(phase="handed over" if points else "ended")
         states = {cell.leg.state for cell in run.cells}
         if State.AWAITING_APPROVAL in states:

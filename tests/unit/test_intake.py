@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refund_agent.agent.context import next_inbox
+from refund_agent.agent.context import inbox_for
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Message, Person, RunRequest
@@ -98,7 +98,7 @@ async def test_quoted_history_is_context_and_not_a_request(below):
 
     assert ticket.endswith(f"\n> {OLD}") and ticket.startswith("All good now, thanks")
     assert "issue_refund" not in desk.called
-    assert "ask for nothing" in next_inbox(TERMS, Transcript(ticket=ticket)).opening
+    assert "ask for nothing" in inbox_for(TERMS, Transcript(ticket=ticket)).opening
 
 
 async def test_an_answer_below_a_quote_counts_and_the_quote_names_its_order():

@@ -16,6 +16,7 @@ from refund_agent.core.shop import Principal
 from refund_agent.core.terms import Limits
 from refund_agent.core.transcript import Transcript
 from refund_agent.profiles import load_profiles
+from refund_agent.replies.case_file import CaseFile
 from tests.support.goods import LINES, goods, items
 from tests.support.money import ACCOUNT, NOW, POLICY, payment, refund, seeded
 
@@ -244,7 +245,7 @@ def test_goods_still_on_their_way_are_not_refused_as_late_nor_made_up_by_other_i
     paid = paid.model_copy(update={"state": State.PROCESSING, "grant_id": "other"})
     terms = load_profiles(None)["refund"].terms(None, "rules", None)
     assert late.denial == "no_delivery_date"
-    assert len(unfinished(terms, Transcript(ticket="x"), [*late.legs, paid])) == 1
+    assert len(unfinished(terms, CaseFile.of(Transcript(ticket="x"), [*late.legs, paid]))) == 1
 
 
 def test_a_look_alike_letter_is_another_customer():

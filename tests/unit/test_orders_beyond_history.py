@@ -9,7 +9,7 @@ from refund_agent.core.budget import Stopped
 from refund_agent.core.text import admitted
 from refund_agent.core.transcript import Transcript, observed
 from refund_agent.intake.order_ids import HISTORY_LIMIT, orders_named
-from tests.support.rules import TERMS, Desk, doubled, order
+from tests.support.rules import PROSE, TERMS, Desk, doubled, order
 
 LIKE_A_CARD = "4242424242424242"
 
@@ -54,12 +54,22 @@ async def test_an_older_order_is_found_by_its_number_after_the_word_order():
     assert (report.status, desk.paid) == ("completed", {"pay_LH-41011": 800})
 
 
-@pytest.mark.parametrize("orders", [latest(), latest()[:1], latest()[:3]], ids=len)
-async def test_no_other_order_stands_in_for_a_number_that_is_not_found(orders):
-    desk = ExactShop(orders)
+@pytest.mark.parametrize(
+    ("count", "terms"), [(HISTORY_LIMIT, TERMS), (3, TERMS), (1, PROSE)], ids=["full", "3", "1"]
+)
+async def test_no_other_order_stands_in_for_a_number_that_is_not_found(count, terms):
+    desk = ExactShop(latest()[:count], terms)
     report = await desk.play("I was charged twice for 4101.")
     assert (report.status, desk.paid) == ("escalated", {})
     assert "5000" not in report.customer_message
+
+
+async def test_a_customers_only_order_is_not_refunded_for_a_number_that_is_not_found():
+    """Code reads an only order unasked, so what that order is owed goes to a person."""
+    desk = ExactShop(latest()[:1])
+    report = await desk.play("I was charged twice for 4101.")
+    assert (report.status, desk.paid) == ("escalated", {})
+    assert "Order 5000 is owed INR 100.00." in report.open_questions
 
 
 def test_a_sum_is_not_looked_up_as_an_older_order():

@@ -21,6 +21,7 @@ from refund_agent.core.transcript import Call, Transcript, observed
 from refund_agent.profiles import load_profile, load_profiles
 from refund_agent.profiles.code import BUNDLED
 from refund_agent.replies import catalogue
+from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import facts_of
 from refund_agent.replies.rendering import samples, writer_for
 from refund_agent.replies.reply import facts_to_tell, in_language, write_reply
@@ -41,8 +42,10 @@ def having_read(records, gateway="sandbox"):
 def reply(transcript, say=None, language="en", terms=TERMS):
     """With no `say`, every fact that rests on a call."""
     if say is None:
-        say = [name for name, fact in facts_of(terms, transcript, []).items() if fact.evidence]
-    facts = in_language(terms, facts_to_tell(terms, transcript, [], say), language)
+        say = [
+            name for name, fact in facts_of(terms, CaseFile.of(transcript)).items() if fact.evidence
+        ]
+    facts = in_language(terms, facts_to_tell(terms, CaseFile.of(transcript), say), language)
     return write_reply(terms, facts, language, handed_over=False)
 
 
@@ -81,7 +84,7 @@ def test_whatever_is_picked_every_amount_id_and_status_is_the_records(
     language, total, captures, refund, data
 ):
     transcript = having_read(order("AB", *["captured"] * captures, total=total, refund=refund))
-    of_order = [f.id for f in facts_of(TERMS, transcript, []).values() if f.order_id]
+    of_order = [f.id for f in facts_of(TERMS, CaseFile.of(transcript)).values() if f.order_id]
     say = data.draw(st.lists(st.sampled_from([n for n in of_order if "placed" not in n])))
     words = reply(transcript, say, language).words
 

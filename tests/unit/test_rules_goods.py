@@ -17,6 +17,7 @@ from refund_agent.core.goods import Item
 from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.transcript import Transcript, observed
 from refund_agent.deciders.rules import RulesDecider
+from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.catalogue import languages
 from refund_ops.evals.loop import play
 from tests.support.goods import LINES, goods, items
@@ -40,7 +41,9 @@ class Desk:
         self.transcript = Transcript(ticket=ticket, language=language)
         rules = partial(RulesDecider().decide, timeout_seconds=1)
         stop = await play(TERMS, self.transcript, rules, self._observe, lambda _: [])
-        return final_report(Stop(reason=StopReason(stop.reason)), TERMS, self.transcript, self.legs)
+        return final_report(
+            Stop(reason=StopReason(stop.reason)), TERMS, CaseFile.of(self.transcript, self.legs)
+        )
 
     async def _observe(self, call):
         given, seen = call.arguments, {}

@@ -7,16 +7,19 @@ from refund_agent.core.errors import Code
 from refund_agent.core.transcript import Call, DeciderResponse, Failure, Inbox, Observation, Turn
 from refund_agent.deciders import Context
 from refund_agent.deciders.rules import RulesDecider
-from tests.support.rules import LOOK_UPS, Desk, doubled, order, terms_of
+from tests.support.rules import LOOK_UPS, PROSE, TERMS, Desk, doubled, in_prose, order, terms_of
 
 TWICE = "Order 501 was charged twice."
 
 
-async def test_a_duplicate_is_refunded_from_the_later_capture() -> None:
-    desk = Desk([doubled("501")])
+@pytest.mark.parametrize(
+    ("terms", "first_calls"), [(TERMS, ["issue_refund"]), (PROSE, LOOK_UPS)], ids=["facts", "prose"]
+)
+async def test_a_duplicate_is_refunded_from_the_later_capture(terms, first_calls) -> None:
+    desk = Desk([doubled("501")], terms)
     report = await desk.play(TWICE)
     assert (report.status, desk.paid) == ("completed", {"pay_5011": 800})
-    assert [call.name for call in desk.transcript.turns[0].calls] == LOOK_UPS
+    assert [call.name for call in desk.transcript.turns[0].calls] == first_calls
     assert "₹800.00" in report.customer_message
 
 
@@ -94,9 +97,11 @@ async def test_a_missing_and_a_foreign_order_get_the_same_report() -> None:
     assert missing.status == "escalated" and "501" not in missing.customer_message
 
 
-@pytest.mark.parametrize("tool", LOOK_UPS)
-async def test_a_failed_read_is_not_an_empty_one(tool: str) -> None:
-    desk = Desk([doubled("501")], broken=tool)
+@pytest.mark.parametrize(
+    ("terms", "tool"), [(TERMS, "get_refund_status"), *((PROSE, tool) for tool in LOOK_UPS)]
+)
+async def test_a_failed_read_is_not_an_empty_one(terms, tool: str) -> None:
+    desk = Desk([doubled("501")], terms, broken=tool)
     assert ((await desk.play(TWICE)).status, desk.intents) == ("escalated", [])
 
 
@@ -112,9 +117,33 @@ async def test_a_dry_run_is_reported_as_a_draft() -> None:
     assert report.status == "escalated" and "waiting for approval" in report.customer_message
 
 
+async def test_what_the_budget_does_not_cover_is_handed_over() -> None:
+    ids = [f"50{n}" for n in range(8)]
+    desk = Desk([doubled(order_id, total=100) for order_id in ids])
+    report = await desk.play(f"Orders {', '.join(ids)} were all charged twice.")
+    assert report.status == "escalated" and 0 < len(desk.paid) < len(ids)
+    assert any("507" in question for question in report.open_questions)
+
+
+@pytest.mark.parametrize(
+    ("records", "changes", "status"),
+    [
+        (doubled("501", refund="processing"), {}, "completed"),
+        (order("501", "captured", "authorized"), {}, "completed"),
+        (doubled("501", total=2000), {"approves": False}, "refused"),
+        (doubled("501", total=7500), {}, "escalated"),
+        (doubled("501"), {"gateway_says": State.UNKNOWN}, "escalated"),
+        (doubled("501"), {"gateway_says": State.FAILED}, "escalated"),
+        (doubled("501"), {"gateway_says": State.DRAFT}, "escalated"),
+    ],
+)
+async def test_in_prose_the_rules_reply_passes_the_claim_checker(records, changes, status) -> None:
+    assert (await Desk([records], PROSE, **changes).play(TWICE)).status == status
+
+
 @pytest.mark.parametrize(("rung", "refunds"), [(1, 0), (2, 0), (3, 0), (4, 3)])
-async def test_what_the_budget_does_not_cover_is_handed_over(rung: int, refunds: int) -> None:
-    desk = Desk([doubled(f"50{n}", total=100) for n in range(5)], terms_of(rung))
+async def test_in_prose_what_the_budget_does_not_cover_is_handed_over(rung, refunds) -> None:
+    desk = Desk([doubled(f"50{n}", total=100) for n in range(5)], in_prose(terms_of(rung)))
     report = await desk.play("Orders 500, 501, 502, 503 and 504 were all charged twice.")
     assert (report.status, len(desk.paid)) == ("escalated", refunds)
     assert any("504" in question for question in report.open_questions)
@@ -215,7 +244,7 @@ async def test_a_passage_that_does_not_answer_is_not_quoted() -> None:
 
 
 async def test_a_rejected_report_is_followed_by_a_hand_over_that_tells_the_money() -> None:
-    desk = Desk([doubled("501")])
+    desk = Desk([doubled("501")], PROSE)
     await desk.play(TWICE)
     call = Call(name="submit_report", arguments={}, call_id="call_9")
     desk.transcript.turns.append(Turn(inbox=Inbox(), reply=DeciderResponse(), calls=[call]))

@@ -5,6 +5,7 @@ from refund_agent.deciders import Context
 from refund_agent.deciders.rules import refunds, triage
 from refund_agent.deciders.rules.progress import Progress
 from refund_agent.deciders.rules.report import hand_over, submit
+from refund_agent.replies.case_file import CaseFile
 
 _NEEDS_A_MODEL = "The rules know none of this profile's tools. Set ANTHROPIC_API_KEY, and run `up`."
 
@@ -16,7 +17,7 @@ class RulesDecider:
         return 0
 
     async def decide(self, context: Context, timeout_seconds: float) -> DeciderResponse:
-        run = Progress(context.terms, context.transcript)
+        run = Progress(context.terms, CaseFile.of(context.transcript))
         if run.report_was_rejected:
             proposals = submit(run, [hand_over("The reply that the rules drafted was rejected.")])
         elif run.offers("read_job_status"):

@@ -22,7 +22,6 @@ from refund_agent.deciders.rules.vocabulary import (
     words_of,
 )
 from refund_agent.intake.cards import MASK
-from refund_agent.replies.seen import history_of
 
 MAX_UNKNOWN_IN_A_REASON = 3
 _PLAIN_MONEY = ABOUT_MONEY - {Sign.MONEY}
@@ -136,7 +135,7 @@ def _matters(
 
 
 def _title_words(run: Progress, matters: list[_Matter]) -> set[str]:
-    titles = [title for order in history_of(run.transcript) for title in order.titles]
+    titles = [title for order in run.case_file.history for title in order.titles]
     titles += [line.title for one in matters if one.file for line in one.file.books.lines]
     return {form for w in plain(" ".join(titles)).split() for form in (w, w.removesuffix("s"))}
 

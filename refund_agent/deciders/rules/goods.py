@@ -16,7 +16,6 @@ from refund_agent.deciders.rules.titles import lines_named, only_lists, quantity
 from refund_agent.intake import own_words
 from refund_agent.replies.catalogue import ENGLISH
 from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS, RETURNS
-from refund_agent.replies.seen import history_of
 
 # The first that a ticket has is what it is about. All but `damaged` are phrases.
 Topic = Literal[
@@ -64,7 +63,7 @@ class Said:
 
 def order_meant(run: Progress, said: Said) -> list[str] | None:
     """By a title, or as the only one on its way. None if no order has a record of its goods."""
-    orders = [o for o in history_of(run.transcript) if o.order_id not in said.concern.ruled_out]
+    orders = [o for o in run.case_file.history if o.order_id not in said.concern.ruled_out]
     if not any(order.titles or order.status == "shipped" for order in orders):
         return None
     named = [o for o in orders if any(shared_words(title, said.words) for title in o.titles)]
@@ -81,7 +80,9 @@ def plan_for(run: Progress, file: OrderFile, said: Said) -> Plan | None:
     books, topic, signs = file.books, said.topic, said.concern.signs
     has_parcels = books.shipments or file.order.status in _LEFT
     if file.order.status == "cancelled":
-        stopped_here = run.all_seen("issue_refund", order_id=file.order_id, reason="unshipped")
+        stopped_here = run.case_file.calls_to(
+            "issue_refund", order_id=file.order_id, reason="unshipped"
+        )
         return Plan() if stopped_here or (books.lines and topic == "to_stop") else None
     if not (books.lines or has_parcels):
         return None

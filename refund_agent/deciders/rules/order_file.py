@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
+from refund_agent.books.owed import DecidedRefund, still_owed
+from refund_agent.core.effects import State
 from refund_agent.core.errors import Code
 from refund_agent.core.grants import PROVED_REASONS, Reason
 from refund_agent.core.results import (
@@ -11,14 +13,12 @@ from refund_agent.core.results import (
     OrderBooks,
     OrderRow,
     PaymentRow,
-    legs_in,
-    parsed,
 )
-from refund_agent.core.transcript import Observation, Proposal
+from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
-from refund_agent.replies.seen import REFUND_TOOLS, history_of, seen_orders
+from refund_agent.replies.case_file import REFUND_TOOLS, AnsweredCall
 
 LOOK_UPS = ("get_order", "get_payments", "get_refund_status")
 # People round: "refund my $80" is a request for all of 79.99.
@@ -28,6 +28,8 @@ _GAPS = ("not_searched", "twin_order")
 
 @dataclass(frozen=True)
 class OrderFile:
+    """An order of the case file that has been read in full, and what the rules make of it."""
+
     order: OrderRow
     payments: list[PaymentRow]
     books: OrderBooks  # from before this run's own refunds
@@ -80,36 +82,44 @@ class OrderFile:
         return ["customer_request"] if kept and whole and concern.wants_it_all_back else []
 
 
-def gate_answers(run: Progress, order_id: str) -> list[Observation]:
-    """Without those that only said to read a new message first."""
+def gate_answers(run: Progress, order_id: str) -> list[AnsweredCall]:
+    """The run's requests for a refund, except those that a new message held back."""
     return [
         answer
-        for answer in run.all_seen(*REFUND_TOOLS, order_id=order_id)
+        for answer in run.case_file.calls_to(*REFUND_TOOLS, order_id=order_id)
         if not (answer.error and answer.error.code == Code.UNREAD_MESSAGE)
     ]
 
 
 def still_to_ask(run: Progress, file: OrderFile, concern: Concern) -> list[Reason]:
+    """The reasons for which money is due and the run has not yet asked for all of it."""
     answers = [one for one in gate_answers(run, file.order_id) if one.ok]
-    if any((answer := parsed(GateAnswer, one)) and answer.lowered_by_approver for one in answers):
+    if any(
+        isinstance(one.result, GateAnswer) and one.result.lowered_by_approver for one in answers
+    ):
         return []
-    legs = [leg for one in answers for leg in legs_in(one)]
-    return [
-        reason
-        for reason in file.reasons_to_refund(concern)
-        if sum(leg.amount for leg in legs if leg.reason == reason) < file.owed(reason)
+    # A draft pays nothing, but asking again would only make another draft.
+    asked = [
+        DecidedRefund(one.call_id, leg.reason, leg.amount_minor, State.APPROVED)
+        for one in answers
+        for leg in one.legs
     ]
+    left = still_owed(file.books.owed_minor, asked).by_reason_minor
+    return [reason for reason in file.reasons_to_refund(concern) if left[reason]]
 
 
 def books_of(run: Progress, order_id: str) -> OrderBooks | None:
-    """When another ticket's refund came first, the gate answers with the books as they are now."""
-    reads = run.all_seen("get_refund_status", *REFUND_TOOLS, order_id=order_id)
-    return next(filter(None, (parsed(OrderBooks, read) for read in reversed(reads))), None)
+    """The books as the run last looked them up. When another ticket's refund came first, the
+    gate's answer is such a look-up too."""
+    return run.case_file.latest(OrderBooks, "get_refund_status", *REFUND_TOOLS, order_id=order_id)
 
 
 def look_ups(run: Progress, order_id: str) -> list[Proposal]:
-    """Those still to make. The history already holds what `get_order` would say."""
-    listed = any(order.order_id == order_id for order in history_of(run.transcript))
+    """The look-ups of this order that are still to make.
+
+    The history already holds what `get_order` would say.
+    """
+    listed = any(order.order_id == order_id for order in run.case_file.history)
     names = [name for name in LOOK_UPS if not (listed and name == "get_order")]
     if run.terms.replies == "facts":
         names = ["get_refund_status"]  # it shows the rest
@@ -117,13 +127,15 @@ def look_ups(run: Progress, order_id: str) -> list[Proposal]:
 
 
 def is_concealed(run: Progress, order_id: str) -> bool:
-    return any(o.error and o.error.concealed for o in run.all_seen(*LOOK_UPS, order_id=order_id))
+    return any(
+        o.error and o.error.concealed for o in run.case_file.calls_to(*LOOK_UPS, order_id=order_id)
+    )
 
 
 def order_file(run: Progress, order_id: str) -> OrderFile | None:
     """None unless every look-up answered: a failed read is not an empty one."""
     books = books_of(run, order_id)
-    seen = seen_orders(run.transcript).get(books.order_id) if books else None
+    seen = run.case_file.orders.get(books.order_id) if books else None
     if books and seen and seen.order and seen.payments is not None:
         return OrderFile(seen.order, seen.payments, books)
     return None

@@ -1,8 +1,7 @@
 """Judges one order: which facts answer the customer, and what is left for a person."""
 
 from refund_agent.core.effects import ACCEPTED, State
-from refund_agent.core.results import GateAnswer, OrderBooks, legs_in, parsed
-from refund_agent.core.transcript import Observation
+from refund_agent.core.results import GateAnswer, OrderBooks
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Sign
 from refund_agent.deciders.rules.order_file import (
     LOOK_UPS,
@@ -15,8 +14,8 @@ from refund_agent.deciders.rules.order_file import (
 from refund_agent.deciders.rules.progress import Progress
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.deciders.rules.report import Outcome, hand_over
+from refund_agent.replies.case_file import REFUND_TOOLS, AnsweredCall
 from refund_agent.replies.goods_facts import PARCELS, RETURNS
-from refund_agent.replies.seen import REFUND_TOOLS
 
 _CHARGES = ("charged_once", "paid_in_parts", "not_charged")
 _OTHER_PAYMENTS = ("hold", "attempt_failed", "not_collected", "payment_pending")
@@ -27,7 +26,9 @@ def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = 
     if not file:
         return _unread(run, order_id)
     outcome, order = Outcome(), f"order {file.order_id}"
-    answers = [one for one in gate_answers(run, file.order_id) if not parsed(OrderBooks, one)]
+    answers = [
+        one for one in gate_answers(run, file.order_id) if not isinstance(one.result, OrderBooks)
+    ]
     _tell_the_past(outcome, file)
     outcome.wanted += ["sorry_trouble"] if Sign.GOODS in concern.signs else []
     for answer in answers:
@@ -42,7 +43,10 @@ def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = 
             outcome.escalate(f"Does the customer also want money back for {order} itself?")
     elif (of_goods and not concern.signs) or file.books.proved_owed:
         pass  # its plan answers it, or a person does
-    elif run.all_seen(*REFUND_TOOLS, order_id=file.order_id) and not file.money_is_going_back:
+    elif (
+        run.case_file.calls_to(*REFUND_TOOLS, order_id=file.order_id)
+        and not file.money_is_going_back
+    ):
         if not answers:
             outcome.escalate(f"The customer took back a request on {order}. Is it due?")
     elif not answers or of_goods:
@@ -84,7 +88,7 @@ def _unread(run: Progress, order_id: str) -> Outcome:
             "The order that the customer names is not on their account. Which one do they mean?",
             "order_not_found",
         )
-    if all(read.ok for read in run.all_seen(*LOOK_UPS, order_id=order_id)):
+    if all(read.ok for read in run.case_file.calls_to(*LOOK_UPS, order_id=order_id)):
         return hand_over(
             f"Order {order_id} was not looked at within this run's limits. What is it owed?"
         )
@@ -93,16 +97,16 @@ def _unread(run: Progress, order_id: str) -> Outcome:
     )
 
 
-def _judge_answer(outcome: Outcome, file: OrderFile, seen: Observation) -> None:
+def _judge_answer(outcome: Outcome, file: OrderFile, seen: AnsweredCall) -> None:
     """What has a case of its own, or is named when the run closes, needs no question here."""
-    answer, order = parsed(GateAnswer, seen), f"order {file.order_id}"
-    if not answer:
+    answer, order = seen.result, f"order {file.order_id}"
+    if not isinstance(answer, GateAnswer):
         outcome.escalate(f"What became of the refund request on {order}?")
     elif answer.denial == "outside_window" and not file.books.proved_owed:
         outcome.refuse()
     elif answer.denial:
         outcome.escalate(f"Should the refund that policy stopped on {order} be made?")
-    for leg in legs_in(seen):
+    for leg in seen.legs:
         if leg.state == State.DRAFT:
             outcome.escalate(f"Should the drafted refund on {order} be made?")
         elif leg.state == State.REJECTED:

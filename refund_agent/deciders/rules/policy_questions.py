@@ -1,6 +1,6 @@
 """Answers a question about policy by quoting the shop's own passage."""
 
-from refund_agent.core.results import Passages, parsed
+from refund_agent.core.results import Passages
 from refund_agent.core.terms import Passage
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause
@@ -44,7 +44,7 @@ def _topic(question: Clause) -> str | None:
 
 def _answer(run: Progress, query: str, question: Clause) -> Outcome:
     unanswered = f"What does policy say to this? “{question.text[:MAX_QUERY]}”"
-    found = parsed(Passages, run.seen("search_policy", query=query))
+    found = run.case_file.latest(Passages, "search_policy", query=query)
     passage = next((p for p in found.passages if _bears_on(p, query)), None) if found else None
     return Outcome(wanted=[f"policy:{passage.passage_id}"]) if passage else hand_over(unanswered)
 

@@ -18,7 +18,7 @@ from refund_agent.deciders.rules.outcomes import outcome_of
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern, Reading, read
 from refund_agent.deciders.rules.report import Outcome, hand_over, hand_over_clauses, submit
-from refund_agent.replies.seen import REFUND_TOOLS
+from refund_agent.replies.case_file import REFUND_TOOLS
 
 TOOLS = (*LOOK_UPS, "read_ticket", "search_policy", "fetch_order_history")
 
@@ -116,7 +116,7 @@ def _next_of(run: Progress, plans: dict[str, Plan]) -> list[Proposal]:
     for order_id, plan in plans.items():
         answers = gate_answers(run, order_id)
         for wanted in plan.calls if all(answer.ok for answer in answers) else []:
-            made = run.all_seen(wanted.name, **wanted.arguments)
+            made = run.case_file.calls_to(wanted.name, **wanted.arguments)
             if all(one.error and one.error.code == Code.UNREAD_MESSAGE for one in made):
                 return [wanted]
     return []
@@ -185,7 +185,9 @@ def _outcomes(
     outcomes = [outcome_of(run, key, concern, key in plans) for key, concern in orders.items()]
     for order_id, plan in plans.items():
         outcomes.append(plan.outcome)
-        if plan.calls and not any(run.all_seen(c.name, **c.arguments) for c in plan.calls):
+        if plan.calls and not any(
+            run.case_file.calls_to(c.name, **c.arguments) for c in plan.calls
+        ):
             outcomes.append(hand_over(f"This run could not settle the items of order {order_id}."))
     # A request may be withdrawn after the gate has answered it. The answer is still told.
     asked = (c.arguments["order_id"] for c in run.transcript.calls if c.name in REFUND_TOOLS)

@@ -49,7 +49,7 @@ def hand_over_clauses(clauses: list[Clause]) -> list[Outcome]:
 
 def submit(run: Progress, outcomes: list[Outcome]) -> list[Proposal]:
     wanted = tuple(f"{name}:" for outcome in outcomes for name in outcome.wanted)
-    facts = facts_of(run.terms, run.transcript, [])
+    facts = facts_of(run.terms, run.case_file)
     picks = FactsReport(
         status=min((outcome.status for outcome in outcomes), key=WORST_FIRST.index),
         language=ENGLISH,
@@ -62,7 +62,7 @@ def submit(run: Progress, outcomes: list[Outcome]) -> list[Proposal]:
 
 
 def _as_prose(run: Progress, picks: FactsReport) -> ProseReport:
-    facts = facts_to_tell(run.terms, run.transcript, [], picks.say)
+    facts = facts_to_tell(run.terms, run.case_file, picks.say)
     handed_over = picks.status == "escalated" or not facts
     return ProseReport(
         findings=findings_of(run.terms, facts),

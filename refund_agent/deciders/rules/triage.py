@@ -3,10 +3,10 @@
 import re
 
 from refund_agent.core.errors import Code
-from refund_agent.core.results import Job, JobStatus, Passages, Service, Services, parsed
+from refund_agent.core.results import Job, JobStatus, Passages, Service, Services
 from refund_agent.core.terms import Passage
 from refund_agent.core.text import clip
-from refund_agent.core.transcript import Observation, Proposal
+from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause, clauses_of
 from refund_agent.deciders.rules.phrases import plain, says, without
 from refund_agent.deciders.rules.progress import Progress, call
@@ -45,8 +45,8 @@ def _job_ids(text: str) -> list[str]:
 
 
 def _follow_ups(run: Progress, text: str, job_ids: list[str]) -> list[Proposal]:
-    reads = (parsed(JobStatus, read) for read in run.all_seen("read_job_status"))
-    jobs = [read.job for read in reads if read]
+    reads = (read.result for read in run.case_file.calls_to("read_job_status"))
+    jobs = [read.job for read in reads if isinstance(read, JobStatus)]
     codes = [job.error_code for job in jobs] if job_ids else _ERROR_CODE.findall(text)[:1]
     searches = [call("search_docs", query=code) for code in dict.fromkeys(codes) if code]
     if run.untried(*searches):
@@ -58,13 +58,13 @@ def _follow_ups(run: Progress, text: str, job_ids: list[str]) -> list[Proposal]:
 
 def _passage(run: Progress, code: str | None) -> Passage | None:
     """Only a passage that names the code explains it."""
-    if not code or not (found := parsed(Passages, run.seen("search_docs", query=code))):
+    if not code or not (found := run.case_file.latest(Passages, "search_docs", query=code)):
         return None
     return next((one for one in found.passages if code in one.text + one.title), None)
 
 
 def _services(run: Progress) -> list[Service]:
-    read = parsed(Services, run.seen("read_service_status"))
+    read = run.case_file.latest(Services, "read_service_status")
     return read.services if read else []
 
 
@@ -75,9 +75,8 @@ def _own_fault(run: Progress, job: Job) -> bool:
 
 
 def _review(run: Progress, job_id: str) -> Outcome:
-    seen = run.seen("read_job_status", job_id=job_id)
-    if not (read := parsed(JobStatus, seen)):
-        return _unread(job_id, seen)
+    if not (read := run.case_file.latest(JobStatus, "read_job_status", job_id=job_id)):
+        return _unread(run, job_id)
     outcome, job = Outcome(), read.job
     name = f"{job.kind} job {job.job_id}"
     outcome.say(job.job_id, "job_failed", "job_status")
@@ -108,8 +107,9 @@ def _tell_service(run: Progress, outcome: Outcome, job: Job) -> bool:
     return is_down
 
 
-def _unread(job_id: str, read: Observation | None) -> Outcome:
-    code = read.error.code if read and read.error else None
+def _unread(run: Progress, job_id: str) -> Outcome:
+    reads = run.case_file.calls_to("read_job_status", job_id=job_id)
+    code = reads[-1].error.code if reads and reads[-1].error else None
     if code == Code.PERMISSION_DENIED:
         question = f"Which workspace is job {job_id} in, and should this account see it?"
         return hand_over(question, "job_no_access")

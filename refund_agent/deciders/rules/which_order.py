@@ -15,7 +15,6 @@ from refund_agent.intake.cards import MASK
 from refund_agent.intake.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
 from refund_agent.replies.catalogue import ENGLISH
 from refund_agent.replies.reply import which_order
-from refund_agent.replies.seen import history_of, older_orders_named, seen_orders
 
 # Left after a search through the history: the payments, and up to two refunds.
 ATTEMPTS_TO_SETTLE = 3
@@ -24,7 +23,7 @@ _BARE_ANSWER = re.compile(r"\W*(?:it(?:.?s| is| was) #?)?([\w-]*\d[\w-]*)\W*", r
 
 
 def messages_with_ids(run: Progress) -> list[tuple[str, tuple[Mention, ...]]]:
-    theirs = tuple(seen_orders(run.transcript))  # a read can find one that the history lacks
+    theirs = tuple(run.case_file.orders)  # a read can find one that the history lacks
     return [
         (text, _trusted(run, text, theirs, is_reply=place > 0))
         for place, text in enumerate(run.transcript.texts)
@@ -54,7 +53,7 @@ def look_ups_beyond_history(run: Progress) -> list[Proposal]:
 
 def names_an_unknown_order(run: Progress) -> bool:
     """Whether the customer gave a number that looks like their ids, and no order was found."""
-    history = history_of(run.transcript)
+    history = run.case_file.history
     shapes = {shape(order.order_id.lstrip(ID_PREFIX)) for order in history}
     text = run.transcript.texts[-1]
     if MASK in text and says("masked_order", plain(text)):
@@ -94,7 +93,7 @@ def searches(run: Progress, concern: Concern) -> list[Proposal]:
 def question(run: Progress) -> Proposal:
     if run.terms.replies == "facts":
         return call("ask_customer", about="which_order", language=ENGLISH)
-    return call("ask_customer", question=which_order(run.terms, run.transcript, ENGLISH).words)
+    return call("ask_customer", question=which_order(run.terms, run.case_file, ENGLISH).words)
 
 
 def _trusted(
@@ -104,9 +103,7 @@ def _trusted(
         # It answers "Which order?", which is as good as a label.
         named = [mention.order_id for mention in find_mentions(f"order {bare[1]}", theirs)]
         order_id = named[0] if len(named) == 1 else bare[1]
-        is_a_total = order_id not in theirs and _with_a_total_named(
-            history_of(run.transcript), text
-        )
+        is_a_total = order_id not in theirs and _with_a_total_named(run.case_file.history, text)
         return () if is_a_total else (Mention(order_id, *bare.span(1), certain=True),)
     by_start = {one.start: one for one in (*find_mentions(text, theirs), *_confirmed(run, text))}
     mentions = tuple(by_start[start] for start in sorted(by_start))
@@ -118,7 +115,7 @@ def _confirmed(run: Progress, text: str) -> list[Mention]:
     """A confirmation number may have no digit, and then looks like no id."""
     return [
         Mention(order.order_id, *found.span(), certain=True)
-        for order in history_of(run.transcript)
+        for order in run.case_file.history
         if order.confirmation_number
         for found in re.finditer(rf"(?i)\b{re.escape(order.confirmation_number)}\b", text)
     ]
@@ -126,9 +123,7 @@ def _confirmed(run: Progress, text: str) -> list[Mention]:
 
 def _candidates(run: Progress, concern: Concern) -> list[OrderRow]:
     """The history, narrowed by each hint that fits some order. Later words count first."""
-    orders = [
-        order for order in history_of(run.transcript) if order.order_id not in concern.ruled_out
-    ]
+    orders = [order for order in run.case_file.history if order.order_id not in concern.ruled_out]
     if not any(map(find_mentions, run.transcript.texts)):
         earlier = run.transcript.earlier_order_ids
         orders = [order for order in orders if order.order_id in earlier] or orders
@@ -152,15 +147,15 @@ def _with_a_total_named(orders: list[OrderRow], text: str) -> list[OrderRow]:
 
 def _stray_numbers(run: Progress, text: str) -> list[str]:
     """Those that could be the id of an order that the history lacks."""
-    totals = {order.total for order in history_of(run.transcript)}
-    mentions = find_mentions(text, tuple(seen_orders(run.transcript)))
+    totals = {order.total for order in run.case_file.history}
+    mentions = find_mentions(text, tuple(run.case_file.orders))
     numbers = (mention.order_id for mention in mentions if not mention.certain)
     return [one for one in numbers if not one.isdecimal() or Decimal(one) not in totals]
 
 
 def _older_and_unfound(run: Progress, text: str) -> list[str]:
-    found = {order_id.lstrip(ID_PREFIX) for order_id in seen_orders(run.transcript)}
-    named = older_orders_named(run.transcript, text)
+    found = {order_id.lstrip(ID_PREFIX) for order_id in run.case_file.orders}
+    named = run.case_file.older_orders_named_in(text)
     return [order_id for order_id in named if order_id.lstrip(ID_PREFIX) not in found]
 
 
