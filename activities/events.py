@@ -18,10 +18,11 @@ from activities.services import Services
 from refund_agent.agent import closing
 from refund_agent.agent.report import action_taken, statement
 from refund_agent.backends.remote import retry_after
+from refund_agent.changes.kinds import form_of
 from refund_agent.changes.refund.views import approval_view
-from refund_agent.core.effects import Effect, State
-from refund_agent.core.grants import Grant, total_minor
-from refund_agent.core.money import format_money
+from refund_agent.core.documents import Pending
+from refund_agent.core.effects import waiting
+from refund_agent.core.grants import Grant
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip, printable
 from refund_agent.ledger import action_store, grant_store, outbox, questions, replies, runs
@@ -104,17 +105,17 @@ class EventActivities:
             raise _NotDelivered("This worker has no REFUND_AGENT_SLACK_WEBHOOK_URL.")
         async with self._services.ledger.reading() as db:
             run = await runs.get(db, post.event.run_id)
-            waiting = await _still_waiting(db, post.event)
-        if not waiting or waiting[0].expires_at <= run.now:
+            request = await _still_waiting(db, post.event)
+        if not request or request.expires_at <= run.now:
             return 0
-        effect, title, why = waiting
-        seconds_left = (effect.expires_at - run.now).total_seconds()
+        seconds_left = (request.expires_at - run.now).total_seconds()
+        title = request.headline
         title = f"Reminder: {title[0].lower()}{title[1:]}" if post.reminder else title
-        expiry = f"It expires at {effect.expires_at:%Y-%m-%d %H:%M} UTC."
+        expiry = f"It expires at {request.expires_at:%Y-%m-%d %H:%M} UTC."
         ticket = clip(run.ticket, 400)
         blocks = [
             _plain("header", title),
-            _plain("section", f"{clip(why, 2_000)} {expiry}"),
+            _plain("section", f"{clip(request.explanation, 2_000)} {expiry}"),
             _plain("section", ticket if run.asked_by else f"The customer wrote: {ticket}"),
             self._how_to_decide(run.run_id),
         ]
@@ -187,19 +188,12 @@ class EventActivities:
             raise _NotDelivered(f"The receiver did not answer ({type(error).__name__}).") from None
 
 
-async def _still_waiting(db: Connection, event: Event) -> tuple[Effect, str, str] | None:
-    """The request, with a title and what an approver should know."""
-    if "action_id" in event.detail:
-        action = await action_store.get(db, event.detail["action_id"])
-        arguments = json.dumps(action.arguments, ensure_ascii=False)
-        told = action, f"The action {action.name} needs approval", f"Its arguments are {arguments}."
-        return told if action.state == State.AWAITING_APPROVAL else None
-    grant = await _grant_of(db, event)
-    if not grant.waiting:
-        return None
-    title = f"A refund of {format_money(total_minor(grant.waiting), grant.currency)} needs approval"
-    why = [f"Order {grant.order_id}.", grant.waiting[0].verdict, *(d.detail for d in grant.doubts)]
-    return grant.waiting[0], title, " ".join(why)
+async def _still_waiting(db: Connection, event: Event) -> Pending | None:
+    """The request that the event announced, as it stands now. None once it has been decided."""
+    step_id = event.detail.get("action_id") or event.detail["intent_id"]
+    form = form_of(step_id)
+    plan = await form.plan_of(db, await form.get(db, step_id))
+    return form.request(plan) if waiting(plan) else None
 
 
 async def _grant_of(db: Connection, event: Event) -> Grant:

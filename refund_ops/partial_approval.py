@@ -15,16 +15,16 @@ from refund_ops.typed import typed_amount, typed_major
 class PartialApproval(NamedTuple):
     lower_to: str | None
     items: list[Item] | None
-    amount_minor: int  # what that comes to
+    amount_minor: int  # what the lowered request pays
 
 
 def has_several_units(grant: Grant) -> bool:
-    """If so, an amount alone does not say which of them it pays for."""
+    """With several units, a lower amount alone does not say which units it pays for."""
     return count_of(grant.items).total() > 1
 
 
 def stops_goods(grant: Grant) -> bool:
-    """If so, units can be dropped from the request, but the rest must be paid in full."""
+    """A request that stops goods can lose units, but its other units must be paid in full."""
     return grant.reason == "unshipped" or bool(grant.to_stop)
 
 
@@ -38,13 +38,13 @@ def leaves_units_open(grant: Grant, amount: str | None, items: list[Item] | None
 def partial_approval_of(
     grant: Grant, amount: str | None, items: list[Item] | None
 ) -> PartialApproval | None:
-    """None if it is all of the request. Raises `BadInput` if it is more, or nothing."""
+    """None if the whole request is approved. Raises `BadInput` for more than that, or nothing."""
     if amount is None and items is None:
         return None
     if items == []:
         raise BadInput("That leaves nothing to refund. Reject the request instead.")
     lower_to = typed_major(amount, grant.currency)
-    # Whether it still waits is for the ledger to say. What was typed must hold either way.
+    # Check the input as if every leg still waited. The gate refuses a request that has moved on.
     waiting = [leg.model_copy(update={"state": State.AWAITING_APPROVAL}) for leg in grant.legs]
     try:
         less = lowered(Grant.of(waiting), lower_to, items, "", datetime.now(UTC))

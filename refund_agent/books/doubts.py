@@ -19,15 +19,10 @@ from refund_agent.books.item_doubts import (
 )
 from refund_agent.core.effects import ACCEPTED
 from refund_agent.core.goods import Item, count_of
-from refund_agent.core.grants import (
-    ITEM_REASONS,
-    PROVED_REASONS,
-    REASON_IN_WORDS,
-    Doubt,
-    Reason,
-)
+from refund_agent.core.grants import ITEM_REASONS, PROVED_REASONS, Doubt, Reason
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Payment, Refund, oldest_first
+from refund_agent.core.wording import REASON_IN_WORDS
 
 if TYPE_CHECKING:
     from refund_agent.books.balance import Books

@@ -21,18 +21,11 @@ from refund_agent.books.granting import (
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import HOLDS_MONEY, State
 from refund_agent.core.goods import Shipment, count_of
-from refund_agent.core.grants import (
-    ITEM_REASONS,
-    REASON_IN_WORDS,
-    Grant,
-    Leg,
-    Reason,
-    grants_of,
-    total_minor,
-)
+from refund_agent.core.grants import ITEM_REASONS, Grant, Leg, Reason, grants_of, total_minor
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.shop import Order, Payment
 from refund_agent.core.terms import Policy
+from refund_agent.core.wording import REASON_IN_WORDS
 
 MAX_REFUNDS_NAMED = 5
 

@@ -18,6 +18,7 @@ from refund_agent.backends.wiring import Backends
 from refund_agent.changes.moves import Hold, Move
 from refund_agent.core.actions import Done
 from refund_agent.core.approvals import AnyRuling, Approver, Signal
+from refund_agent.core.documents import Pending
 from refund_agent.core.effects import E, FormName
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
@@ -105,6 +106,7 @@ class Form(ABC, Generic[E]):
     name: FormName
     id_prefix: str  # of its steps' ids
     rulings: dict[Signal, type[AnyRuling]]  # the signals that decide on it, and their payloads
+    request_type: type[Pending]  # what staff see of a plan that waits
     unknown_request: str  # why a ruling does not count, when it names no step of the run
 
     @abstractmethod
@@ -152,6 +154,10 @@ class Form(ABC, Generic[E]):
     @abstractmethod
     def card(self, plan: list[E]) -> Json:
         """What the approver is asked, about the steps that wait."""
+
+    def request(self, plan: list[E]) -> Pending:
+        """The card, with the methods that word it for staff."""
+        return self.request_type.model_validate(self.card(plan))
 
     @abstractmethod
     def mismatch(self, ruling: Any, waiting: list[E]) -> str | None:

@@ -242,25 +242,9 @@ _IN_WORDS = {
 }
 
 
-REASON_IN_WORDS: dict[Reason, str] = {
-    "duplicate": "a duplicate charge",
-    "cancelled": "a cancelled order",
-    "customer_request": "a customer's request",
-    "returned": "a return",
-    "lost": "a lost parcel",
-    "damaged": "a damaged item",
-    "missing": "a missing item",
-    "wrong_item": "a wrong item",
-    "not_received": "goods that were not received",
-    "unshipped": "an order that has not shipped",
-    "edited": "an edited order",
-    "goodwill": "goodwill",
-}
-
-
 def describe(leg: Leg) -> str:
     """One leg, in a sentence for staff."""
-    if leg.denial:  # i  # its amount and payment may be the decider's invention
+    if leg.denial:  # its amount and payment may be the decider's invention
         return f"A refund on order {leg.order_id} was denied by policy and not sent."
     name = f"Refund {leg.refund_id}" if leg.refund_id else "A refund"
     amount = format_money(leg.amount_minor, leg.currency)

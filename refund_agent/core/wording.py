@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from refund_agent.core.documents import Approval, WaitingLeg
 from refund_agent.core.goods import Item, Line, Return, Shipment
-from refund_agent.core.grants import Grant, Leg
+from refund_agent.core.grants import Grant, Leg, Reason
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Order
 
@@ -33,6 +33,21 @@ _LABELS = {
     "restored": "Ledger restored",
     "manual": "Not through the gateway",
     "ok": "OK",
+}
+# A reason as part of a sentence, after "for". Stored verdicts are made of these.
+REASON_IN_WORDS: dict[Reason, str] = {
+    "duplicate": "a duplicate charge",
+    "cancelled": "a cancelled order",
+    "customer_request": "a customer's request",
+    "returned": "a return",
+    "lost": "a lost parcel",
+    "damaged": "a damaged item",
+    "missing": "a missing item",
+    "wrong_item": "a wrong item",
+    "not_received": "goods that were not received",
+    "unshipped": "an order that has not shipped",
+    "edited": "an edited order",
+    "goodwill": "goodwill",
 }
 REASON_TITLES = {
     "duplicate": "Duplicate charge",

@@ -154,7 +154,7 @@ class RunOnTicket:
             yield self._reply_or_draft(key, question.text, self.send_replies and not question.draft)
 
     def _approval(self) -> Iterator[Post]:
-        if pending := self.run.pending_approval or self.run.pending_action:
+        if pending := self.run.waiting:
             expires_at = pending.model_dump(mode="json")["expires_at"]  # as stored keys spell it
             key = f"approval:{pending.change_id}:{expires_at}"
             yield self._note(key, [*pending.paragraphs, *self._findings()], NEEDS_APPROVAL)

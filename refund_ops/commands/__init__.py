@@ -9,13 +9,11 @@ from refund_agent.core.errors import BadInput, SetupError
 from refund_ops.commands import (
     approvals,
     batch,
-    compliance,
     evals,
     money,
     profiles,
     records,
     runs,
-    serve,
     stack,
 )
 
@@ -26,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (runs, batch, approvals, money, records, compliance, profiles, evals, stack, serve):
+for group in (runs, batch, approvals, money, records, profiles, evals, stack):
     app.add_typer(group.app)
 
 

@@ -1,4 +1,4 @@
-"""Deciding on refunds and actions."""
+"""Listing, approving and rejecting the requests that wait for a person."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -111,7 +111,7 @@ def _rule(
     if shown:
         show_request(run, request, _books_now(grant) if grant else "The request is on no order.")
     what, question = request.subject, request.question
-    if grant and (less := _less(grant, amount, items, may_ask=shown and ask_first)):
+    if grant and (less := _partial_approval(grant, amount, items, may_ask=shown and ask_first)):
         what = format_money(less.amount_minor, grant.currency)
         rest = format_money(total_minor(grant.legs) - less.amount_minor, grant.currency)
         question = f"Refund only {what}, and reject the other {rest}?"
@@ -141,16 +141,16 @@ def _rule(
     return report_receipt(as_json, run_id, receipt, f"{done} {what}, and it counted.")
 
 
-def _less(
+def _partial_approval(
     grant: "Grant", amount: str | None, typed: list[str] | None, *, may_ask: bool
 ) -> "PartialApproval | None":
-    """What the approver lowers the request to, if they do."""
+    """What the approver lowers the request to, or None if they approve all of it."""
     from refund_agent.core.text import printable
     from refund_ops.partial_approval import leaves_units_open, partial_approval_of
     from refund_ops.screens import warn
     from refund_ops.typed import typed_item, typed_units
 
-    items = [typed_item(one) for one in typed] if typed else None
+    items = [typed_item(text) for text in typed] if typed else None
     if not leaves_units_open(grant, amount, items):
         return partial_approval_of(grant, amount, items)
     flags = " ".join(f"--item {item.line_id}={item.quantity}" for item in grant.items)

@@ -104,12 +104,11 @@ def _run(plan: "Plan", tickets: "list[Ticket]", source: Path, out: Path) -> "Jso
     rows = {ticket.request_id: results.not_reached(ticket) for ticket in tickets}
 
     async def work() -> int:
-        # Every waiting run would give the same warning.
+        # Every waiting run gives the same warning, so the cache prints each warning once.
         async with open_desk(settings, cache(warn)) as desk:
             started = await running.started_runs(desk, plan, tickets)
-            rows.update(
-                results.earlier_rows(out, started)
-            )  # in case this batch stops before it reaches them
+            # Keep the earlier results, in case this batch stops before it reaches those tickets.
+            rows.update(results.earlier_rows(out, started))
             with Bars() as bars:
                 advance = bars.step("Tickets", len(tickets))
 

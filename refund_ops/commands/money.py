@@ -45,7 +45,8 @@ def refund(
     as_json: AsJson = False,
 ) -> None:
     """Refund an order yourself, through the same gate as the agent."""
-    from refund_agent.core.grants import REASON_IN_WORDS, total_minor
+    from refund_agent.core.grants import total_minor
+    from refund_agent.core.wording import REASON_IN_WORDS
     from refund_ops.commands.runs import follow
     from refund_ops.desk.refunds import RefundForm
     from refund_ops.screens.books import show_preview
@@ -54,7 +55,7 @@ def refund(
     known = next((one for one in REASON_IN_WORDS if one == reason.strip().lower()), None)
     if not known:
         raise BadInput(f"There is no reason {reason}. Choose from {', '.join(REASON_IN_WORDS)}.")
-    items = [typed_item(one) for one in item or []]
+    items = [typed_item(text) for text in item or []]
     form = RefundForm(order_id, by, known, items, amount, case, profile, note, their_token(by))
     preview = at_desk(lambda desk: desk.preview(form), needs_worker=True)
     request = preview.request(f"staff-{uuid.uuid4().hex}")
@@ -158,7 +159,7 @@ def resume(by: MaybeBy = None, note: Note = None, as_json: AsJson = False) -> No
 
 
 async def _set_paused(desk: "Desk", paused: bool, by: str, note: str | None) -> str:
-    """Returns the installation's name."""
+    """Returns a description of the installation, so that the user sees which one was changed."""
     from refund_ops.stack import LocalStack
     from refund_ops.which_installation import name_of, require_same_gateway
 

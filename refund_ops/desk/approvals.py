@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from refund_agent.changes.action.form import ACTIONS
 from refund_agent.changes.refund import people
-from refund_agent.changes.refund.views import approval_view
+from refund_agent.changes.refund.form import GRANTS
 from refund_agent.core.actions import Action
 from refund_agent.core.approvals import Approver, Ruling, Signal, Signed, approves, ruling_for
-from refund_agent.core.documents import Pending, PendingAction, PendingApproval, Receipt
+from refund_agent.core.documents import Pending, Receipt
 from refund_agent.core.errors import BadInput
 from refund_agent.core.grants import Grant, grants_of
 from refund_agent.core.record import Json
@@ -28,8 +29,8 @@ async def waiting_requests(desk: Desk) -> list[Pending]:
         waiting = grants_of(await grant_store.awaiting_approval(db))
         actions = await action_store.awaiting_approval(db)
     requests: list[Pending] = [
-        *(PendingApproval(**approval_view(grant, grant.waiting)) for grant in waiting),
-        *(PendingAction(**action.request()) for action in actions),
+        *(GRANTS.request(grant.legs) for grant in waiting),
+        *(ACTIONS.request([action]) for action in actions),
     ]
     return sorted(requests, key=lambda request: request.created_at)
 

@@ -3,10 +3,11 @@
 from rich.table import Table
 
 from refund_agent.books.balance import Books
-from refund_agent.core.grants import PROVED_REASONS, REASON_IN_WORDS, Grant, describe, total_minor
+from refund_agent.core.grants import PROVED_REASONS, Grant, describe, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
 from refund_agent.core.wording import (
+    REASON_IN_WORDS,
     describe_items,
     describe_line,
     describe_parcel,

@@ -32,13 +32,13 @@ class LiveSteps:
     def __call__(self, run: RunDocument) -> None:
         if run.decider and not self._introduced:
             self._introduced = True
-            say(f"{run.run_id} · {_agent(run)}", "bold")
+            say(f"{run.run_id} · {_who_decides(run)}", "bold")
         for place, attempt in enumerate(run.attempts):
             if attempt.outcome == "dispatched":
                 break
             if place == self._shown:
                 self._shown += 1
-                used = plain(f"  {_used_by(run, place)}", "dim")
+                used = plain(f"  {_budget_used_up_to(run, place)}", "dim")
                 line = Text.assemble("  ", _headline(attempt))
                 line.truncate(
                     max(30, min(out.width, 110) - len(used)), overflow="ellipsis", pad=True
@@ -47,7 +47,7 @@ class LiveSteps:
 
 
 def show_trace(run: RunDocument) -> None:
-    say(f"{run.run_id} · {_agent(run)}", "bold")
+    say(f"{run.run_id} · {_who_decides(run)}", "bold")
     words = [("Ticket", run.ticket), *(("Later", text) for text in run.messages)]
     out.print(facts([("Customer", run.customer_id), ("Received", moment(run.received_at)), *words]))
     out.print()
@@ -63,13 +63,13 @@ def show_trace(run: RunDocument) -> None:
 
 def show_report(run: RunDocument) -> None:
     question = run.pending_question
-    found = [f"{one.claim} [{', '.join(one.evidence)}]" for one in run.findings]
+    found = [f"{finding.claim} [{', '.join(finding.evidence)}]" for finding in run.findings]
     rows = [
         ("Reply" if run.ready_to_send else "Reply (draft)", run.customer_message),
         ("Suggested (staff)", run.suggested_reply),
         ("Objections", " ".join(run.objections)),
         ("Money", run.statement),
-        ("Action", not run.actions and run.action_taken),  # it speaks of refunds alone
+        ("Action", not run.actions and run.action_taken),  # it covers only refunds
         ("Why", run.detail not in run.open_questions and run.detail),
         ("Findings", bullets(found)),
         ("Unproved", bullets(run.hypotheses)),
@@ -122,7 +122,7 @@ def show_cases(cases: list[Case], refunds_by_case: dict[int, CaseRefund]) -> Non
             say(f"  {refund.words} See {refund.run_id}.")
 
 
-def _agent(run: RunDocument) -> str:
+def _who_decides(run: RunDocument) -> str:
     decider = {"rules": "rule-based decider (no model)", None: "not opened yet"}
     decider["staff"] = f"a refund by {run.asked_by} (no model)"
     rung = f", rung {run.rung}" if run.rung else ""
@@ -183,7 +183,7 @@ def _details(attempt: Attempt) -> list[tuple[str, object]]:
     ]
 
 
-def _used_by(run: RunDocument, place: int) -> str:
+def _budget_used_up_to(run: RunDocument, place: int) -> str:
     so_far = [attempt for attempt in run.attempts[: place + 1] if attempt.debited]
     steps = len({attempt.call_id for attempt in so_far if attempt.kind == "model"})
     tools = sum(attempt.kind != "model" for attempt in so_far)

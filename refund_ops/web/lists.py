@@ -8,8 +8,9 @@ from fastapi.responses import RedirectResponse
 
 from refund_agent.core.approvals import Approver
 from refund_agent.core.errors import SetupError
-from refund_agent.core.grants import REASON_IN_WORDS, Grant
+from refund_agent.core.grants import Grant
 from refund_agent.core.text import MAX_ID_CHARACTERS, storable
+from refund_agent.core.wording import REASON_IN_WORDS
 from refund_agent.ledger.overview import QueueFilter, QueuePlace
 from refund_ops.web.access import QUEUE_COOKIE, set_cookie
 from refund_ops.web.evidence import READ_SECONDS

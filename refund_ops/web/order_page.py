@@ -9,8 +9,9 @@ from fastapi import APIRouter, Form, HTTPException, Query, Response
 from refund_agent.books.balance import Books
 from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.core.grants import REASON_IN_WORDS, total_minor
+from refund_agent.core.grants import total_minor
 from refund_agent.core.money import format_money, to_major
+from refund_agent.core.wording import REASON_IN_WORDS
 from refund_ops.desk import Desk
 from refund_ops.desk.refunds import Preview, RefundForm
 from refund_ops.web import evidence, health

@@ -9,7 +9,7 @@ import asyncpg
 import pytest
 
 from refund_agent.core.errors import BadInput
-from refund_ops.erase import erase_customer
+from refund_ops.compliance import erase_customer
 from tests.support.fakes.claude import HANG, calls, picks, use
 from tests.support.fakes.receiver import Receiver
 from tests.support.trials import EXTEND, action_states, ask, extends, trials

@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 from refund_agent.core.errors import BadInput
 from refund_agent.ledger import audit
 from refund_agent.ledger.outbox import Event
-from refund_ops.erase import erase_customer
+from refund_ops.compliance import erase_customer
 from tests.support.backups import tables_with
 from tests.support.fakes.claude import A_POLICY, calls, diligent, report, use
 from tests.support.fakes.stripe import FakeStripe

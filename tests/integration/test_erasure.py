@@ -6,7 +6,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities import erasing
 from refund_agent.client import AgentClient
-from refund_ops.erase import erase_customer
+from refund_ops.compliance import erase_customer
 from tests.support.backups import tables_with
 from tests.support.exports import EMAIL, WHEN, charge, import_texts, shopify, table
 from tests.support.world import CUSTOMER, eventually, states

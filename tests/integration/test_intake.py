@@ -12,7 +12,7 @@ from refund_agent.backends.store import ImportedOrders
 from refund_agent.client import AgentClient
 from refund_agent.core.errors import BadInput, ToolError
 from refund_agent.core.shop import Principal
-from refund_ops.erase import erase_customer
+from refund_ops.compliance import erase_customer
 from tests.support.browser import API_TOKEN, BEARER, in_process, ticket
 from tests.support.world import CUSTOMER
 from workflows.client import DATA_CONVERTER

@@ -7,7 +7,7 @@ import pytest
 from activities.notebook import Notebook
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.ledger.money_lock import holds_sends
-from refund_ops.erase import erase_customer
+from refund_ops.compliance import erase_customer
 from tests.support.backups import back_up, postgres_tool, restore, tables_with
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.secrecy import history_bytes

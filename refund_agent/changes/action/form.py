@@ -9,6 +9,7 @@ from refund_agent.changes.kind import Form, NewCase
 from refund_agent.changes.moves import SENT, CaseKind, Move
 from refund_agent.core.actions import ID_PREFIX, Action, Done
 from refund_agent.core.approvals import ActionRuling, Approver
+from refund_agent.core.documents import PendingAction
 from refund_agent.core.effects import UNCONFIRMED, Event, State, waiting
 from refund_agent.core.record import Json
 from refund_agent.ledger import action_store, audit
@@ -18,6 +19,7 @@ from refund_agent.ledger.database import Connection
 class Actions(Form[Action]):
     name = "action"
     id_prefix = ID_PREFIX
+    request_type = PendingAction
     unknown_request = "It names no action of this run."
 
     def __init__(self) -> None:

@@ -11,6 +11,7 @@ from refund_agent.changes.moves import Move
 from refund_agent.changes.refund import machine, people
 from refund_agent.changes.refund.views import approval_view, refund_view
 from refund_agent.core.approvals import Approver, Lowering, Ruling
+from refund_agent.core.documents import PendingApproval
 from refund_agent.core.effects import State, waiting
 from refund_agent.core.grants import Grant, Leg, total_minor
 from refund_agent.core.money import format_money, to_major
@@ -24,6 +25,7 @@ from refund_agent.ledger.money_lock import lock_money
 class Grants(Form[Leg]):
     name = "money"
     id_prefix = "ri_"
+    request_type = PendingApproval
     unknown_request = "It names no refund request of this run."
 
     def __init__(self) -> None:

@@ -1,12 +1,14 @@
-"""The money record for finance: one row for each leg of a refund decision, and each action."""
+"""What finance and privacy law ask for: exporting the money record, and erasing a customer."""
 
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
+from activities.erasing import delete_histories, delete_refused_of_customer
 from refund_agent.backends.wiring import SCRATCH_PREFIX
 from refund_agent.core.record import Json
-from refund_agent.ledger import Ledger
+from refund_agent.ledger import Ledger, notes, privacy
 from refund_agent.ledger.grant_store import LEG_COLUMNS, LEGS, leg_from
+from refund_ops.desk import Desk
 
 COLUMNS = [
     "request_id", "run_id", "customer_id", "ticket", "order_id", "payment_id", "amount", "currency",
@@ -32,7 +34,10 @@ _SINCE = "created_at >= coalesce($2::timestamptz, '-infinity')"
 
 
 async def decisions(ledger: Ledger, since: datetime | None) -> AsyncIterator[Json]:
-    """Refunds and then actions, each oldest first. Dry runs and the demo's runs are left out."""
+    """One row for each leg of a refund, and then for each action, the oldest first.
+
+    Dry runs and the demo's runs are left out.
+    """
     parameters = SCRATCH_PREFIX, since and since.replace(tzinfo=since.tzinfo or UTC)
     refunds = f"""select {LEG_COLUMNS}, {_SHARED_COLUMNS} from {LEGS} join {_RUNS} using (run_id)
         where {_SINCE} order by created_at, position"""
@@ -54,3 +59,27 @@ def _row(values: Json) -> Json:
 
 def _cell(value: object) -> object:
     return value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
+
+
+async def erase_customer(desk: Desk, customer_id: str) -> Json:
+    """Safe to repeat, so an interrupted erasure can be finished. An open run is left alone."""
+    client = await desk.client()
+    async with desk.ledger.reading() as db:
+        closed, still_open = await privacy.runs_of(db, customer_id)
+        orders = await privacy.orders_of(db, customer_id)
+        refunded = await privacy.refunded_by(db, closed)
+    await delete_histories(client, desk.ledger, closed)
+    await delete_refused_of_customer(client, desk.ledger, desk.settings.task_queue, customer_id)
+    async with desk.ledger.transaction() as db:
+        closed_cases = await privacy.erase_on_request(db, closed, orders)
+        if closed or orders:
+            await notes.write(db, notes.Erased(run_ids=closed, orders=orders, refunded=refunded))
+    await desk.send_notes()
+    shown = {"case_id", "run_id"}
+    return {
+        "customer_id": customer_id,
+        "erased_runs": closed,
+        "erased_orders": sorted({order_id for _, order_id in orders}),
+        "open_runs": still_open,
+        "closed_cases": [case.model_dump(include=shown) for case in closed_cases],
+    }
