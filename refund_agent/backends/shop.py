@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Self, TypeVar
 
-from refund_agent.backends import Abilities, FindsOwnRefunds, FoundOrder, Gateway, Payments
-from refund_agent.backends import Shop as AnyShop
+from refund_agent.backends import Abilities, FindsOwnRefunds, FoundOrder, Gateway, Payments, Shop
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.grants import Account, Decision, Grant, Leg
 from refund_agent.core.shop import (
@@ -34,7 +33,7 @@ _STAFF = Principal(customer_id="")
 @dataclass(frozen=True)
 class CheckedShop:
     name: str  # the ledger keeps each shop's order ids apart
-    _shop: AnyShop
+    _shop: Shop
     _is_read_only: bool = False
 
     def read_only(self) -> Self:
@@ -59,10 +58,6 @@ class CheckedShop:
     @property
     def canceller(self) -> bool | None:
         return self.can.cancel or None
-
-    @property
-    def orders(self) -> "_Orders":
-        return _Orders(self)
 
     def is_at(self, account: Account) -> bool:
         """Whether this shop has the gateway and mode that a grant was made for."""
@@ -193,7 +188,7 @@ class _ReadOnlyGateway:
         raise ToolError(Code.PERMISSION_DENIED, _NO_REFUNDS_FROM_TOOLS)
 
 
-async def twins_of(shop: AnyShop, principal: Principal, order: Order) -> list[str]:
+async def twins_of(shop: Shop, principal: Principal, order: Order) -> list[str]:
     """The customer's orders with the same total at about the same time: a double click."""
     start, end = order.placed_at - TWINS_WITHIN, order.placed_at + TWINS_WITHIN
     around = await shop.placed_between(principal, start, end)
@@ -207,7 +202,7 @@ async def twins_of(shop: AnyShop, principal: Principal, order: Order) -> list[st
 
 
 async def unpaid_orders(
-    shop: AnyShop, principal: Principal, records: OrderRecords
+    shop: Shop, principal: Principal, records: OrderRecords
 ) -> list[UnpaidOrder]:
     """The orders with which the shop may have made this order's setback good, oldest first."""
     order = records.order
@@ -256,15 +251,3 @@ async def _within(seconds: float, read: Awaitable[T]) -> T:
         return await asyncio.wait_for(read, seconds)
     except TimeoutError:
         raise ToolError(Code.TIMEOUT, "The shop's records did not answer in time.") from None
-
-
-@dataclass
-class _Orders:
-    shop: CheckedShop
-
-    async def order(self, principal: Principal, order_id: str) -> tuple[Order] | None:
-        order = await self.shop.order_for_staff(order_id)
-        return (order,) if order else None
-
-
-Shop = CheckedShop

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from refund_agent.backends import store
-from refund_agent.backends.shop import Shop
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.backends.wiring import Backends
 from refund_agent.books.balance import Books, balance
 from refund_agent.core.errors import BadInput, SetupError, ToolError
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from refund_ops.desk import Desk
 
 MOST_FOUND = 10
-_STAFF = Principal(customer_id="")
 
 
 async def books(
@@ -88,8 +87,8 @@ async def find_orders(
             ids = (await search.orders_meant(db, text, shop.name))[:MOST_FOUND]
             if not ids and typed_id.isdigit():
                 ids = [await search.usual_order_prefix(db, shop.name) + typed_id]
-        asked = (shop.orders.order(_STAFF, one) for one in dict.fromkeys([*ids, typed_id]))
-        found = [one[0] for one in await asyncio.gather(*asked) if one]
+        asked = (shop.order_for_staff(one) for one in dict.fromkeys([*ids, typed_id]))
+        found = [order for order in await asyncio.gather(*asked) if order]
         found += await shop.history(Principal(customer_id=typed_id), skip + limit)
     return list({order.order_id: order for order in found}.values())[skip : skip + limit]
 
@@ -101,18 +100,17 @@ async def count_old_imports(desk: Desk) -> int:
 
 async def read_order(
     desk: Desk, order_id: str, shop_name: str | None, seconds: float | None
-) -> tuple[Shop, OrderRecords]:
+) -> tuple[CheckedShop, OrderRecords]:
     async with open_backends(desk, order_id, seconds) as backends:
         shop = backends.shop(shop_name or await backends.shop_name())
-        if not (found := await shop.orders.order(_STAFF, storable(order_id))):
+        if not (order := await shop.order_for_staff(storable(order_id))):
             raise BadInput(f"There is no order {order_id}. `refund-agent import` loads orders.")
-        order = found[0]
         return shop, await shop.records(Principal(customer_id=order.customer_id), order.order_id)
 
 
 async def _balance(
     desk: Desk,
-    shop: Shop,
+    shop: CheckedShop,
     records: OrderRecords,
     policy: Policy | None,
     run: Run | None = None,

@@ -6,9 +6,9 @@ import httpx2
 import pytest
 
 from refund_agent.backends.store import ShopRows
+from refund_agent.backends.wiring import check_chosen_gateway
 from refund_agent.helpdesks import helpdesk_named, posts
 from refund_agent.ledger import helpdesk
-from refund_ops import doctor
 from tests.support.browser import decide, in_process, open_chromium, serve, sign_in
 from tests.support.fakes.claude import calls, picks, report
 from tests.support.fakes.shopify import FakeShopify
@@ -229,7 +229,7 @@ async def test_connecting_is_safe_to_repeat_and_the_doctor_names_what_is_missing
     desk.checks_senders = False
     assert "Sender authentication is off" in (await zendesk.problems())[0]
     shop = await world.use_gateway(FakeShopify())
-    assert "read_all_orders" in (await doctor._shopify(world.settings)).detail
+    assert "read_all_orders" in (await check_chosen_gateway(world.settings)).detail
     shop.scopes, desk.revoked = ["read_orders", "read_customers"], True
     said = " ".join((await world.cli("doctor")).stdout.split())
     assert "lacks write_orders, read_returns" in said and "refused ZENDESK_CLIENT_SECRET" in said

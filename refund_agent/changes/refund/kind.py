@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from refund_agent.backends.shop import Shop
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.books.balance import Books, balance, over_refunded
 from refund_agent.books.granting import PaymentShare, Request
 from refund_agent.books.policy import decide, repeats
@@ -58,7 +58,7 @@ class RefundOrder(Kind[Leg]):
             draft=proposed.is_draft,
             messages_seen=proposed.messages_seen,
             items=[Item(**dict(item)) for item in asked.items or []],
-            can_cancel=shop.canceller is not None,
+            can_cancel=shop.can.cancel,
             can_stop_units=records.can_stop_units,
         )
         verify = proposed.terms.verify_approvers or runtime.settings.verify_approvers
@@ -173,7 +173,7 @@ async def _was_overtaken(runtime: Runtime, grant: Grant) -> bool:
 
 
 async def _with_books(
-    runtime: Runtime, seen: Observation, shop: Shop, records: OrderRecords, policy: Policy
+    runtime: Runtime, seen: Observation, shop: CheckedShop, records: OrderRecords, policy: Policy
 ) -> Observation:
     """Add the order's books, so that the reply rests on no older read. Its notes are left out,
     because `erase` keeps the gate's observations."""
