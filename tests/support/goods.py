@@ -94,7 +94,7 @@ async def save_goods(world, records):
 
 async def add_gift_card_order(world, order_id="1", **order):
     """INR 800: 300 by card and 500 by gift card."""
-    await world.add_order(order_id, "800.00", captures=0, **order)
+    await world.add_order(order_id, "800.00", captures=0, **{"status": "delivered"} | order)
     paid = {"order_id": order_id, "currency": "INR", "status": "captured"}
     paid["captured_at"] = datetime.now(UTC)
     card = Payment(payment_id=f"pay_{order_id}", amount_minor=30_000, **paid)
