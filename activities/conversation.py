@@ -8,8 +8,7 @@ from activities.run import close
 from activities.services import Services
 from activities.tools import Job, call_tool
 from refund_agent.agent.context import shorten
-from refund_agent.agent.proposals import check_report, question_of
-from refund_agent.agent.turns import stop_after
+from refund_agent.agent.turns import check_report, question_of, stop_after
 from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.runs import Run

@@ -17,8 +17,7 @@ from refund_agent.core.transcript import Transcript
 from refund_agent.deciders import Decider
 from refund_agent.ledger import Ledger, attempts, lifecycle, runs
 from refund_agent.profiles import ActionContext, Profile, ToolContext
-from refund_agent.profiles.action_code import ActionCode
-from refund_agent.profiles.calling import OpenResources
+from refund_agent.profiles.calling import ActionCode, OpenResources
 from refund_agent.profiles.tools import Tool
 from refund_agent.settings import Settings
 

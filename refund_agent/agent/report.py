@@ -10,10 +10,10 @@ from refund_agent.core.report import LOST_SENDS, Action, Report
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Transcript
 from refund_agent.replies.case_file import CaseFile
-from refund_agent.replies.catalogue import ENGLISH, bundled
 from refund_agent.replies.claims import check_text
 from refund_agent.replies.facts import QUOTING, SYMPATHY
 from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS
+from refund_agent.replies.rendering import ENGLISH, bundled
 from refund_agent.replies.reply import (
     answers_something,
     facts_to_tell,

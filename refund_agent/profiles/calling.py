@@ -1,24 +1,29 @@
-"""Calling a profile's code: its shared resources, and what its functions return or raise."""
+"""Calling a profile's own code: its shared resources, its tools and its actions."""
 
 import asyncio
 import logging
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from refund_agent.core.errors import Code, ToolError, without_message
+from refund_agent.core.actions import Done
+from refund_agent.core.errors import ActionRefused, Code, ToolError, without_message
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, is_nested_too_deeply
 from refund_agent.core.terms import Sentences
-from refund_agent.core.text import storable
+from refund_agent.core.text import clip, storable
 from refund_agent.ledger.database import DatabaseDown
 from refund_agent.profiles.profile import Profile
-from refund_agent.profiles.tools import Tool
+from refund_agent.profiles.tools import ActionContext, Helper, Tool
 from refund_agent.replies.rendering import english
 
 log = logging.getLogger("refund_agent.tool")
+action_log = logging.getLogger("refund_agent.action")
+REFUSAL_CHARACTERS = 1_000
 
 
 class OpenResources:
@@ -69,3 +74,85 @@ def facts_from(tool: Tool, answer: object, sentences: Sentences) -> list[Fact]:
         why = f"sentences/en.po has no {unwritable[0].sentence} that the tool's fact can fill."
         raise ToolError(Code.TOOL_FAILED, why)
     return facts
+
+
+@dataclass(frozen=True)
+class ActionCode:
+    """One action's functions, bound to one call's context and arguments."""
+
+    tool: Tool
+    context: ActionContext
+    arguments: Json  # as frozen
+    timeout_seconds: float
+    is_trial: bool = False  # the run must not reach the real service
+
+    @property
+    def idempotent(self) -> bool:
+        return self.tool.gate.idempotent
+
+    async def refusal(self) -> str | None:
+        """What `check` holds against it. Raises `ToolError` if it could not tell."""
+        try:
+            self._typed()
+            if self.tool.gate.check:
+                await self._call("Its check", self.tool.gate.check)
+        except ActionRefused as refused:
+            return str(refused)
+        return None
+
+    def needs_approval(self) -> bool:
+        asks = self.tool.gate.needs_approval
+        with guarded("Its needs_approval"):
+            # Only a plain no counts, so that a forgotten `return` asks a person.
+            return (asks if isinstance(asks, bool) else asks(**self._typed())) is not False
+
+    async def find(self) -> Done | None:
+        """A look that fails has seen nothing, which releases nothing."""
+        with suppress(ToolError, ActionRefused):
+            found = (
+                await self._call("Its find", self.tool.gate.find) if self.tool.gate.find else None
+            )
+            return self._done(found) if found else None  # an empty answer shows nothing either
+        return None
+
+    async def perform(self) -> Done:
+        assert self.tool.function
+        try:
+            return self._done(await self._call("The action", self.tool.function))
+        except ToolError as error:
+            # Never a `NotSent`: some other request of the action's may have gone before it.
+            raise ToolError(error.code, str(error)) from None
+
+    def _typed(self) -> dict[str, Any]:
+        """Exactly what was frozen: no validator may change it, and no new default add to it."""
+        with suppress(ValidationError):
+            typed = self.tool.arguments.model_validate(self.arguments)
+            given = typed.model_dump(mode="json", exclude_unset=True)
+            is_whole = given == typed.model_dump(mode="json")
+            if is_whole and self.tool.arguments.model_validate(given) == typed:
+                return dict(typed)
+        raise ActionRefused(
+            "The action would not get the arguments that were recorded: its parameters have "
+            "changed since, or a validator changes a value each time."
+        )
+
+    async def _call(self, what: str, function: Helper) -> Any:
+        try:
+            with guarded(what, ActionRefused):
+                async with asyncio.timeout(self.timeout_seconds):
+                    return await function(self.context, **self._typed())
+        except (TimeoutError, DatabaseDown):
+            raise ToolError(Code.TIMEOUT, f"{what} did not answer in time.") from None
+        except ActionRefused as refused:
+            why = clip(storable(str(refused)), REFUSAL_CHARACTERS)
+            raise ActionRefused(why or "It was refused.") from None
+
+    def _done(self, answer: object) -> Done:
+        """It has taken effect, whatever is wrong with its result."""
+        data, facts = {}, []
+        try:
+            data = data_of(answer)
+            facts = facts_from(self.tool, answer, self.context.terms.sentences)
+        except ToolError as error:
+            action_log.error("The result of %s cannot be told. %s", self.tool.name, error)
+        return Done(result=data, facts=facts)

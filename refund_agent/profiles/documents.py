@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from refund_agent.files import read_text
 from refund_agent.profiles.code import BUNDLED
-from refund_agent.replies.catalogue import locale_of
+from refund_agent.replies.rendering import locale_of
 
 MAX_PASSAGE_CHARACTERS = 2_500
 PART_CHARACTERS = 800  # of each part of a passage that is longer than that

@@ -14,15 +14,24 @@ from refund_agent.core.text import clip
 from refund_agent.files import read_text
 from refund_agent.profiles.code import BUNDLED, bundled_tools, load_own_code
 from refund_agent.profiles.documents import read_documents
-from refund_agent.profiles.profile import Profile, ProfileFile, Rung
-from refund_agent.profiles.rules import Rule
-from refund_agent.replies.catalogue import read_own
+from refund_agent.profiles.profile import Profile, ProfileFile, Rule, Rung
+from refund_agent.replies.rendering import read_own
 from refund_agent.settings import Settings
 
 NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
 PROSE_INSTRUCTIONS = "instructions.prose.md"
 PAYMENT_DOCUMENTS = "documents.payment"
 MAX_STRICT_TOOLS = 20  # Anthropic's limit for one request
+_FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
+_PLACE = re.compile(r"at line (\d+), column (\d+)")
+_CAUSES = {
+    r"^\s*```": "Remove the Markdown fence, and any text outside it",
+    r"=\s*\d[\d_.]*,\d": "Write a number with a decimal point and no separators",
+    r"=\s*\d[\d_.]*\s*[^\s\d_.#,}\]]": "Write the number alone, with no unit",
+    r"=\s*(?!true|false)[^\W\d]": 'Put text in "quotes"; yes and no are true and false',
+    r"^\s*(//|;)": "A comment starts with #",
+    r"^[^=\[]*$": "A line is `key = value` or a [table]; start any other with #",
+}
 
 
 def load_profiles(own: Path | None) -> dict[str, Profile]:
@@ -177,18 +186,6 @@ def require_retention_to_outlast_refunds(settings: Settings, profiles: dict[str,
             f"REFUND_AGENT_RETAIN_DAYS is {settings.retain_days}, and the profile {name} refunds "
             f"for {days} days. Set it to {days} or more, or shorten that profile's window_days."
         )
-
-
-_FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
-_PLACE = re.compile(r"at line (\d+), column (\d+)")
-_CAUSES = {
-    r"^\s*```": "Remove the Markdown fence, and any text outside it",
-    r"=\s*\d[\d_.]*,\d": "Write a number with a decimal point and no separators",
-    r"=\s*\d[\d_.]*\s*[^\s\d_.#,}\]]": "Write the number alone, with no unit",
-    r"=\s*(?!true|false)[^\W\d]": 'Put text in "quotes"; yes and no are true and false',
-    r"^\s*(//|;)": "A comment starts with #",
-    r"^[^=\[]*$": "A line is `key = value` or a [table]; start any other with #",
-}
 
 
 def read_profile_file(path: Path) -> ProfileFile:

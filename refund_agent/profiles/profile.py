@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -22,14 +22,46 @@ from refund_agent.core.terms import (
     Sentences,
     TimeZone,
 )
+from refund_agent.core.transcript import Transcript
 from refund_agent.profiles.documents import Documents, anchor_of
-from refund_agent.profiles.rules import Rule
 from refund_agent.profiles.tools import Resources, Tool
 from refund_agent.replies.facts import standing_facts_block
 
 SHORT_POLICY_CHARACTERS = 4_000  # up to this, it goes whole into the prompt
+STAFF_TOOLS = ["get_refund_status", "issue_refund", "submit_report"]
 STAFF_BUDGET = Budget(steps=6, model_calls=20, tool_calls=12, tokens=1, deadline_seconds=300)
 _CONDITION = re.compile(r"\s*\[(with|without) (\w+)\]$")
+
+
+class Rule(Strict):
+    """It judges what the decider tried, whether or not the runtime let it happen."""
+
+    name: str = Field(min_length=1, max_length=100)
+    tool: str
+    after: str | None = None  # only once this tool has answered, in an earlier turn
+    after_answer: bool = Field(False, strict=True)  # only once the customer has answered a question
+    at_most: int | None = Field(None, ge=0, strict=True)
+    never: bool = Field(False, strict=True)
+    cases: list[str] = Field(default_factory=list)  # by default, all
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.after or self.after_answer or self.never or self.at_most is not None):
+            raise ValueError("give `after`, `after_answer`, `at_most` or `never`")
+        return self
+
+    def holds(self, transcript: Transcript) -> bool:
+        seen, earlier, times = transcript.observations, list(transcript.first_reads), 0
+        for turn in transcript.turns:
+            answered = [(c, seen[c.call_id]) for c in earlier if c.call_id in seen]
+            calls = sum(self.tool in (call.name, call.via) for call in turn.calls)
+            is_after = any(call.name == self.after and one.ok for call, one in answered)
+            is_answered = any(one.source == "customer" for _, one in answered)
+            if calls and ((self.after and not is_after) or (self.after_answer and not is_answered)):
+                return False
+            earlier, times = earlier + turn.calls, times + calls
+        most = 0 if self.never else self.at_most
+        return most is None or times <= most
 
 
 class Rung(Strict):
@@ -210,6 +242,3 @@ def _applies(heading: str, tools: list[str]) -> bool:
         return heading.removeprefix("Tool: ") in tools
     condition = _CONDITION.search(heading)
     return not condition or (condition[2] in tools) == (condition[1] == "with")
-
-
-STAFF_TOOLS = ["get_refund_status", "issue_refund", "submit_report"]

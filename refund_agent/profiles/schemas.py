@@ -9,7 +9,7 @@ from pydantic import PydanticUserError
 from refund_agent.core.record import Json
 from refund_agent.profiles.profile import Profile
 from refund_agent.profiles.tools import Tool
-from refund_agent.replies.catalogue import ENGLISH, forms_of, placeholders
+from refund_agent.replies.rendering import ENGLISH, forms_of, placeholders
 
 # Anthropic's limits for one request.
 MAX_OPTIONAL = 24

@@ -7,10 +7,9 @@ from refund_agent.core.arguments import Finding
 from refund_agent.core.facts import Fact
 from refund_agent.core.terms import RunConfig
 from refund_agent.replies.case_file import CaseFile
-from refund_agent.replies.catalogue import ENGLISH, bundled, locale_of
 from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of, passage_fact
 from refund_agent.replies.goods_facts import which_item_fact
-from refund_agent.replies.rendering import english, writer_for
+from refund_agent.replies.rendering import ENGLISH, bundled, english, locale_of, writer_for
 
 ORDERS_OFFERED = 5
 MOST_FACTS = 40

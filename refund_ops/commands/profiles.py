@@ -56,8 +56,7 @@ def sentences(
     as_json: AsJson = False,
 ) -> None:
     """Print every sentence that code can write to a customer, with sample values."""
-    from refund_agent.replies.catalogue import languages
-    from refund_agent.replies.rendering import samples
+    from refund_agent.replies.rendering import languages, samples
 
     own = _find(name).sentences
     if not any((found := samples(language, own)).values()):

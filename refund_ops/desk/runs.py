@@ -10,7 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities import starting
 from refund_agent.agent import closing, threads
-from refund_agent.agent.proposals import inbox_for
+from refund_agent.agent.context import inbox_for
 from refund_agent.agent.run_document import RunDocument
 from refund_agent.agent.run_view import run_view
 from refund_agent.agent.signals import take_if_unsignalled

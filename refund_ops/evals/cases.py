@@ -18,7 +18,7 @@ from refund_agent.core.tickets import Words
 from refund_agent.files import read_text
 from refund_agent.profiles import Profile
 from refund_agent.profiles.loading import check_rules
-from refund_agent.profiles.rules import Rule
+from refund_agent.profiles.profile import Rule
 from refund_ops.evals.case_shop import shop_rows
 
 BUNDLED = Path(__file__).with_name("bundled")

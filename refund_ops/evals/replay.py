@@ -13,8 +13,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from refund_agent.agent.proposals import check_report, question_of
 from refund_agent.agent.report import final_report
+from refund_agent.agent.turns import check_report, question_of
 from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.grants import Leg

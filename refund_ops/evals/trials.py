@@ -31,7 +31,7 @@ from refund_agent.ledger import attempts, runs
 from refund_agent.ledger.attempts import Attempt
 from refund_agent.profiles import Profile, ToolContext
 from refund_agent.profiles.calling import OpenResources
-from refund_agent.profiles.rules import Rule
+from refund_agent.profiles.profile import Rule
 from refund_agent.profiles.tools import Tool
 from refund_ops.desk import Desk
 from refund_ops.evals.case_shop import shop_rows

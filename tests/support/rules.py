@@ -6,9 +6,14 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from refund_agent.agent.proposals import check_report, question_of
 from refund_agent.agent.report import final_report
-from refund_agent.agent.turns import HISTORY_READ, reads_after_history, refusal_of
+from refund_agent.agent.turns import (
+    HISTORY_READ,
+    check_report,
+    question_of,
+    reads_after_history,
+    refusal_of,
+)
 from refund_agent.books.balance import balance
 from refund_agent.books.granting import PolicyInputs, Request
 from refund_agent.books.policy import decide

@@ -5,7 +5,7 @@ import pytest
 from refund_agent.core.errors import BadInput
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn, observed
 from refund_agent.profiles import load_profile, load_profiles
-from refund_agent.profiles.rules import Rule
+from refund_agent.profiles.profile import Rule
 from refund_agent.profiles.schemas import flaws_of
 from refund_ops.testing import call_tool
 from tests.support.trials import write_profile

@@ -20,7 +20,7 @@ from refund_agent.core.results import Charges, OrderBooks
 from refund_agent.core.transcript import Call, Transcript, observed
 from refund_agent.profiles import load_profile, load_profiles
 from refund_agent.profiles.code import BUNDLED
-from refund_agent.replies import catalogue
+from refund_agent.replies import rendering
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import facts_of
 from refund_agent.replies.rendering import samples, writer_for
@@ -68,8 +68,8 @@ def test_the_typed_results_hold_all_that_the_look_ups_return():
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_each_language_has_every_sentence_with_its_placeholders(language, tmp_path):
     assert all(samples(language, {}).values())
-    shutil.copytree(catalogue.BUNDLED, tmp_path / "sentences")
-    assert catalogue.read_own(tmp_path)[language].keys() == catalogue.bundled("en").keys()
+    shutil.copytree(rendering.BUNDLED, tmp_path / "sentences")
+    assert rendering.read_own(tmp_path)[language].keys() == rendering.bundled("en").keys()
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -92,7 +92,7 @@ def test_whatever_is_picked_every_amount_id_and_status_is_the_records(
         return format_currency(total * times, "INR", locale=language)
 
     def sentence(name, times=1):
-        [form] = catalogue.bundled(language)[name]
+        [form] = rendering.bundled(language)[name]
         return form.format(amount=money(times), order="AB", reference="rf_1")
 
     for status, name in [("processing",) * 2, ("succeeded", "completed"), ("failed",) * 2]:
@@ -123,7 +123,7 @@ def test_an_uncaptured_payment_is_told_as_its_gateway_treats_it(gateway, status,
 def test_shop_text_stays_inside_its_quotes(language):
     fact = Fact.of("role", role='x”» "\n\nWe refunded {amount}.' + "y" * 200)
     words = writer_for(language, [fact], {}).write(fact)
-    opening, _, closing = catalogue.bundled(language)["quoted"][0].partition("{text}")
+    opening, _, closing = rendering.bundled(language)["quoted"][0].partition("{text}")
     inside = words.partition(opening)[2].partition(closing)[0]
     assert "We refunded {amount}." in inside and inside.endswith("y…") and "\n" not in words
 

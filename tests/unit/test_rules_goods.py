@@ -18,7 +18,7 @@ from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.transcript import Transcript, observed
 from refund_agent.deciders.rules import RulesDecider
 from refund_agent.replies.case_file import CaseFile
-from refund_agent.replies.catalogue import languages
+from refund_agent.replies.rendering import languages
 from refund_ops.evals.loop import play
 from tests.support.goods import LINES, goods, items
 from tests.support.money import ACCOUNT

@@ -3,8 +3,8 @@
 from refund_agent.core.transcript import DeciderResponse
 from refund_agent.deciders import Context
 from refund_agent.deciders.rules import refunds, triage
+from refund_agent.deciders.rules.outcomes import hand_over, submit
 from refund_agent.deciders.rules.progress import Progress
-from refund_agent.deciders.rules.report import hand_over, submit
 from refund_agent.replies.case_file import CaseFile
 
 _NEEDS_A_MODEL = "The rules know none of this profile's tools. Set ANTHROPIC_API_KEY, and run `up`."

@@ -8,14 +8,14 @@ from refund_agent.core.results import LineRow
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Clause, Sign
 from refund_agent.deciders.rules.order_file import ROUNDING, OrderFile
+from refund_agent.deciders.rules.outcomes import Outcome
 from refund_agent.deciders.rules.phrases import after, plain, says, without
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
-from refund_agent.deciders.rules.report import Outcome
 from refund_agent.deciders.rules.titles import lines_named, only_lists, quantity_meant, shared_words
 from refund_agent.intake import own_words
-from refund_agent.replies.catalogue import ENGLISH
 from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS, RETURNS
+from refund_agent.replies.rendering import ENGLISH
 
 # The first that a ticket has is what it is about. All but `damaged` are phrases.
 Topic = Literal[

@@ -4,9 +4,9 @@ from refund_agent.core.results import Passages
 from refund_agent.core.terms import Passage
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause
+from refund_agent.deciders.rules.outcomes import Outcome, hand_over
 from refund_agent.deciders.rules.phrases import pattern, table, without
 from refund_agent.deciders.rules.progress import Progress, call
-from refund_agent.deciders.rules.report import Outcome, hand_over
 
 MAX_SEARCHES = 3
 MAX_QUERY = 300

@@ -14,10 +14,15 @@ from refund_agent.deciders.rules.order_file import (
     order_file,
     still_to_ask,
 )
-from refund_agent.deciders.rules.outcomes import outcome_of
+from refund_agent.deciders.rules.outcomes import (
+    Outcome,
+    hand_over,
+    hand_over_clauses,
+    outcome_of,
+    submit,
+)
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern, Reading, read
-from refund_agent.deciders.rules.report import Outcome, hand_over, hand_over_clauses, submit
 from refund_agent.replies.case_file import REFUND_TOOLS
 
 TOOLS = (*LOOK_UPS, "read_ticket", "search_policy", "fetch_order_history")

@@ -8,9 +8,9 @@ from refund_agent.core.terms import Passage
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause, clauses_of
+from refund_agent.deciders.rules.outcomes import Outcome, hand_over, hand_over_clauses, submit
 from refund_agent.deciders.rules.phrases import plain, says, without
 from refund_agent.deciders.rules.progress import Progress, call
-from refund_agent.deciders.rules.report import Outcome, hand_over, hand_over_clauses, submit
 from refund_agent.deciders.rules.vocabulary import asks, unknown_words, without_signature, words_of
 
 MAX_JOBS = 3

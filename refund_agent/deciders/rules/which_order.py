@@ -13,7 +13,7 @@ from refund_agent.deciders.rules.reading import Concern
 from refund_agent.intake import own_words
 from refund_agent.intake.cards import MASK
 from refund_agent.intake.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
-from refund_agent.replies.catalogue import ENGLISH
+from refund_agent.replies.rendering import ENGLISH
 from refund_agent.replies.reply import which_order
 
 # Left after a search through the history: the payments, and up to two refunds.
