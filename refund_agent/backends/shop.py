@@ -55,10 +55,6 @@ class CheckedShop:
         gateway = self._shop.gateway
         return Account(self.name, gateway.name, getattr(gateway, "mode", "live"))
 
-    @property
-    def canceller(self) -> bool | None:
-        return self.can.cancel or None
-
     def is_at(self, account: Account) -> bool:
         """Whether this shop has the gateway and mode that a grant was made for."""
         return account.gateway == self.account.gateway and account.mode in (None, self.account.mode)

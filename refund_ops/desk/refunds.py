@@ -138,7 +138,7 @@ async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) ->
         account=shop.account,
         reason=reason,
         items=items,
-        can_cancel=shop.canceller is not None,
+        can_cancel=shop.can.cancel,
         can_stop_units=records.can_stop_units,
         requester=requester,
     )
