@@ -17,10 +17,10 @@ from refund_agent.changes.moves import Conditions, Hold, Move
 from refund_agent.core.approvals import (
     AnyRuling,
     Signal,
+    Signed,
     approves,
     objection_to_person,
     objection_to_timing,
-    objection_to_unread,
 )
 from refund_agent.core.effects import (
     UNCONFIRMED,
@@ -132,7 +132,7 @@ def objection_to_ruling(
         form.replaced(named, of_run)
         or objection_to_timing(ruling, named, now)
         or form.mismatch(ruling, waiting(plan))
-        or objection_to_unread(ruling, signal, messages)
+        or _objection_to_unread(ruling, signal, messages)
     )
 
 
@@ -307,3 +307,11 @@ async def _lock_step(db: Connection, form: Form[E], seen: E) -> tuple[Run, E]:
 async def _moved(db: Connection, form: Form[E], plan: list[E], made: list[Move[E]]) -> list[E]:
     await write(db, form, made)
     return await form.plan_of(db, plan[0]) if made else plan
+
+
+def _objection_to_unread(ruling: Signed, signal: Signal, messages: int) -> str | None:
+    if approves(signal) and is_full(messages):
+        return TOO_MANY_MESSAGES
+    if approves(signal) and ruling.messages_seen not in (None, messages):
+        return "The customer wrote again after this was decided. Read the message, then decide."
+    return None

@@ -23,7 +23,6 @@ from refund_agent.core.goods import Item
 from refund_agent.core.grants import Reason
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json, Record, checked
-from refund_agent.core.runs import TOO_MANY_MESSAGES, is_full
 from refund_agent.core.text import Identifier, admitted
 
 Signal = Literal[
@@ -258,14 +257,6 @@ def objection_to_timing(ruling: AnyRuling, effect: Effect, now: datetime) -> str
             f"Look at the request again, and decide on round {effect.round}."
         )
     return f"The request is in round {effect.round}." if ruling.round > effect.round else None
-
-
-def objection_to_unread(ruling: Signed, signal: Signal, messages: int) -> str | None:
-    if approves(signal) and is_full(messages):
-        return TOO_MANY_MESSAGES
-    if approves(signal) and ruling.messages_seen not in (None, messages):
-        return "The customer wrote again after this was decided. Read the message, then decide."
-    return None
 
 
 def objection_to_person(

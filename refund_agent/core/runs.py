@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import AwareDatetime
 
+from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.budget import Spend, StopReason
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Principal
@@ -50,7 +51,7 @@ class RunRequest(Mail):
     as_of: AwareDatetime | None = None  # when an old ticket arrived; used only in a dry run
     scratch_shop: Identifier | None = None  # a throwaway sandbox shop, for the demo and evals
     thread_id: Identifier | None = None  # the conversation that this ticket is a message in
-    staff: "approvals.StaffRequest | None" = None  # set for a refund by staff, which uses no model
+    staff: StaffRequest | None = None  # set for a refund by staff, which uses no model
 
 
 class WorkflowPlace(NamedTuple):
@@ -115,7 +116,3 @@ class Person(Record):
 
     name: Identifier
     note: Note | None = None
-
-
-# This comes last, because `approvals` imports `is_full` from this module.
-from refund_agent.core import approvals  # noqa: E402
