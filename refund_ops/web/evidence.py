@@ -92,7 +92,7 @@ def _timeline(books: Books) -> list[TimelineRow]:
         )
     for leg in books.unlisted:  # only the ledger has these: paid by hand, or not paid yet
         at = leg.first_sent_at or leg.decided_at or leg.created_at
-        name = leg.reference or leg.refund_id or leg.intent_id
+        name = leg.reference or leg.refund_id or ""
         amount = format_money(leg.amount_minor, leg.currency)
         events.append(
             TimelineRow(at, "refund", name, amount, leg.state, leg.payment_id, leg.tender)

@@ -18,7 +18,7 @@ from refund_ops.web import evidence, health
 from refund_ops.web.kept_forms import Typed
 from refund_ops.web.pages import Field, Notice, ThisVisit, Visit
 from refund_ops.web.rulings import items_in, settled
-from refund_ops.web.wording import run_path
+from refund_ops.web.wording import addressed_to, run_path
 
 router = APIRouter()
 
@@ -147,7 +147,8 @@ async def _outcome(desk: Desk, run_id: str) -> Notice:
     await settled(desk, run_id, START_SECONDS)
     view = await desk.document(run_id)
     if view.waiting:
-        return Notice("warn", "It waits for another approver.", view.waiting.verdict)
+        why = addressed_to(view.waiting.verdict, view.asked_by or "")
+        return Notice("warn", "It waits for another approver.", why)
     if not view.status:
         return Notice("warn", "Your refund is under way.", "Reload this page to see how it ends.")
     states = {refund.state for refund in view.refunds}

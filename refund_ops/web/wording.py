@@ -1,6 +1,7 @@
 """The templates' filters: times, amounts and colours, and staff's words from `core.wording`."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -66,13 +67,17 @@ def ruled_on_it(signal: str) -> str:
     return with_object.get(signal) or f"{ruled(signal)} it"
 
 
-def addressed_to(objection: str, name: str) -> str:
-    """The ledger words an objection for any reader. The approver whom it is about reads "you"."""
-    objection = objection.replace(f"above {name}'s limit", "above your limit")
-    for verb in ("may not", "asked for"):
-        if objection.startswith(f"{name} {verb}"):
-            return "You" + objection.removeprefix(name)
-    return objection
+def addressed_to(sentence: str, name: str) -> str:
+    """The ledger words a limit for any reader. The approver whose limit it is reads "you"."""
+    for about_them, to_them in (
+        (f"above {name}'s limit", "above your limit"),
+        (f"within {name}'s own limit", "within your own limit"),
+        (f"{name}'s own refunds", "Your own refunds"),
+        (f"{name} may not", "You may not"),
+        (f"{name} asked for it", "You asked for it"),
+    ):
+        sentence = re.sub(rf"(^|(?<=[.] )|(?<=It is )){re.escape(about_them)}", to_them, sentence)
+    return sentence
 
 
 def has_lowering(typed: Mapping[str, str]) -> bool:

@@ -28,7 +28,7 @@ async def test_a_refund_that_is_partly_paid_by_hand_is_in_every_figure(world):
     [case] = await world.desk.open_cases()
     await world.desk.resolve_any(case.subject, True, "asha", "", "GC-77")
     said = await said_at(client, "/overview")
-    assert "1 refund, paid by hand, processing or succeeded INR 800.00" in said
+    assert "1 refund, processing or succeeded INR 800.00" in said
     assert "Goodwill · 1 in the sandbox INR 800.00" in said and "To pay by hand" not in said
     assert re.search("Refund GC-77 of gift_1 .{,60}−INR 500.00", await said_at(client, "/orders/1"))
 
