@@ -19,6 +19,8 @@ CODEC_PATH = "/codec"
 
 
 class SignInFirst(Exception):
+    """The visitor must sign in. `why` picks what the sign-in page tells them."""
+
     def __init__(self, why: Literal["", "ended", "removed", "removed_unsent"]) -> None:
         self.why = why
 
@@ -32,7 +34,7 @@ TheDesk = Annotated[Desk, Depends(the_desk)]
 
 
 async def signed_in(request: Request, desk: TheDesk) -> SignIn:
-    """Every route of the console depends on this, so each of its forms is checked here too."""
+    """Every route of the console depends on this, so it also checks every form's CSRF token."""
     request.state.typed = await kept_forms.typed_into(request)
     _, request.state.author = await _posted_token(request)
     key = request.cookies.get(SIGN_IN_COOKIE)
@@ -87,7 +89,8 @@ def set_cookie(
 
 def set_sign_in_cookies(request: Request, response: Response, key: str, seconds: int) -> None:
     set_cookie(request, response, SIGN_IN_COOKIE, key, seconds)
-    # A Temporal UI on another site, as Cloud's is, gets no Lax cookie. This opens the codec alone.
+    # A Temporal UI on another site, as Cloud's is, gets no Lax cookie. This second cookie is
+    # sent across sites, and only to the codec.
     if request.app.state.desk.settings.history_key and _is_secure(request):
         options: dict[str, Any] = {"httponly": True, "secure": True, "samesite": "none"}
         response.set_cookie(CODEC_COOKIE, key, seconds, path=CODEC_PATH, **options)
@@ -105,7 +108,8 @@ def address_of(request: Request) -> str:
 
 
 def on_this_site(address: str) -> str:
-    """Browsers read `//host` and `/\\host` as another site, and skip tabs and newlines."""
+    """The address if it is safe to redirect to, and otherwise the home page. Browsers read `//host`
+    and `/\\host` as another site, and skip tabs and newlines."""
     plain = address.isascii() and address.isprintable() and "\\" not in address
     return address if plain and address.startswith("/") and not address.startswith("//") else "/"
 

@@ -1,20 +1,28 @@
-"""The helpdesk's side: tickets and later messages in, runs out. `guard` checks the token."""
+"""The HTTP API that a helpdesk calls: tickets and later messages in, runs out.
+
+`guard.py` checks the token, before any route. A run's JSON is in `agent/run_document.py`.
+"""
 
 import asyncio
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
+from markupsafe import Markup
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from refund_agent.agent.run_document import Run
-from refund_agent.core.documents import Receipt
+from refund_agent.core.documents import Receipt, about
 from refund_agent.core.errors import BadInput, SetupError
+from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
+from refund_agent.core.text import Identifier
+from refund_agent.core.tickets import Mail, Subject, Words
 from refund_ops.desk import Desk
 from refund_ops.web import health
 from refund_ops.web.access import TheDesk, known_run
-from refund_ops.web.shapes import Health, MessageReceipt, NewMessage, Problem, Ticket
+from refund_ops.web.pages import render
 
 RECEIPT_SECONDS = 5
 _PROBLEMS = {
@@ -27,6 +35,56 @@ _PROBLEMS = {
 }
 
 
+# Many helpdesks number their tickets and customers.
+Id = Annotated[Identifier, BeforeValidator(lambda id: str(id) if type(id) is int else id)]
+
+
+class Ticket(Mail):
+    """All that a caller may set. Any other key is refused."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    request_id: Id = about("Your id for the ticket. One id is one run.")
+    customer_id: Id = about("Who wrote it, as you verified. The run sees only their records.")
+    text: Words = about(
+        "The customer's words, plain or HTML: up to 20,000 characters as a person reads them. "
+        "Card numbers are masked."
+    )
+    subject: Subject | None = Field(None, description="The mail's subject. It can stand alone.")
+    profile: Identifier = Field("refund", description="Which agent. By default, refund.")
+    workspace: Id | None = Field(None, description="The customer's workspace, for triage.")
+    language: Id | None = Field(None, description="The language to reply in, such as es or pt-BR.")
+    thread_id: Id | None = Field(
+        None,
+        validation_alias=AliasChoices("thread_id", "thread"),
+        description="A conversation. The ticket joins its open run, or starts the next one.",
+    )
+
+
+class NewMessage(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: Words = about("The customer's words, read as a ticket's are.")
+    message_id: Id | None = Field(None, description="Your id for it. The same id counts once.")
+
+
+class MessageReceipt(BaseModel):
+    run_id: str = about("The run that has it. In a thread, that may be a new one.")
+    counted: bool | None = about("Null while no worker has taken it.")
+    reason: str
+
+
+class Problem(BaseModel):
+    detail: str = about("The cause and the fix.")
+
+
+class Health(BaseModel):
+    ok: bool = about("Both servers answer.")
+    postgres: bool
+    temporal: bool
+    worker: bool = about("One polled in the last 75 seconds. Without one, tickets wait.")
+
+
 def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem, "description": _PROBLEMS[status]} for status in statuses}
 
@@ -34,6 +92,7 @@ def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
 _bearer = HTTPBearer(auto_error=False, description="The server's REFUND_AGENT_API_TOKEN.")
 router = APIRouter(prefix="/api", dependencies=[Depends(_bearer)], responses=_problems(401, 503))
 probes = APIRouter()
+reference_page = APIRouter()
 
 
 @router.post(
@@ -113,3 +172,22 @@ async def check_health(desk: TheDesk, response: Response) -> Health:
 async def _require_temporal(desk: Desk) -> None:
     if not await health.temporal_answers(desk):
         raise SetupError(f"Temporal is not answering at {desk.settings.temporal_address}.")
+
+
+@reference_page.get("/docs")
+async def reference(request: Request) -> Response:
+    """The OpenAPI document as a page. It shows no data, so it needs no sign-in."""
+    base_url = str(request.base_url)
+    return render("reference.html", spec=request.app.openapi(), type_of=type_of, base_url=base_url)
+
+
+def type_of(schema: Json) -> Markup:
+    if "$ref" in schema:
+        return Markup('<a href="#{0}">{0}</a>').format(schema["$ref"].rpartition("/")[2])
+    if "anyOf" in schema:
+        return Markup(" or ").join(map(type_of, schema["anyOf"]))
+    if "enum" in schema:
+        return Markup(" | ").join(schema["enum"])
+    if "items" in schema:
+        return Markup("list of ") + type_of(schema["items"])
+    return Markup.escape(schema.get("format") or schema.get("type", "any"))

@@ -25,7 +25,6 @@ from refund_ops.web import (
     lists,
     order_page,
     overview,
-    reference,
     replies,
     rulings,
     run_page,
@@ -57,7 +56,7 @@ def build_app(desk: Desk) -> FastAPI:
     app.mount(CODEC_PATH, codec_app(desk))
     app.include_router(api.router)
     app.include_router(api.probes)
-    for public in (signin.router, reference.router, hooks.router):
+    for public in (signin.router, api.reference_page, hooks.router):
         app.include_router(public, include_in_schema=False)
     console = APIRouter(dependencies=[Depends(signed_in)], include_in_schema=False)
     for part in (lists, run_page, rulings, replies, order_page, cases, overview):
@@ -78,9 +77,8 @@ async def _failed(request: Request, error: Exception) -> Response:
     title = _TITLES.get(status, "That did not work")
     if status == 503 and request.method != "GET":
         unsure = getattr(request.state, "may_have_acted", False)
-        detail = (
-            f"{'It may have gone through: look first.' if unsure else 'Nothing was sent.'} {detail}"
-        )
+        outcome = "It may have gone through, so check first." if unsure else "Nothing was sent."
+        detail = f"{outcome} {detail}"
     prose = kept_forms.prose_in(getattr(request.state, "typed", {}))
     page = render("error.html", status, title=title, detail=detail, prose=prose, back="")
     page.headers.update(headers)
@@ -107,7 +105,7 @@ def _meaning(error: Exception) -> tuple[int, str, Mapping[str, str]]:
 
 
 def _faults(error: RequestValidationError) -> str:
-    """FastAPI's own answer repeats the input, card numbers and all."""
+    """Name the faulty fields. FastAPI's own answer would repeat the input, card numbers and all."""
     faults = []
     for fault in error.errors()[:5]:
         field = str(fault["loc"][1]) if len(fault["loc"]) > 1 else None

@@ -11,7 +11,7 @@ from refund_agent.ledger.overview import CaseFilter
 from refund_ops.desk.card_check import WARNING, has_card_number
 from refund_ops.web.access import on_this_site
 from refund_ops.web.kept_forms import Typed
-from refund_ops.web.pages import Field, Notice, PageNumber, ThisVisit, Visit, window
+from refund_ops.web.pages import Field, Notice, PageNumber, ThisVisit, Visit, limit_and_offset
 
 router = APIRouter()
 
@@ -20,7 +20,7 @@ Outcome = Literal["handled", "succeeded", "failed"]
 
 @router.get("/cases")
 async def listed(visit: ThisVisit, page: PageNumber = 1, only: CaseFilter = "open") -> Response:
-    rows = await visit.desk.case_queue(*window(page), only)
+    rows = await visit.desk.case_queue(*limit_and_offset(page), only)
     refunding = await visit.desk.refunds_from_cases()
     return await visit.show("cases.html", rows=rows, page=page, only=only, refunding=refunding)
 
@@ -36,7 +36,7 @@ async def close_case(
     back: Field = "/cases",
     keep_numbers: Annotated[bool, Form()] = False,
 ) -> Response:
-    """With `review` in place of `outcome`, it only asks whether they mean it."""
+    """A form that has `review` in place of `outcome` leads to the confirmation page first."""
     desk, by, back = visit.desk, visit.who.approver.name, on_this_site(back)
     if "edit" in visit.typed:
         return visit.go_back(back, Notice("warn", "Nothing has been recorded."))

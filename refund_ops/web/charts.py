@@ -35,27 +35,29 @@ class Chart:
     table: list[list[str]]  # the same figures, for those who cannot see or hover
 
 
-def chart(days: list[date], series: list[Series], say: Callable[[int], str], unit: int) -> Chart:
-    """`say` words a value in full, and `unit` values make 1 on the axis."""
-    totals = {day: sum(one.values.get(day, 0) for one in series) for day in days}
+def chart(
+    days: list[date], series: list[Series], in_words: Callable[[int], str], unit: int
+) -> Chart:
+    """`in_words` formats a value. The axis divides values by `unit`, such as 100 for cents."""
+    totals = {day: sum(part.values.get(day, 0) for part in series) for day in days}
     top, slot = _round_up(max(totals.values())), 100 / len(days)
     bars = []
     for place, day in enumerate(days):
         x, y = (place + (1 - BAR_SHARE) / 2) * slot, 100.0
-        for one in series:
-            if value := one.values.get(day):
+        for part in series:
+            if value := part.values.get(day):
                 height = max(MIN_HEIGHT, 100 * value / top)
                 y -= height
-                title = f"{_short(day)}, {one.name.lower()}: {say(value)}"
-                bars.append(Bar(x, y, slot * BAR_SHARE, height, one.tone, title))
+                title = f"{_short(day)}, {part.name.lower()}: {in_words(value)}"
+                bars.append(Bar(x, y, slot * BAR_SHARE, height, part.tone, title))
     labelled = range(len(days) - 1, -1, -LABEL_EVERY_DAYS)
     return Chart(
-        names=[one.name for one in series],
+        names=[part.name for part in series],
         bars=bars,
         levels=[(100 - share, _compact(top * share / 100 / unit)) for share in (0, 50, 100)],
         dates=[((place + 0.5) * slot, _short(days[place])) for place in labelled],
         table=[
-            [_short(day), *(say(one.values.get(day, 0)) for one in series)]
+            [_short(day), *(in_words(part.values.get(day, 0)) for part in series)]
             for day in reversed(days)
             if totals[day]
         ],

@@ -29,30 +29,30 @@ class TimelineRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class OrderEvidence:
     order_id: str
     events: list[TimelineRow] = field(default_factory=list)
     books: Books | None = None
     problem: str | None = None
 
 
-async def gather(desk: Desk, run: Run, view: RunDocument) -> list[Evidence]:
-    """The order of a waiting request comes first."""
+async def gather(desk: Desk, run: Run, document: RunDocument) -> list[OrderEvidence]:
+    """Read the orders that the run is about. The order of a waiting request comes first."""
     orders: dict[str, Grant | None] = {}
     for grant in sorted(await desk.grants(run.run_id), key=lambda one: not one.waiting):
         orders.setdefault(grant.order_id, grant)
-    for attempt in view.attempts:
+    for attempt in document.attempts:
         if attempt.name in _LOOK_UPS and attempt.outcome == "ok":
             orders.setdefault(str(attempt.arguments.get("order_id", "")).strip(), None)
 
-    async def about(order_id: str, grant: Grant | None) -> Evidence:
+    async def about(order_id: str, grant: Grant | None) -> OrderEvidence:
         try:
             if grant:
                 books = await desk.books_behind(grant, READ_SECONDS)
             else:
                 books = await desk.books(order_id, run.shop, READ_SECONDS)
         except (BadInput, SetupError) as error:
-            return Evidence(order_id, problem=str(error))
+            return OrderEvidence(order_id, problem=str(error))
         return of_books(books)
 
     named = [pair for pair in orders.items() if pair[0]]
@@ -61,12 +61,12 @@ async def gather(desk: Desk, run: Run, view: RunDocument) -> list[Evidence]:
     return [one for one in found if first[one.order_id] is one]
 
 
-def of_books(books: Books) -> Evidence:
-    return Evidence(books.records.order.order_id, _timeline(books), books)
+def of_books(books: Books) -> OrderEvidence:
+    return OrderEvidence(books.records.order.order_id, _timeline(books), books)
 
 
-def refund_statuses(orders: list[Evidence]) -> dict[str, str]:
-    """By the gateway's id. It settles a refund before the ledger hears of it."""
+def refund_statuses(orders: list[OrderEvidence]) -> dict[str, str]:
+    """Each refund's status by its id at the gateway, which knows it before the ledger does."""
     events = (event for order in orders for event in order.events)
     return {event.id: event.status for event in events if event.kind == "refund"}
 

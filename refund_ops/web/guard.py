@@ -29,8 +29,8 @@ def is_api(path: str) -> bool:
 
 
 def log_refusal(scope: Scope, what: str) -> None:
-    """`what` must hold nothing that the caller typed: any of that may be a secret."""
-    try:  # behind a proxy it comes from a header, and an IPv6 zone can be any text
+    """`what` must hold nothing that the caller typed, because that may be a secret."""
+    try:  # behind a proxy the address comes from a header, and an IPv6 zone can be any text
         caller = str(ipaddress.ip_address((scope.get("client") or [""])[0].partition("%")[0]))
     except ValueError:
         caller = "an unknown address"
@@ -80,7 +80,7 @@ class Guard:
 
 
 async def _read_body(headers: Headers, receive: Receive) -> bytes | Response:
-    """A chunked body declares no length, so it is counted as it comes."""
+    """The body, or the response that refuses it. A chunked body is counted as it arrives."""
     body = bytearray()
     declared = int(headers.get("content-length", 0))
     while max(declared, len(body)) <= MAX_BODY_BYTES:

@@ -14,8 +14,8 @@ from refund_agent.core.wording import REASON_IN_WORDS
 from refund_agent.ledger.overview import QueueFilter, QueuePlace
 from refund_ops.web.access import QUEUE_COOKIE, set_cookie
 from refund_ops.web.evidence import READ_SECONDS
-from refund_ops.web.pages import PAGE_SIZE, Notice, PageNumber, ThisVisit, window
-from refund_ops.web.wording import run_path
+from refund_ops.web.filters import run_path
+from refund_ops.web.pages import PAGE_SIZE, Notice, PageNumber, ThisVisit, limit_and_offset
 
 router = APIRouter()
 
@@ -29,8 +29,10 @@ async def queue(
 ) -> Response:
     desk, reason = visit.desk, reason if reason in REASON_IN_WORDS else ""
     chosen = {name: value for name, value in (("reason", reason), ("only", only)) if value}
-    rows = await desk.approval_queue(*window(page), _queue_filter(chosen, visit.who.approver))
-    actions = [] if chosen else await desk.action_queue(*window(page))
+    rows = await desk.approval_queue(
+        *limit_and_offset(page), _queue_filter(chosen, visit.who.approver)
+    )
+    actions = [] if chosen else await desk.action_queue(*limit_and_offset(page))
     run_ids = [row.grant.run_id for row in rows] + [run.run_id for _, run in actions]
     # A worker judges decisions in the order that they were sent, so the earliest one stands.
     latest_first = reversed(await desk.untaken_rulings(run_ids))
@@ -73,10 +75,10 @@ async def next_refund(visit: ThisVisit, after: str = "") -> Response:
 async def latest_runs(visit: ThisVisit, page: PageNumber = 1, q: str = "") -> Response:
     q, orders, shop_is_down = q.strip()[: MAX_ID_CHARACTERS + 1], [], False
     try:
-        orders = await visit.desk.find_orders(q, READ_SECONDS, *window(page)) if q else []
+        orders = await visit.desk.find_orders(q, READ_SECONDS, *limit_and_offset(page)) if q else []
     except SetupError:
         shop_is_down = True
-    rows = await visit.desk.listed_runs(*window(page), q)
+    rows = await visit.desk.listed_runs(*limit_and_offset(page), q)
     return await visit.show(
         "runs.html", rows=rows, orders=orders, shop_is_down=shop_is_down, page=page, q=q
     )

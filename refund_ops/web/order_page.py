@@ -1,4 +1,4 @@
-"""One order, and a refund of it that a person starts."""
+"""An order's page, and the form with which staff refund the order themselves."""
 
 import uuid
 from typing import Annotated
@@ -15,10 +15,10 @@ from refund_agent.core.wording import REASON_IN_WORDS
 from refund_ops.desk import Desk
 from refund_ops.desk.refunds import Preview, RefundForm
 from refund_ops.web import evidence, health
+from refund_ops.web.filters import addressed_to, run_path
 from refund_ops.web.kept_forms import Typed
 from refund_ops.web.pages import Field, Notice, ThisVisit, Visit
-from refund_ops.web.rulings import items_in, settled
-from refund_ops.web.wording import addressed_to, run_path
+from refund_ops.web.rulings import items_in, wait_for_outcome
 
 router = APIRouter()
 
@@ -37,7 +37,7 @@ async def order(visit: ThisVisit, order_id: str) -> Response:
 
 
 @router.get("/refund")
-async def pick(visit: ThisVisit, order: str, case: CaseNumber = None) -> Response:
+async def refund_form(visit: ThisVisit, order: str, case: CaseNumber = None) -> Response:
     _require_the_right(visit)
     books = await _books(visit.desk, order)
     of = books.records.order
@@ -139,23 +139,26 @@ def _refund_form(visit: Visit, typed: Typed, order_id: str, case_id: int | None)
 
 
 def _as_shown(preview: Preview) -> str:
+    """The figures that staff confirmed. If they have changed since, nothing is sent."""
     amounts = total_minor(preview.grant.legs), preview.books.refunded
     return " ".join(to_major(amount, preview.grant.currency) for amount in amounts)
 
 
 async def _outcome(desk: Desk, run_id: str) -> Notice:
-    await settled(desk, run_id, START_SECONDS)
-    view = await desk.document(run_id)
-    if view.waiting:
-        why = addressed_to(view.waiting.verdict, view.asked_by or "")
+    await wait_for_outcome(desk, run_id, START_SECONDS)
+    document = await desk.document(run_id)
+    if document.waiting:
+        why = addressed_to(document.waiting.verdict, document.asked_by or "")
         return Notice("warn", "It waits for another approver.", why)
-    if not view.status:
+    if not document.status:
         return Notice("warn", "Your refund is under way.", "Reload this page to see how it ends.")
-    states = {refund.state for refund in view.refunds}
+    states = {refund.state for refund in document.refunds}
     if states == {State.DENIED}:
-        return Notice("bad", "Nothing was refunded.", view.refunds[0].detail or view.statement)
+        return Notice(
+            "bad", "Nothing was refunded.", document.refunds[0].detail or document.statement
+        )
     if states and states <= ACCEPTED:
-        left = "" if view.status == "completed" else "The case below says what is left to do."
+        left = "" if document.status == "completed" else "The case below says what is left to do."
         return Notice("good", "Your refund was sent.", left)
     if states and states <= {*ACCEPTED, State.BY_HAND}:
         grant = (await desk.grants(run_id))[-1]
@@ -166,4 +169,4 @@ async def _outcome(desk: Desk, run_id: str) -> Notice:
             f"Now pay {format_money(by_hand, grant.currency)} by hand.",
             f"{rest}Pay it where it was taken, and record that in the case below.",
         )
-    return Notice("warn", "Your refund needs another look.", view.statement)
+    return Notice("warn", "Your refund needs another look.", document.statement)

@@ -10,8 +10,8 @@ from refund_agent.core.record import Json
 from refund_agent.core.wording import label
 from refund_agent.ledger.overview import Cost, Outcomes, Refunded
 from refund_ops.web.charts import Series, chart
+from refund_ops.web.filters import dollars
 from refund_ops.web.pages import ThisVisit
-from refund_ops.web.wording import dollars
 
 router = APIRouter()
 
@@ -41,14 +41,14 @@ async def last_days(visit: ThisVisit) -> Response:
     since = datetime.combine(days[0], time(), UTC)
     totals = await visit.desk.totals(since)
     outcomes, refunded, costs = totals.outcomes, totals.refunded, totals.costs
-    purses = sorted({(row.sandbox, row.currency) for row in refunded})
+    kinds_of_money = sorted({(row.sandbox, row.currency) for row in refunded})
     return await visit.show(
         "overview.html",
         days=DAYS,
         totals=totals,
         outcomes=_outcomes(days, outcomes),
         causes=_causes(totals.causes),
-        purses=[_purse(days, refunded, *purse) for purse in purses],
+        money_refunded=[_money_refunded(days, refunded, *kind) for kind in kinds_of_money],
         cost=_cost(days, costs),
     )
 
@@ -84,7 +84,7 @@ def _causes(rows: list[tuple[str, int]]) -> list[tuple[str, int]]:
     return tickets.most_common()
 
 
-def _purse(days: list[date], rows: list[Refunded], sandbox: bool, currency: str) -> Json:
+def _money_refunded(days: list[date], rows: list[Refunded], sandbox: bool, currency: str) -> Json:
     """Currencies are never added up, and neither are play money and real money."""
     ours = [row for row in rows if (row.sandbox, row.currency) == (sandbox, currency)]
     series = Series("Refunded", "accent", {row.day: row.amount_minor for row in ours})

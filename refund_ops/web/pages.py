@@ -15,7 +15,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from refund_agent.core.text import clip, printable
-from refund_ops.web import kept_forms, wording
+from refund_ops.web import filters, kept_forms
 from refund_ops.web.access import SignedIn, TheDesk, address_of, form_token, set_cookie
 from refund_ops.web.kept_forms import KeptForm, Typed
 
@@ -41,7 +41,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= wording.FILTERS
+_templates.filters |= filters.FILTERS
 _templates.globals["PAGE_SIZE"] = PAGE_SIZE
 
 
@@ -57,8 +57,8 @@ def query_with(here: str, **changes: object) -> str:
 _templates.filters |= {"query_with": query_with, "digest": kept_forms.digest}
 
 
-def window(page: int) -> tuple[int, int]:
-    """A page's limit and offset. The one row too many shows that there is a next page."""
+def limit_and_offset(page: int) -> tuple[int, int]:
+    """Fetch one row more than a page shows, to learn whether there is a next page."""
     return PAGE_SIZE + 1, (page - 1) * PAGE_SIZE
 
 
@@ -68,7 +68,7 @@ class Notice(NamedTuple):
     text: str = ""
 
 
-def keeping(
+def redirect_keeping(
     request: Request, address: str, typed: Typed, redirect: Response, notice: Notice
 ) -> Response:
     """The redirect, with what was typed kept for the page at `address`. What is too long to keep is
@@ -133,7 +133,7 @@ class Visit:
         return response
 
     def go_back(self, address: str, notice: Notice) -> Response:
-        """To a form that did not go through, with what was typed into it."""
+        """Return to a form that did not go through, filled in with what was typed."""
         return self.go_keeping(address, notice, self.typed)
 
     def go_on(self, address: str, notice: Notice) -> Response:
@@ -142,7 +142,7 @@ class Visit:
         return self.go_keeping(address, notice, reply)
 
     def go_keeping(self, address: str, notice: Notice, typed: Typed) -> Response:
-        return keeping(self.request, address, typed, self.go_to(address, notice), notice)
+        return redirect_keeping(self.request, address, typed, self.go_to(address, notice), notice)
 
     async def ask_to_confirm(self, path: str, page: "ConfirmationPage", typed: Typed) -> Response:
         """Redirect to `path`, whose route passes the same `page` to `show_confirmation`."""

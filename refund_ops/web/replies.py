@@ -10,9 +10,9 @@ from refund_agent.agent.run_document import RunDocument
 from refund_agent.core.errors import BadInput
 from refund_ops.desk.card_check import WARNING, LooksLikeACard
 from refund_ops.web.access import known_run
+from refund_ops.web.filters import run_path
 from refund_ops.web.kept_forms import Typed
 from refund_ops.web.pages import Field, Notice, ThisVisit, Visit
-from refund_ops.web.wording import run_path
 
 router = APIRouter()
 
@@ -72,7 +72,9 @@ def _without_the_reply(typed: Typed) -> Typed:
     return {name: value for name, value in typed.items() if name != "text"}
 
 
-def money_told(view: RunDocument) -> str:
+def money_told(document: RunDocument) -> str:
     """A digest of the states and messages that staff saw when they wrote a reply."""
-    states = [refund.state for refund in view.refunds] + [action.state for action in view.actions]
-    return hashlib.sha256(json.dumps([states, len(view.messages)]).encode()).hexdigest()[:16]
+    states = [refund.state for refund in document.refunds] + [
+        action.state for action in document.actions
+    ]
+    return hashlib.sha256(json.dumps([states, len(document.messages)]).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""An approver's decision, and saying truly what came of it."""
+"""An approver's decision: checking the form, sending the decision, and reporting its outcome."""
 
 import asyncio
 from contextlib import suppress
@@ -20,9 +20,9 @@ from refund_ops.typed import typed_units
 from refund_ops.web import health
 from refund_ops.web.access import known_run
 from refund_ops.web.evidence import READ_SECONDS
+from refund_ops.web.filters import addressed_to, run_path
 from refund_ops.web.kept_forms import Typed
 from refund_ops.web.pages import Field, Notice, ThisVisit, Visit
-from refund_ops.web.wording import addressed_to, run_path
 
 router = APIRouter()
 
@@ -56,7 +56,7 @@ async def rule(
     if signal.endswith("_action"):
         shown = {"action_id": action_id, "digest": digest}
     try:
-        # The ledger would refuse it too, but only a worker can say so.
+        # The gate would refuse this approval too, but only once a worker takes it.
         if approves(signal) and await visit.desk.count_messages(run_id) > messages_seen:
             raise BadInput(
                 "The customer wrote again after you opened the page. Read it, then decide."
@@ -102,7 +102,7 @@ async def _confirmation(visit: Visit, typed: Typed) -> Response:
     return await visit.show("confirm_less.html", grant=grant, less=less, fields=fields)
 
 
-async def settled(desk: Desk, run_id: str, seconds: float) -> None:
+async def wait_for_outcome(desk: Desk, run_id: str, seconds: float) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(desk.watch(run_id), seconds)
 
@@ -158,7 +158,7 @@ async def _send(desk: Desk, run_id: str, signal: Signal, ruling: Signed) -> tupl
             why = f"{first} decided before you, so yours counts only if theirs does not. {why}"
         return Notice("warn", "Your decision has not counted yet.", why), True
     if receipt.counted:
-        await settled(desk, run_id, SETTLE_SECONDS)
+        await wait_for_outcome(desk, run_id, SETTLE_SECONDS)
     decided = await _decided(desk, run_id, ruling)
     if decided and receipt.counted:
         return _counted(signal, decided), True
@@ -204,7 +204,7 @@ def _counted(signal: Signal, decided: _Decided) -> Notice:
 
 
 async def _decided(desk: Desk, run_id: str, ruling: Signed) -> _Decided | None:
-    """What the ruling names, as it stands now."""
+    """The refund or action that the ruling names, as the ledger has it now."""
     named, grants = ruling.subject[0], await desk.grants(run_id)
     for grant in grants:
         if first := next((leg for leg in grant.legs if leg.intent_id == named), None):

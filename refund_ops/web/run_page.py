@@ -55,34 +55,34 @@ async def trace(visit: ThisVisit, run_id: str, call: str = "") -> Response:
 async def summary(visit: ThisVisit, run_id: str, draft: str = "") -> Response:
     desk = visit.desk
     run = await known_run(desk, run_id)
-    view = await desk.document(run_id)
-    orders, lost = await asyncio.gather(evidence.gather(desk, run, view), _is_lost(desk, run))
-    offer = history = None
-    if pending := view.pending_approval:
+    document = await desk.document(run_id)
+    orders, lost = await asyncio.gather(evidence.gather(desk, run, document), _is_lost(desk, run))
+    options = history = None
+    if pending := document.pending_approval:
         grant = await desk.grant(run_id, pending.intent_id)
-        offer = await _offer(desk, grant, orders[0].books, visit.who.approver)
+        options = await _options_of(desk, grant, orders[0].books, visit.who.approver)
     if run.shop and orders:
         history = await desk.history(run.shop, run.customer_id, orders[0].order_id, but=run_id)
     return await visit.show(
         "run.html",
-        run=view,
+        run=document,
         orders=orders,
-        offer=offer,
+        options=options,
         history=history,
         lost=lost,
-        refunding=await desk.refunds_from_cases() if view.cases else {},
-        conversation=_conversation(view),
-        draft=view.suggested_reply if draft == "suggested" else None,
-        shared_form=_form_that_carries_the_reply(view),
-        money_told=money_told(view),
+        refunding=await desk.refunds_from_cases() if document.cases else {},
+        conversation=_conversation(document),
+        draft=document.suggested_reply if draft == "suggested" else None,
+        shared_form=_form_that_carries_the_reply(document),
+        money_told=money_told(document),
         at_gateway=evidence.refund_statuses(orders),
         is_our_shop=run.shop == await desk.shop_name(),
-        # A refund goes through the gateway that it froze, whatever this server's settings say.
-        gateway=view.refunds[-1].gateway if view.refunds else desk.settings.gateway,
+        # A refund keeps the gateway that it was asked for with, whatever this server uses now.
+        gateway=document.refunds[-1].gateway if document.refunds else desk.settings.gateway,
     )
 
 
-async def _offer(
+async def _options_of(
     desk: Desk, grant: Grant, books: Books | None, approver: Approver
 ) -> ApproverOptions:
     asked = total_minor(grant.waiting)
@@ -116,22 +116,22 @@ async def _is_lost(desk: Desk, run: Run) -> bool:
     return False
 
 
-def _form_that_carries_the_reply(view: RunDocument) -> str | None:
+def _form_that_carries_the_reply(document: RunDocument) -> str | None:
     """The id of the form that staff are most likely to post while a reply is half written."""
-    if view.waiting:
+    if document.waiting:
         return "decision"
-    open_cases = [case for case in view.cases if not case.handled_at]
+    open_cases = [case for case in document.cases if not case.handled_at]
     open_cases.sort(key=lambda case: case.kind != "handed_over")
     return f"case-{open_cases[0].case_id}" if open_cases else None
 
 
-def _conversation(view: RunDocument) -> list[Json]:
-    """After the ticket, in the order that it was written."""
+def _conversation(document: RunDocument) -> list[Json]:
+    """The messages, questions and replies that followed the ticket, the oldest first."""
     said = [
         {"kind": "message", "at": one.received_at, **dict(one)}
-        for one in view.signals
+        for one in document.signals
         if one.name == "customer_message" and one.text
     ]
-    said += [{"kind": "question", "at": one.asked_at, **dict(one)} for one in view.questions]
-    said += [{"kind": "reply", "at": one.sent_at, **dict(one)} for one in view.staff_replies]
+    said += [{"kind": "question", "at": one.asked_at, **dict(one)} for one in document.questions]
+    said += [{"kind": "reply", "at": one.sent_at, **dict(one)} for one in document.staff_replies]
     return sorted(said, key=itemgetter("at"))

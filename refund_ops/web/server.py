@@ -23,7 +23,8 @@ REQUEST_SECONDS: float = 30  # for all of a request to arrive, however it trickl
 
 
 class _Http(H11Protocol):
-    """Uvicorn times out only the silence after a response, and one byte ends that."""
+    """Closes a connection whose request arrives too slowly. Uvicorn itself times out only the
+    silence after a response, which a single byte ends."""
 
     _timer: asyncio.TimerHandle | None = None
 
@@ -41,7 +42,7 @@ class _Http(H11Protocol):
 
     def _keep_time(self) -> None:
         if self.cycle and not (self.cycle.more_body or self.cycle.response_complete):
-            self._stop_timer()  # the request is here, and the wait is ours
+            self._stop_timer()  # the whole request has arrived, so any delay is the server's
         elif not self._timer:
             self._timer = self.loop.call_later(REQUEST_SECONDS, self.transport.close)
 

@@ -23,7 +23,7 @@ from refund_ops.web.access import (
     set_sign_in_cookies,
 )
 from refund_ops.web.guard import log_refusal
-from refund_ops.web.pages import Field, Notice, keeping, render
+from refund_ops.web.pages import Field, Notice, redirect_keeping, render
 
 router = APIRouter()
 VISITOR_COOKIE = "refund_agent_visitor"  # what the sign-in form's CSRF token is tied to
@@ -48,7 +48,7 @@ async def send_to_sign_in(request: Request, error: Exception) -> Response:
     query = {"next": back} | ({"why": error.why} if error.why else {})
     redirect = RedirectResponse(f"/sign-in?{urlencode(query)}", 303)
     notice = Notice("warn", "Nothing was sent", _WHY_SIGN_IN.get(error.why, ""))
-    return keeping(request, back, request.state.typed, redirect, notice)
+    return redirect_keeping(request, back, request.state.typed, redirect, notice)
 
 
 @router.post("/sign-in")
@@ -63,10 +63,11 @@ async def sign_in(
     try:
         key = await desk.sign_in(name.strip(), token.strip(), request.cookies.get(SIGN_IN_COOKIE))
     except AccessRemoved:
-        log_refusal(request.scope, f"a sign-in as {await _known(desk, name)}, who is revoked")
+        revoked = await _name_for_the_log(desk, name)
+        log_refusal(request.scope, f"a sign-in as {revoked}, who is revoked")
         return _form(request, 401, next, name, _REMOVED)
     if not key:
-        log_refusal(request.scope, f"a sign-in as {await _known(desk, name)}")
+        log_refusal(request.scope, f"a sign-in as {await _name_for_the_log(desk, name)}")
         # A token pasted into the wrong box must not be shown back.
         name = "" if "rat_" in name else name
         return _form(request, 401, next, name, "That is not a current approver's name and token.")
@@ -89,8 +90,8 @@ async def sign_out(desk: TheDesk, who: SignedIn) -> Response:
     return response
 
 
-async def _known(desk: Desk, typed: str) -> str:
-    """For the log: the name as it is registered, and never as it was typed."""
+async def _name_for_the_log(desk: Desk, typed: str) -> str:
+    """The name as it is registered, and never as typed: a token may be in the wrong box."""
     names = {approver.name.casefold(): ascii(approver.name) for approver in await desk.approvers()}
     return names.get(typed.strip().casefold(), "an unknown name")
 

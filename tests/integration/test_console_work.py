@@ -10,7 +10,7 @@ from refund_agent.backends.store import ShopRows
 from refund_agent.core.shop import Payment
 from refund_agent.ledger.database import DatabaseDown
 from refund_ops.web import health, rulings
-from refund_ops.web.wording import share
+from refund_ops.web.filters import share
 from tests.support.browser import form_of, hidden_fields, send, signed_in_client, words
 from tests.support.fakes.claude import calls, picks
 from tests.support.goods import add_goods
