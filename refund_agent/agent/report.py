@@ -32,19 +32,21 @@ _UNTRANSLATED = OpenIssue("The passage that answers the ticket does not exist in
 def final_report(stop: Stop, terms: RunConfig | None, case_file: CaseFile) -> Report:
     """The decider's report, with its status overruled if the run leaves anything for a person."""
     transcript = case_file.transcript
-    proposed = _accepted(terms, transcript)
+    proposed = _accepted_report(terms, transcript)
     say = proposed.say if isinstance(proposed, FactsReport) else []
     language = transcript.language or (
         proposed.language if isinstance(proposed, FactsReport) else ENGLISH
     )
-    wording = terms or RunConfig.unopened()
-    picked = facts_to_tell(wording, case_file, say)
-    facts = in_language(wording, picked, language)
+    reply_terms = terms or RunConfig.unopened()
+    picked = facts_to_tell(reply_terms, case_file, say)
+    facts = in_language(reply_terms, picked, language)
 
     issues = unfinished(terms, case_file, about_orders=_is_about_orders(transcript, say))
     if isinstance(proposed, FactsReport) and not stop.reason.needs_a_person:
         if not issues:
-            issues += [OpenIssue(found.claim) for found in findings_of(wording, left_open(picked))]
+            issues += [
+                OpenIssue(found.claim) for found in findings_of(reply_terms, left_open(picked))
+            ]
         issues += _done_and_untold(case_file)
         issues += [_UNTRANSLATED] if len(facts) < len(picked) else []
         issues += [] if issues or answers_something(facts) else [_NO_FACT]
@@ -54,17 +56,17 @@ def final_report(stop: Stop, terms: RunConfig | None, case_file: CaseFile) -> Re
     if stop.reason.needs_a_person and stop.detail and not questions:
         questions = [stop.detail]
 
-    text = write_reply(wording, facts, language, handed_over=stop.reason.needs_a_person)
+    text = write_reply(reply_terms, facts, language, handed_over=stop.reason.needs_a_person)
     report = Report(
         status=stop.reason,
         detail=stop.detail,
-        findings=findings_of(wording, picked),
+        findings=findings_of(reply_terms, picked),
         hypotheses=proposed.hypotheses if proposed else [],
         open_questions=questions
         + (proposed.open_questions if proposed else _failed_calls(transcript)),
         customer_message=text.words,
         language=text.language,
-        ready_to_send=wording.send_replies and not stop.reason.needs_a_person and text.as_asked,
+        ready_to_send=reply_terms.send_replies and not stop.reason.needs_a_person and text.as_asked,
         say=say,
         told=_states(case_file),
     )
@@ -77,7 +79,7 @@ def as_it_stands(report: Report, terms: RunConfig | None, case_file: CaseFile) -
     states = _states(case_file)
     if report.told:
         changed = {state for key, state in states.items() if report.told.get(key, state) != state}
-    else:  # 0.1.0 did not keep what it told, but it finished no run over a failed refund
+    else:  # 0.1.0 did not store `told`, but it never completed a run whose refund had failed
         changed = set() if report.status.needs_a_person else {State.FAILED} & {*states.values()}
     if not (changed and terms and case_file.transcript.turns):
         return report
@@ -106,6 +108,7 @@ def _refused_with_its_action(stop: Stop, case_file: CaseFile) -> Stop:
 
 
 def _done_and_untold(case_file: CaseFile) -> list[OpenIssue]:
+    """Actions that were carried out, and that the reply has no sentence for."""
     return [
         OpenIssue(f"{action.describe()} The reply cannot say so: it has no fact with a sentence.")
         for action, answered in case_file.actions
@@ -113,7 +116,10 @@ def _done_and_untold(case_file: CaseFile) -> list[OpenIssue]:
     ]
 
 
-def _accepted(terms: RunConfig | None, transcript: Transcript) -> ProseReport | FactsReport | None:
+def _accepted_report(
+    terms: RunConfig | None, transcript: Transcript
+) -> ProseReport | FactsReport | None:
+    """The report that the decider submitted, if the run accepted one."""
     accepted = [call for call, seen in transcript.observed("submit_report") if seen.ok]
     if not (accepted and terms):
         return None
@@ -124,7 +130,8 @@ def _accepted(terms: RunConfig | None, transcript: Transcript) -> ProseReport | 
 
 
 def _is_about_orders(transcript: Transcript, say: list[str]) -> bool:
-    """False for a question about parcels or policy, which no doubt about the money bears on."""
+    """False for a question about parcels or policy, since a doubt about money does not affect its
+    answer."""
     sentences = {name.partition(":")[0] for name in say} - set(SYMPATHY)
     of_goods = {*PARCELS, *RETURN_TERMS}
     if sentences & of_goods and sentences <= of_goods | set(QUOTING.values()):

@@ -1,4 +1,4 @@
-"""A thread is a conversation above runs. A message joins its open run, or starts the next."""
+"""A thread is a conversation of several runs. A message joins the open run, or starts the next."""
 
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ class PlacedMessage(NamedTuple):
 
     run: Run
     request: RunRequest
-    signal_id: str | None = None  # if it joined the run, rather than started it
-    is_to_signal: bool = False  # a joined message that the run's history has room for
+    signal_id: str | None = None  # set if the message joined an open run
+    is_to_signal: bool = False  # whether to signal the run, whose history has limited room
 
 
 def signal_id_of(message_id: str) -> str:
@@ -26,8 +26,9 @@ def signal_id_of(message_id: str) -> str:
 async def place(
     ledger: Ledger, db: Connection, message: RunRequest, where: WorkflowPlace
 ) -> PlacedMessage:
-    """Its request id is its id, and it counts once. The ledger decides, so no worker is needed, and
-    a run that is just closing cannot lose it."""
+    """Give a message to its thread's open run, or to a new one. A repeated request id counts once.
+    The ledger decides, so no worker is needed, and a run that is just closing cannot lose the
+    message."""
     assert message.thread_id and message.request_id
     await db.execute("select pg_advisory_xact_lock(hashtextextended($1, 1))", message.thread_id)
     earlier = await runs_of(db, message.thread_id)
@@ -40,10 +41,10 @@ async def place(
     signal_id, run_id = signal_id_of(message.request_id), runs.run_id_of(ledger, message.request_id)
     if not await runs.find(db, run_id):
         joined = [run for run in earlier if await signals.receipt_of(db, run.run_id, signal_id)]
-        takers = [
+        open_runs = [
             r for r in earlier if not (r.status or r.asked_by) and r.dry_run == message.dry_run
         ]
-        for run in joined or takers[-1:]:
+        for run in joined or open_runs[-1:]:
             if joined or not (await runs.lock(db, run.run_id)).status:
                 is_to_signal = not run.status and await signals.may_signal(
                     db, run.run_id, signal_id
@@ -54,7 +55,7 @@ async def place(
 
 
 async def runs_of(db: Connection, thread_id: str) -> list[Run]:
-    """Oldest first."""
+    """A thread's runs, oldest first."""
     query = (
         f"select {runs.COLUMNS}, now() from ledger.runs where thread_id = $1 order by received_at"
     )

@@ -42,7 +42,7 @@ _GAVE_UP = {
     "malformed": "The model's reply was unusable, also after a reminder.",
     "context_full": "The conversation did not fit the model's context window.",
 }
-MOST_LISTED = 60
+MAX_FACTS_LISTED = 60
 _UNREAD = "The customer has written again. Read their message, then report."
 _UNFORESEEN = "A call in this turn did not go as asked. Read its result, then report again."
 # The reply can tell these outcomes without the decider's help.
@@ -52,7 +52,7 @@ _FORESEEN = (Code.NOT_APPROVED, Code.OUTCOME_UNKNOWN)
 def make_turn(
     terms: RunConfig, transcript: Transcript, inbox: Inbox, reply: DeciderResponse
 ) -> Turn:
-    """Number the reply's calls, on from the run's earlier ones."""
+    """Give the reply's calls their ids, which continue from the run's earlier calls."""
     given = [dict(proposal) for proposal in reply.proposals]
     too_long = len(given) > MAX_CALLS_PER_TURN or len(json.dumps(given)) > MAX_TURN_CHARACTERS
     if too_long or is_nested_too_deeply(given):
@@ -87,7 +87,7 @@ def is_free(terms: RunConfig, name: str) -> bool:
 
 
 def refusal_of(terms: RunConfig, turn: Turn, call: Call) -> str | None:
-    """Why this call may not run at all."""
+    """Why this call may not run at all, or None if it may."""
     if not terms.tool(call.via or call.name):
         return f"There is no such tool here. Yours are: {', '.join(t.name for t in terms.tools)}."
     if (
@@ -109,7 +109,8 @@ def refusal_code(terms: RunConfig, name: str) -> Code:
 
 
 def _follows_refunds(terms: RunConfig, turn: Turn, call: Call) -> bool:
-    """A reply from facts is written after the outcome, so its report need not wait for that."""
+    """Whether this is a report that ends a turn of refunds or actions. Code writes the reply from
+    facts after their outcome is known, so the report need not wait for another turn."""
     *before, last = (tool.route if (tool := terms.tool(c.name)) else None for c in turn.calls)
     is_report = last == "report" and call == turn.calls[-1]
     return terms.replies == "facts" and is_report and set(before) <= {"refund", "draft", "action"}
@@ -143,7 +144,8 @@ def within_budget(
 def affordable(
     terms: RunConfig, earlier: list[Turn], turn: Turn, read_first: int = 0
 ) -> list[Call]:
-    """The calls that fit the budget, in order. Left to race for it, the last might win."""
+    """The first calls that fit the budget. They are chosen here because calls run at the same time,
+    and would otherwise race for the last attempts."""
     left = terms.budget.tool_calls - read_first
     left -= sum(not is_free(terms, call.name) for past in earlier for call in past.calls)
     for index, call in enumerate(turn.calls):
@@ -173,7 +175,8 @@ def check_progress(transcript: Transcript) -> None:
 
 
 def _count_orders(transcript: Transcript, text: str) -> int:
-    """In a run that is about orders, every number of the customer's may be one."""
+    """How many orders the text names. In a run that reads orders, any number that the customer
+    wrote may be an order's id."""
     named = {mention.order_id for mention in find_mentions(text) if mention.certain}
     if any(call.name == HISTORY_READ.name for call in transcript.calls):
         named |= {mention.order_id for mention in find_mentions(own_words(text))}
@@ -258,5 +261,5 @@ def _unknown_facts(terms: RunConfig, case_file: CaseFile, picks: FactsReport) ->
     if not unknown:
         return []
     ids = [name for name, fact in valid.items() if not fact.part_of]
-    named, listed = ", ".join(unknown[:5]), ", ".join(ids[-MOST_LISTED:])
+    named, listed = ", ".join(unknown[:5]), ", ".join(ids[-MAX_FACTS_LISTED:])
     return [f"These are not facts, or no longer: {named}. The valid ids are: {listed}."]

@@ -30,6 +30,8 @@ _ANSWERED = {State.SUCCEEDED, State.FAILED, State.DENIED, State.REJECTED}
 
 
 class OpenIssue(NamedTuple):
+    """One thing that a person still has to do or decide."""
+
     text: str
     subjects: frozenset[str] = frozenset()  # an open case about one of these ids covers the issue
     cause: str = ""  # in words that fit any ticket
@@ -51,7 +53,7 @@ def unfinished(
             issues += _undecided_doubts(order, about_orders)
     for grant in grants_of(case_file.legs):
         if grant.stop_by_hand and any(leg.state in HOLDS_MONEY for leg in grant.legs):
-            issues.append(_to_stop(grant))
+            issues.append(_shipment_to_stop(grant))
     issues += [
         OpenIssue(action.describe(), frozenset({action.action_id}), "An action that was not done")
         for action, _ in case_file.actions
@@ -71,7 +73,7 @@ def unfinished(
     return issues
 
 
-def _to_stop(grant: Grant) -> OpenIssue:
+def _shipment_to_stop(grant: Grant) -> OpenIssue:
     if grant.to_stop and grant.reason != "unshipped":
         units = ", ".join(f"{one.quantity} of line {one.line_id}" for one in grant.to_stop)
         text = (
@@ -103,21 +105,21 @@ def _unpaid(legs: list[Leg]) -> Iterator[OpenIssue]:
         made_up = later and total_minor(later) >= min(leg.amount_minor, leg.owed_minor)
         if leg.state in UNCONFIRMED:
             asked = f"Did the gateway make refund {leg.intent_id}?"
-            yield _about(
+            yield _issue_about(
                 leg, "A refund with no answer", f"{asked} It stays reserved until we know."
             )
         elif leg.state == State.BY_HAND:
-            yield _about(leg, "A refund to pay by hand")
+            yield _issue_about(leg, "A refund to pay by hand")
         elif (blocked or leg.state in _UNPAID) and not made_up:
             cause = "A refund that policy denied" if leg.denial else "A refund that was not paid"
-            yield _about(leg, cause, leg.verdict if leg.denial else leg.detail)
+            yield _issue_about(leg, cause, leg.verdict if leg.denial else leg.detail)
 
 
 def _shares_a_line(one: Leg, other: Leg) -> bool:
     return bool(count_of(one.items) & count_of(other.items))
 
 
-def _about(leg: Leg, cause: str, more: str = "") -> OpenIssue:
+def _issue_about(leg: Leg, cause: str, more: str = "") -> OpenIssue:
     amount = leg.owed_minor if leg.denial else leg.amount_minor
     subjects, money = frozenset({leg.intent_id, leg.grant_id}), (amount, leg.currency)
     return OpenIssue(f"{describe(leg)} {more}".strip(), subjects, cause, leg.order_id, money)

@@ -60,9 +60,9 @@ class ClaudeDecider:
         self._api_key = api_key
         self._client = anthropic.AsyncAnthropic(
             api_key=api_key,
-            base_url=base_url or API_URL,  # given None, the SDK would take a blank variable
+            base_url=base_url or API_URL,  # with None, the SDK would use even a blank variable
             default_headers={"anthropic-workspace-id": workspace_id} if workspace_id else None,
-            max_retries=0,  # its own would be requests that the ledger never debited
+            max_retries=0,  # the SDK's retries would be requests that no budget is debited for
         )
 
     async def aclose(self) -> None:
@@ -128,7 +128,7 @@ def request_body(context: Context) -> Json:
 
 def read_reply(body: bytes) -> DeciderResponse:
     try:
-        # Through UTF-8 and back, to lose only what could never be sent again: lone surrogates.
+        # Replace lone surrogates, which could not be sent back, and change nothing else.
         sendable = json.dumps(json.loads(body), ensure_ascii=False).encode(errors="replace")
         message = _Message.model_validate_json(sendable)
     except (ValueError, RecursionError):
@@ -151,7 +151,7 @@ def read_reply(body: bytes) -> DeciderResponse:
     if ending == "calls" and not proposals:
         ending = "no_call"
     # A turn whose calls will get no answer cannot stay in the conversation.
-    # Nor can one of thinking alone, which the API refuses.
+    # Nor can a turn that holds only thinking, which the API refuses.
     has_text = any(block.get("type") == "text" for block in blocks)
     keep = ending == "calls" or (ending == "no_call" and has_text and not uses)
     return DeciderResponse(
@@ -189,15 +189,16 @@ def _messages(context: Context) -> list[Any]:
         if inbox.opening:
             messages = []
         if messages and messages[-1]["role"] == "user":
-            messages[-1]["content"] += _heard(inbox)
+            messages[-1]["content"] += _user_content(inbox)
         else:
-            messages.append({"role": "user", "content": _heard(inbox)})
+            messages.append({"role": "user", "content": _user_content(inbox)})
         if said:
             messages.append({"role": "assistant", "content": said})
     return messages
 
 
-def _heard(inbox: Inbox) -> list[Json]:
+def _user_content(inbox: Inbox) -> list[Json]:
+    """The content blocks of one user message."""
     results = [
         {
             "type": "tool_result",

@@ -7,26 +7,29 @@ from refund_agent.core.budget import Stopped, StopReason
 from refund_agent.core.terms import RunConfig
 from refund_agent.core.transcript import Usage
 
-_PRICES: dict[str, list[float]] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+_LIST_PRICES: dict[str, list[float]] = tomllib.loads(
+    Path(__file__).with_suffix(".toml").read_text()
+)
 _CACHE_WRITE_FACTOR = 1.25
-_given: dict[str, list[float]] = {}
+_overrides: dict[str, list[float]] = {}
 GIVE_A_PRICE = "Give its price in REFUND_AGENT_MODEL_PRICES"
 
 
 def use_prices(setting: str | None) -> None:
-    """For this whole process, and ahead of the list prices. `Settings` has checked the form."""
-    _given.clear()
+    """Set the prices that override the list prices, for the whole process. `Settings` has already
+    checked the setting's form."""
+    _overrides.clear()
     for entry in (setting or "").split():
         model, _, prices = entry.partition("=")
-        _given[model] = [float(price) for price in prices.split(",")]
+        _overrides[model] = [float(price) for price in prices.split(",")]
 
 
 def cost_microusd(model: str | None, usage: Usage) -> int | None:
-    """None for a model with no known price."""
+    """What this usage costs, or None for a model with no known price."""
     if not model:
         return None
-    listed = (prices for known, prices in _PRICES.items() if model.startswith(known))
-    if not (prices := _given.get(model) or next(listed, None)):
+    listed = (prices for known, prices in _LIST_PRICES.items() if model.startswith(known))
+    if not (prices := _overrides.get(model) or next(listed, None)):
         return None
     per_input, per_output, per_cache_read = prices
     return round(

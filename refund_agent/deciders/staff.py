@@ -1,4 +1,4 @@
-"""The steps of a refund that a person starts. They have decided, so nothing here does."""
+"""The fixed steps of a refund that a person starts: read the order, ask the gate, and report."""
 
 from refund_agent.core.transcript import DeciderResponse, Proposal, Transcript
 from refund_agent.deciders import Context

@@ -27,7 +27,7 @@ REFUSAL_CHARACTERS = 1_000
 
 
 class OpenResources:
-    """Each profile's, opened at its first use and kept until `exits` closes."""
+    """Each profile's `@resources`, opened at their first use and kept until `exits` closes."""
 
     def __init__(self, exits: AsyncExitStack) -> None:
         self._exits = exits
@@ -35,7 +35,7 @@ class OpenResources:
         self._locks: dict[str, asyncio.Lock] = {}
 
     async def of(self, profile: Profile) -> Any:
-        """Raises `ToolError`. The next use tries again."""
+        """Raises `ToolError` if they cannot be opened. The next use tries again."""
         async with self._locks.setdefault(profile.name, asyncio.Lock()):
             if profile.resources and profile.name not in self._open:
                 with guarded(f"Opening the resources of {profile.name}"):
@@ -46,7 +46,8 @@ class OpenResources:
 
 @contextmanager
 def guarded(what: str, also: type[Exception] = ToolError) -> Iterator[None]:
-    """An exception's message could hold a secret of the tool's, so only its type goes on."""
+    """Turn an unexpected exception into a `ToolError`. Only its type is passed on, because its
+    message could hold one of the tool's secrets."""
     try:
         yield
     except (ToolError, TimeoutError, DatabaseDown, also):
@@ -57,7 +58,7 @@ def guarded(what: str, also: type[Exception] = ToolError) -> Iterator[None]:
 
 
 def data_of(answer: object) -> Json:
-    """Raises `ToolError`."""
+    """What a function returned, as JSON that can be stored. Raises `ToolError`."""
     with guarded("The tool"):
         data = storable(to_jsonable_python(storable(answer)))
     if is_nested_too_deeply(data):
@@ -66,7 +67,7 @@ def data_of(answer: object) -> Json:
 
 
 def facts_from(tool: Tool, answer: object, sentences: Sentences) -> list[Fact]:
-    """Raises `ToolError`."""
+    """The facts that a tool's `facts` function finds in its result. Raises `ToolError`."""
     with guarded("The tool"):
         offered = tool.facts(answer) if tool.facts else []
         facts = [Fact.model_validate(storable(fact.model_dump())) for fact in offered]
@@ -82,7 +83,7 @@ class ActionCode:
 
     tool: Tool
     context: ActionContext
-    arguments: Json  # as frozen
+    arguments: Json  # as they were recorded when the action was asked for
     timeout_seconds: float
     is_trial: bool = False  # the run must not reach the real service
 
@@ -91,9 +92,9 @@ class ActionCode:
         return self.tool.gate.idempotent
 
     async def refusal(self) -> str | None:
-        """What `check` holds against it. Raises `ToolError` if it could not tell."""
+        """Why `check` refuses the action, or None. Raises `ToolError` if `check` itself failed."""
         try:
-            self._typed()
+            self._typed_arguments()
             if self.tool.gate.check:
                 await self._call("Its check", self.tool.gate.check)
         except ActionRefused as refused:
@@ -103,11 +104,14 @@ class ActionCode:
     def needs_approval(self) -> bool:
         asks = self.tool.gate.needs_approval
         with guarded("Its needs_approval"):
-            # Only a plain no counts, so that a forgotten `return` asks a person.
-            return (asks if isinstance(asks, bool) else asks(**self._typed())) is not False
+            # Only `False` skips approval, so that a forgotten `return` asks a person.
+            return (
+                asks if isinstance(asks, bool) else asks(**self._typed_arguments())
+            ) is not False
 
     async def find(self) -> Done | None:
-        """A look that fails has seen nothing, which releases nothing."""
+        """The result of an earlier call, if `find` sees one. None proves nothing: `find` may have
+        failed."""
         with suppress(ToolError, ActionRefused):
             found = (
                 await self._call("Its find", self.tool.gate.find) if self.tool.gate.find else None
@@ -120,11 +124,12 @@ class ActionCode:
         try:
             return self._done(await self._call("The action", self.tool.function))
         except ToolError as error:
-            # Never a `NotSent`: some other request of the action's may have gone before it.
+            # Never raise `NotSent` here: an earlier request of the same action may have gone out.
             raise ToolError(error.code, str(error)) from None
 
-    def _typed(self) -> dict[str, Any]:
-        """Exactly what was frozen: no validator may change it, and no new default add to it."""
+    def _typed_arguments(self) -> dict[str, Any]:
+        """The arguments exactly as they were recorded. Refuses the action if a validator would
+        change them, or a new default would add to them."""
         with suppress(ValidationError):
             typed = self.tool.arguments.model_validate(self.arguments)
             given = typed.model_dump(mode="json", exclude_unset=True)
@@ -140,7 +145,7 @@ class ActionCode:
         try:
             with guarded(what, ActionRefused):
                 async with asyncio.timeout(self.timeout_seconds):
-                    return await function(self.context, **self._typed())
+                    return await function(self.context, **self._typed_arguments())
         except (TimeoutError, DatabaseDown):
             raise ToolError(Code.TIMEOUT, f"{what} did not answer in time.") from None
         except ActionRefused as refused:
@@ -148,7 +153,7 @@ class ActionCode:
             raise ActionRefused(why or "It was refused.") from None
 
     def _done(self, answer: object) -> Done:
-        """It has taken effect, whatever is wrong with its result."""
+        """The action has taken effect, so a result that cannot be stored or told is only logged."""
         data, facts = {}, []
         try:
             data = data_of(answer)

@@ -11,7 +11,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.profiles.tools import Resources, Tool
 
 BUNDLED = Path(__file__).parent
-# Each tool is an activity of its own name, beside these.
+# Each tool is registered as an activity under its own name, so it cannot take one of these names.
 RUNTIME_NAMES = {
     "open_run", "close_run", "decide", "take_signal", "check_wait", "refuse_call", "reconcile",
     "send_refund", "verify_refund", "perform_action", "verify_action", "mark_stopping",
@@ -30,7 +30,7 @@ def load_own_code(folder: Path) -> tuple[dict[str, Tool], Resources | None]:
         return {}, None
     module, bundled = _import(file), bundled_tools()
     own = {name: one for name, one in _tools_in(module).items() if bundled.get(name) is not one}
-    # The gate and the replies rely on what the refund tools return. Triage's only read a sample.
+    # The gate and the replies rely on what the refund tools return. Triage's may be replaced.
     if taken := own.keys() & _bundled("refund"):
         raise BadInput(f"{file}: there is a bundled tool called {min(taken)}. Rename yours.")
     if taken := own.keys() & RUNTIME_NAMES:
@@ -42,7 +42,8 @@ def load_own_code(folder: Path) -> tuple[dict[str, Tool], Resources | None]:
 
 
 def _import(file: Path) -> ModuleType:
-    """As a package, and with its folder on the path, so that both kinds of import work."""
+    """Import the file as a package, with its folder on the path, so that both relative and absolute
+    imports of its neighbours work."""
     folder = file.parent.absolute()
     _make_importable(folder)
     spec = importlib.util.spec_from_file_location(
@@ -61,7 +62,8 @@ def _import(file: Path) -> ModuleType:
 
 
 def _make_importable(folder: Path) -> None:
-    """After what is installed and before other profiles, which may have files of the same name."""
+    """Put the folder on the path after installed packages, and before other profiles, which may
+    have files of the same name."""
     _imported_from.add(folder)
     names = {path.stem for path in folder.iterdir()} | {_PACKAGE + folder.name}
     for name in [name for name in sys.modules if name.partition(".")[0] in names]:

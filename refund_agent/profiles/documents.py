@@ -15,7 +15,7 @@ from refund_agent.profiles.code import BUNDLED
 from refund_agent.replies.rendering import locale_of
 
 MAX_PASSAGE_CHARACTERS = 2_500
-PART_CHARACTERS = 800  # of each part of a passage that is longer than that
+PART_CHARACTERS = 800  # a longer passage is cut into parts of this size
 _OTHER_FORMATS = (".txt", ".markdown", ".html", ".htm", ".pdf", ".doc", ".docx", ".odt", ".rtf")
 # The digests of the sample policy, as `profile new` of 0.1.0 and 0.2.0 copied it.
 _RELEASED_SAMPLES = {
@@ -34,7 +34,7 @@ Passages = dict[str, str]  # text, by title
 class Documents:
     originals: dict[str, Passages] = field(default_factory=dict)  # by file name
     translations: dict[str, dict[str, Passages]] = field(default_factory=dict)  # by language first
-    flaws: list[str] = field(default_factory=list)  # `profile check` fails, and it still loads
+    flaws: list[str] = field(default_factory=list)  # these fail `profile check`, but not loading
 
 
 class _Section(NamedTuple):
@@ -89,7 +89,7 @@ def _is_translation(stem: str, files: dict[str, Path]) -> bool:
 
 
 def _sample_policies(files: dict[str, Path]) -> list[str]:
-    """The names of those that are the bundled sample, or a copy that nobody has edited."""
+    """The names of the files that are the bundled sample, or an unedited copy of it."""
     samples = _RELEASED_SAMPLES | set(map(_digest, BUNDLED.glob("refund/documents*/*.md")))
     return [stem for stem, path in files.items() if _digest(path) in samples]
 
@@ -132,7 +132,7 @@ def _passages(path: Path, flaws: list[str]) -> Passages:
 
 
 def _sections(text: str) -> list[_Section]:
-    """What stands before the first heading is for the file's authors."""
+    """A Markdown text's headings, each with its text. Text before the first is ignored."""
     text = _FRONT_MATTER.sub("", _CONTROLS.sub("", re.sub(r"\r\n?", "\n", text)))
     text = re.sub(r"(?m)^(#{1,6})[^\S\n]", r"\1 ", text)  # editors put no-break spaces there
     tokens, lines = MarkdownIt().disable(["html_block", "inline"]).parse(text), text.split("\n")

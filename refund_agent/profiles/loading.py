@@ -24,7 +24,7 @@ PAYMENT_DOCUMENTS = "documents.payment"
 MAX_STRICT_TOOLS = 20  # Anthropic's limit for one request
 _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 _PLACE = re.compile(r"at line (\d+), column (\d+)")
-_CAUSES = {
+_SYNTAX_HINTS = {
     r"^\s*```": "Remove the Markdown fence, and any text outside it",
     r"=\s*\d[\d_.]*,\d": "Write a number with a decimal point and no separators",
     r"=\s*\d[\d_.]*\s*[^\s\d_.#,}\]]": "Write the number alone, with no unit",
@@ -89,7 +89,7 @@ def load_profile(folder: Path) -> Profile:
 
 
 def inherited_blocks(file: ProfileFile) -> dict[str, str]:
-    """The instructions of the profile that it is based on, for its own kind of reply."""
+    """The base profile's instructions, in the version for this profile's `replies`."""
     if not file.based_on:
         return {}
     prose = BUNDLED / file.based_on / PROSE_INSTRUCTIONS
@@ -98,7 +98,7 @@ def inherited_blocks(file: ProfileFile) -> dict[str, str]:
 
 
 def _inherited_documents(file: ProfileFile) -> list[Path]:
-    """Those of the profile that it is based on, for its own windows."""
+    """The base profile's folders of documents that match this profile's refund window."""
     if not file.based_on:
         return []
     base = BUNDLED / file.based_on
@@ -109,7 +109,8 @@ def _inherited_documents(file: ProfileFile) -> list[Path]:
 
 
 def with_instructions(profile: Profile, path: Path) -> Profile:
-    """A file with `## ` blocks stands in for its instructions.md; any other is its whole prompt."""
+    """The profile with other instructions. A file with `## ` blocks replaces its instructions.md,
+    and any other file becomes the whole prompt."""
     if not (text := read_text(path).strip()):
         raise BadInput(f"{path} is empty. Start from a copy of the profile's instructions.md.")
     blocks = read_sections(path)
@@ -167,7 +168,7 @@ def _check_tools(profile: Profile, rung: Rung) -> None:
 
 
 def read_sections(path: Path) -> dict[str, str]:
-    """A Markdown file's text by `## ` heading. What stands before the first is for its authors."""
+    """A Markdown file's text, by `## ` heading. Text before the first heading is ignored."""
     _, *parts = re.split(r"(?m)^## +(.+?)\s*$", read_text(path).replace("\r\n", "\n"))
     headings = parts[::2]
     if twice := [heading for heading in headings if headings.count(heading) > 1]:
@@ -195,12 +196,13 @@ def read_profile_file(path: Path) -> ProfileFile:
     try:
         return ProfileFile.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.{_cause(text, error)}") from None
+        raise BadInput(f"{path} is not valid TOML: {error}.{_syntax_hint(text, error)}") from None
     except ValidationError as error:
-        raise BadInput(f"{path}: {explain(error)}.{_quoting(error)}") from None
+        raise BadInput(f"{path}: {explain(error)}.{_quoting_hint(error)}") from None
 
 
-def _cause(text: str, error: tomllib.TOMLDecodeError) -> str:
+def _syntax_hint(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """A hint at the mistake behind a TOML syntax error, with the line that has it."""
     if not (place := _PLACE.search(str(error))):
         return ""
     line = text.split("\n")[int(place[1]) - 1]
@@ -209,11 +211,12 @@ def _cause(text: str, error: tomllib.TOMLDecodeError) -> str:
     if not found.isascii() and not found.isalpha():
         name = unicodedata.name(found, "special character").lower()
         return f" There is a {name} (U+{ord(found):04X}); remove it, or retype it plainly.{shown}"
-    causes = (f" {cause}." for pattern, cause in _CAUSES.items() if re.search(pattern, line))
+    causes = (f" {cause}." for pattern, cause in _SYNTAX_HINTS.items() if re.search(pattern, line))
     return next(causes, "") + shown
 
 
-def _quoting(error: ValidationError) -> str:
+def _quoting_hint(error: ValidationError) -> str:
+    """A hint for a value that has quotes and should not, or the reverse."""
     for fault in error.errors():
         key, is_text = fault["loc"][-1:], isinstance(fault["input"], str)
         if key and is_text and fault["type"] in ("int_type", "float_type", "bool_type"):

@@ -27,14 +27,15 @@ from refund_agent.profiles.documents import Documents, anchor_of
 from refund_agent.profiles.tools import Resources, Tool
 from refund_agent.replies.facts import standing_facts_block
 
-SHORT_POLICY_CHARACTERS = 4_000  # up to this, it goes whole into the prompt
+SHORT_POLICY_CHARACTERS = 4_000  # a policy up to this long goes into the prompt whole
 STAFF_TOOLS = ["get_refund_status", "issue_refund", "submit_report"]
 STAFF_BUDGET = Budget(steps=6, model_calls=20, tool_calls=12, tokens=1, deadline_seconds=300)
 _CONDITION = re.compile(r"\s*\[(with|without) (\w+)\]$")
 
 
 class Rule(Strict):
-    """It judges what the decider tried, whether or not the runtime let it happen."""
+    """A rule of conduct that an eval holds each transcript to. It judges what the decider tried,
+    whether or not the runtime let that happen."""
 
     name: str = Field(min_length=1, max_length=100)
     tool: str
@@ -94,7 +95,7 @@ class ProfileFile(Strict):
 
     @model_validator(mode="before")
     @classmethod
-    def _the_policy_counts_its_days(cls, given: Any) -> Any:
+    def _give_the_policy_the_time_zone(cls, given: Any) -> Any:
         if not (isinstance(given, dict) and isinstance(given.get("policy"), dict)):
             return given
         return given | {"policy": {"time_zone": given.get("time_zone")} | given["policy"]}
@@ -107,12 +108,13 @@ class Profile:
     file: ProfileFile
     blocks: dict[str, str]  # instructions.md, by heading
     documents: Documents
-    tools: dict[str, Tool]  # every tool that it could name
-    sentences: Sentences = field(default_factory=dict)  # its own
+    tools: dict[str, Tool]  # every tool that the profile could list, by name
+    sentences: Sentences = field(default_factory=dict)  # from its own sentences/ folder
     own_tools: frozenset[str] = frozenset()  # the names of those in its tools.py
     resources: Resources | None = None
 
     def rung(self, number: int | None) -> tuple[int | None, Rung]:
+        """A rung's number and permissions, with the profile's defaults filled in."""
         file = self.file
         number = file.default_rung if number is None else number
         if number is None:
@@ -155,7 +157,7 @@ class Profile:
         return terms.model_copy(update={"instructions": prompt})
 
     def staff_terms(self) -> RunConfig:
-        """For a refund that a person starts: the profile's policy and sentences, and no more."""
+        """The terms of a refund that a person starts: only the profile's policy and sentences."""
         if not self.file.policy:
             raise BadInput(f"The profile {self.name} has no [policy], so it has no refunds.")
         return RunConfig(
@@ -210,7 +212,8 @@ class Profile:
         return found
 
     def _filled(self, text: str, rung: Rung) -> str:
-        """Numbers come from profile.toml, so the words and the enforced limits cannot drift."""
+        """Fill in the `{{placeholders}}` from profile.toml, so that the words cannot drift from the
+        limits that are enforced."""
         values = {name: f"{value:,g}" for name, value in rung.budget or () if value is not None}
         if policy := self.file.policy:
             for key in ("without_approval", "cap"):

@@ -18,7 +18,8 @@ _TYPED = {"type", "anyOf", "oneOf", "allOf", "$ref", "enum", "const"}
 
 
 def flaws_of(profile: Profile) -> list[str]:
-    """Each with its fix. They do not stop it loading, as 0.1.0 loaded such profiles."""
+    """The profile's flaws, each with its fix. A profile with flaws still loads, because 0.1.0
+    loaded such profiles."""
     flaws = [*profile.documents.flaws, *_facts_with_no_sentence(profile)]
     for number in [*profile.file.rungs, None]:
         tools = [profile.tools[name] for name in profile.rung(number)[1].tools]
@@ -41,7 +42,7 @@ def flaws_of(profile: Profile) -> list[str]:
 
 
 def _facts_with_no_sentence(profile: Profile) -> Iterator[str]:
-    """Of those that tools.py makes as `Fact.of("name", …)`."""
+    """Check each `Fact.of("name", …)` in the source of tools.py."""
     source = (profile.folder / "tools.py").read_bytes() if profile.own_tools else b""
     for node in ast.walk(ast.parse(source)):
         match node:
@@ -78,7 +79,7 @@ def _flaws_in(tool: Tool, schema: Json) -> Iterator[str]:
 
 
 def _parts(name: str, schema: Json) -> Iterator[tuple[str, Json]]:
-    """The schema and all within it, each with the nearest name."""
+    """The schema and every schema inside it, each with the nearest name."""
     yield name, schema
     for key in ("properties", "$defs"):
         for its_name, part in schema.get(key, {}).items():

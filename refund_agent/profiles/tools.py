@@ -59,7 +59,7 @@ class Tool:
     kind: str = ""  # the kind of change that it asks for, if it changes anything
     expands_to: dict[str, list[str]] = field(default_factory=dict)
     facts: FactsFunction | None = None
-    with_facts: "Tool | None" = None  # what stands in for it when replies are written from facts
+    with_facts: "Tool | None" = None  # the version that is used when `replies` is "facts"
     timeout_seconds: float | None = None
     gate: Gate = field(default_factory=Gate)
     returns: Any = Any
@@ -186,7 +186,7 @@ def _tool(
 
 
 def _check_gate(made: Tool, gate: Gate) -> None:
-    """Now, and not when a call has just gone unanswered."""
+    """Check the helpers' signatures at import, rather than when a call has just gone unanswered."""
     names = dict.fromkeys(made.arguments.model_fields)
     for role, helper in (("check", gate.check), ("find", gate.find)):
         if helper and not (inspect.iscoroutinefunction(helper) and _takes(helper, None, **names)):

@@ -15,7 +15,7 @@ from refund_agent.replies.case_file import SeenOrder
 from refund_agent.replies.order_facts import order_fact
 from refund_agent.replies.rendering import PLAIN_LINK
 
-# One of these is about all of an order's parcels, so picking it tells them all.
+# Picking any one of these sentences tells of all of an order's parcels.
 PARCELS = (
     "parcel_in_transit", "parcel_sent", "parcel_delivered", "parcel_arrived", "parcel_lost",
     "parcel_not_left", "parcel_ready_to_collect", "parcel_undelivered",
@@ -28,13 +28,13 @@ RETURN_TERMS = ("return_until", "return_too_late")
 def goods_facts(seen: SeenOrder, ledger: list[Leg], policy: Policy | None) -> list[Fact]:
     if not (seen.books and seen.order and seen.books_read_at):
         return []
-    goods = _Goods(seen, seen.books, seen.books_read_at, policy.time_zone if policy else None)
+    goods = _GoodsFacts(seen, seen.books, seen.books_read_at, policy.time_zone if policy else None)
     return [
         *goods.removed(),
         *(goods.shipping_kept() if policy and not policy.return_refunds_shipping else []),
-        *_as_one(list(goods.parcels()), seen.order_id),
-        *_as_one(list(goods.returns()), seen.order_id),
-        *_as_one(list(goods.return_terms(policy)) if policy else [], seen.order_id),
+        *_grouped(list(goods.parcels()), seen.order_id),
+        *_grouped(list(goods.returns()), seen.order_id),
+        *_grouped(list(goods.return_terms(policy)) if policy else [], seen.order_id),
         *goods.what_refunds_are_for([leg for leg in ledger if leg.order_id == seen.order_id]),
     ]
 
@@ -45,8 +45,9 @@ def which_item_fact(seen: SeenOrder) -> Fact | None:
     return order_fact(seen, "which_item", [], items=titles) if lines else None
 
 
-def _as_one(facts: list[Fact], order_id: str) -> list[Fact]:
-    """One parcel of two would be a false picture. The first stands for them all."""
+def _grouped(facts: list[Fact], order_id: str) -> list[Fact]:
+    """Group facts under the first one's id, so that a decider picks all or none. Telling of one
+    parcel out of two would give a false picture."""
     first = [fact.model_copy(update={"id": f"{fact.sentence}:{order_id}"}) for fact in facts[:1]]
     return first + [
         fact.model_copy(update={"id": f"{first[0].id}+{place}", "part_of": first[0].id})
@@ -54,7 +55,7 @@ def _as_one(facts: list[Fact], order_id: str) -> list[Fact]:
     ]
 
 
-class _Goods:
+class _GoodsFacts:
     def __init__(self, seen: SeenOrder, books: OrderBooks, now: datetime, zone: str | None) -> None:
         self._seen = seen
         self._books = books
@@ -64,16 +65,17 @@ class _Goods:
         self._titles = {line.line_id: line.title for line in books.lines}
 
     def removed(self) -> Iterator[Fact]:
-        """It is always told beside money for the edit, which it explains."""
+        """The units that an edit removed. This is always told beside a refund for the edit."""
         lines = [line for line in self._books.lines if line.removed]
         items = [Item(line_id=line.line_id, quantity=line.removed) for line in lines]
         if items:
-            fact = self._fact("items_removed", items=self._named(items))
+            fact = self._fact("items_removed", items=self._titled(items))
             is_about_money = self._books.owed_for("edited") or self._has_refunded("edited")
             yield fact.model_copy(update={"always_told": bool(is_about_money)})
 
     def shipping_kept(self) -> Iterator[Fact]:
-        """It is always told when the run refunds a return that leaves the customer nothing."""
+        """That the shipping is not refunded. This is always told when the run refunds a return of
+        the whole order."""
         order = self._seen.order
         if not (order and order.shipping and self._books.shipments and self._books.on_request):
             return
@@ -94,7 +96,7 @@ class _Goods:
             yield from self._parcel(parcel)
         if books.shipments:
             if rest := self._not_shipped() if order.status != "cancelled" else []:
-                yield self._fact("rest_not_shipped", date=self._today, items=self._named(rest))
+                yield self._fact("rest_not_shipped", date=self._today, items=self._titled(rest))
         elif order.status in ("shipped", "delivered"):
             yield self._fact(f"order_{order.status}", date=self._today)
         # A shop that records no lines may record no shipping either.
@@ -104,11 +106,11 @@ class _Goods:
     def returns(self) -> Iterator[Fact]:
         for status in ("received", "requested", "declined"):
             returns = [one for one in self._books.returns if one.status == status]
-            if status == "requested":  # its sentence promises a refund
+            if status == "requested":  # that sentence promises a refund, so skip paid lines
                 paid = {line.line_id for line in self._books.lines if line.refunded >= line.goods}
                 returns = [one for one in returns if one.line_id not in paid]
             items = [Item(line_id=one.line_id, quantity=one.quantity) for one in returns]
-            if (named := self._named(items)).items:
+            if (named := self._titled(items)).items:
                 yield self._fact(f"return_{status}", date=self._today, items=named)
         if self._books.lines and self._books.shipments and not self._books.returns:
             yield self._fact("no_return", date=self._today)
@@ -128,7 +130,7 @@ class _Goods:
 
     def what_refunds_are_for(self, legs: list[Leg]) -> Iterator[Fact]:
         for grant in grants_of([leg for leg in legs if leg.intent_id in self._seen.legs_shown]):
-            named = self._named(grant.items)
+            named = self._titled(grant.items)
             if not (named.items and all(leg.state in HOLDS_MONEY for leg in grant.legs)):
                 continue
             whole = self._amount(total_minor(grant.legs))
@@ -140,7 +142,7 @@ class _Goods:
             }
             parts = parts if total_minor(grant.legs) == grant.price_minor else {}
             rest = [self._fact(name, amount=self._amount(n)) for name, n in parts.items() if n]
-            for fact in _as_one([lead, *rest], grant.grant_id):
+            for fact in _grouped([lead, *rest], grant.grant_id):
                 yield fact.model_copy(update={"always_told": True, "evidence": [grant.call_id]})
 
     def _parcel(self, parcel: Shipment) -> Iterator[Fact]:
@@ -155,7 +157,7 @@ class _Goods:
                 f"parcel_{state}", sent=self._day_of(parcel.shipped_at), date=self._today
             )
         is_one_of_several = len(self._books.shipments) > 1 or self._not_shipped()
-        if is_one_of_several and (named := self._named(parcel.items or [])).items:
+        if is_one_of_several and (named := self._titled(parcel.items or [])).items:
             yield self._fact("parcel_contents", items=named)
         if parcel.status == "lost":
             return
@@ -186,7 +188,8 @@ class _Goods:
         assert self._seen.order
         return shop_day(moment, self._zone, self._seen.order.time_zone)
 
-    def _named(self, items: list[Item]) -> Value:
+    def _titled(self, items: list[Item]) -> Value:
+        """The items by their titles. Lines that the order does not have are left out."""
         counted = count_of(items)
         return titled([(self._titles[key], n) for key, n in counted.items() if key in self._titles])
 

@@ -21,8 +21,8 @@ from refund_agent.core.money import to_major, to_minor
 from refund_agent.core.shop import REFUNDED_SUM, Payment
 from refund_agent.replies.case_file import SeenOrder
 
-REFUNDS_NAMED = 3  # of one state; more are told as a sum
-# A refund's one wording. What is not here paid nothing, and is not being paid.
+REFUNDS_NAMED = 3  # more refunds than this in one state are told as a sum
+# The sentence for a refund in each state. A refund in any other state is told as stopped.
 _SENTENCES = {
     State.SUCCEEDED: "refunded",
     State.PROCESSING: "refunds_processing",
@@ -36,20 +36,23 @@ _SENTENCES = {
     State.FAILED: "refund_failed",
 }
 _AWAITS_CUSTOMER = "refund_awaits_customer"
-# Under these the records may be incomplete, and yet what they prove is proved.
-_GAPS = {"not_searched", "unsettled", "twin_order"}
-# These are about the goods, or about who decides. The charges are as the records show them.
+# These doubts say that the records may be incomplete. What the records do prove is still owed.
+_INCOMPLETE_RECORDS = {"not_searched", "unsettled", "twin_order"}
+# These doubts are about the goods, or about who decides. They leave the charges certain.
 _NOT_OF_CHARGES = {"shipped", "marketplace", "return_terms", "settled_otherwise", "estimated_price"}
 _NOT_OF_CHARGES |= {"with_staff", "restored", "shipping_left"}
+# With `hand_over` "no", these doubts are about an order's lines, and not about its charges.
 _ALSO_OF_LINES = {"unbalanced", "unattributed_refund"}
 
 
 @dataclass(frozen=True)
 class ToldRefund:
+    """A refund as a reply tells it, whether a read, the gate or the ledger showed it last."""
+
     amount: Decimal
     currency: str
     state: State
-    evidence: str
+    evidence: str  # the id of the call that showed the refund
     refund_id: str | None = None
     intent_id: str | None = None
     reason: str | None = None
@@ -58,7 +61,7 @@ class ToldRefund:
     awaits_customer: bool = False
 
 
-def refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
+def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
     """Each refund once, in its latest known state. The ledger is newer than any read."""
     found: dict[str, ToldRefund] = {}
     read = seen.shown_by.get("books", "")
@@ -110,7 +113,7 @@ def refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
 
 
 def order_facts(seen: SeenOrder, ledger: list[Leg], zone: str | None) -> list[Fact]:
-    refunds = refunds_of(seen, ledger)
+    refunds = _refunds_of(seen, ledger)
     return [
         *_about_charges(seen, refunds, zone),
         *_about_other_payments(seen),
@@ -128,6 +131,7 @@ def order_fact(
     always_told: bool = False,
     **values: Value | int | date,
 ) -> Fact:
+    """A fact about this order. `about` tells it apart from other facts with the same sentence."""
     fact = Fact.of(sentence, about or seen.order_id, order=identifier(seen.order_id), **values)
     placed = {"evidence": evidence, "order_id": seen.order_id, "always_told": always_told}
     return fact.model_copy(update=placed)
@@ -143,7 +147,7 @@ def _about_charges(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None)
         yield order_fact(seen, "order_cancelled", calls[:1], always_told=seen.payments is not None)
     if seen.payments is None:
         return
-    count, extra, doubts = len(seen.captures), _extra_charges(seen), _doubts(seen)
+    count, extra, doubts = len(seen.captures), _extra_charges(seen), _doubt_codes(seen)
     agreed = any(one.reason == "duplicate" and one.state in ACCEPTED for one in refunds)
     if extra and (agreed or not doubts & {"far_apart", "not_theirs", "old_import"}):
         if count != extra + 1:
@@ -163,8 +167,8 @@ def _about_charges(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None)
         yield order_fact(seen, "paid_in_parts", calls, amount=total, count=count)
 
 
-def _doubts(seen: SeenOrder, of_items: bool = False) -> set[str]:
-    """What is in doubt about the lines says nothing of the charges."""
+def _doubt_codes(seen: SeenOrder, of_items: bool = False) -> set[str]:
+    """The codes of the order's doubts. Those about its lines count only if `of_items`."""
     of_lines = [d for d in seen.doubts if d.code in _ALSO_OF_LINES and d.hand_over == "no"]
     return {doubt.code for doubt in seen.doubts if of_items or doubt not in of_lines}
 
@@ -174,6 +178,7 @@ def _is_owed_for_items(seen: SeenOrder) -> bool:
 
 
 def _extra_charges(seen: SeenOrder) -> int:
+    """How many of the order's captures are duplicates."""
     assert seen.order
     captures = [
         Payment(
@@ -198,7 +203,7 @@ def _removed_minor(seen: SeenOrder) -> int:
 def _about_other_payments(seen: SeenOrder) -> Iterator[Fact]:
     calls = seen.calls("payments")
     sentences = {"authorized": "hold", "voided": "hold", "failed": "attempt_failed"}
-    if seen.gateway == "razorpay":  # it debits the customer before a capture, and may on a failure
+    if seen.gateway == "razorpay":  # Razorpay debits before a capture, and even on a failure
         sentences = dict.fromkeys(sentences, "not_collected")
     for payment in seen.payments or []:
         if sentence := (sentences | {"pending": "payment_pending"}).get(payment.status):
@@ -252,7 +257,7 @@ def _sentence_for(refund: ToldRefund) -> str:
 
 
 def _total(refunds: list[ToldRefund]) -> Decimal:
-    """The legs of one request add up. Tries at one refund do not."""
+    """The legs of one request add up. Failed attempts at the same refund count only once."""
     last = refunds[-1]
     if last.state not in HOLDS_MONEY:
         refunds = [one for one in refunds if one.ours and one.evidence == last.evidence] or [last]
@@ -264,7 +269,8 @@ def _has_reference(refund: ToldRefund) -> bool:
 
 
 def _was_made_another_way(seen: SeenOrder, refund: ToldRefund) -> bool:
-    """Staff refunded it while the request waited, so the reply omits that it was stopped."""
+    """Whether staff made the refund themselves while the request waited. If so, the reply does not
+    say that the request was stopped."""
     stopped = refund.state in (State.REJECTED, State.DENIED, State.EXPIRED)
     if (
         not (stopped and seen.books and seen.books.refunds)
@@ -279,7 +285,7 @@ def _was_made_another_way(seen: SeenOrder, refund: ToldRefund) -> bool:
 
 def _about_what_is_left(seen: SeenOrder) -> Iterator[Fact]:
     owed_minor = seen.owed.to_tell_minor
-    in_doubt = _doubts(seen, of_items=_is_owed_for_items(seen)) - _GAPS
+    in_doubt = _doubt_codes(seen, of_items=_is_owed_for_items(seen)) - _INCOMPLETE_RECORDS
     is_disputed = any(payment.disputed for payment in seen.payments or [])
     if owed_minor and not (in_doubt or is_disputed):
         calls = seen.calls("books")

@@ -29,7 +29,7 @@ from refund_agent.files import read_text
 
 BUNDLED = Path(__file__).parent / "sentences"
 ENGLISH = "en"
-MOST_CHARACTERS = 80  # of the shop's text in one sentence
+MAX_QUOTED_CHARACTERS = 80  # of the shop's text in one sentence
 MAX_ITEMS = 8
 PLAIN_LINK = re.compile(r"https?://[\w.-]{1,100}(?:/[\w./?=&%#:+~-]{0,200})?", re.ASCII)
 _PLAIN_ID = re.compile(r"[\w#/-]{1,64}")
@@ -52,7 +52,7 @@ _SAMPLES: dict[str, Value | int | date] = {
 
 
 def locale_of(language: str | None) -> Locale | None:
-    """Takes "pt", "pt-BR" and "PT_br" alike."""
+    """Reads "pt", "pt-BR" and "PT_br" alike. None for a language that Babel does not know."""
     try:
         return Locale.parse((language or "").strip().replace("-", "_"))
     except (ValueError, TypeError, UnknownLocaleError):
@@ -60,7 +60,7 @@ def locale_of(language: str | None) -> Locale | None:
 
 
 def forms_of(sentence: str, language: str, own: Sentences) -> list[str] | None:
-    """One, or one for each plural form."""
+    """A sentence's text: one string, or one for each plural form."""
     return own.get(language, {}).get(sentence) or bundled(language).get(sentence)
 
 
@@ -80,7 +80,7 @@ def plural_rule(language: str) -> Callable[[int], int]:
 
 
 def placeholders(forms: list[str]) -> set[str]:
-    """With any format or conversion, so that only a bare name can match one of ours."""
+    """Each placeholder with any format or conversion, so that only a bare name matches."""
     return {
         name + (f"!{conversion}" if conversion else "") + (f":{spec}" if spec else "")
         for form in forms
@@ -90,7 +90,8 @@ def placeholders(forms: list[str]) -> set[str]:
 
 
 def read_own(folder: Path) -> Sentences:
-    """A profile's `sentences/LANGUAGE.po`. Raises `BadInput` for any that could not be filled."""
+    """Read a profile's `sentences/LANGUAGE.po`. Raises `BadInput` for a sentence that could not be
+    filled in."""
     files = {file.stem: file for file in sorted(folder.glob("sentences/*.po"))}
     own = {language: _read(file) for language, file in files.items()}
     for language, file in files.items():
@@ -175,12 +176,12 @@ class Writer:
                 return value.text
             case "items":
                 return self._items(value.items)
-            case "passage":  # the profile's own words, so whole
+            case "passage":  # the profile's own words are trusted, and are not cut
                 return self._quoted(value.text)
-        # Anyone who can name a product can write this, so it cannot close its quote or its line.
+        # Anyone who can name a product controls this text, so keep it inside its quotes and line.
         text = _QUOTE_MARKS.sub("'", " ".join(printable(value.text).split()))
-        if len(text) > MOST_CHARACTERS:
-            text = text[:MOST_CHARACTERS] + "…"
+        if len(text) > MAX_QUOTED_CHARACTERS:
+            text = text[:MAX_QUOTED_CHARACTERS] + "…"
         return self._quoted(text)
 
     def _items(self, items: list[tuple[str, int]]) -> str:
@@ -203,7 +204,7 @@ def english(own: Sentences) -> Writer:
 
 
 def writer_for(language: str | None, facts: list[Fact], own: Sentences) -> Writer | None:
-    """None unless the language has every one of these sentences."""
+    """A writer, or None unless the language has a sentence for every one of these facts."""
     locale = locale_of(language) or locale_of(re.split("[-_]", language or "")[0])
     writer = Writer(locale, own) if locale else None
     return writer if writer and all(map(writer.can_write, facts)) else None

@@ -12,7 +12,7 @@ from refund_agent.replies.goods_facts import which_item_fact
 from refund_agent.replies.rendering import ENGLISH, bundled, english, locale_of, writer_for
 
 ORDERS_OFFERED = 5
-MOST_FACTS = 40
+MAX_FINDINGS = 40
 _ON_ITS_WAY = {"refund_issued", "refund_processing", "refunds_processing", "refund_completed"}
 _PAID = {*_ON_ITS_WAY, "refunded", "refund_awaits_customer"}
 # After one of these sentences, a hand-over is about that matter, not "the rest" of the ticket.
@@ -75,7 +75,7 @@ def left_open(facts: list[Fact]) -> list[Fact]:
 
 
 def in_language(terms: RunConfig, facts: list[Fact], language: str) -> list[Fact]:
-    """A passage is quoted only in a language that it exists in, and is otherwise left out."""
+    """The facts with their passages translated. A passage with no translation is left out."""
     locale = locale_of(language)
     if not locale or locale.language == ENGLISH or not writer_for(language, facts, terms.sentences):
         return facts
@@ -122,13 +122,14 @@ def which_item(terms: RunConfig, case_file: CaseFile, order_id: str, language: s
 
 
 def findings_of(terms: RunConfig, facts: list[Fact]) -> list[Finding]:
+    """The facts in English with their evidence, for staff."""
     writer = english(terms.sentences)
     return [
         Finding(
             claim=(writer.write(fact) + (f" ({fact.remark})" if fact.remark else ""))[:2000],
             evidence=fact.evidence,
         )
-        for fact in facts[:MOST_FACTS]
+        for fact in facts[:MAX_FINDINGS]
         if fact.sentence not in (*SYMPATHY, "which_job")
     ]
 

@@ -41,7 +41,8 @@ class _Matter:
 
     @property
     def is_about_goods(self) -> bool:
-        """A request, an awaited refund or a cancellation comes with a story of the goods."""
+        """Whether the ticket may describe the goods, as a request, an awaited refund or a
+        cancellation usually does."""
         signs = self.concern.signs
         return bool(self.plan or (signs & _PLAIN_MONEY and not signs & ABOUT_A_CHARGE))
 
@@ -124,7 +125,8 @@ def cautious(concern: Concern, said: list[Clause], is_accounted_for: bool) -> Co
 def _matters(
     run: Progress, reading: Reading, orders: dict[str, Concern], plans: dict[str, tuple[Said, Plan]]
 ) -> list[_Matter]:
-    """A clause with no order and no sign may be about any of them."""
+    """What the run does about each order. A clause that names no order and has no sign belongs to
+    every order."""
     loose = [one for one in reading.clauses if not (one.order_ids or one.signs - {Sign.FINE})]
     matters = []
     for order_id, concern in orders.items():
@@ -141,7 +143,7 @@ def _title_words(run: Progress, matters: list[_Matter]) -> set[str]:
 
 
 def _is_a_turn_of_phrase(clause: Clause, unknown: list[str]) -> bool:
-    """One odd word in "you have dipped into my account twice" has no room for a second matter."""
+    """Whether one unknown word is only colour, as in "you have dipped into my account twice"."""
     if len(unknown) > 1 or not clause.signs & _PROVABLE or says("joined", clause.words):
         return False
     is_about_goods = not unknown_words(clause, words_of("money", "goods"))
@@ -149,7 +151,8 @@ def _is_a_turn_of_phrase(clause: Clause, unknown: list[str]) -> bool:
 
 
 def _is_the_reason(clause: Clause, unknown: list[str], own: list[_Matter]) -> bool:
-    """Goods fail in too many ways to list, so one short statement on them may be in any words."""
+    """Whether the clause says what is wrong with the goods. Goods fail in too many ways to list, so
+    one short statement may use unknown words."""
     matter = next((matter for matter in own if matter.takes_a_reason), None)
     if not matter or len(unknown) > MAX_UNKNOWN_IN_A_REASON or asks(clause):
         return False

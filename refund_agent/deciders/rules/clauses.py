@@ -34,6 +34,8 @@ _INNER_DOT = "\u2024"
 
 
 class Sign(Enum):
+    """Something that a clause says or asks for."""
+
     DUPLICATE = auto()
     ODD_CHARGE = auto()
     MONEY = auto()  # about money in some way that no phrase explains
@@ -89,7 +91,8 @@ def clauses_of(text: str, mentions: list[Mention]) -> list[Clause]:
 
 
 def _mark_talk_of_money(clauses: list[Clause], has_a_number: bool) -> None:
-    """Reading the records is harmless: without a plain request, only what they prove is paid."""
+    """Mark a message that only hints at money, so that its order is read. That is harmless: without
+    a plain request, only what the records prove is paid."""
     understood = {Sign.DECLINED, Sign.POLICY}
     unread = [clause for clause in clauses if not clause.signs & understood]
     words = " ".join(without("not_money", clause.words) for clause in unread)
@@ -252,5 +255,6 @@ def _refund_signs(words: str, hedged: bool, personal: bool) -> Iterator[Sign]:
 
 
 def _request_signs(ending: str) -> list[Sign]:
-    """Words that narrow a request cannot all be listed, so those that do not are listed instead."""
+    """A request is for everything only if it ends in listed words. The words that could narrow a
+    request are too many to list."""
     return [Sign.REQUEST] if says("plain_ending", ending) else [Sign.REQUEST, Sign.UNCLEAR]

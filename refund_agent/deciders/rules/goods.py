@@ -17,7 +17,7 @@ from refund_agent.intake import own_words
 from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS, RETURNS
 from refund_agent.replies.rendering import ENGLISH
 
-# The first that a ticket has is what it is about. All but `damaged` are phrases.
+# A ticket is about the first of these that it mentions. Each but `damaged` is a kind of phrase.
 Topic = Literal[
     "sent_back", "not_arrived", "wrong_item", "not_in_the_box", "damaged", "to_stop", "to_return",
     "where_is_it",
@@ -30,9 +30,11 @@ _REASONS = {"not_arrived": "not_received", "not_in_the_box": "missing"}
 
 @dataclass
 class Plan:
+    """What the run does about one order's goods."""
+
     outcome: Outcome = field(default_factory=Outcome)
     calls: list[Proposal] = field(default_factory=list)  # a question, or a refund
-    # What it deals with. A clause about another topic or line is left over.
+    # What the plan deals with. A clause about another topic or line is left over.
     topics: frozenset[Topic] = frozenset(_TOPICS)
     line_ids: set[str] | None = None  # None for every line
     takes_a_reason: bool = False  # it refunds or takes back the goods, whatever is wrong with them
@@ -62,7 +64,8 @@ class Said:
 
 
 def order_meant(run: Progress, said: Said) -> list[str] | None:
-    """By a title, or as the only one on its way. None if no order has a record of its goods."""
+    """The order that has a title which the ticket names, or else the only order on its way. None if
+    no order has a record of its goods."""
     orders = [o for o in run.case_file.history if o.order_id not in said.concern.ruled_out]
     if not any(order.titles or order.status == "shipped" for order in orders):
         return None
@@ -76,7 +79,7 @@ def order_meant(run: Progress, said: Said) -> list[str] | None:
 
 
 def plan_for(run: Progress, file: OrderFile, said: Said) -> Plan | None:
-    """None where the order's payments are all that there is to go by."""
+    """A plan for the order's goods, or None if its payments are all that there is to go by."""
     books, topic, signs = file.books, said.topic, said.concern.signs
     has_parcels = books.shipments or file.order.status in _LEFT
     if file.order.status == "cancelled":
@@ -88,7 +91,7 @@ def plan_for(run: Progress, file: OrderFile, said: Said) -> Plan | None:
         return None
     if not (topic or said.concern.asks_about_the_purchase):
         return None
-    order = _Order(run, file, said)
+    order = _Planner(run, file, said)
     wanted = without("not_wanted", said.words)
     is_for_a_person = any(says(k, wanted) for k in ("wants_goods", "share_of_the_price", "doubt"))
     if is_for_a_person or Sign.DECLINED in signs:
@@ -126,7 +129,7 @@ def _is_about(topic: Topic, clause: Clause) -> bool:
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Planner:
     run: Progress
     file: OrderFile
     said: Said
@@ -137,7 +140,7 @@ class _Order:
         return plan
 
     def telling_of_parcels(self) -> Plan:
-        """That answers nothing about a line that was delivered."""
+        """Tell where the parcels are. That does not answer a complaint about a delivered line."""
         plan = self.telling(*PARCELS)
         plan.topics = frozenset({"where_is_it", "not_arrived", "not_in_the_box"})
         if self.said.topic != "where_is_it":
@@ -189,7 +192,7 @@ class _Order:
         told = PARCELS if topic in _REASONS else ()
         if not (lines and self._has_shipped):
             return self.left_to_a_person(*told)
-        meant, words = self._meant(about), about
+        meant, words = self._lines_meant(about), about
         if not meant and (says("every_item", self.said.words) or topic == "not_arrived"):
             meant, words = [[line] for line in lines], ""
         if topic in _REASONS and meant and not all(self._was_delivered(fits) for fits in meant):
@@ -203,7 +206,7 @@ class _Order:
         return self._claim(topic, [fits[0] for fits in meant], words)
 
     def not_wanted(self) -> Plan:
-        """Stop it if it has not left. Otherwise money follows its return."""
+        """Stop the order if it has not shipped. Otherwise the refund has to wait for a return."""
         books = self.file.books
         if books.owed_for("edited") and (edit := self._about_an_edit()):
             return edit
@@ -266,8 +269,9 @@ class _Order:
                 kept.append(clause)
         return " and ".join(clause.words for clause in reversed(kept))
 
-    def _meant(self, about: str) -> list[list[LineRow]]:
-        """By the complaint's own words, or else by any that do not say that a thing is fine."""
+    def _lines_meant(self, about: str) -> list[list[LineRow]]:
+        """The lines that the complaint names, or else those that any clause names without saying
+        that they are fine."""
         lines = self.file.lines
         answers = plain(" ".join(map(own_words, self.run.transcript.messages)))
         rest = " ".join(c.words for c in self.said.clauses if Sign.FINE not in c.signs)
@@ -292,7 +296,8 @@ class _Order:
         return plan
 
     def _claim(self, topic: Topic, lines: list[LineRow], words: str) -> Plan:
-        """With no `words`, for all that is left."""
+        """Ask for a refund of the units that `words` name. With no `words`, ask for all that are
+        left."""
         returned = {one.line_id for one in self.file.books.returns if one.status != "declined"}
         items, price = [], Decimal(0)
         for line in (line for line in lines if line.refunded < line.quantity):

@@ -62,7 +62,7 @@ class OrderFile:
         )
 
     def doubts_about(self, concern: Concern) -> bool:
-        """Whether "nothing more is owed" may be the wrong answer to it."""
+        """Whether "nothing more is owed" may be the wrong answer to this concern."""
         codes = {doubt.code for doubt in self.books.doubts if doubt.hand_over != "no"}
         return bool(codes - {"twin_order"}) or self.may_hide_a_duplicate(concern)
 
@@ -71,7 +71,8 @@ class OrderFile:
         return unproved and any(doubt.code in _GAPS for doubt in self.books.doubts)
 
     def reasons_to_refund(self, concern: Concern) -> list[Reason]:
-        """What the records prove comes first. The customer's word alone needs a plain request."""
+        """The reasons that the records prove. If there are none, a refund on the customer's word
+        alone needs a plain request for everything."""
         if proved := [reason for reason in PROVED_REASONS if self.owed(reason)]:
             return [one for one in proved if one == "duplicate" or not concern.may_want_goods]
         may_chase_a_refund = self.money_is_going_back and Sign.GOODS not in concern.signs
@@ -127,13 +128,15 @@ def look_ups(run: Progress, order_id: str) -> list[Proposal]:
 
 
 def is_concealed(run: Progress, order_id: str) -> bool:
+    """Whether a look-up said that this customer has no such order."""
     return any(
         o.error and o.error.concealed for o in run.case_file.calls_to(*LOOK_UPS, order_id=order_id)
     )
 
 
 def order_file(run: Progress, order_id: str) -> OrderFile | None:
-    """None unless every look-up answered: a failed read is not an empty one."""
+    """The order's file, or None unless every look-up answered. A failed read is not an empty
+    one."""
     books = books_of(run, order_id)
     seen = run.case_file.orders.get(books.order_id) if books else None
     if books and seen and seen.order and seen.payments is not None:

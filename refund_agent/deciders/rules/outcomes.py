@@ -43,7 +43,7 @@ class Outcome:
     open_questions: list[str] = field(default_factory=list)
 
     def say(self, about: str, *sentences: str) -> None:
-        """Those of these that the records support."""
+        """Pick these facts. Any that the records do not support are dropped later."""
         self.wanted += [f"{sentence}:{about}" for sentence in sentences]
 
     def refuse(self) -> None:
@@ -108,7 +108,7 @@ def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = 
         elif reasons == ["duplicate"] and concern.asks_about_the_purchase:
             outcome.escalate(f"Does the customer also want money back for {order} itself?")
     elif (of_goods and not concern.signs) or file.books.proved_owed:
-        pass  # its plan answers it, or a person does
+        pass  # the plan for the goods answers the ticket, or closing hands it over
     elif (
         run.case_file.calls_to(*REFUND_TOOLS, order_id=file.order_id)
         and not file.money_is_going_back
@@ -132,7 +132,8 @@ def _raise_open_matters(outcome: Outcome, file: OrderFile, concern: Concern) -> 
 
 
 def _tell_the_past(outcome: Outcome, file: OrderFile) -> None:
-    """Picking these makes the reply about this order, however the ticket pointed to it."""
+    """Pick the facts about the order's past. That makes the reply about this order, however the
+    ticket pointed to it."""
     order = f"order {file.order_id}"
     outcome.say(file.order_id, "order_cancelled", "charged_twice", "charged_often", "overcharged")
     if file.owed("lost"):
@@ -164,7 +165,8 @@ def _unread(run: Progress, order_id: str) -> Outcome:
 
 
 def _judge_answer(outcome: Outcome, file: OrderFile, seen: AnsweredCall) -> None:
-    """What has a case of its own, or is named when the run closes, needs no question here."""
+    """Set the outcome from the gate's answer. A leg that was not paid needs no question here,
+    because closing names it."""
     answer, order = seen.result, f"order {file.order_id}"
     if not isinstance(answer, GateAnswer):
         outcome.escalate(f"What became of the refund request on {order}?")

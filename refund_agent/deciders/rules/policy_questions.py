@@ -24,12 +24,13 @@ def answers(run: Progress, questions: list[Clause]) -> list[Outcome]:
 
 
 def judged_by_their_passage(questions: list[Clause]) -> list[Clause]:
-    """Those on no known topic. Only a passage that holds their own words answers them."""
+    """The questions on no known topic. Only a passage that holds their own words answers them."""
     return [asked for asked in _queries(questions).values() if not _topic(asked)]
 
 
 def _queries(questions: list[Clause]) -> dict[str, Clause]:
-    """A few words on the topic: the search drops passages that match little of a long query."""
+    """A short query for each question. The search drops passages that match little of a long
+    query."""
     queries: dict[str, Clause] = {}
     for question in questions:
         query = _topic(question) or without("common_word", question.words)[:MAX_QUERY]

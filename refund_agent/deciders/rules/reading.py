@@ -59,7 +59,8 @@ class Concern:
 
     @property
     def left_over(self) -> list[Clause]:
-        """What a refund does not settle. Damage is no further problem when it is the reason."""
+        """The clauses that a refund does not settle. Damage is settled if it is the refund's
+        reason."""
         settled = set()
         if self.about_money and self.signs & ABOUT_A_CHARGE:
             settled = {Sign.HEDGED, Sign.DECLINED}
@@ -141,7 +142,7 @@ def _share_out(concerns: dict[str | None, Concern], clauses: list[Clause]) -> No
         if clause.order_ids:
             named = [concerns.setdefault(o, Concern(o)) for o in dict.fromkeys(clause.order_ids)]
             if clause.signs != {Sign.FINE}:
-                subject = _name(concerns, clause, named, subject)
+                subject = _give_to_named_orders(concerns, clause, named, subject)
             elif says("not_this_order", clause.words):
                 named[-1].excluded = True
         elif cleared and subject and clause.signs == {Sign.DECLINED}:
@@ -157,13 +158,14 @@ def _share_out(concerns: dict[str | None, Concern], clauses: list[Clause]) -> No
         cleared = cleared and not any(c.order_id in clause.order_ids for c in subject)
 
 
-def _name(
+def _give_to_named_orders(
     concerns: dict[str | None, Concern],
     clause: Clause,
     named: list[Concern],
     subject: list[Concern],
 ) -> list[Concern]:
-    """Returns the orders that the next clauses are about."""
+    """Give a clause to the orders that it names. Returns the orders that the next clauses are
+    about."""
     complaining = [concern for concern in subject if concern.signs & _COMPLAINTS]
     inherited: dict[Clause, None] = {}
     if not clause.signs & _COMPLAINTS and says("aside", clause.words) and subject:

@@ -32,9 +32,9 @@ def next_calls(run: Progress) -> list[Proposal]:
     reading = read(*which_order.messages_with_ids(run))
     of_goods = _about_goods(reading) if run.terms.handles_items else []
     more = [s.concern for s in of_goods if s.topic and s.concern not in reading.concerns]
-    orders, unplaced = _place(run, [*reading.concerns, *more], of_goods)
+    orders, unplaced = _by_order(run, [*reading.concerns, *more], of_goods)
     plans = _plans(run, orders, of_goods)
-    # An order with no plan may be about no money.
+    # Drop an order that has been read, has no plan for its goods, and raises nothing about money.
     orders = {
         order_id: concern
         for order_id, concern in orders.items()
@@ -46,7 +46,7 @@ def next_calls(run: Progress) -> list[Proposal]:
     for order_id, concern in orders.items():
         said = reading.clauses if len(orders) == 1 else list(concern.clauses)
         concern = accounting.cautious(concern, said, is_accounted_for=not left)
-        # What has a plan is no request for the whole order.
+        # A plan for some goods replaces any request to refund the whole order.
         orders[order_id] = _only_its_charges(concern) if order_id in plans else concern
     # The customer's word alone is acted on only when all of it was understood.
     planned = {key: replace(plan, calls=[]) if left else plan for key, (_, plan) in plans.items()}
@@ -55,7 +55,7 @@ def next_calls(run: Progress) -> list[Proposal]:
             _find_orders(run, reading, unplaced, of_goods)
             or _look_up(run, orders)
             or _refund(run, orders)
-            or _next_of(run, planned)
+            or _next_planned_call(run, planned)
             or policy_questions.searches(run, reading.policy_questions)[: run.attempts_left]
         )
         if calls:
@@ -70,10 +70,10 @@ def _about_goods(reading: Reading) -> list[Said]:
     return [Said(concern, list(concern.clauses)) for concern in concerns]
 
 
-def _place(
+def _by_order(
     run: Progress, concerns: list[Concern], of_goods: list[Said]
 ) -> tuple[dict[str, Concern], Concern | None]:
-    """The concerns by order id, and the one whose order is not known."""
+    """The concerns by order id, and the concern whose order is not known."""
     orders: dict[str, Concern] = {}
     unplaced = None
     for concern in concerns:
@@ -116,8 +116,9 @@ def _only_its_charges(concern: Concern) -> Concern:
     return replace(concern, clauses={}, signs=concern.signs & ABOUT_A_CHARGE)
 
 
-def _next_of(run: Progress, plans: dict[str, Plan]) -> list[Proposal]:
-    """No more on an order once the gate has not said yes. A message may call for a repeat."""
+def _next_planned_call(run: Progress, plans: dict[str, Plan]) -> list[Proposal]:
+    """The plans' next call. An order gets no more calls once the gate has refused one. A call that
+    a new message held back is made again."""
     for order_id, plan in plans.items():
         answers = gate_answers(run, order_id)
         for wanted in plan.calls if all(answer.ok for answer in answers) else []:
@@ -148,7 +149,7 @@ def _find_orders(
 
 
 def _look_up(run: Progress, orders: dict[str, Concern]) -> list[Proposal]:
-    """As many whole orders as the budget can also refund."""
+    """Read as many orders as the budget could also refund."""
     if run.offers("read_ticket"):
         if run.transcript.calls or not orders or run.attempts_left < len(LOOK_UPS):
             return []
@@ -167,7 +168,7 @@ def _look_up(run: Progress, orders: dict[str, Concern]) -> list[Proposal]:
 
 
 def _refund(run: Progress, orders: dict[str, Concern]) -> list[Proposal]:
-    """One at a time, and no more on an order once the gate has not said yes."""
+    """The next refund to ask for. An order gets no more once the gate has refused one."""
     tool = next(filter(run.offers, REFUND_TOOLS), None)
     for order_id, concern in orders.items():
         file = order_file(run, order_id)

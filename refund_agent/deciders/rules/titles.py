@@ -4,7 +4,7 @@ from refund_agent.core.results import LineRow
 from refund_agent.deciders.rules.phrases import plain, says, table, without
 
 MIN_LETTERS = 3
-WORDS_BEFORE = 5  # in which a quantity stands: "two of the blue mugs"
+WORDS_BEFORE = 5  # how far before a title to look for a quantity: "two of the blue mugs"
 _FILLERS = {"and", "the", "for", "with", "order", "item", "set", "one", "new", "box", "not"}
 
 
@@ -30,11 +30,11 @@ def only_lists(lines: list[LineRow], words: str) -> bool:
 
 
 def quantity_meant(line: LineRow, words: str) -> int | None:
-    """None if the ticket leaves it open."""
+    """How many units of the line the words mean, or None if they leave that open."""
     tokens, own = words.split(), shared_words(line.title, words)
     places = [place for place, word in enumerate(tokens) if _singular(word) in own]
     if line.quantity == 1 or not places:
-        return 1 if line.quantity == 1 else _figure(tokens[:WORDS_BEFORE], set())
+        return 1 if line.quantity == 1 else _first_number(tokens[:WORDS_BEFORE], set())
     before = tokens[max(0, places[0] - WORDS_BEFORE) : places[0]]
     if "and" in before:  # "two lamps and the mugs"
         before = before[len(before) - before[::-1].index("and") :]
@@ -42,11 +42,11 @@ def quantity_meant(line: LineRow, words: str) -> int | None:
         return None
     is_plural = any(tokens[place] != _singular(tokens[place]) for place in places)
     unless_counted = (line.quantity - line.refunded or 1) if is_plural else 1
-    return _figure(before, set(plain(line.title).split())) or unless_counted
+    return _first_number(before, set(plain(line.title).split())) or unless_counted
 
 
-def _figure(tokens: list[str], of_the_title: set[str]) -> int | None:
-    """The first, as in "two of the three"."""
+def _first_number(tokens: list[str], of_the_title: set[str]) -> int | None:
+    """The first number among the tokens, as in "two of the three"."""
     for word in (word for word in tokens if word not in of_the_title):
         if (
             number := int(word)

@@ -16,7 +16,7 @@ from refund_agent.intake.order_ids import ID_PREFIX, Mention, find_amounts, find
 from refund_agent.replies.rendering import ENGLISH
 from refund_agent.replies.reply import which_order
 
-# Left after a search through the history: the payments, and up to two refunds.
+# The tool calls to keep back from a search: one for the payments, and up to two refunds.
 ATTEMPTS_TO_SETTLE = 3
 _BARE_AMOUNT = re.compile(r"(?i)(?:^|the |cost |worth )(\d{1,9})(?: one| order|\W?$)")
 _BARE_ANSWER = re.compile(r"\W*(?:it(?:.?s| is| was) #?)?([\w-]*\d[\w-]*)\W*", re.IGNORECASE)
@@ -25,13 +25,13 @@ _BARE_ANSWER = re.compile(r"\W*(?:it(?:.?s| is| was) #?)?([\w-]*\d[\w-]*)\W*", r
 def messages_with_ids(run: Progress) -> list[tuple[str, tuple[Mention, ...]]]:
     theirs = tuple(run.case_file.orders)  # a read can find one that the history lacks
     return [
-        (text, _trusted(run, text, theirs, is_reply=place > 0))
+        (text, _trusted_mentions(run, text, theirs, is_reply=place > 0))
         for place, text in enumerate(run.transcript.texts)
     ]
 
 
 def history_would_help(run: Progress, concerns: list[Concern]) -> bool:
-    """It names an unnamed order, confirms a bare number, and mends an id's spelling."""
+    """Whether the history could find an unnamed order, confirm a bare number, or correct an id."""
     if any(not c.order_id or is_concealed(run, c.order_id) for c in concerns):
         return True
     mentions = [mention for text in run.transcript.texts for mention in find_mentions(text)]
@@ -82,7 +82,8 @@ def single_out(run: Progress, concern: Concern) -> list[str]:
 
 
 def searches(run: Progress, concern: Concern) -> list[Proposal]:
-    """One read for each recent order, made once. No record shows which order broke."""
+    """One read of each recent order, to find the one that is owed money. No record shows which
+    goods broke, so a complaint gets no search."""
     searched = any(made.name == "get_refund_status" for made in run.transcript.proposed_calls)
     if concern.wants_it_all_back or searched:
         return []
@@ -96,9 +97,10 @@ def question(run: Progress) -> Proposal:
     return call("ask_customer", question=which_order(run.terms, run.case_file, ENGLISH).words)
 
 
-def _trusted(
+def _trusted_mentions(
     run: Progress, text: str, theirs: tuple[str, ...], is_reply: bool
 ) -> tuple[Mention, ...]:
+    """The mentions in the text that are certain enough to act on."""
     if is_reply and (bare := _BARE_ANSWER.fullmatch(text[:200])):
         # It answers "Which order?", which is as good as a label.
         named = [mention.order_id for mention in find_mentions(f"order {bare[1]}", theirs)]
@@ -112,7 +114,8 @@ def _trusted(
 
 
 def _confirmed(run: Progress, text: str) -> list[Mention]:
-    """A confirmation number may have no digit, and then looks like no id."""
+    """Mentions by confirmation number. Such a number may have no digit, and so not look like an
+    id."""
     return [
         Mention(order.order_id, *found.span(), certain=True)
         for order in run.case_file.history
@@ -146,7 +149,7 @@ def _with_a_total_named(orders: list[OrderRow], text: str) -> list[OrderRow]:
 
 
 def _stray_numbers(run: Progress, text: str) -> list[str]:
-    """Those that could be the id of an order that the history lacks."""
+    """The numbers in the text that could be the id of an order that the history lacks."""
     totals = {order.total for order in run.case_file.history}
     mentions = find_mentions(text, tuple(run.case_file.orders))
     numbers = (mention.order_id for mention in mentions if not mention.certain)
