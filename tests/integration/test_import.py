@@ -5,15 +5,15 @@ import uuid
 from itertools import permutations
 
 import pytest
-from refund_agent.core.policy import owed
 
+from refund_agent.backends.payers import numbers_in
 from refund_agent.backends.sandbox.gateway import Sandbox
+from refund_agent.books.balance import balance
 from refund_agent.core.errors import BadInput
 from refund_agent.core.shop import Principal, RefundRequest
 from refund_ops.importers.formats import read_file
 from refund_ops.importers.load import load
 from refund_ops.importers.rows import Spelling
-from refund_ops.importers.stripe import numbers_in
 from tests.support.exports import EMAIL, NOW, WHEN, charge, checked, shopify, table
 from tests.support.fakes.stripe import FakeStripe
 
@@ -242,7 +242,8 @@ async def test_a_refund_of_a_stand_in_still_counts_once_the_charge_has_come(worl
     assert [(r.refund_id, r.payment_id) for r in records.refunds] == [
         (made.refund_id, "shopify_1001")
     ]
-    assert owed(records, [], "customer_request") == owed(records, [], "duplicate") == 0
+    owed = balance(records, [], None).owed
+    assert owed["customer_request"] == owed["duplicate"] == 0
 
 
 async def test_an_older_export_is_passed_over_unless_it_is_to_overwrite(shop):
