@@ -67,14 +67,10 @@ def still_owed(
         by_the_gate = max(0, later_grant.still_owed_minor - excused)
         return StillOwed(by_reason, by_the_gate, by_the_gate)
 
-    reserved = [refund for refund in refunds if refund.state in HOLDS_MONEY]
-    as_if_paid = [
-        refund._replace(state=State.APPROVED)
-        for refund in map(DecidedRefund.of, [] if later_grant.denial else later_grant.legs)
-        if refund not in reserved
-    ]
-    as_the_gate_saw = _less(owed_minor, [*reserved, *as_if_paid])
-    excused = _proved_total(as_the_gate_saw) - _proved_total(_less(as_the_gate_saw, rejected))
+    # A rejection excuses only what its reason is still owed. A refund that an approver lowered is
+    # rejected in full, and then paid in part.
+    once_paid = _less(owed_minor, [refund for refund in refunds if refund.state in HOLDS_MONEY])
+    excused = _proved_total(once_paid) - _proved_total(_less(once_paid, rejected))
     by_the_gate = max(0, later_grant.still_owed_minor - excused)
     unpaid = sum(refund.amount_minor for refund in of_grant if not refund.settles_a_debt)
     return StillOwed(by_reason, min(by_the_books, by_the_gate + unpaid), by_the_gate)

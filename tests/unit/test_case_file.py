@@ -82,11 +82,10 @@ def test_the_reply_and_the_hand_over_name_the_same_debt():
     assert owed(case_file_of(read, paid)) == ("10.00", ["Order o is owed INR 10.00."])
 
 
-def test_a_refund_that_was_rejected_and_then_paid_hides_no_other_debt():
-    rejected, paid = (
-        leg(state=state, still_owed_minor=1000) for state in (State.REJECTED, State.PROCESSING)
-    )
-    case_file = case_file_of(books(shop(status="cancelled")), rejected, paid)
+def test_asking_again_after_a_rejection_leaves_only_the_other_debt():
+    rejected = leg(state=State.REJECTED, still_owed_minor=1000)
+    denied = leg(state=State.DENIED, denial="already_rejected", still_owed_minor=2000)
+    case_file = case_file_of(books(shop(status="cancelled")), rejected, denied)
     assert owed(case_file) == ("10.00", ["Order o is owed INR 10.00."])
 
 

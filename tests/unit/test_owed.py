@@ -63,17 +63,15 @@ def test_when_readings_disagree_the_customer_hears_the_least_and_staff_the_lates
     assert totals(BOOKS, later=leg(still_owed_minor=by_the_gate)) == expected
 
 
-def test_a_rejected_refund_that_is_paid_later_excuses_no_other_debt():
-    rejected = decided(1000, State.REJECTED)
-    assert totals(BOOKS, [rejected], leg(still_owed_minor=500)) == (500, 500)
+def denied(still_owed_minor):
+    """After a rejection, policy denies the run any other refund on that order."""
+    return leg(state=State.DENIED, denial="already_rejected", still_owed_minor=still_owed_minor)
 
 
 def test_lowering_a_refund_excuses_only_the_part_that_was_dropped():
     lowered = [decided(1000, State.REJECTED), decided(600, State.PROCESSING)]
-    one_parcel = leg(200, reason="lost", still_owed_minor=400 + 300)
-    assert totals(BOOKS, lowered, one_parcel) == (300, 300)
+    assert totals(BOOKS, lowered, denied(400 + 500)) == (500, 500)
 
 
 def test_a_rejected_refund_is_not_told_as_owed_when_the_books_were_never_read():
-    rejected = decided(1000, State.REJECTED)
-    assert totals(None, [rejected], leg(500, reason="lost", still_owed_minor=1000)) == (0, 0)
+    assert totals(None, [decided(1000, State.REJECTED)], denied(1000)) == (0, 0)
