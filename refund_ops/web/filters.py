@@ -76,7 +76,7 @@ def addressed_to(sentence: str, name: str) -> str:
         (f"{name} may not", "You may not"),
         (f"{name} asked for it", "You asked for it"),
     ):
-        sentence = re.sub(rf"(^|(?<=[.] )|(?<=It is )){re.escape(about_them)}", to_them, sentence)
+        sentence = re.sub(rf"(?<!\S){re.escape(about_them)}", to_them, sentence)
     return sentence
 
 

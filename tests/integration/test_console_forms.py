@@ -1,6 +1,7 @@
 """The console's forms: what they ask first, what they keep, and what they say afterwards."""
 
 import re
+import secrets
 
 import pytest
 
@@ -207,6 +208,13 @@ async def test_a_reply_and_a_note_each_survive_the_sending_of_the_other(world, w
     rejected = await post(client, replied, "/runs/", signal="reject_refund", text="We are sorry.")
     assert "You rejected" in words(rejected) and "We are sorry.</textarea>" in rejected.text
     assert len(await world.sql("select from ledger.replies")) == 1
+
+
+async def test_a_reply_that_is_too_long_to_keep_is_shown_to_be_copied(world, waiting):
+    client, text = await signed_in_client(world), secrets.token_urlsafe(6000)
+    page = await client.get(waiting)
+    said = await send(client, page, "/runs/", signal="reject_refund", text=text)
+    assert "You rejected INR 2,000.00" in said and f"What you typed, to copy {text}" in said
 
 
 async def test_an_approver_with_no_limit_in_a_currency_is_told_so_plainly(world, waiting):
