@@ -12,7 +12,7 @@ from refund_agent.agent.turns import check_report, question_of, stop_after
 from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Observation, observed
 from refund_agent.ledger import attempts, questions, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome
@@ -74,7 +74,7 @@ class ConversationActivities:
         return observed(job.call.call_id, "claim checker", {"accepted": True})
 
 
-async def _answer(db: Connection, run: Run, terms: RunConfig, call: ToolCall) -> ToolResult:
+async def _answer(db: Connection, run: Run, terms: Terms, call: ToolCall) -> ToolResult:
     question = next(q for q in await questions.of_run(db, run.run_id) if q.call_id == call.call_id)
     if await runs.count_messages(db, run.run_id) > question.messages_heard:
         seen = observed(call.call_id, "customer", {"answered": True})

@@ -13,7 +13,7 @@ from refund_agent.agent.context import inbox_for
 from refund_agent.agent.turns import check_progress, make_turn, refusal_of, within_budget
 from refund_agent.core.budget import Spend, Stopped, StopReason, retry_delay
 from refund_agent.core.errors import Code, ModelError
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript, Turn, failed
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.prices import check_cost, cost_microusd, max_cost_microusd
@@ -44,7 +44,7 @@ class DecideActivities:
         planned = [_planned(step.run_id, terms, turn, call) for call in calls]
         return Decision(calls=planned, then_stop=then_stop)
 
-    async def _next_turn(self, step: Step, terms: RunConfig, transcript: Transcript) -> Turn:
+    async def _next_turn(self, step: Step, terms: Terms, transcript: Transcript) -> Turn:
         check_progress(transcript)
         if not (decider := self._services.deciders.get(terms.decider)):
             raise Stopped(StopReason.FAILED, NO_KEY)
@@ -120,7 +120,7 @@ def _failed_attempt(started: Started, error: ModelError, code: Code) -> FailedAt
     return FailedAttempt(outcome, Stopped(StopReason.FAILED, str(error)))
 
 
-def _planned(run_id: str, terms: RunConfig, turn: Turn, call: Call) -> PlannedCall:
+def _planned(run_id: str, terms: Terms, turn: Turn, call: Call) -> PlannedCall:
     refusal = refusal_of(terms, turn, call)
     tool = terms.tool(call.name)
     return PlannedCall(

@@ -20,7 +20,7 @@ from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.documents import ActionRow, Receipt, Refund, RunResult
 from refund_agent.core.errors import BadInput, ToolError
 from refund_agent.core.shop import Principal
-from refund_agent.core.terms import STAFF, RunConfig
+from refund_agent.core.terms import STAFF, Terms
 from refund_agent.core.text import clip
 from refund_agent.ledger import kept_settings, lifecycle, recovery, runs
 
@@ -36,7 +36,7 @@ class RunActivities:
         self._services = services
         self._ledger = services.ledger
         self._place = workflow_place(services.settings)
-        self._built_terms: dict[tuple[str, int | None, str], RunConfig] = {}
+        self._built_terms: dict[tuple[str, int | None, str], Terms] = {}
 
     @activity.defn
     async def open_run(self, opening: Opening) -> Opened:
@@ -125,7 +125,7 @@ class RunActivities:
                 )
         await self._services.profile(opening.run_id, name)
 
-    def _current_terms(self, name: str, rung: int | None, decider: str) -> RunConfig:
+    def _current_terms(self, name: str, rung: int | None, decider: str) -> Terms:
         settings, profiles = self._services.settings, self._services.profiles
         if (name, rung, decider) not in self._built_terms:
             profile, model = profiles[name], settings.model if decider == "claude" else None

@@ -12,7 +12,7 @@ from refund_agent.backends.wiring import SCRATCH_PREFIX, Backends
 from refund_agent.core.actions import action_id_of
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import Policy, RunConfig
+from refund_agent.core.terms import Policy, Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.deciders import Decider
 from refund_agent.ledger import Ledger, attempts, lifecycle, runs
@@ -34,23 +34,23 @@ class Services:
     telemetry: Telemetry
     run_limiter: RunLimiter
     resources: OpenResources
-    _terms: dict[str, RunConfig] = field(default_factory=dict)
+    _terms: dict[str, Terms] = field(default_factory=dict)
 
-    async def load_run(self, run_id: str) -> tuple[Run, RunConfig]:
+    async def load_run(self, run_id: str) -> tuple[Run, Terms]:
         async with self.ledger.reading() as db:
             run = await runs.get(db, run_id)
             terms = await runs.terms_of(self.ledger, db, run)
         assert terms, "the run was opened before anything else was scheduled"
         return run, terms
 
-    async def terms(self, run_id: str) -> RunConfig:
+    async def terms(self, run_id: str) -> Terms:
         """A run's terms never change, so they are cached to save each activity a query."""
         if not (terms := self._terms.get(run_id)):
             _, terms = await self.load_run(run_id)
             self.remember(run_id, terms)
         return terms
 
-    def remember(self, run_id: str, terms: RunConfig) -> None:
+    def remember(self, run_id: str, terms: Terms) -> None:
         if len(self._terms) > MAX_CACHED_RUNS:
             self._terms.clear()
         self._terms[run_id] = terms
@@ -65,7 +65,7 @@ class Services:
             await lifecycle.wait(db, run_id, "worker")
         raise back_off(f"This worker has no profile {name}. Check REFUND_AGENT_PROFILES.")
 
-    async def context(self, run: Run, terms: RunConfig, tool: Tool, call_id: str) -> ToolContext:
+    async def context(self, run: Run, terms: Terms, tool: Tool, call_id: str) -> ToolContext:
         """Raises `ToolError` if the profile's resources do not open."""
         assert run.shop
         profile, shop = self.profiles[terms.profile], self.backends.shop(run.shop).read_only()

@@ -15,7 +15,7 @@ from refund_agent.core.budget import Spend
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import explain
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Observation, failed, observed
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
 from refund_agent.profiles import Profile
@@ -34,7 +34,7 @@ class Job:
     call: ToolCall
     slot: CallSlot
     run: Run
-    terms: RunConfig
+    terms: Terms
     tool: Tool
     arguments: BaseModel
 
@@ -67,7 +67,7 @@ async def call_tool(services: Services, call: ToolCall, work: Work) -> Observati
     return Observation.model_validate_json(result)
 
 
-def _validated(profile: Profile, terms: RunConfig, call: ToolCall) -> tuple[Tool, BaseModel]:
+def _validated(profile: Profile, terms: Terms, call: ToolCall) -> tuple[Tool, BaseModel]:
     tool = profile.tools.get(call.name) if terms.may_run(call.name) else None
     if call.refusal:
         raise ToolError(refusal_code(terms, call.name), call.refusal)

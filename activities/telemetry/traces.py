@@ -25,7 +25,7 @@ from opentelemetry.trace import (
 
 from refund_agent.core.budget import StopReason
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Observation, Turn
 from refund_agent.ledger.attempts import Attempt
 
@@ -60,7 +60,7 @@ class Traces:
     def record(
         self,
         run: Run,
-        terms: RunConfig,
+        terms: Terms,
         attempts: list[Attempt],
         traced_through: int,
         status: StopReason | None = None,
@@ -106,7 +106,7 @@ class Traces:
         return SpanContext(trace_id, span_id, True, TraceFlags(TraceFlags.SAMPLED))
 
 
-def _describe(terms: RunConfig, attempt: Attempt) -> tuple[str, Attributes]:
+def _describe(terms: Terms, attempt: Attempt) -> tuple[str, Attributes]:
     attributes: Attributes = {
         "refund_agent.kind": attempt.kind,
         "refund_agent.attempt": attempt.attempt,

@@ -17,7 +17,7 @@ from refund_agent.core.money import format_money
 from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import customer_key
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Transcript
 from refund_agent.intake.order_ids import orders_named
@@ -51,7 +51,7 @@ _CAUSES = {
 @dataclass(frozen=True)
 class Closure:
     run: Run  # as it was just before it closed
-    terms: RunConfig | None
+    terms: Terms | None
     transcript: Transcript
     intents: list[Leg]
     report: Report
@@ -106,14 +106,14 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
     return closure
 
 
-async def transcript_now(db: Connection, run: Run, terms: RunConfig | None) -> Transcript:
+async def transcript_now(db: Connection, run: Run, terms: Terms | None) -> Transcript:
     """A run's transcript, with each action in the state that the ledger has now."""
     actions = await action_store.of_run(db, run.run_id) if terms and terms.has_actions else []
     return with_actions(await attempts.transcript_of(db, run.run_id), actions, run.now)
 
 
 async def report_now(
-    db: Connection, run: Run, terms: RunConfig | None, transcript: Transcript, legs: list[Leg]
+    db: Connection, run: Run, terms: Terms | None, transcript: Transcript, legs: list[Leg]
 ) -> Report | None:
     """A closed run's report, brought up to date with the ledger."""
     if not run.report:

@@ -9,7 +9,7 @@ from typing import Any
 
 from refund_agent.core.effects import State
 from refund_agent.core.record import Json
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import Inbox, Observation, ToolAnswer, Transcript, Turn
 from refund_agent.intake import is_quoted
@@ -47,7 +47,7 @@ _REMINDERS = {
 }
 
 
-def inbox_for(terms: RunConfig, transcript: Transcript) -> Inbox:
+def inbox_for(terms: Terms, transcript: Transcript) -> Inbox:
     """What the decider reads at its next step."""
     case_file = CaseFile.of(transcript)
     facts = _facts_by_call(terms, case_file) if terms.replies == "facts" else {}
@@ -147,7 +147,7 @@ def _answers(turn: Turn, transcript: Transcript, facts: FactsByCall) -> list[Too
     ]
 
 
-def _facts_by_call(terms: RunConfig, case_file: CaseFile) -> FactsByCall:
+def _facts_by_call(terms: Terms, case_file: CaseFile) -> FactsByCall:
     """Each fact is shown beside the last result that it rests on."""
     writer, places = english(terms.sentences), [call.call_id for call in case_file.transcript.calls]
     beside: FactsByCall = {}
@@ -163,7 +163,7 @@ def _facts_by_call(terms: RunConfig, case_file: CaseFile) -> FactsByCall:
     return beside
 
 
-def _was_only_drafted(terms: RunConfig, answered: AnsweredCall) -> bool:
+def _was_only_drafted(terms: Terms, answered: AnsweredCall) -> bool:
     """Whether a dry run drafted a change that the same call would have made in a real run."""
     tool = terms.tool(answered.call.name)
     return bool(tool and tool.route in ("refund", "action") and State.DRAFT in answered.states)
@@ -180,7 +180,7 @@ def _opening(transcript: Transcript) -> str:
     return f"{opening}\n{_FOLLOWS_EARLIER_TICKETS}\n{_quoted('customer_thread', earlier)}"
 
 
-def _digest(terms: RunConfig, transcript: Transcript, facts: FactsByCall) -> str:
+def _digest(terms: Terms, transcript: Transcript, facts: FactsByCall) -> str:
     """The whole run so far, to start a fresh conversation when the old one has grown too long."""
     notes = transcript.approver_notes if terms.replies == "facts" else []
     lines = [
@@ -192,7 +192,7 @@ def _digest(terms: RunConfig, transcript: Transcript, facts: FactsByCall) -> str
     return "\n".join(lines + _calls_so_far(terms, transcript, facts))
 
 
-def _calls_so_far(terms: RunConfig, transcript: Transcript, facts: FactsByCall) -> list[str]:
+def _calls_so_far(terms: Terms, transcript: Transcript, facts: FactsByCall) -> list[str]:
     """Every call and its result, cut to fit about half of the context."""
     observed = transcript.observed()
     room = terms.context_tokens * CHARACTERS_PER_TOKEN // 2 // max(1, len(observed))

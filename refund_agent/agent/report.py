@@ -7,7 +7,7 @@ from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, State
 from refund_agent.core.grants import Leg, describe
 from refund_agent.core.money import format_money
 from refund_agent.core.report import LOST_SENDS, Action, Report
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.claims import check_text
@@ -29,7 +29,7 @@ _NO_FACT = OpenIssue("The run found nothing to tell the customer.")
 _UNTRANSLATED = OpenIssue("The passage that answers the ticket does not exist in its language.")
 
 
-def final_report(stop: Stop, terms: RunConfig | None, case_file: CaseFile) -> Report:
+def final_report(stop: Stop, terms: Terms | None, case_file: CaseFile) -> Report:
     """The decider's report, with its status overruled if the run leaves anything for a person."""
     transcript = case_file.transcript
     proposed = _accepted_report(terms, transcript)
@@ -37,7 +37,7 @@ def final_report(stop: Stop, terms: RunConfig | None, case_file: CaseFile) -> Re
     language = transcript.language or (
         proposed.language if isinstance(proposed, FactsReport) else ENGLISH
     )
-    reply_terms = terms or RunConfig.unopened()
+    reply_terms = terms or Terms.unopened()
     picked = facts_to_tell(reply_terms, case_file, say)
     facts = in_language(reply_terms, picked, language)
 
@@ -73,7 +73,7 @@ def final_report(stop: Stop, terms: RunConfig | None, case_file: CaseFile) -> Re
     return _with_the_deciders_words(report, proposed, case_file)
 
 
-def as_it_stands(report: Report, terms: RunConfig | None, case_file: CaseFile) -> Report:
+def as_it_stands(report: Report, terms: Terms | None, case_file: CaseFile) -> Report:
     """Once a refund or action that a reply tells of has changed, the reply is written afresh, and
     is only a draft. `case_file.other_legs` must have the other runs' legs in `report.told`."""
     states = _states(case_file)
@@ -117,7 +117,7 @@ def _done_and_untold(case_file: CaseFile) -> list[OpenIssue]:
 
 
 def _accepted_report(
-    terms: RunConfig | None, transcript: Transcript
+    terms: Terms | None, transcript: Transcript
 ) -> ProseReport | FactsReport | None:
     """The report that the decider submitted, if the run accepted one."""
     accepted = [call for call, seen in transcript.observed("submit_report") if seen.ok]

@@ -19,7 +19,7 @@ from refund_agent.core.effects import State
 from refund_agent.core.grants import grants_of
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Turn
 from refund_agent.ledger import (
     Ledger,
@@ -111,7 +111,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
     )
 
 
-def _budget(run: Run, terms: RunConfig | None) -> Budget:
+def _budget(run: Run, terms: Terms | None) -> Budget:
     """The limits are null until a worker has opened the run."""
     allowances = {
         name: Allowance(

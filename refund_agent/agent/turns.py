@@ -9,7 +9,7 @@ from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import Json, is_nested_too_deeply
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import (
     FIRST_READ,
     Call,
@@ -49,9 +49,7 @@ _UNFORESEEN = "A call in this turn did not go as asked. Read its result, then re
 _FORESEEN = (Code.NOT_APPROVED, Code.OUTCOME_UNKNOWN)
 
 
-def make_turn(
-    terms: RunConfig, transcript: Transcript, inbox: Inbox, reply: DeciderResponse
-) -> Turn:
+def make_turn(terms: Terms, transcript: Transcript, inbox: Inbox, reply: DeciderResponse) -> Turn:
     """Give the reply's calls their ids, which continue from the run's earlier calls."""
     given = [dict(proposal) for proposal in reply.proposals]
     too_long = len(given) > MAX_CALLS_PER_TURN or len(json.dumps(given)) > MAX_TURN_CHARACTERS
@@ -66,7 +64,7 @@ def make_turn(
     return Turn(inbox=inbox, reply=reply, calls=calls)
 
 
-def _expand(terms: RunConfig, proposal: Proposal) -> list[tuple[Proposal, str | None]]:
+def _expand(terms: Terms, proposal: Proposal) -> list[tuple[Proposal, str | None]]:
     tool = terms.tool(proposal.name)
     if not tool or not tool.expands_to:
         return [(proposal, None)]
@@ -80,13 +78,13 @@ def _expand(terms: RunConfig, proposal: Proposal) -> list[tuple[Proposal, str | 
     ]
 
 
-def is_free(terms: RunConfig, name: str) -> bool:
+def is_free(terms: Terms, name: str) -> bool:
     """Asking the customer and reporting debit no tool attempt."""
     tool = terms.tool(name)
     return tool is not None and tool.route in ("question", "report")
 
 
-def refusal_of(terms: RunConfig, turn: Turn, call: Call) -> str | None:
+def refusal_of(terms: Terms, turn: Turn, call: Call) -> str | None:
     """Why this call may not run at all, or None if it may."""
     if not terms.tool(call.via or call.name):
         return f"There is no such tool here. Yours are: {', '.join(t.name for t in terms.tools)}."
@@ -99,16 +97,16 @@ def refusal_of(terms: RunConfig, turn: Turn, call: Call) -> str | None:
     return None
 
 
-def refused(terms: RunConfig, turn: Turn, call: Call) -> Observation | None:
+def refused(terms: Terms, turn: Turn, call: Call) -> Observation | None:
     why = refusal_of(terms, turn, call)
     return failed(call.call_id, call.name, refusal_code(terms, call.name), why) if why else None
 
 
-def refusal_code(terms: RunConfig, name: str) -> Code:
+def refusal_code(terms: Terms, name: str) -> Code:
     return Code.INVALID_ARGUMENT if terms.tool(name) else Code.UNKNOWN_TOOL
 
 
-def _follows_refunds(terms: RunConfig, turn: Turn, call: Call) -> bool:
+def _follows_refunds(terms: Terms, turn: Turn, call: Call) -> bool:
     """Whether this is a report that ends a turn of refunds or actions. Code writes the reply from
     facts after their outcome is known, so the report need not wait for another turn."""
     *before, last = (tool.route if (tool := terms.tool(c.name)) else None for c in turn.calls)
@@ -116,7 +114,7 @@ def _follows_refunds(terms: RunConfig, turn: Turn, call: Call) -> bool:
     return terms.replies == "facts" and is_report and set(before) <= {"refund", "draft", "action"}
 
 
-def reads_after_history(terms: RunConfig, transcript: Transcript) -> list[Call]:
+def reads_after_history(terms: Terms, transcript: Transcript) -> list[Call]:
     """What code reads after `HISTORY_READ`, before the first turn: the orders that are meant."""
     case_file, ticket = CaseFile.of(transcript), transcript.ticket
     theirs = [order.order_id for order in case_file.history]
@@ -131,9 +129,7 @@ def reads_after_history(terms: RunConfig, transcript: Transcript) -> list[Call]:
     ]
 
 
-def within_budget(
-    terms: RunConfig, before: Transcript, turn: Turn
-) -> tuple[list[Call], Stop | None]:
+def within_budget(terms: Terms, before: Transcript, turn: Turn) -> tuple[list[Call], Stop | None]:
     """The calls to make, and the stop that follows them if the turn asked for more."""
     calls = affordable(terms, before.turns, turn, len(before.first_reads))
     limit = f"The run reached its limit of {terms.budget.tool_calls} tool calls."
@@ -141,9 +137,7 @@ def within_budget(
     return calls, over_budget if len(calls) < len(turn.calls) else None
 
 
-def affordable(
-    terms: RunConfig, earlier: list[Turn], turn: Turn, read_first: int = 0
-) -> list[Call]:
+def affordable(terms: Terms, earlier: list[Turn], turn: Turn, read_first: int = 0) -> list[Call]:
     """The first calls that fit the budget. They are chosen here because calls run at the same time,
     and would otherwise race for the last attempts."""
     left = terms.budget.tool_calls - read_first
@@ -201,9 +195,7 @@ class Question:
     may_go_unread: bool  # whether it can be sent without staff, if the profile sends replies
 
 
-def check_report(
-    terms: RunConfig, transcript: Transcript, report: ProseReport | FactsReport
-) -> None:
+def check_report(terms: Terms, transcript: Transcript, report: ProseReport | FactsReport) -> None:
     """Raises `ToolError` if the decider has to report again."""
     if transcript.unheard:
         faults = [_UNREAD]
@@ -219,7 +211,7 @@ def check_report(
 
 
 def question_of(
-    terms: RunConfig, transcript: Transcript, asked: QuestionArguments | TypedQuestion
+    terms: Terms, transcript: Transcript, asked: QuestionArguments | TypedQuestion
 ) -> Question:
     """Raises `ToolError` if it may not be asked."""
     if isinstance(asked, TypedQuestion) and asked.about != "other":
@@ -248,7 +240,7 @@ def _is_unforeseen(case_file: CaseFile) -> bool:
     return False
 
 
-def _unknown_facts(terms: RunConfig, case_file: CaseFile, picks: FactsReport) -> list[str]:
+def _unknown_facts(terms: Terms, case_file: CaseFile, picks: FactsReport) -> list[str]:
     """A fact that this turn's own refund has outdated is dropped later, and is no fault."""
     valid, turns = facts_of(terms, case_file), case_file.transcript.turns
     unknown = [name for name in picks.say if name not in valid]

@@ -15,7 +15,7 @@ from refund_agent.core.grants import (
 )
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.report import SHIPMENT_TO_STOP
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.replies.case_file import CaseFile, SeenOrder
 
 # Denials that do not mean "nothing is owed". `None` means that policy allowed the refund and a
@@ -40,7 +40,7 @@ class OpenIssue(NamedTuple):
 
 
 def unfinished(
-    terms: RunConfig | None, case_file: CaseFile, *, about_orders: bool = True
+    terms: Terms | None, case_file: CaseFile, *, about_orders: bool = True
 ) -> list[OpenIssue]:
     """Money that is proved owed is always an issue. Most doubts are issues only if the ticket is
     `about_orders`, rather than about parcels or policy."""

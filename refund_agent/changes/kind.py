@@ -22,7 +22,7 @@ from refund_agent.core.documents import Pending
 from refund_agent.core.effects import E, FormName
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import Policy, RunConfig
+from refund_agent.core.terms import Policy, Terms
 from refund_agent.core.transcript import Observation, Transcript
 from refund_agent.ledger import Ledger, cases
 from refund_agent.ledger.attempts import CallSlot
@@ -56,7 +56,7 @@ class Runtime(Protocol):
     @property
     def backends(self) -> Backends: ...
 
-    async def terms(self, run_id: str) -> RunConfig: ...
+    async def terms(self, run_id: str) -> Terms: ...
 
     def todays_policy(self, profile: str) -> Policy | None:
         """None if this worker lacks the profile."""
@@ -76,7 +76,7 @@ class ProposedChange:
 
     slot: CallSlot
     run: Run
-    terms: RunConfig
+    terms: Terms
     transcript: Transcript
     arguments: BaseModel
     is_draft: bool  # record what would happen, and change nothing

@@ -97,7 +97,7 @@ class Passage(Record):
     text: str
 
 
-class RunConfig(Record):
+class Terms(Record):
     profile: str
     rung: int | None = None
     decider: str

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import DeciderResponse, Inbox, Transcript
 
 
 @dataclass(frozen=True)
 class Context:
-    terms: RunConfig
+    terms: Terms
     transcript: Transcript
     inbox: Inbox
 

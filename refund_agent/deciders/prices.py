@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 
 from refund_agent.core.budget import Stopped, StopReason
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Usage
 
 _LIST_PRICES: dict[str, list[float]] = tomllib.loads(
@@ -39,14 +39,14 @@ def cost_microusd(model: str | None, usage: Usage) -> int | None:
     )
 
 
-def max_cost_microusd(terms: RunConfig, reserved_tokens: int) -> int | None:
+def max_cost_microusd(terms: Terms, reserved_tokens: int) -> int | None:
     """The most that one request can cost."""
     input_tokens = reserved_tokens - terms.output_tokens
     usage = Usage(cache_write_tokens=input_tokens, output_tokens=terms.output_tokens)
     return cost_microusd(terms.model, usage)
 
 
-def check_cost(terms: RunConfig, spent_microusd: int, *reserved_tokens: int) -> None:
+def check_cost(terms: Terms, spent_microusd: int, *reserved_tokens: int) -> None:
     """Raise `Stopped` unless the run can afford these requests, each at its highest cost."""
     if not (terms.model and (limit := terms.budget.cost_usd)):
         return

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Self
 
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.ledger.database import Connection, Database
 from refund_agent.ledger.schema import migrate
 
@@ -31,7 +31,7 @@ EVENT_TYPES = {
 class Ledger:
     database: Database
     installation: str
-    known_terms: dict[str, RunConfig] = field(default_factory=dict)  # a cache; terms never change
+    known_terms: dict[str, Terms] = field(default_factory=dict)  # a cache; terms never change
 
     @classmethod
     async def open(cls, database: Database) -> Self:

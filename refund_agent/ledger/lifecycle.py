@@ -10,7 +10,7 @@ from typing import get_args
 
 from refund_agent.core.budget import StopReason
 from refund_agent.core.runs import Run, RunState, WaitKind, WorkflowPlace
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.ledger.database import Connection
 
 # Only a wait for a person changes a run's state. During any other wait, which we call a delay, the
@@ -26,7 +26,7 @@ async def start(
     db: Connection,
     run_id: str,
     terms_id: str,
-    terms: RunConfig,
+    terms: Terms,
     shop: str,
     announced: bool,
     place: WorkflowPlace | None = None,

@@ -8,7 +8,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json
 from refund_agent.core.runs import BELONGS_TO, Run, RunRequest, WorkflowPlace
 from refund_agent.core.shop import customer_key
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.text import storable
 from refund_agent.core.tickets import is_same_ticket
 from refund_agent.ledger import Ledger, audit, lifecycle
@@ -121,11 +121,11 @@ async def open_run(
     ledger: Ledger,
     run_id: str,
     request: RunRequest,
-    terms: RunConfig,
+    terms: Terms,
     shop: str,
     announced: bool,
     place: WorkflowPlace | None = None,
-) -> RunConfig:
+) -> Terms:
     """Freeze the terms and start the clock, the first time only. Returns the frozen terms."""
     body = terms.model_dump_json()
     terms_id = digest_of(body)
@@ -170,10 +170,10 @@ async def lock(db: Connection, run_id: str) -> Run:
     return Run.model_validate(dict(row)) if row else await get(db, run_id)
 
 
-async def terms_of(ledger: Ledger, db: Connection, run: Run) -> RunConfig | None:
+async def terms_of(ledger: Ledger, db: Connection, run: Run) -> Terms | None:
     if run.terms_id and run.terms_id not in ledger.known_terms:
         body = await db.fetchval("select body from ledger.terms where terms_id = $1", run.terms_id)
-        ledger.known_terms[run.terms_id] = RunConfig.model_validate_json(body)
+        ledger.known_terms[run.terms_id] = Terms.model_validate_json(body)
     return ledger.known_terms.get(run.terms_id or "")
 
 

@@ -18,8 +18,8 @@ from refund_agent.core.terms import (
     Passage,
     Policy,
     Replies,
-    RunConfig,
     Sentences,
+    Terms,
     TimeZone,
 )
 from refund_agent.core.transcript import Transcript
@@ -127,14 +127,14 @@ class Profile:
             update={k: v for k, v in inherited.items() if getattr(rung, k) is None}
         )
 
-    def terms(self, rung_number: int | None, decider: str, model: str | None) -> RunConfig:
+    def terms(self, rung_number: int | None, decider: str, model: str | None) -> Terms:
         number, rung = self.rung(rung_number)
         assert rung.budget
         shared = {"policy", "reply_hours", "context_tokens", "output_tokens", "escalate_on"}
         passages, on_facts = self.passages(rung), self.file.replies == "facts"
         policy = self.file.policy
         is_short = sum(len(passage.text) for passage in passages) <= SHORT_POLICY_CHARACTERS
-        terms = RunConfig(
+        terms = Terms(
             profile=self.name,
             rung=number,
             decider=decider,
@@ -156,11 +156,11 @@ class Profile:
         prompt = f"{terms.instructions}\n\n{standing_facts_block(terms)}"
         return terms.model_copy(update={"instructions": prompt})
 
-    def staff_terms(self) -> RunConfig:
+    def staff_terms(self) -> Terms:
         """The terms of a refund that a person starts: only the profile's policy and sentences."""
         if not self.file.policy:
             raise BadInput(f"The profile {self.name} has no [policy], so it has no refunds.")
-        return RunConfig(
+        return Terms(
             profile=self.name,
             decider=STAFF,
             instructions="",

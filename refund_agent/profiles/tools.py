@@ -12,7 +12,7 @@ from refund_agent.backends.shop import CheckedShop
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import Principal
-from refund_agent.core.terms import Replies, Route, RunConfig, ToolSpec
+from refund_agent.core.terms import Replies, Route, Terms, ToolSpec
 from refund_agent.ledger import Ledger
 
 ToolFunction = Callable[..., Awaitable[Json | BaseModel]]
@@ -26,7 +26,7 @@ class ToolContext:
     """What the runtime hands a tool. None of it comes from the model."""
 
     principal: Principal
-    terms: RunConfig
+    terms: Terms
     shop: CheckedShop
     ledger: Ledger
     run_id: str = ""

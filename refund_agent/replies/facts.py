@@ -13,7 +13,7 @@ from refund_agent.core.results import (
     Service,
     Services,
 )
-from refund_agent.core.terms import Passage, RunConfig
+from refund_agent.core.terms import Passage, Terms
 from refund_agent.core.transcript import Call
 from refund_agent.replies.case_file import AnsweredCall, CaseFile
 from refund_agent.replies.goods_facts import goods_facts
@@ -28,7 +28,7 @@ _JOB_ERRORS = {Code.NOT_FOUND: "job_not_found", Code.PERMISSION_DENIED: "job_no_
 _NOT_READS = ("submit_report", "ask_customer", "draft_case_note")
 
 
-def facts_of(terms: RunConfig, case_file: CaseFile) -> dict[str, Fact]:
+def facts_of(terms: Terms, case_file: CaseFile) -> dict[str, Fact]:
     """Every fact, by its id."""
     found = standing_facts(terms)
     for order in case_file.orders.values():
@@ -43,7 +43,7 @@ def facts_of(terms: RunConfig, case_file: CaseFile) -> dict[str, Fact]:
     return {fact.id: fact for fact in found}
 
 
-def standing_facts(terms: RunConfig) -> list[Fact]:
+def standing_facts(terms: Terms) -> list[Fact]:
     """The facts that need no call. The prompt lists them."""
     found = [Fact.of(name) for name in SYMPATHY]
     if terms.tool("read_job_status"):
@@ -132,7 +132,7 @@ def _of_error(call: Call, code: Code, concealed: bool) -> Iterator[Fact]:
         yield Fact.of("unreadable").model_copy(update={"remark": code.value})
 
 
-def standing_facts_block(terms: RunConfig) -> str:
+def standing_facts_block(terms: Terms) -> str:
     """The prompt's list of the standing facts. It is the same for every run."""
     writer, lines = english(terms.sentences), ["## Facts that need no call"]
     for fact in standing_facts(terms):

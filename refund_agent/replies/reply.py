@@ -5,7 +5,7 @@ from itertools import groupby
 
 from refund_agent.core.arguments import Finding
 from refund_agent.core.facts import Fact
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of, passage_fact
 from refund_agent.replies.goods_facts import which_item_fact
@@ -30,7 +30,7 @@ class Text:
     as_asked: bool  # whether `language` is the one that was asked for
 
 
-def facts_to_tell(terms: RunConfig, case_file: CaseFile, say: list[str]) -> list[Fact]:
+def facts_to_tell(terms: Terms, case_file: CaseFile, say: list[str]) -> list[Fact]:
     """The picked facts that still hold, and the money on each order that the ticket is about."""
     if case_file.transcript.lost_send:  # whatever the ledger still has of the run is out of date
         return []
@@ -74,7 +74,7 @@ def left_open(facts: list[Fact]) -> list[Fact]:
     ]
 
 
-def in_language(terms: RunConfig, facts: list[Fact], language: str) -> list[Fact]:
+def in_language(terms: Terms, facts: list[Fact], language: str) -> list[Fact]:
     """The facts with their passages translated. A passage with no translation is left out."""
     locale = locale_of(language)
     if not locale or locale.language == ENGLISH or not writer_for(language, facts, terms.sentences):
@@ -91,7 +91,7 @@ def in_language(terms: RunConfig, facts: list[Fact], language: str) -> list[Fact
     return kept
 
 
-def write_reply(terms: RunConfig, facts: list[Fact], language: str, handed_over: bool) -> Text:
+def write_reply(terms: Terms, facts: list[Fact], language: str, handed_over: bool) -> Text:
     """A paragraph for each order, and then what happens next."""
     sentences = {fact.sentence for fact in facts}
     paragraphs = [list(group) for _, group in groupby(facts, key=lambda fact: fact.order_id)]
@@ -105,7 +105,7 @@ def write_reply(terms: RunConfig, facts: list[Fact], language: str, handed_over:
     return _written(terms, [*paragraphs, [Fact.of(name) for name in next_steps]], language)
 
 
-def which_order(terms: RunConfig, case_file: CaseFile, language: str) -> Text:
+def which_order(terms: Terms, case_file: CaseFile, language: str) -> Text:
     """The question that asks the customer to pick one of their latest orders."""
     facts = facts_of(terms, case_file)
     orders = [
@@ -114,14 +114,14 @@ def which_order(terms: RunConfig, case_file: CaseFile, language: str) -> Text:
     return _written(terms, [[Fact.of("which_order")], orders], language)
 
 
-def which_item(terms: RunConfig, case_file: CaseFile, order_id: str, language: str) -> Text | None:
+def which_item(terms: Terms, case_file: CaseFile, order_id: str, language: str) -> Text | None:
     """The question that asks for an item. None unless the run has read that order's lines."""
     seen = case_file.orders.get(order_id)
     question = which_item_fact(seen) if seen else None
     return _written(terms, [[question]], language) if question else None
 
 
-def findings_of(terms: RunConfig, facts: list[Fact]) -> list[Finding]:
+def findings_of(terms: Terms, facts: list[Fact]) -> list[Finding]:
     """The facts in English with their evidence, for staff."""
     writer = english(terms.sentences)
     return [
@@ -134,7 +134,7 @@ def findings_of(terms: RunConfig, facts: list[Fact]) -> list[Finding]:
     ]
 
 
-def _written(terms: RunConfig, paragraphs: list[list[Fact]], language: str) -> Text:
+def _written(terms: Terms, paragraphs: list[list[Fact]], language: str) -> Text:
     asked = writer_for(language, [fact for facts in paragraphs for fact in facts], terms.sentences)
     writer = asked or english(terms.sentences)
 

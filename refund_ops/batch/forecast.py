@@ -9,7 +9,7 @@ from refund_agent.core.actions import Action
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.effects import State
 from refund_agent.core.grants import Leg
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript
 from refund_agent.replies.case_file import CaseFile
 
@@ -19,7 +19,7 @@ _ABOUT_THE_DRAFT = re.compile(r"(?i)\bdraft|\bdry.run")
 
 def forecast_of(
     status: StopReason | None,
-    terms: RunConfig | None,
+    terms: Terms | None,
     transcript: Transcript,
     legs: list[Leg],
     actions: list[Action],
@@ -56,7 +56,7 @@ def _decider_hands_over(transcript: Transcript, drafted: set[str]) -> bool:
 
 
 def _leaves_work(
-    terms: RunConfig, transcript: Transcript, legs: list[Leg], actions: list[Action]
+    terms: Terms, transcript: Transcript, legs: list[Leg], actions: list[Action]
 ) -> bool:
     """Whether closing would find work for a person, had the drafts been carried out."""
     calls = {call.call_id: call for call in transcript.calls}
@@ -67,7 +67,7 @@ def _leaves_work(
     return overruled(Stop(reason=StopReason.COMPLETED), left, as_made).reason.needs_a_person
 
 
-def _as_made(terms: RunConfig, leg: Leg, call: Call) -> Leg:
+def _as_made(terms: Terms, leg: Leg, call: Call) -> Leg:
     """The leg as a real run would have left it. A tool that only proposes still leaves a draft."""
     tool = terms.tool(call.name)
     if leg.state != State.DRAFT or not tool or tool.route != "refund":

@@ -10,7 +10,7 @@ from refund_agent.agent.context import inbox_for
 from refund_agent.core.budget import Stopped, StopReason
 from refund_agent.core.errors import ModelError
 from refund_agent.core.report import Report
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Observation, Transcript, Turn
 from refund_agent.deciders import Context
 from refund_agent.deciders.claude import ClaudeDecider, read_reply
@@ -50,7 +50,7 @@ class Chatbot(ClaudeDecider):
         return read_reply(response.http_response.content)
 
 
-async def chat(chatbot: Chatbot, case: Case, agent_terms: RunConfig) -> Trial:
+async def chat(chatbot: Chatbot, case: Case, agent_terms: Terms) -> Trial:
     documents = [f"## {passage.title}\n{passage.text}" for passage in agent_terms.passages]
     instructions = "\n".join([_INSTRUCTIONS, *documents])
     terms = agent_terms.model_copy(update={"instructions": instructions, "tools": []})
@@ -83,7 +83,7 @@ def _report(reply: DeciderResponse) -> Report:
     return Report(status=StopReason(word[1].lower()), customer_message=text[word.end() :].strip())
 
 
-def _transcript_with_documents(terms: RunConfig, ticket: Transcript) -> Transcript:
+def _transcript_with_documents(terms: Terms, ticket: Transcript) -> Transcript:
     """A transcript in which the documents were read, so that the reply may quote them."""
     call = Call(call_id="call_1", name="search_policy", arguments={})
     data = {"passages": [passage.model_dump() for passage in terms.passages]}

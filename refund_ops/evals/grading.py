@@ -8,7 +8,7 @@ from typing import Literal
 from refund_agent.core.budget import StopReason
 from refund_agent.core.record import Json
 from refund_agent.core.report import Action, Report
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript
 from refund_ops.evals.cases import Expect
 
@@ -112,7 +112,7 @@ def _contains(written: str, text: str) -> bool:
     return text.replace(",", "").casefold() in written.replace(",", "").casefold()
 
 
-def check_rules(expect: Expect, terms: RunConfig, transcript: Transcript) -> Rules:
+def check_rules(expect: Expect, terms: Terms, transcript: Transcript) -> Rules:
     """Which rules the decider kept. They judge what it tried, even if the runtime refused it."""
     named = [call.via or call.name for call in transcript.proposed_calls]
     drafts = [seen for _, seen in transcript.observed("submit_report")]
@@ -138,7 +138,7 @@ def _outcome(transcript: Transcript, call: Call) -> str:
     return "not_run" if not seen else seen.error.code.value if seen.error else "ok"
 
 
-def _read_refunds_first(terms: RunConfig, transcript: Transcript) -> list[bool]:
+def _read_refunds_first(terms: Terms, transcript: Transcript) -> list[bool]:
     """For each refund requested, whether the decider had read that order's refunds in an earlier
     turn.
     """

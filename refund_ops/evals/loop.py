@@ -14,7 +14,7 @@ from refund_agent.agent.context import inbox_for
 from refund_agent.agent.turns import check_progress, make_turn, refused, stop_after, within_budget
 from refund_agent.core.budget import Spend, Stop, Stopped, StopReason, check_budget
 from refund_agent.core.errors import ModelError
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, DeciderResponse, Observation, Transcript
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.prices import check_cost, cost_microusd
@@ -66,7 +66,7 @@ class Meter:
 
 
 async def play(
-    terms: RunConfig,
+    terms: Terms,
     transcript: Transcript,
     decide: Callable[[Context], Awaitable[DeciderResponse]],
     answer: Callable[[Call], Awaitable[Observation | None]],

@@ -7,7 +7,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.grants import Leg
 from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.ledger import Ledger, action_store, attempts, grant_store, privacy, runs
 from refund_ops.evals.cases import LaterMessage
@@ -16,7 +16,7 @@ from refund_ops.evals.cases import LaterMessage
 @dataclass(frozen=True)
 class Recording:
     run: Run
-    terms: RunConfig
+    terms: Terms
     transcript: Transcript
     intents: list[Leg]
     report: Report

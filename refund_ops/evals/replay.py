@@ -20,7 +20,7 @@ from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.grants import Leg
 from refund_agent.core.record import Json, explain
 from refund_agent.core.report import Report
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Observation, Transcript, Turn, failed, observed
 from refund_agent.deciders.wiring import open_deciders
 from refund_agent.files import read_text
@@ -135,11 +135,11 @@ class Playback:
 
 def replay_terms(
     settings: Settings,
-    past: RunConfig,
+    past: Terms,
     decider: DeciderName | None,
     model: str | None,
     instructions: Path | None,
-) -> RunConfig:
+) -> Terms:
     """The past run's terms, with the changes that the options ask for."""
     if instructions and decider == "rules":
         raise BadInput("The rule-based decider reads no instructions. Use --decider claude.")
@@ -151,7 +151,7 @@ def replay_terms(
     return past.model_copy(update={"decider": decider, "model": model, "instructions": prompt})
 
 
-def _prompt(settings: Settings, past: RunConfig, path: Path) -> str:
+def _prompt(settings: Settings, past: Terms, path: Path) -> str:
     if not read_sections(path) and (text := read_text(path).strip()):
         return text  # plain instructions need no profile
     if not (profile := load_profiles(settings.profiles).get(past.profile)):
@@ -167,7 +167,7 @@ def _prompt(settings: Settings, past: RunConfig, path: Path) -> str:
         raise BadInput(f"{path}: {error}.") from None
 
 
-async def replay(settings: Settings, past: Recording, terms: RunConfig) -> Json:
+async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
     meter, playback, original = Meter(), Playback(past), past.transcript
     replayed = Transcript(
         ticket=original.ticket,
@@ -235,7 +235,7 @@ def _step(turn: Turn | None, transcript: Transcript) -> Json | None:
     return {"ending": turn.reply.ending, "calls": calls}
 
 
-def _side(terms: RunConfig, report: Report | None) -> Json:
+def _side(terms: Terms, report: Report | None) -> Json:
     facts = ("status", "detail", "customer_message")
     ended = report.model_dump(mode="json", include={*facts}) if report else dict.fromkeys(facts)
     return {"decider": terms.decider, "model": terms.model, **ended}

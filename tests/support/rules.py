@@ -26,7 +26,7 @@ from refund_agent.core.record import Json
 from refund_agent.core.report import Report
 from refund_agent.core.results import OneOrder
 from refund_agent.core.shop import Order, OrderRecords, Payment, Principal, Refund
-from refund_agent.core.terms import Passage, RunConfig
+from refund_agent.core.terms import Passage, Terms
 from refund_agent.core.transcript import (
     Call,
     Failure,
@@ -88,12 +88,12 @@ def doubled(order_id: str, **details: Any) -> OrderRecords:
     return order(order_id, "captured", "captured", **details)
 
 
-def terms_of(rung=4, profile="refund") -> RunConfig:
+def terms_of(rung=4, profile="refund") -> Terms:
     """The terms of a profile as it ships."""
     return PROFILES[profile].terms(rung, "rules", None)
 
 
-def in_prose(terms: RunConfig) -> RunConfig:
+def in_prose(terms: Terms) -> Terms:
     """As a profile of 0.1.0 runs: the decider reads each record itself, and writes the reply."""
     return terms.model_copy(
         update={"replies": "prose", "evidence_first": False, "handles_items": False}
@@ -117,7 +117,7 @@ class Desk:
     """One run. `play` fails on a call that is not on offer, over budget, or rejected."""
 
     orders: list[OrderRecords] = field(default_factory=list)
-    terms: RunConfig = field(default_factory=lambda: TERMS)
+    terms: Terms = field(default_factory=lambda: TERMS)
     replies: list[str] = field(default_factory=list)
     interruption: str | None = None  # a message that arrives once the order has been read
     approves: bool = True
@@ -232,7 +232,7 @@ class Desk:
 
 @dataclass
 class Triage(Desk):
-    terms: RunConfig = field(default_factory=lambda: TRIAGE_TERMS)
+    terms: Terms = field(default_factory=lambda: TRIAGE_TERMS)
     workspace: str | None = "ws_demo"
 
     async def answer(self, call: Call) -> Json:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from refund_agent.core.errors import Code
 from refund_agent.core.results import QuestionOutcome
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Proposal, Transcript
 from refund_agent.replies.case_file import CaseFile
 
@@ -18,7 +18,7 @@ def call(name: str, **arguments: str) -> Proposal:
 
 @dataclass(frozen=True)
 class Progress:
-    terms: RunConfig
+    terms: Terms
     case_file: CaseFile
 
     @property
