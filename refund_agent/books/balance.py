@@ -12,14 +12,9 @@ from refund_agent.books.earlier import earlier_refunds, purpose_of
 from refund_agent.books.items import RefundedUnits, Units
 from refund_agent.core.effects import ACCEPTED
 from refund_agent.core.goods import Item, count_of
-from refund_agent.core.grants import (
-    PROVED_REASONS,
-    Doubt,
-    Leg,
-    Reason,
-)
+from refund_agent.core.grants import PROVED_REASONS, Doubt, Leg
 from refund_agent.core.money import format_money
-from refund_agent.core.shop import Order, OrderRecords, Payment, Refund, oldest_first
+from refund_agent.core.shop import Order, OrderRecords, Payment, Reason, Refund, oldest_first
 from refund_agent.core.terms import Policy
 
 

@@ -19,9 +19,9 @@ from refund_agent.books.item_doubts import (
 )
 from refund_agent.core.effects import ACCEPTED
 from refund_agent.core.goods import Item, count_of
-from refund_agent.core.grants import ITEM_REASONS, PROVED_REASONS, Doubt, Reason
+from refund_agent.core.grants import ITEM_REASONS, PROVED_REASONS, Doubt
 from refund_agent.core.money import format_money
-from refund_agent.core.shop import Payment, Refund, oldest_first
+from refund_agent.core.shop import Payment, Reason, Refund, oldest_first
 from refund_agent.core.wording import REASON_IN_WORDS
 
 if TYPE_CHECKING:

@@ -17,7 +17,6 @@ from refund_agent.core.grants import (
     Doubt,
     Grant,
     Leg,
-    Reason,
     grant_id_of,
     grants_of,
     intent_id_of,
@@ -25,7 +24,7 @@ from refund_agent.core.grants import (
 )
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json
-from refund_agent.core.shop import OrderRecords
+from refund_agent.core.shop import OrderRecords, Reason
 from refund_agent.core.terms import Policy
 
 CUSTOMER_PERIOD = timedelta(days=30)

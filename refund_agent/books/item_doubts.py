@@ -6,9 +6,9 @@ from datetime import timedelta
 
 from refund_agent.books.items import Units
 from refund_agent.core.goods import Count, Item, count_of
-from refund_agent.core.grants import ITEM_REASONS, Doubt, Reason, total_minor
+from refund_agent.core.grants import ITEM_REASONS, Doubt, total_minor
 from refund_agent.core.money import format_money
-from refund_agent.core.shop import OrderRecords
+from refund_agent.core.shop import OrderRecords, Reason
 
 # a parcel that leaves sooner is part of the same shipment, not a resend
 RESENT_AFTER = timedelta(days=2)

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from refund_agent.core.goods import Count, Item, Line, count_of, items_of
-from refund_agent.core.grants import COMPLAINTS, ITEM_REASONS, Grant, LineBasis, Reason
-from refund_agent.core.shop import Order
+from refund_agent.core.grants import COMPLAINTS, ITEM_REASONS, Grant, LineBasis
+from refund_agent.core.shop import Order, Reason
 
 _ARRIVED = ("damaged", "wrong_item", "returned")  # units refunded for these were in no lost parcel
 _DID_NOT_ARRIVE = ("lost", "not_received")

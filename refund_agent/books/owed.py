@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from refund_agent.core.effects import HOLDS_MONEY, State
-from refund_agent.core.grants import PROVED_REASONS, Grant, Leg, Reason
+from refund_agent.core.grants import PROVED_REASONS, Grant, Leg
+from refund_agent.core.shop import Reason
 
 
 class DecidedRefund(NamedTuple):

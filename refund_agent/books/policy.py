@@ -21,9 +21,9 @@ from refund_agent.books.granting import (
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import HOLDS_MONEY, State
 from refund_agent.core.goods import Shipment, count_of
-from refund_agent.core.grants import ITEM_REASONS, Grant, Leg, Reason, grants_of, total_minor
+from refund_agent.core.grants import ITEM_REASONS, Grant, Leg, grants_of, total_minor
 from refund_agent.core.money import format_money, to_minor
-from refund_agent.core.shop import Order, Payment
+from refund_agent.core.shop import Order, Payment, Reason
 from refund_agent.core.terms import Policy
 from refund_agent.core.wording import REASON_IN_WORDS
 

@@ -20,9 +20,9 @@ from pydantic import Field, field_validator, model_validator
 from refund_agent.core.effects import Effect, State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item
-from refund_agent.core.grants import Reason
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json, Record, checked
+from refund_agent.core.shop import Reason
 from refund_agent.core.text import Identifier, admitted
 
 Signal = Literal[

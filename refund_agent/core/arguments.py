@@ -8,8 +8,9 @@ from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, mode
 from pydantic.json_schema import SkipJsonSchema
 
 from refund_agent.core.goods import MAX_QUANTITY
-from refund_agent.core.grants import ITEM_REASONS, AgentReason
+from refund_agent.core.grants import ITEM_REASONS
 from refund_agent.core.record import Strict
+from refund_agent.core.shop import AgentReason
 
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]

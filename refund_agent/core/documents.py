@@ -12,11 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item
-from refund_agent.core.grants import Reason
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import RunState
-from refund_agent.core.shop import Tender
+from refund_agent.core.shop import Reason, Tender
 
 # The names of a run's queries.
 STATUS, RECEIPT, SIGNALS_WAITING = "status", "receipt", "signals_waiting"

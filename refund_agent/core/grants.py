@@ -17,13 +17,8 @@ from refund_agent.core.effects import (
 from refund_agent.core.goods import Item
 from refund_agent.core.money import format_money, to_major
 from refund_agent.core.record import Json, Record
-from refund_agent.core.shop import Principal, RefundRequest, Tender
+from refund_agent.core.shop import Principal, Reason, RefundRequest, Tender
 
-AgentReason = Literal[
-    "duplicate", "cancelled", "customer_request", "returned", "lost", "damaged", "missing",
-    "wrong_item", "not_received", "unshipped", "edited",
-]  # fmt: skip
-Reason = Literal[AgentReason, "goodwill"]  # only staff can ask for goodwill
 # The records alone can prove these reasons. The others rest on the customer's word.
 PROVED_REASONS: tuple[Reason, ...] = ("duplicate", "cancelled", "returned", "lost", "edited")
 COMPLAINTS: tuple[Reason, ...] = ("damaged", "missing", "wrong_item", "not_received")

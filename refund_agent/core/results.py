@@ -18,10 +18,10 @@ from pydantic import (
 
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, Return, Shipment
-from refund_agent.core.grants import PROVED_REASONS, Doubt, Reason
+from refund_agent.core.grants import PROVED_REASONS, Doubt
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record
-from refund_agent.core.shop import OrderStatus, PaymentStatus, RefundStatus
+from refund_agent.core.shop import OrderStatus, PaymentStatus, Reason, RefundStatus
 from refund_agent.core.terms import Passage
 
 

@@ -19,10 +19,12 @@ RefundStatus = Literal["processing", "succeeded", "failed", "cancelled"]
 # How a payment was made. `card` covers everything that the gateway took and can refund. Staff
 # refund the other two by hand.
 Tender = Literal["card", "gift_card", "manual"]
-Purpose = Literal[
+# What a refund is for.
+AgentReason = Literal[
     "duplicate", "cancelled", "customer_request", "returned", "lost", "damaged", "missing",
-    "wrong_item", "not_received", "unshipped", "edited", "goodwill",
+    "wrong_item", "not_received", "unshipped", "edited",
 ]  # fmt: skip
+Reason = Literal[AgentReason, "goodwill"]  # only staff can ask for goodwill
 # Where a record came from. `shop`: the shop's own file or endpoint. `export`: a platform's export.
 # `old_export`: an export as 0.1.0 read it. `search`: the gateway's search. `stand_in`: a payment
 # that we inferred from an orders export, whose id no gateway knows.
@@ -175,7 +177,7 @@ class Refund(Record):
     created_at: datetime
     note: str | None = None
     intent_id: str | None = None  # from the refund's metadata, when the agent made it
-    reason: Purpose | None = None
+    reason: Reason | None = None
     items: Nested[Item] = Field(default_factory=list)
     # The amount equals the uncaptured part of its payment. Older Stripe accounts list the release
     # of that hold as a refund.
@@ -315,7 +317,7 @@ def _row(record: Record, currency: str) -> Json:
     return row
 
 
-def reason_named(text: object) -> Purpose | None:
+def reason_named(text: object) -> Reason | None:
     """The reason that a refund's text names, or `None` if it is free text."""
     word = "_".join(str(text).lower().replace("canceled", "cancelled").split())
-    return next((purpose for purpose in get_args(Purpose) if purpose == word), None)
+    return next((reason for reason in get_args(Reason) if reason == word), None)

@@ -8,9 +8,9 @@ from pydantic import AfterValidator, Field, model_validator
 from refund_agent.core.budget import Budget
 from refund_agent.core.days import zone_named
 from refund_agent.core.errors import Code
-from refund_agent.core.grants import AgentReason
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record, Strict
+from refund_agent.core.shop import AgentReason
 
 # How the loop carries out a call: in parallel with other reads, through the gate as a refund, a
 # draft or an action, by waiting for the customer, or as the run's report.

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from refund_agent.core.documents import Approval, WaitingLeg
 from refund_agent.core.goods import Item, Line, Return, Shipment
-from refund_agent.core.grants import Grant, Leg, Reason
+from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.money import format_money
-from refund_agent.core.shop import Order
+from refund_agent.core.shop import Order, Reason
 
 TITLE_CHARACTERS = 60
 

@@ -15,11 +15,11 @@ from refund_agent.changes.refund import people
 from refund_agent.core.approvals import Approver, StaffRequest, objection_to_bare_name, signed
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item, count_of, items_of
-from refund_agent.core.grants import COMPLAINTS, Grant, Reason, total_minor
+from refund_agent.core.grants import COMPLAINTS, Grant, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Person, Run, RunRequest
-from refund_agent.core.shop import Order, Principal
+from refund_agent.core.shop import Order, Principal, Reason
 from refund_agent.core.terms import Policy
 from refund_agent.core.wording import REASON_IN_WORDS
 from refund_agent.ledger import (

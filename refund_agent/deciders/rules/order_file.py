@@ -6,7 +6,7 @@ from decimal import Decimal
 from refund_agent.books.owed import DecidedRefund, still_owed
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code
-from refund_agent.core.grants import PROVED_REASONS, Reason
+from refund_agent.core.grants import PROVED_REASONS
 from refund_agent.core.results import (
     GateAnswer,
     LineRow,
@@ -14,6 +14,7 @@ from refund_agent.core.results import (
     OrderRow,
     PaymentRow,
 )
+from refund_agent.core.shop import Reason
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.progress import Progress, call
