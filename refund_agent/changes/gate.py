@@ -26,8 +26,8 @@ from refund_agent.core.effects import (
     UNCONFIRMED,
     UNSENT,
     E,
-    Event,
     State,
+    StepEvent,
     plans_of,
     to_send,
     waiting,
@@ -171,7 +171,7 @@ async def clear(db: Connection, form: Form[E], look: Look[E]) -> Send[E] | Hold 
         return reviewed
     step = to_send(reviewed.plan)[0]
     await write(db, form, [cleared := look.on_clearance(step, reviewed.now)])
-    if cleared.event != Event.SENT:
+    if cleared.event != StepEvent.SENT:
         return None
     name, arguments = form.attempt_for(step)
     slot = CallSlot(step.run_id, step.call_id, "gate", name)
@@ -206,7 +206,7 @@ async def record_read(
 async def deny(db: Connection, form: Form[E], seen: list[E], why: str) -> None:
     """Stop a plan that can never be sent."""
     _, plan = await _lock(db, form, seen)
-    await write(db, form, moves.halt(to_send(plan), Event.DENIED, why))
+    await write(db, form, moves.halt(to_send(plan), StepEvent.DENIED, why))
 
 
 async def resolve(
@@ -253,7 +253,7 @@ async def write(db: Connection, form: Form[E], made: list[Move[E]]) -> None:
     if not made:
         return
     run_id = made[0].after.run_id
-    asked_again = [move.after for move in made if move.event == Event.APPROVAL_VOIDED]
+    asked_again = [move.after for move in made if move.event == StepEvent.APPROVAL_VOIDED]
     for move in made:
         await form.update(db, move, asked_again)
         if move.settles_its_case:

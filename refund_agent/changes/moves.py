@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Generic, Literal, NamedTuple
 
-from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, E, Effect, Event, State
+from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, E, Effect, State, StepEvent
 from refund_agent.core.errors import BadInput, NotSent, Refused, ToolError
 
 MAX_SENDS = 5
@@ -20,27 +20,27 @@ SENT = UNCONFIRMED | ACCEPTED | {State.FAILED}
 _RESOLVABLE = UNCONFIRMED | {State.BY_HAND, State.SUCCEEDED, State.FAILED}
 
 # For each event: the states that it can happen in, and the state that it leads to.
-MOVES: dict[Event, tuple[frozenset[State] | set[State], State]] = {
-    Event.APPROVED: ({State.AWAITING_APPROVAL}, State.APPROVED),
-    Event.REJECTED: ({State.AWAITING_APPROVAL}, State.REJECTED),
-    Event.APPROVAL_VOIDED: ({State.APPROVED}, State.AWAITING_APPROVAL),
-    Event.EXPIRED: (UNSENT, State.EXPIRED),
-    Event.CANCELLED: (UNSENT, State.CANCELLED),
-    Event.DENIED: ({State.APPROVED}, State.DENIED),
-    Event.HANDED_TO_STAFF: ({State.APPROVED}, State.BY_HAND),
-    Event.SENT: (UNCONFIRMED | {State.APPROVED}, State.DISPATCHED),
-    Event.SEND_UNCLEAR: ({State.DISPATCHED}, State.UNKNOWN),
-    Event.ONLY_SEND_REFUSED: (UNCONFIRMED, State.FAILED),
-    Event.ONLY_SEND_NOT_MADE: (UNCONFIRMED, State.APPROVED),
-    Event.ONE_SEND_NOT_MADE: (UNCONFIRMED, State.UNKNOWN),
-    Event.GAVE_UP: (UNCONFIRMED, State.UNKNOWN),
+MOVES: dict[StepEvent, tuple[frozenset[State] | set[State], State]] = {
+    StepEvent.APPROVED: ({State.AWAITING_APPROVAL}, State.APPROVED),
+    StepEvent.REJECTED: ({State.AWAITING_APPROVAL}, State.REJECTED),
+    StepEvent.APPROVAL_VOIDED: ({State.APPROVED}, State.AWAITING_APPROVAL),
+    StepEvent.EXPIRED: (UNSENT, State.EXPIRED),
+    StepEvent.CANCELLED: (UNSENT, State.CANCELLED),
+    StepEvent.DENIED: ({State.APPROVED}, State.DENIED),
+    StepEvent.HANDED_TO_STAFF: ({State.APPROVED}, State.BY_HAND),
+    StepEvent.SENT: (UNCONFIRMED | {State.APPROVED}, State.DISPATCHED),
+    StepEvent.SEND_UNCLEAR: ({State.DISPATCHED}, State.UNKNOWN),
+    StepEvent.ONLY_SEND_REFUSED: (UNCONFIRMED, State.FAILED),
+    StepEvent.ONLY_SEND_NOT_MADE: (UNCONFIRMED, State.APPROVED),
+    StepEvent.ONE_SEND_NOT_MADE: (UNCONFIRMED, State.UNKNOWN),
+    StepEvent.GAVE_UP: (UNCONFIRMED, State.UNKNOWN),
     # The gateway overrules what a person resolved, and a bank can return a refund weeks later.
-    Event.SHOWN_PROCESSING: (SENT - {State.SUCCEEDED}, State.PROCESSING),
-    Event.SHOWN_SUCCEEDED: (SENT, State.SUCCEEDED),
-    Event.SHOWN_FAILED: (SENT, State.FAILED),
-    Event.RESOLVED_MADE: (_RESOLVABLE - {State.SUCCEEDED}, State.SUCCEEDED),
-    Event.RESOLVED_NOT_MADE: (_RESOLVABLE - {State.FAILED}, State.FAILED),
-    Event.NOT_LISTED: ({State.SUCCEEDED}, State.UNKNOWN),
+    StepEvent.SHOWN_PROCESSING: (SENT - {State.SUCCEEDED}, State.PROCESSING),
+    StepEvent.SHOWN_SUCCEEDED: (SENT, State.SUCCEEDED),
+    StepEvent.SHOWN_FAILED: (SENT, State.FAILED),
+    StepEvent.RESOLVED_MADE: (_RESOLVABLE - {State.SUCCEEDED}, State.SUCCEEDED),
+    StepEvent.RESOLVED_NOT_MADE: (_RESOLVABLE - {State.FAILED}, State.FAILED),
+    StepEvent.NOT_LISTED: ({State.SUCCEEDED}, State.UNKNOWN),
 }
 NEXT_STATES = {
     state: {to for allowed, to in MOVES.values() if state in allowed and to != state}
@@ -51,7 +51,7 @@ CaseKind = Literal["unpaid", "by_hand", "unknown", "failed", "failed_late", "con
 
 
 class Move(NamedTuple, Generic[E]):
-    event: Event
+    event: StepEvent
     before: E
     after: E
     case: CaseKind | None = None
@@ -86,7 +86,7 @@ class Hold:
 
 
 def move(
-    effect: E, event: Event, detail: str, case: CaseKind | None = None, **facts: object
+    effect: E, event: StepEvent, detail: str, case: CaseKind | None = None, **facts: object
 ) -> Move[E]:
     allowed, state = MOVES[event]
     if effect.state not in allowed:
@@ -100,7 +100,7 @@ def on_ruling(
     waiting: list[E], approved: bool, by: str, now: datetime, why: str = ""
 ) -> list[Move[E]]:
     """One ruling covers every effect that waits. Given at the last second, it keeps its time."""
-    event = Event.APPROVED if approved else Event.REJECTED
+    event = StepEvent.APPROVED if approved else StepEvent.REJECTED
     facts = {"approver": by, "decided_at": now, "expires_at": now + waiting[0].approval_lasts}
     return [
         move(effect, event, why or f"An approver {event} it.", None, **facts) for effect in waiting
@@ -109,7 +109,7 @@ def on_ruling(
 
 def on_timer(waiting: list[E], now: datetime) -> list[Move[E]]:
     late = waiting if waiting and now >= waiting[0].expires_at else []
-    return [move(effect, Event.EXPIRED, "Nobody decided on it in time.") for effect in late]
+    return [move(effect, StepEvent.EXPIRED, "Nobody decided on it in time.") for effect in late]
 
 
 def lapsed(to_send: list[E], conditions: Conditions) -> list[Move[E]]:
@@ -117,7 +117,9 @@ def lapsed(to_send: list[E], conditions: Conditions) -> list[Move[E]]:
     moves, now = [], conditions.now
     for effect in to_send:
         if now >= effect.expires_at:
-            moves += halt([effect], Event.EXPIRED, "Its approval expired before it could be sent.")
+            moves += halt(
+                [effect], StepEvent.EXPIRED, "Its approval expired before it could be sent."
+            )
         elif effect.key in conditions.revoked:
             moves += ask_again(
                 [effect], f"{effect.approver} approved it, and was then revoked.", now
@@ -163,7 +165,12 @@ def hold_for_earlier_send(effect: Effect, then: Effect, timed_out_by: datetime) 
 def sent(effect: E, now: datetime) -> Move[E]:
     first = effect.first_sent_at or now
     return move(
-        effect, Event.SENT, "Sent.", sends=effect.sends + 1, first_sent_at=first, last_sent_at=now
+        effect,
+        StepEvent.SENT,
+        "Sent.",
+        sends=effect.sends + 1,
+        first_sent_at=first,
+        last_sent_at=now,
     )
 
 
@@ -176,24 +183,26 @@ def on_failure(effect: E, answer: Refused | ToolError, sent_at: datetime | None)
     if isinstance(answer, NotSent) and only_send:
         unsent = {"sends": 0, "first_sent_at": None, "gave_up": False}
         return [
-            move(effect, Event.ONLY_SEND_NOT_MADE, f"It was not made. {answer}", None, **unsent)
+            move(effect, StepEvent.ONLY_SEND_NOT_MADE, f"It was not made. {answer}", None, **unsent)
         ]
     if isinstance(answer, Refused) and only_send:
-        return [move(effect, Event.ONLY_SEND_REFUSED, f"It was refused: {answer}", "failed")]
+        return [move(effect, StepEvent.ONLY_SEND_REFUSED, f"It was refused: {answer}", "failed")]
     if sent_at != effect.last_sent_at:
         return []  # a later send has begun, and its own answer will say more
     if isinstance(answer, NotSent):
-        return [move(effect, Event.ONE_SEND_NOT_MADE, str(answer), sends=effect.sends - 1)]
+        return [move(effect, StepEvent.ONE_SEND_NOT_MADE, str(answer), sends=effect.sends - 1)]
     if isinstance(answer, Refused):
         return [give_up(effect, f"A resend was refused: {answer}")]
     return (
-        [move(effect, Event.SEND_UNCLEAR, str(answer))] if effect.state == State.DISPATCHED else []
+        [move(effect, StepEvent.SEND_UNCLEAR, str(answer))]
+        if effect.state == State.DISPATCHED
+        else []
     )
 
 
 def resolved(effect: E, made: bool, by: str, *, confirmed: bool) -> Move[E]:
     """A person records the outcome. They cannot overrule what the other side has `confirmed`."""
-    event = Event.RESOLVED_MADE if made else Event.RESOLVED_NOT_MADE
+    event = StepEvent.RESOLVED_MADE if made else StepEvent.RESOLVED_NOT_MADE
     is_open = effect.state in UNCONFIRMED or effect.state == State.BY_HAND
     on_a_persons_word = effect.resolved_by and not confirmed
     if not (is_open or on_a_persons_word) or effect.state not in MOVES[event][0]:
@@ -211,16 +220,16 @@ def on_run_ended(effects: list[E], why: str) -> list[Move[E]]:
     moves = []
     for effect in effects:
         if effect.state == State.AWAITING_APPROVAL:
-            moves.append(move(effect, Event.CANCELLED, why))
+            moves.append(move(effect, StepEvent.CANCELLED, why))
         elif effect.state == State.APPROVED:
-            moves.append(move(effect, Event.CANCELLED, why, "unpaid"))
+            moves.append(move(effect, StepEvent.CANCELLED, why, "unpaid"))
         elif effect.state in UNCONFIRMED:
             detail = effect.detail if effect.state == State.UNKNOWN else "No reply was recorded."
-            moves.append(move(effect, Event.GAVE_UP, detail, "unknown", gave_up=True))
+            moves.append(move(effect, StepEvent.GAVE_UP, detail, "unknown", gave_up=True))
     return moves
 
 
-def halt(effects: list[E], if_unsent: Event, why: str) -> list[Move[E]]:
+def halt(effects: list[E], if_unsent: StepEvent, why: str) -> list[Move[E]]:
     """Release each approved one. One that was sent stays reserved, as it may have landed."""
     return [
         give_up(effect, why) if effect.sends else move(effect, if_unsent, why, "unpaid")
@@ -239,7 +248,7 @@ def ask_again(effects: list[E], why: str, now: datetime) -> list[Move[E]]:
         if effect.sends
         else move(
             effect,
-            Event.APPROVAL_VOIDED,
+            StepEvent.APPROVAL_VOIDED,
             why,
             None,
             expires_at=now + effect.approval_lasts,
@@ -251,4 +260,4 @@ def ask_again(effects: list[E], why: str, now: datetime) -> list[Move[E]]:
 
 
 def give_up(effect: E, why: str) -> Move[E]:
-    return move(effect, Event.GAVE_UP, why, gave_up=True)
+    return move(effect, StepEvent.GAVE_UP, why, gave_up=True)

@@ -35,7 +35,7 @@ ACCEPTED = frozenset({State.PROCESSING, State.SUCCEEDED})
 HOLDS_MONEY = UNSENT | UNCONFIRMED | ACCEPTED | {State.BY_HAND}
 
 
-class Event(StrEnum):
+class StepEvent(StrEnum):
     """What can happen to an effect. `moves.MOVES` says where each one leads."""
 
     APPROVED = "approved"

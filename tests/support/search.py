@@ -24,7 +24,7 @@ from refund_agent.changes import moves as shared
 from refund_agent.changes.refund import machine
 from refund_agent.changes.refund.form import GRANTS
 from refund_agent.core.approvals import Ruling
-from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, Event, State
+from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, State, StepEvent
 from refund_agent.core.errors import BadInput, Code, NotSent, RefundRefused, ToolError
 from refund_agent.core.grants import Grant
 from refund_agent.core.shop import Refund
@@ -177,7 +177,7 @@ class Search:
         for mark in ("flying", "sent since") if raced else ("",):
             changes = self.cleared(index, numbers(run), everyones, shown, mark, revoked)
             after, fault = written(run, changes), ""
-            if changes and changes[0][2] == Event.SENT:
+            if changes and changes[0][2] == StepEvent.SENT:
                 leg = LEGS[changes[0][1]]
                 if leg.expires_at <= NOW or (leg.approver == "asha" and revoked):
                     fault = "G4: sent under an approval that had lapsed"
@@ -361,7 +361,7 @@ def written(run, changes):
         cell = cells[place]
         has_case = opens_case or (cell.has_case and not closes_case)
         promised = cell.promised or LEGS[number].state == State.APPROVED
-        voided = event == Event.APPROVAL_VOIDED and bool(cell.leg.approver)
+        voided = event == StepEvent.APPROVAL_VOIDED and bool(cell.leg.approver)
         has_case = has_case and not LEGS[number].refund_id
         cells = replaced(cells, place, Cell(number, cell.made, has_case, promised, voided))
     return run._replace(cells=cells) if changes else run

@@ -8,7 +8,7 @@ from refund_agent.agent import unfinished
 from refund_agent.books import granting, policy
 from refund_agent.changes import moves
 from refund_agent.changes.refund import machine
-from refund_agent.core.effects import Event, State
+from refund_agent.core.effects import State, StepEvent
 from tests.support.money import NOW, leg
 from tests.support.search import BOTH, ONE, Search
 
@@ -23,7 +23,7 @@ def test_two_runs_that_want_one_twin_through_any_number_of_mishaps(keeps_keys):
 def test_a_grant_of_two_legs_beside_another_run_through_any_one_mishap(keeps_keys):
     search = Search((BOTH, ONE), keeps_keys, mishaps=1)
     assert search.run()[1] is None
-    assert search.events >= {Event.APPROVAL_VOIDED, Event.EXPIRED, Event.NOT_LISTED}
+    assert search.events >= {StepEvent.APPROVAL_VOIDED, StepEvent.EXPIRED, StepEvent.NOT_LISTED}
 
 
 def any_answer_is_of_the_only_send(real):
@@ -76,5 +76,5 @@ def test_the_search_finds_the_fault_when_a_guard_is_gone(monkeypatch, guard):
 
 def test_a_move_that_the_table_lacks_is_a_bug():
     with pytest.raises(RuntimeError, match="is succeeded, so it cannot be sent"):
-        moves.move(leg(state=State.SUCCEEDED), Event.SENT, "")
-    assert moves.MOVES.keys() == set(Event)
+        moves.move(leg(state=State.SUCCEEDED), StepEvent.SENT, "")
+    assert moves.MOVES.keys() == set(StepEvent)

@@ -10,7 +10,7 @@ from refund_agent.changes.moves import SENT, CaseKind, Move
 from refund_agent.core.actions import ID_PREFIX, Action, Done
 from refund_agent.core.approvals import ActionRuling, Approver
 from refund_agent.core.documents import PendingAction
-from refund_agent.core.effects import UNCONFIRMED, Event, State, waiting
+from refund_agent.core.effects import UNCONFIRMED, State, StepEvent, waiting
 from refund_agent.core.record import Json
 from refund_agent.ledger import action_store, audit
 from refund_agent.ledger.database import Connection
@@ -100,7 +100,7 @@ class Actions(Form[Action]):
         case: CaseKind | None = "contradicted" if step.state == State.FAILED else None
         shown = dict(Done(result={}) if step.erased else answer)
         return [
-            shared_moves.move(step, Event.SHOWN_SUCCEEDED, "It was carried out.", case, **shown)
+            shared_moves.move(step, StepEvent.SHOWN_SUCCEEDED, "It was carried out.", case, **shown)
         ]
 
     def on_resolve(self, step: Action, made: bool, by: str, reference: str | None) -> Move[Action]:

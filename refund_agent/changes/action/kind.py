@@ -9,7 +9,7 @@ from refund_agent.changes.action.form import ACTIONS
 from refund_agent.changes.kind import ActionCode, Kind, Look, ProposedChange, Runtime
 from refund_agent.changes.moves import Hold, Move
 from refund_agent.core.actions import Action, Done, action_id_of, digest_of, observation_of
-from refund_agent.core.effects import UNCONFIRMED, Event, State
+from refund_agent.core.effects import UNCONFIRMED, State, StepEvent
 from refund_agent.core.errors import ToolError
 from refund_agent.core.runs import Run
 from refund_agent.core.text import storable
@@ -112,7 +112,7 @@ class _Checked(Look[Action]):
         [action] = plan
         if action.sends and not action.idempotent:
             return [moves.give_up(action, "It may not be called again.")]
-        return moves.halt(plan, Event.DENIED, self.refusal) if self.refusal else []
+        return moves.halt(plan, StepEvent.DENIED, self.refusal) if self.refusal else []
 
     def on_clearance(self, step: Action, now: datetime) -> Move[Action]:
         return moves.sent(step, now)

@@ -21,7 +21,7 @@ from refund_agent.changes.refund.paying import OrderLook
 from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.arguments import RefundArguments
-from refund_agent.core.effects import UNCONFIRMED, Event, State
+from refund_agent.core.effects import UNCONFIRMED, State, StepEvent
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.goods import Item
 from refund_agent.core.grants import Grant, Leg
@@ -144,7 +144,7 @@ class _Planner:
             if repeats(wanted, held, self.policy, inputs):
                 return gate.Repeat(held.legs)
             why = "The customer wrote again, and the run then asked for another refund."
-            await gate.write(db, GRANTS, halt(held.to_pay, Event.CANCELLED, why))
+            await gate.write(db, GRANTS, halt(held.to_pay, StepEvent.CANCELLED, why))
             inputs = await grant_store.policy_inputs_of(db, account, self.records, now, run)
 
         decided = decide(wanted, self.policy, inputs, now)

@@ -18,7 +18,7 @@ from refund_agent.changes.moves import (
     resolved,
     sent,
 )
-from refund_agent.core.effects import ACCEPTED, UNSENT, Event, State
+from refund_agent.core.effects import ACCEPTED, UNSENT, State, StepEvent
 from refund_agent.core.grants import Grant, Leg, describe, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Refund
@@ -28,7 +28,7 @@ LOST_NAME = "(lost in a restore)"  # stands for a person whose name the ledger n
 
 
 def audited_as(one: Move[Leg]) -> str:
-    if one.event == Event.SENT and one.before.sends:
+    if one.event == StepEvent.SENT and one.before.sends:
         return "refund_resent"
     if one.after.state != one.before.state:
         return f"refund_{one.after.state}"
@@ -54,7 +54,7 @@ def on_verdicts(legs: list[Leg], verdicts: list[Verdict], now: datetime) -> list
     """Every policy must still pass, on all that is left to pay: an amount is never trimmed."""
     for verdict in verdicts:
         if verdict.denial:
-            return halt(legs, Event.DENIED, f"It no longer passes policy. {verdict.why}")
+            return halt(legs, StepEvent.DENIED, f"It no longer passes policy. {verdict.why}")
     for verdict in verdicts:
         if verdict.needs_approval:
             to_ask = [leg for leg in legs if verdict.has_new_doubt or not leg.approver]
@@ -64,7 +64,7 @@ def on_verdicts(legs: list[Leg], verdicts: list[Verdict], now: datetime) -> list
 
 def on_clearance(leg: Leg, now: datetime) -> Move[Leg]:
     if leg.tender != "card":
-        return move(leg, Event.HANDED_TO_STAFF, "The gateway cannot pay it.", "by_hand")
+        return move(leg, StepEvent.HANDED_TO_STAFF, "The gateway cannot pay it.", "by_hand")
     return sent(leg, now)
 
 
@@ -108,7 +108,7 @@ def on_not_listed(leg: Leg) -> list[Move[Leg]]:
     if not on_their_word or leg.times_resolved > 1:
         return []
     detail = f"{leg.resolved_by} resolved it as made, but the gateway does not list it."
-    return [move(leg, Event.NOT_LISTED, detail, "unknown", gave_up=True)]
+    return [move(leg, StepEvent.NOT_LISTED, detail, "unknown", gave_up=True)]
 
 
 def on_resolve(leg: Leg, made: bool, by: str, reference: str | None = None) -> Move[Leg]:
@@ -132,7 +132,7 @@ def on_lost_send(leg: Leg, shown: Leg) -> list[Move[Leg]]:
     moves, why = [], "The run's history shows it, and a restore had lost it."
     if leg.state == State.AWAITING_APPROVAL:
         approval = {"approver": shown.approver or LOST_NAME, "decided_at": shown.first_sent_at}
-        moves.append(move(leg, Event.APPROVED, why, None, **approval))
+        moves.append(move(leg, StepEvent.APPROVED, why, None, **approval))
         leg = moves[-1].after
     if leg.state != State.APPROVED:
         return []
@@ -140,10 +140,14 @@ def on_lost_send(leg: Leg, shown: Leg) -> list[Move[Leg]]:
     moves.append(on_clearance(leg, shown.first_sent_at))
     leg = moves[-1].after
     if leg.sends and shown.state in ACCEPTED:
-        event = Event.SHOWN_SUCCEEDED if shown.state == State.SUCCEEDED else Event.SHOWN_PROCESSING
+        event = (
+            StepEvent.SHOWN_SUCCEEDED
+            if shown.state == State.SUCCEEDED
+            else StepEvent.SHOWN_PROCESSING
+        )
         moves.append(move(leg, event, why, refund_id=shown.refund_id))
     elif leg.sends and shown.state == State.FAILED:
-        moves.append(move(leg, Event.SHOWN_FAILED, why, "failed", refund_id=shown.refund_id))
+        moves.append(move(leg, StepEvent.SHOWN_FAILED, why, "failed", refund_id=shown.refund_id))
     return moves
 
 
@@ -151,21 +155,21 @@ def _about(legs: list[Leg]) -> About:
     return About(legs[0].order_id, total_minor(legs), legs[0].currency)
 
 
-def _shown_as(leg: Leg, refund: Refund) -> Event:
+def _shown_as(leg: Leg, refund: Refund) -> StepEvent:
     if not refund.counts or (leg.state == State.FAILED and leg.refund_id):
-        return Event.SHOWN_FAILED  # failed at the gateway is final
+        return StepEvent.SHOWN_FAILED  # failed at the gateway is final
     if refund.status == "succeeded" or leg.state == State.SUCCEEDED:
-        return Event.SHOWN_SUCCEEDED  # a list that lags takes nothing back
-    return Event.SHOWN_PROCESSING
+        return StepEvent.SHOWN_SUCCEEDED  # a list that lags takes nothing back
+    return StepEvent.SHOWN_PROCESSING
 
 
 def _found_unsent(leg: Leg, refund: Refund) -> list[Move[Leg]]:
     """The ledger was restored from a backup that is older than the send."""
     moves, found = [], "Found at the gateway."
     if leg.state == State.AWAITING_APPROVAL:
-        moves.append(move(leg, Event.APPROVED, found, approver=LOST_NAME))
+        moves.append(move(leg, StepEvent.APPROVED, found, approver=LOST_NAME))
         leg = moves[0].after
-    return [*moves, move(leg, Event.SENT, found, sends=1, first_sent_at=refund.created_at)]
+    return [*moves, move(leg, StepEvent.SENT, found, sends=1, first_sent_at=refund.created_at)]
 
 
 def _case_detail(one: Move[Leg]) -> str:

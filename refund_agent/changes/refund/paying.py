@@ -11,7 +11,7 @@ from refund_agent.changes.kind import Look, Runtime
 from refund_agent.changes.moves import Hold, Move
 from refund_agent.changes.refund import machine
 from refund_agent.changes.refund.form import GRANTS
-from refund_agent.core.effects import UNSENT, Event, plans_of
+from refund_agent.core.effects import UNSENT, StepEvent, plans_of
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.runs import Run
@@ -38,7 +38,7 @@ class OrderLook(Look[Leg]):
         inputs = await grant_store.policy_inputs_of(db, self.shop.account, self.records, now, run)
         verdicts = judge_again(grant, self.policies, inputs)
         moves = machine.on_verdicts(grant.to_pay, verdicts, now)
-        if any(move.event == Event.APPROVAL_VOIDED for move in moves):
+        if any(move.event == StepEvent.APPROVAL_VOIDED for move in moves):
             doubts = next(verdict.doubts for verdict in verdicts if verdict.needs_approval)
             await grant_store.note_doubts(db, grant.grant_id, doubts)
         return moves
