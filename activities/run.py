@@ -153,7 +153,7 @@ async def close_in_ledger(services: Services, run_id: str, stop: Stop) -> Closur
 
 async def close(services: Services, run_id: str, stop: Stop) -> RunResult:
     closure = await close_in_ledger(services, run_id, stop)
-    report, transcript, refunds = closure.report, closure.transcript, closure.intents
+    report, transcript, refunds = closure.report, closure.transcript, closure.legs
     return RunResult(
         status=report.status,
         detail=report.detail,

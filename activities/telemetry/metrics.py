@@ -34,7 +34,7 @@ class Metrics:
             model_labels = labels | {"model": terms.model}
             self._tokens.add(closure.run.tokens, model_labels)
             self._cost.add(sum(attempt.cost_microusd or 0 for attempt in attempts), model_labels)
-        for leg in (grant.legs[-1] for grant in grants_of(closure.intents)):
+        for leg in (grant.legs[-1] for grant in grants_of(closure.legs)):
             unanswered = leg.state == State.EXPIRED and leg.needs_approval
             if ended := leg.decided_at or (leg.expires_at if unanswered else None):
                 self._wait.record(max(0, (ended - leg.created_at).total_seconds()), labels)

@@ -53,7 +53,7 @@ class Closure:
     run: Run  # as it was just before it closed
     terms: Terms | None
     transcript: Transcript
-    intents: list[Leg]
+    legs: list[Leg]
     report: Report
     is_new: bool
     actions: list[Action] = field(default_factory=list)
@@ -146,7 +146,7 @@ async def _with_other_legs(db: Connection, case_file: CaseFile, intent_ids: list
 def _lost_to_a_colleague(closure: Closure) -> bool:
     """Whether a person's refund was denied because another refund came first. That leaves nothing
     to do: the person is told, and a case that they started from has its own outcome."""
-    asked, denials = closure.transcript.staff, {leg.denial for leg in closure.intents}
+    asked, denials = closure.transcript.staff, {leg.denial for leg in closure.legs}
     if not asked:
         return False
     return denials == {"stale"} or (denials == {"not_allowed"} and asked.case_id is not None)
@@ -189,7 +189,7 @@ def _about(report: Report, case_file: CaseFile, issues: list[OpenIssue]) -> case
 async def _close_the_case_it_came_from(db: Connection, closure: Closure) -> None:
     """Close the case from which a person started this refund, once the refund holds money. If the
     refund goes wrong later, it gets a case of its own."""
-    asked, held = closure.transcript.staff, [x for x in closure.intents if x.state in HOLDS_MONEY]
+    asked, held = closure.transcript.staff, [x for x in closure.legs if x.state in HOLDS_MONEY]
     if not (asked and asked.case_id and held):
         return
     note = f"Refunded {format_money(total_minor(held), held[0].currency)}, in {closure.run.run_id}."

@@ -89,20 +89,20 @@ class CheckedShop:
         """The order, all its money, and what the customer's other orders say about it."""
         return await self._with_twins(principal, await self._read(principal, order_id, []))
 
-    async def reread(self, seconds: float, intent: Decision) -> OrderRecords:
+    async def reread(self, seconds: float, leg: Decision) -> OrderRecords:
         """A fresh read of a grant's order, with every payment that a search found for it."""
-        read = self._read(intent.principal, intent.order_id, intent.order_payments)
+        read = self._read(leg.principal, leg.order_id, leg.order_payments)
         return await _within(seconds, read)
 
-    async def find_refund(self, seconds: float, intent: Leg) -> Refund | None:
+    async def find_refund(self, seconds: float, leg: Leg) -> Refund | None:
         """Asks the gateway alone, so it works even when the order is gone."""
         gateway = self._shop.gateway
-        if isinstance(gateway, FindsOwnRefunds) and intent.refund_id:
-            found = await _within(seconds, gateway.own_refund(intent.request))
-            if found and found.refund_id == intent.refund_id:
+        if isinstance(gateway, FindsOwnRefunds) and leg.refund_id:
+            found = await _within(seconds, gateway.own_refund(leg.request))
+            if found and found.refund_id == leg.refund_id:
                 return found
-        refunds = await _within(seconds, gateway.refunds(intent.principal, intent.payment_id))
-        return made_for(intent.intent_id, refunds, intent.refund_id)
+        refunds = await _within(seconds, gateway.refunds(leg.principal, leg.payment_id))
+        return made_for(leg.intent_id, refunds, leg.refund_id)
 
     async def objection_to(self, seconds: float, grant: Grant) -> str | None:
         """Asked only before the first send, which may itself change the shop's prices."""

@@ -28,10 +28,10 @@ _DERIVED_FIELDS = ("intent_id", "titles", "refunded")
 
 def case_from(past: Recording, profile: Profile | None) -> tuple[Json, list[str]]:
     """The case, and a warning for each part of the run that the case cannot reproduce."""
-    run, intents = past.run, past.intents
-    asked = [change for change in (*intents, *past.actions) if _was_put_to_a_person(change)]
+    run, legs = past.run, past.legs
+    asked = [change for change in (*legs, *past.actions) if _was_put_to_a_person(change)]
     approved = {bool(change.approver) and change.state != State.REJECTED for change in asked}
-    refunded = sum((Decimal(i.amount) for i in intents if i.state in ACCEPTED), Decimal("0.00"))
+    refunded = sum((Decimal(i.amount) for i in legs if i.state in ACCEPTED), Decimal("0.00"))
     shop, gaps = _shop(past)
     done = [action.name for action in past.actions if action.state == State.SUCCEEDED]
     case = {
@@ -52,7 +52,7 @@ def case_from(past: Recording, profile: Profile | None) -> tuple[Json, list[str]
             "refunded": str(refunded),
             "status": [past.report.status.value],
             "approval": bool(asked),
-            "action_taken": action_taken(intents),
+            "action_taken": action_taken(legs),
         }
         | ({"actions": done} if past.terms.has_actions else {}),
     }
@@ -109,7 +109,7 @@ def _shop(past: Recording) -> tuple[Json, list[str]]:
     Each record is as the run first saw it, and the run's own refunds are left out.
     """
     tables: dict[str, dict[str, Json]] = {table: {} for table in _IDS}
-    ours, gaps = {intent.intent_id for intent in past.intents}, []
+    ours, gaps = {leg.intent_id for leg in past.legs}, []
     read: dict[str, set[str]] = {}
     look_ups = ("get_order", "fetch_order_history", "get_payments", "get_refund_status")
     for call, seen in past.transcript.observed(*look_ups):
@@ -132,7 +132,7 @@ def _shop(past: Recording) -> tuple[Json, list[str]]:
     orders = tables["orders"]
     payments = {k: row for k, row in tables["payments"].items() if row["order_id"] in orders}
     refunds = [row for row in tables["refunds"].values() if row["payment_id"] in payments]
-    for order_id in dict.fromkeys([*orders, *read, *(leg.order_id for leg in past.intents)]):
+    for order_id in dict.fromkeys([*orders, *read, *(leg.order_id for leg in past.legs)]):
         if order_id not in orders or not read.get(order_id, set()).issuperset(look_ups[2:]):
             gaps.append(f"The run did not read all of order {order_id}. Add what is missing.")
     shop = {"orders": [*orders.values()], "payments": [*payments.values()], "refunds": refunds}

@@ -18,7 +18,7 @@ class Recording:
     run: Run
     terms: Terms
     transcript: Transcript
-    intents: list[Leg]
+    legs: list[Leg]
     report: Report
     actions: list[Action] = field(default_factory=list)
 

@@ -60,7 +60,7 @@ class Playback:
         self._past = past
         self._replies = iter(past.replies)
         self._recorded: dict[tuple[str, int], Observation] = {}
-        self.intents: list[Leg] = []  # the past run's legs that the replay has asked for too
+        self.legs: list[Leg] = []  # the past run's legs that the replay has asked for too
         for call, seen in past.transcript.observed():
             self._recorded.setdefault(self._key(past.transcript, call), seen)
 
@@ -68,7 +68,7 @@ class Playback:
         """The call's key. Naming the payment and the amount that code would have chosen anyway is
         the same decision as leaving them out.
         """
-        for leg in self._past.intents:
+        for leg in self._past.legs:
             whole = {"order_id": leg.order_id, "reason": leg.reason}
             named = whole | {"payment_id": leg.payment_id, "amount": leg.amount}
             is_whole = leg.amount_minor == leg.owed_minor
@@ -102,8 +102,8 @@ class Playback:
         if not (seen := self._recorded.get(self._key(transcript, call))):
             return None
         renumbered = {"call_id": call.call_id}
-        made = [intent for intent in self._past.intents if intent.call_id == seen.call_id]
-        self.intents += [intent.model_copy(update=renumbered) for intent in made]
+        made = [leg for leg in self._past.legs if leg.call_id == seen.call_id]
+        self.legs += [leg.model_copy(update=renumbered) for leg in made]
         return seen.model_copy(update=renumbered)
 
     def _ask(self, transcript: Transcript, call: Call) -> Observation | None:
@@ -192,7 +192,7 @@ async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
     if isinstance(ending, Call):
         unrecorded = ending.model_dump(include={"name", "arguments"})
     else:
-        report = final_report(ending, terms, CaseFile.of(replayed, playback.intents))
+        report = final_report(ending, terms, CaseFile.of(replayed, playback.legs))
 
     steps = [
         {

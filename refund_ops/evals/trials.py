@@ -164,7 +164,7 @@ class Stage(Interceptor):
             model_error=_error_of(requests[-1]) if requests else None,
             refunded=await self._newly_refunded(SCRATCH_PREFIX + name, rows),
             asked_approval=asked,
-            action_taken=action_taken(past.intents),
+            action_taken=action_taken(past.legs),
             calls=[call.name[:64] for call in past.transcript.proposed_calls],
             rules=check_rules(case.expect, past.terms, past.transcript)
             | {rule.name: rule.holds(past.transcript) for rule in self._rules_for(case)},

@@ -123,7 +123,7 @@ class Desk:
     approves: bool = True
     gateway_says: State = State.PROCESSING
     broken: str = ""
-    intents: list[Leg] = field(default_factory=list)
+    legs: list[Leg] = field(default_factory=list)
     transcript: Transcript = field(default_factory=lambda: Transcript(ticket=""))
 
     @property
@@ -134,7 +134,7 @@ class Desk:
 
     @property
     def own_legs(self) -> list[Leg]:
-        return [leg for leg in self.intents if leg.run_id == "run"]
+        return [leg for leg in self.legs if leg.run_id == "run"]
 
     @property
     def paid(self) -> dict[str, int]:
@@ -194,7 +194,7 @@ class Desk:
             theirs = [r.order for r in self.orders if r.order.customer_id == "me"]
             return {"orders": [history_row(order).as_json() for order in theirs]}
         records = self.records(call)
-        books = balance(records, self.intents, self.terms.policy)
+        books = balance(records, self.legs, self.terms.policy)
         is_prose = self.terms.replies == "prose"
         return {
             "get_order": OneOrder(order=order_row(records.order)),
@@ -216,7 +216,7 @@ class Desk:
     def gate(self, call: Call) -> Grant:
         draft, account = call.name == "propose_refund", Account("shop", "sandbox", "test")
         wanted = Request("here", call.call_id, account, call.arguments["reason"], draft=draft)
-        inputs = PolicyInputs("run", NOW, self.records(call), self.intents, self.own_legs)
+        inputs = PolicyInputs("run", NOW, self.records(call), self.legs, self.own_legs)
         legs = []
         for leg in decide(wanted, self.terms.policy, inputs, NOW).legs:
             if leg.state == State.AWAITING_APPROVAL and not self.approves:
@@ -225,7 +225,7 @@ class Desk:
                 accepted = self.gateway_says in (State.PROCESSING, State.SUCCEEDED)
                 refund_id = f"rf_9{len(self.intents)}" if accepted else None
                 leg = leg.model_copy(update={"state": self.gateway_says, "refund_id": refund_id})
-            self.intents.append(leg)
+            self.legs.append(leg)
             legs.append(leg)
         return Grant.of(legs)
 

@@ -104,5 +104,5 @@ async def test_code_reads_first_and_the_rules_refund_the_same_orders(text, ids):
         ticket=text, first_reads=[HISTORY_READ], observations={history.call_id: history}
     )
 
-    assert [leg.order_id for leg in desk.intents] == ids
+    assert [leg.order_id for leg in desk.legs] == ids
     assert [call.arguments["order_id"] for call in reads_after_history(TERMS, opened)] == ids

@@ -33,7 +33,7 @@ async def test_three_charges_go_back_one_at_a_time() -> None:
 async def test_an_existing_refund_is_named_and_not_repeated(status: str) -> None:
     desk = Desk([doubled("501", refund=status)])
     report = await desk.play(TWICE)
-    assert (report.status, desk.intents) == ("completed", [])
+    assert (report.status, desk.legs) == ("completed", [])
     assert "rf_1" in report.customer_message
 
 
@@ -41,7 +41,7 @@ async def test_an_existing_refund_is_named_and_not_repeated(status: str) -> None
 async def test_a_payment_that_took_no_money_is_explained(other: str) -> None:
     desk = Desk([order("501", "captured", other)])
     report = await desk.play(TWICE)
-    assert (report.status, desk.intents) == ("completed", [])
+    assert (report.status, desk.legs) == ("completed", [])
     assert "took no money" in report.customer_message
 
 
@@ -59,8 +59,8 @@ async def test_another_tickets_request_is_told_and_not_repeated(state: State) ->
     first = Desk([doubled("501")], gateway_says=State.PROCESSING)
     await first.play(TWICE)
     refund_id = "rf_5" if state == State.PROCESSING else None
-    earlier = first.intents[0].model_copy(update={"state": state, "refund_id": refund_id})
-    desk = Desk(first.orders, intents=[earlier])
+    earlier = first.legs[0].model_copy(update={"state": state, "refund_id": refund_id})
+    desk = Desk(first.orders, legs=[earlier])
     report = await desk.play(TWICE)
     assert "issue_refund" not in desk.called
     assert (report.status == "escalated") == (state == State.UNKNOWN)
@@ -74,7 +74,7 @@ async def test_a_rejection_is_a_refusal() -> None:
 async def test_nothing_is_trimmed_to_fit_the_cap() -> None:
     desk = Desk([doubled("501", total=7500)])
     assert (await desk.play(TWICE)).status == "escalated"
-    assert [intent.amount for intent in desk.intents] == ["7500.00"]
+    assert [leg.amount for leg in desk.legs] == ["7500.00"]
 
 
 async def test_outside_the_window_a_wish_is_refused_and_a_debt_handed_over() -> None:
@@ -102,7 +102,7 @@ async def test_a_missing_and_a_foreign_order_get_the_same_report() -> None:
 )
 async def test_a_failed_read_is_not_an_empty_one(terms, tool: str) -> None:
     desk = Desk([doubled("501")], terms, broken=tool)
-    assert ((await desk.play(TWICE)).status, desk.intents) == ("escalated", [])
+    assert ((await desk.play(TWICE)).status, desk.legs) == ("escalated", [])
 
 
 @pytest.mark.parametrize("rung", [1, 2, 3])
@@ -196,7 +196,7 @@ async def test_asking_ends(replies: list[str], asked: int) -> None:
 async def test_an_unknown_number_is_not_taken_for_the_only_order() -> None:
     desk = Desk([order("501")])
     await desk.play("Please refund 77123X.")
-    assert not desk.intents
+    assert not desk.legs
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ async def test_an_unknown_number_is_not_taken_for_the_only_order() -> None:
 )
 async def test_a_later_message_withdraws_the_request(message: str) -> None:
     desk = Desk([order("501")], interruption=message)
-    assert ((await desk.play("Refund order 501.")).status, desk.intents) == ("escalated", [])
+    assert ((await desk.play("Refund order 501.")).status, desk.legs) == ("escalated", [])
 
 
 async def test_a_later_message_corrects_the_order() -> None:
@@ -260,4 +260,4 @@ async def test_a_rejected_report_is_followed_by_a_hand_over_that_tells_the_money
 async def test_a_demand_on_an_order_that_has_a_refund_is_no_new_request() -> None:
     desk = Desk([doubled("501", refund="processing")])
     report = await desk.play("Give me my money back for order 501.")
-    assert (report.status, desk.intents) == ("escalated", [])
+    assert (report.status, desk.legs) == ("escalated", [])

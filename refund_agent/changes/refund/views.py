@@ -49,9 +49,9 @@ def grant_observation(
     )
 
 
-def refund_view(intent: Leg) -> Json:
+def refund_view(leg: Leg) -> Json:
     facts = {"needs_approval", "verdict", "denial", "detail", "approver", "gateway"}
-    return intent.row() | intent.model_dump(
+    return leg.row() | leg.model_dump(
         include=facts | {"grant_id", "items", "asked_by", "supersedes", "reference"}
     )
 
