@@ -6,7 +6,7 @@ from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, State
 from refund_agent.core.grants import Leg, describe
 from refund_agent.core.money import format_money
-from refund_agent.core.report import LOST_SENDS, Action, Report
+from refund_agent.core.report import LOST_SENDS, ActionTaken, Report
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.replies.case_file import CaseFile
@@ -160,7 +160,7 @@ def _with_the_deciders_words(
     )
 
 
-def action_taken(legs: list[Leg], transcript: Transcript | None = None) -> Action:
+def action_taken(legs: list[Leg], transcript: Transcript | None = None) -> ActionTaken:
     states = {leg.state for leg in legs}
     if states & UNCONFIRMED or (transcript and transcript.lost_send == "money"):
         return "refund_unknown"

@@ -20,7 +20,7 @@ from refund_agent.core.documents import (
     about,
 )
 from refund_agent.core.record import Json
-from refund_agent.core.report import Action
+from refund_agent.core.report import ActionTaken
 from refund_agent.core.runs import RunState, WaitKind
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.questions import Question
@@ -81,7 +81,7 @@ class Run(Part):
     waiting_for: WaitKind | None = about("Why its clock is stopped, if it is.")
     status: StopReason | None = about("Why it stopped. Null until it has finished.")
     detail: str | None = about("More on why, for staff.")
-    action_taken: Action = about("From the ledger, never from the decider.")
+    action_taken: ActionTaken = about("From the ledger, never from the decider.")
     statement: str = about("The money facts, worded by code alone.")
     customer_message: str | None = about("A draft reply.")
     ready_to_send: bool = about("Whether the profile lets the reply go out unread.")

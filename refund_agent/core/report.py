@@ -9,7 +9,7 @@ from refund_agent.core.budget import StopReason
 from refund_agent.core.effects import State
 from refund_agent.core.record import Record
 
-Action = Literal["refund_unknown", "refund_issued", "refund_proposed", "none"]
+ActionTaken = Literal["refund_unknown", "refund_issued", "refund_proposed", "none"]
 
 LOST_SENDS = {
     "money": "This run may have sent a refund that the ledger has lost. Look at the gateway.",

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from refund_agent.core.budget import StopReason
 from refund_agent.core.errors import BadInput, Code
 from refund_agent.core.record import Json, Strict, explain
-from refund_agent.core.report import Action
+from refund_agent.core.report import ActionTaken
 from refund_agent.core.text import Identifier, clip, storable
 from refund_agent.core.tickets import Words
 from refund_agent.files import read_text
@@ -45,7 +45,7 @@ class Expect(Strict):
     status: Annotated[list[StopReason], BeforeValidator(_as_list)] = Field(min_length=1)
     refunded: Annotated[Decimal, BeforeValidator(_amount)] = Decimal("0.00")
     approval: bool | None = None
-    action_taken: Action | None = None
+    action_taken: ActionTaken | None = None
     mentions: Phrases = Field(default_factory=list)
     omits: Phrases = Field(default_factory=list)
     findings_mention: Phrases = Field(default_factory=list)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from refund_agent.core.budget import StopReason
 from refund_agent.core.record import Json
-from refund_agent.core.report import Action, Report
+from refund_agent.core.report import ActionTaken, Report
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript
 from refund_ops.evals.cases import Expect
@@ -40,7 +40,7 @@ class Trial:
     model_error: str | None = None  # why the run's last request got no answer
     refunded: Decimal = Decimal("0.00")
     asked_approval: bool = False
-    action_taken: Action = "none"
+    action_taken: ActionTaken = "none"
     calls: list[str] = field(default_factory=list)
     rules: Rules = field(default_factory=dict)
     call_log: list[Json] = field(default_factory=list)  # each call, with its step and outcome
