@@ -33,7 +33,7 @@ from refund_agent.ledger import (
     replies,
     runs,
 )
-from refund_agent.ledger.conversations import why_staff_have
+from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
 from refund_agent.replies.case_file import CaseFile
 
@@ -95,7 +95,7 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
         # The customer never asked for a person's refund, and need not hear of an unmade one.
         if run.dry_run or (run.asked_by and not any(leg.state in ACCEPTED for leg in legs)):
             report = report.model_copy(update={"ready_to_send": False})
-        if report.ready_to_send and await why_staff_have(db, run):
+        if report.ready_to_send and await why_conversation_is_with_staff(db, run):
             report = report.model_copy(update={"ready_to_send": False})
         await lifecycle.finish(db, run, report.status, report.model_dump_json())
         await audit(db, "run_closed", run_id, status=report.status)

@@ -55,7 +55,7 @@ class HelpdeskEvent(NamedTuple):
     at: datetime
 
 
-async def why_staff_have(db: Connection, run: Run) -> str | None:
+async def why_conversation_is_with_staff(db: Connection, run: Run) -> str | None:
     """If staff have the run's conversation, a sentence that tells the approver why.
 
     This never holds up a refund that staff asked for themselves.

@@ -12,7 +12,7 @@ from refund_agent.core.grants import Account, Decision, Doubt, Grant, Leg, total
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.text import storable
-from refund_agent.ledger.conversations import why_staff_have
+from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection, columns
 
 # A bank can return a refund up to 30 days after it succeeded.
@@ -270,7 +270,7 @@ async def ledger_doubts(db: Connection, shop: str, order_id: str, run: Run | Non
     if case_id:
         with_staff = f"Case {case_id}, from another ticket, is open on this order."
     elif run:
-        with_staff = await why_staff_have(db, run)
+        with_staff = await why_conversation_is_with_staff(db, run)
 
     doubts = []
     if with_staff:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from refund_agent.core.record import Record
 from refund_agent.ledger import audit, lifecycle, runs
-from refund_agent.ledger.conversations import why_staff_have
+from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection, columns
 
 
@@ -33,7 +33,7 @@ async def ask(
     Staff must read a `draft` before it goes out, whatever the profile says.
     """
     run = await runs.lock(db, run_id)
-    draft = draft or bool(await why_staff_have(db, run))
+    draft = draft or bool(await why_conversation_is_with_staff(db, run))
     is_new = await db.fetchval(
         """insert into ledger.questions (run_id, call_id, text, messages_heard, expires_at, draft)
         values ($1, $2, $3, $4, $5, $6) on conflict do nothing returning true""",

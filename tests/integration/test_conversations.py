@@ -29,7 +29,7 @@ async def after(world, history):
                 await db.execute(change, str(place), at, at if kind == "handled case" else None)
             else:
                 await conversations.record(db, THREAD, [conversations.HelpdeskEvent(kind, at)])
-        return await conversations.why_staff_have(db, run)
+        return await conversations.why_conversation_is_with_staff(db, run)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,12 @@ async def test_staff_have_it_until_it_is_solved_handled_or_quiet_for_a_week(worl
 
 
 async def test_a_run_with_no_thread_costs_no_query():
-    assert await conversations.why_staff_have(None, Run.model_construct(thread_id=None)) is None
+    assert (
+        await conversations.why_conversation_is_with_staff(
+            None, Run.model_construct(thread_id=None)
+        )
+        is None
+    )
 
 
 async def test_letters_are_drafts_after_staffs_own_words_and_not_after_they_send_the_draft(world):

@@ -14,7 +14,7 @@ from refund_agent.core.errors import ToolError
 from refund_agent.core.runs import Run
 from refund_agent.core.text import storable
 from refund_agent.core.transcript import Observation
-from refund_agent.ledger.conversations import why_staff_have
+from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
 
 # After one of these, the same action with other arguments needs a person. Otherwise it could get
@@ -44,7 +44,7 @@ class ProfileAction(Kind[Action]):
             earlier = await ACTIONS.of_run(db, run_id)
             if same := [one for one in earlier if one.digest == digest]:
                 return gate.Repeat(same)
-            with_staff = await why_staff_have(db, run)
+            with_staff = await why_conversation_is_with_staff(db, run)
             went_wrong = any(a.name == name and a.state in _CALLS_FOR_A_PERSON for a in earlier)
             needs_approval = asks_a_person or went_wrong or bool(with_staff)
             lasts = timedelta(hours=proposed.terms.approval_hours)
