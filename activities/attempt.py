@@ -1,4 +1,4 @@
-"""The one way to call a model or a tool: debit, dispatch, record."""
+"""Every model or tool call goes through `attempt`: debit the budget, make the call, record it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -6,18 +6,13 @@ from dataclasses import dataclass
 from activities.boundary import TryAgain
 from refund_agent.core.budget import Budget, Spend
 from refund_agent.core.record import Json
-from refund_agent.core.transcript import failed, observed
 from refund_agent.ledger import Ledger, attempts
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
-
-__all__ = [
-    "FailedAttempt", "Setback", "attempt", "failed", "observed", "outcome_of", "try_again",
-]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class FailedAttempt:
-    """An attempt that gave no result. `then` is raised once that is recorded."""
+    """An attempt that gave no result. The exception `then` is raised once `outcome` is recorded."""
 
     outcome: Outcome
     then: Exception
@@ -34,7 +29,10 @@ async def attempt(
     debit: Spend | None,
     dispatch: Dispatch,
 ) -> str:
-    """Return the slot's result, as stored. If the process dies in here, the debit stands."""
+    """Make one attempt at a call, and return the call's stored result.
+
+    If the process dies during the call, the debit stands.
+    """
     async with ledger.reading() as db:
         started = await attempts.begin(db, slot, arguments, budget, debit)
     if isinstance(started, str):
@@ -56,6 +54,3 @@ def outcome_of(ended: Outcome | FailedAttempt) -> Outcome:
 def try_again(started: Started, why: str, after_seconds: float | None) -> TryAgain:
     """Honour `retry-after`, but wake in time to end the run at its deadline."""
     return TryAgain(why, after_seconds and min(after_seconds, max(started.run.seconds_left, 0.1)))
-
-
-Setback = FailedAttempt  # as 0.1.0 named it

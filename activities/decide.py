@@ -1,4 +1,4 @@
-"""One step's request to the decider."""
+"""The `decide` activity: asks the decider for a run's next step."""
 
 import asyncio
 from contextlib import suppress
@@ -6,21 +6,21 @@ from functools import partial
 
 from temporalio import activity
 
-from activities.attempt import FailedAttempt, attempt, failed, outcome_of, try_again
+from activities.attempt import FailedAttempt, attempt, outcome_of, try_again
 from activities.messages import Decision, PlannedCall, Step, ToolCall
 from activities.services import Services
+from refund_agent.agent.context import inbox_for
+from refund_agent.agent.turns import check_progress, make_turn, refusal_of, within_budget
 from refund_agent.core.budget import Spend, Stopped, StopReason, retry_delay
 from refund_agent.core.errors import Code, ModelError
-from refund_agent.core.terms import RunConfig
-from refund_agent.core.transcript import Call, Transcript, Turn
-from refund_agent.core.turns import check_progress, make_turn, refusal_of, within_budget
-from refund_agent.database import DatabaseDown
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Call, Transcript, Turn, failed
 from refund_agent.deciders import Context, Decider
 from refund_agent.deciders.prices import check_cost, cost_microusd, max_cost_microusd
 from refund_agent.deciders.wiring import NO_KEY
 from refund_agent.ledger import attempts, model_spend
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
-from refund_agent.replies.proposals import inbox_for
+from refund_agent.ledger.database import DatabaseDown
 
 MODEL_TIMEOUT_SECONDS = 180
 
@@ -33,7 +33,8 @@ class DecideActivities:
     async def decide(self, step: Step) -> Decision:
         terms = await self._services.terms(step.run_id)
         transcript = await self._services.transcript(step.run_id)
-        if step.number <= len(transcript.turns):  # a retry, or a reset: this step has its answer
+        # after a retry or a reset, the step is already recorded
+        if step.number <= len(transcript.turns):
             turn = transcript.turns[step.number - 1]
         else:
             turn = await self._next_turn(step, terms, transcript)
@@ -43,7 +44,7 @@ class DecideActivities:
         planned = [_planned(step.run_id, terms, turn, call) for call in calls]
         return Decision(calls=planned, then_stop=then_stop)
 
-    async def _next_turn(self, step: Step, terms: RunConfig, transcript: Transcript) -> Turn:
+    async def _next_turn(self, step: Step, terms: Terms, transcript: Transcript) -> Turn:
         check_progress(transcript)
         if not (decider := self._services.deciders.get(terms.decider)):
             raise Stopped(StopReason.FAILED, NO_KEY)
@@ -53,8 +54,12 @@ class DecideActivities:
         if terms.budget.cost_usd:
             async with self._services.ledger.reading() as db:
                 tried = [a for a in await attempts.of_run(db, step.run_id) if a.kind == "model"]
-            unbilled = [one.tokens for one in tried if one.outcome in ("dispatched", "unknown")]
-            check_cost(terms, sum(one.cost_microusd or 0 for one in tried), *unbilled, debit.tokens)
+            unbilled = [
+                earlier.tokens for earlier in tried if earlier.outcome in ("dispatched", "unknown")
+            ]
+            check_cost(
+                terms, sum(earlier.cost_microusd or 0 for earlier in tried), *unbilled, debit.tokens
+            )
         dispatch = partial(self._ask_within_ceiling, decider, context)
         result = await attempt(self._services.ledger, slot, {}, terms.budget, debit, dispatch)
         return Turn.model_validate_json(result)
@@ -62,7 +67,9 @@ class DecideActivities:
     async def _ask_within_ceiling(
         self, decider: Decider, context: Context, started: Started
     ) -> Outcome | FailedAttempt:
-        """Reserve the request's highest possible cost from the day's ceiling, if there is one."""
+        """Ask the decider. If there is a daily spending ceiling, first reserve the request's
+        highest possible cost from it.
+        """
         ledger, terms = self._services.ledger, context.terms
         ceiling_usd = self._services.settings.daily_model_usd
         if not (ceiling_usd and terms.model):
@@ -113,7 +120,7 @@ def _failed_attempt(started: Started, error: ModelError, code: Code) -> FailedAt
     return FailedAttempt(outcome, Stopped(StopReason.FAILED, str(error)))
 
 
-def _planned(run_id: str, terms: RunConfig, turn: Turn, call: Call) -> PlannedCall:
+def _planned(run_id: str, terms: Terms, turn: Turn, call: Call) -> PlannedCall:
     refusal = refusal_of(terms, turn, call)
     tool = terms.tool(call.name)
     return PlannedCall(

@@ -1,4 +1,4 @@
-"""The guided tour. With a worker, a task queue and a shop of its own, it touches nothing real."""
+"""The guided tour. It has its own worker, task queue and shop, so it touches nothing real."""
 
 import asyncio
 import secrets
@@ -12,30 +12,34 @@ from pathlib import Path
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
 
+from refund_agent.agent import closing
 from refund_agent.backends import store
 from refund_agent.backends.sample_shop import sample_rows
 from refund_agent.backends.wiring import SCRATCH_PREFIX
+from refund_agent.core.approvals import ruling_for
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
-from refund_agent.ledger import closing
 from refund_agent.settings import Settings
-from refund_ops.desk import Desk, open_desk, ruling_on
-from refund_ops.orders import read_order
+from refund_ops.desk import Desk, open_desk
 from refund_ops.screens import out, plain, say
-from refund_ops.screens.run import LiveSteps, records_table, show_report
+from refund_ops.screens.books import records_table
+from refund_ops.screens.run import LiveSteps, show_report
 from refund_ops.stack import spawn_worker, stop_worker
 
-_KEPT = {"home", "cache", "database_url", "temporal_address", "temporal_ui_url"}
-_KEPT |= {"anthropic_api_key", "anthropic_base_url", "anthropic_workspace_id"}
-_KEPT |= {"model", "model_prices", "history_key"}
+_INHERITED_SETTINGS = {"home", "cache", "database_url", "temporal_address", "temporal_ui_url"}
+_INHERITED_SETTINGS |= {"anthropic_api_key", "anthropic_base_url", "anthropic_workspace_id"}
+_INHERITED_SETTINGS |= {"model", "model_prices", "history_key"}
 
 
 async def run_demo(real: Settings) -> None:
     name = f"demo-{secrets.token_hex(4)}"
     own = {"task_queue": name, "reconcile_seconds": 0, "heartbeat_seconds": 3, "scratch_only": True}
-    settings = Settings.model_validate({key: getattr(real, key) for key in _KEPT} | own)
-    async with open_desk(real) as desk:  # an upgrade has to look for old workers on the real queue
+    settings = Settings.model_validate(
+        {key: getattr(real, key) for key in _INHERITED_SETTINGS} | own
+    )
+    # Open with the real settings, since an upgrade looks for old workers on the real task queue.
+    async with open_desk(real) as desk:
         desk.settings = settings
         async with desk.ledger.transaction() as db:
             await store.save(db, SCRATCH_PREFIX + name, sample_rows())
@@ -72,7 +76,7 @@ class _Tour:
             "Please investigate and resolve it."
         )
         run_id = await self._start(ticket, "cus_204")
-        show_report(await self._desk.follow(run_id, LiveSteps()))
+        show_report(await self._desk.watch(run_id, LiveSteps()))
 
     async def approved_by_signal(self) -> None:
         _heading("Act 2 of 4: a large refund waits for a person")
@@ -85,13 +89,13 @@ class _Tour:
 
     async def _with_approval(self, ticket: str, customer_id: str) -> None:
         run_id, live = await self._start(ticket, customer_id), LiveSteps()
-        run = await self._desk.follow(run_id, live)
-        if pending := run["pending_approval"]:
-            ruling = ruling_on(pending, "approve_refund", "demo", None, None)
-            say(f"  The run waits. {pending['verdict']} The demo signals approve_refund:", "yellow")
+        run = await self._desk.watch(run_id, live)
+        if pending := run.waiting:
+            signal, ruling = ruling_for(pending.ruling_fields, True, "demo", None, None)
+            say(f"  The run waits. {pending.verdict} The demo signals {signal}:", "yellow")
             say(f"  {ruling.model_dump_json(exclude_none=True)}", "dim")
-            await self._desk.rule(run_id, "approve_refund", ruling)
-            run = await self._desk.follow(run_id, live)
+            await self._desk.rule(run_id, signal, ruling)
+            run = await self._desk.watch(run_id, live)
         show_report(run)
 
     async def killed_mid_refund(self) -> None:
@@ -100,23 +104,23 @@ class _Tour:
         async with self.worker(sandbox_fault="stall_after_refund") as process:
             run_id = await self._start(f"Order {order_id} was charged twice.", "cus_206")
             while not (await self._records(order_id))["refunds"]:
-                live(run := await self._desk.view(run_id))
-                if run["state"] != "running":  # a model may decide otherwise
+                live(run := await self._desk.document(run_id))
+                if run.state != "running":  # a model may decide otherwise
                     return show_report(run)
                 await asyncio.sleep(0.1)
-            live(await self._desk.view(run_id))
+            live(await self._desk.document(run_id))
             process.kill()
         await self._skip_the_wait_for_the_dead_worker(run_id)
         say("  The gateway has the refund. The worker gets SIGKILL before it hears so.", "red")
         say("  A new worker starts, and looks at the gateway before it sends anything.", "yellow")
         async with self.worker():
-            show_report(await self._desk.follow(run_id, live))
+            show_report(await self._desk.watch(run_id, live))
         refunds = (await self._records(order_id))["refunds"]
         say(f"\nRefunds that the gateway holds for order {order_id}: {len(refunds)}", "bold")
         return out.print(records_table([], [], refunds))
 
     async def _skip_the_wait_for_the_dead_worker(self, run_id: str) -> None:
-        """Temporal would keep the run for it for three more heartbeats before moving it."""
+        """Temporal would otherwise hold the run for the dead worker for three more heartbeats."""
         client, run = await self._desk.client(), WorkflowExecution(workflow_id=run_id)
         request = ResetStickyTaskQueueRequest(namespace=client.namespace, execution=run)
         await client.workflow_service.reset_sticky_task_queue(request)
@@ -131,7 +135,7 @@ class _Tour:
             stop_worker(process, settings)
 
     async def leave_nothing_open(self) -> None:
-        """No worker will poll the demo's task queue again."""
+        """Close every unfinished run, since no worker will poll the demo's task queue again."""
         for run_id in self._run_ids:
             if not (await self._desk.run(run_id)).status:
                 stop = Stop(reason=StopReason.CANCELLED, detail="The demo ended.")
@@ -145,7 +149,7 @@ class _Tour:
         return self._run_ids[-1]
 
     async def _records(self, order_id: str) -> Json:
-        return (await read_order(self._desk, order_id, SCRATCH_PREFIX + self._name)).rows()
+        return ((await self._desk.books(order_id, SCRATCH_PREFIX + self._name)).records).rows()
 
 
 def _heading(text: str) -> None:

@@ -1,26 +1,25 @@
-"""Checks of the set-up. They start nothing. They only read from Shopify and Zendesk, and send
-nothing to a model or to any other gateway."""
+"""The checks of `refund-agent doctor`. They start no process, change nothing at a shop or a
+helpdesk, and send nothing to a model."""
 
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from temporalio.service import RPCError
 
-from refund_agent.backends.shopify.client import LOCATION_SCOPES, Shopify
-from refund_agent.backends.wiring import Backends, open_gateways
-from refund_agent.core.errors import BadInput, SetupError, ToolError
+from refund_agent.backends.wiring import Backends, check_chosen_gateway
+from refund_agent.connectors import GATEWAYS
+from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.history_keys import KEY_NEEDED
 from refund_agent.deciders.wiring import load_prices
+from refund_agent.helpdesks import helpdesks_in_use
 from refund_agent.ledger import kept_settings
 from refund_agent.profiles.loading import profile_folders
-from refund_agent.settings import GATEWAYS, Settings, load_settings
+from refund_agent.settings import Settings, load_settings
 from refund_ops.desk import NO_WORKER, open_desk
-from refund_ops.helpdesk.setup import problems_with
 from refund_ops.preflight import check_gateway, profile_flaws
 from refund_ops.stack import LocalStack
 from refund_ops.which_installation import require_certain
 
-SHOPIFY_SCOPES = ("read_orders", "write_orders", "read_customers", "read_returns")
 _OLD_IMPORTS = (
     "Orders that 0.1.0 imported from exports: {:,}. They have the doubt old_import, so their "
     "refunds need a person. Import the exports again."
@@ -34,11 +33,13 @@ class Check(NamedTuple):
 
 
 async def examine() -> list[Check]:
+    """Run the checks in order. Later checks depend on earlier ones, so the first error ends the
+    list, and is shown under the name that `step` has at that moment."""
     checks: list[Check] = []
     step = "settings"
     try:
         settings = load_settings()
-        checks += _settings(settings)
+        checks += _check_settings(settings)
         step = "profiles"
         flaws, names = profile_flaws(settings), profile_folders(settings.profiles)
         checks.append(Check(step, not flaws, " ".join(flaws) or ", ".join(names)))
@@ -49,14 +50,12 @@ async def examine() -> list[Check]:
         if settings.needs_history_key:
             has_key = stack.has_temporal or bool(settings.history_key)
             checks.append(Check("histories", has_key, "Encrypted." if has_key else KEY_NEEDED))
-        if settings.gateway == "shopify":
-            step = "shopify"
-            checks.append(await _shopify(settings))
-        if settings.zendesk_subdomain:
-            problems = await problems_with(settings)
-            checks.append(
-                Check("zendesk", not problems, " ".join(problems) or "It may read and write.")
-            )
+        step = settings.gateway
+        if finding := await check_chosen_gateway(settings):
+            checks.append(Check(step, *finding))
+        for name, helpdesk in helpdesks_in_use(settings).items():
+            problems = await helpdesk.problems()
+            checks.append(Check(name, not problems, " ".join(problems) or "It may read and write."))
         step = "stack"
         require_certain(settings, stack, may_create=True)
         if not (running := stack.current()):
@@ -93,28 +92,7 @@ async def examine() -> list[Check]:
     return checks
 
 
-async def _shopify(settings: Settings) -> Check:
-    async with AsyncExitStack() as exits:
-        shopify = (await open_gateways(settings, exits))["shopify"]
-        assert isinstance(shopify, Shopify)
-        try:
-            has = await shopify.scopes()
-            has |= {scope.replace("write_", "read_") for scope in has}
-            if lacking := [scope for scope in SHOPIFY_SCOPES if scope not in has]:
-                fix = f"The app lacks {', '.join(lacking)}. Add them, and reinstall it."
-                return Check("shopify", False, fix)
-            newest = await shopify.newest_order()
-        except ToolError as error:
-            return Check("shopify", False, str(error))
-    notes = ["The newest order was read." if newest else "There is no order to try a read on."]
-    if "read_all_orders" not in has:
-        notes.append("Without read_all_orders, orders older than 60 days are not found.")
-    if not has & LOCATION_SCOPES:
-        notes.append("Without read_locations, staff must refund units that have not shipped.")
-    return Check("shopify", True, " ".join(notes))
-
-
-def _decider(settings: Settings) -> Check:
+def _check_decider(settings: Settings) -> Check:
     if not settings.anthropic_api_key:
         rules = "Rule-based, with no model. Set ANTHROPIC_API_KEY to use Claude."
         return Check("decider", True, rules)
@@ -122,7 +100,7 @@ def _decider(settings: Settings) -> Check:
     if settings.anthropic_workspace_id:
         words += f" Its workspace is {settings.anthropic_workspace_id}."
     else:
-        words += " One that is not scoped to a workspace needs ANTHROPIC_WORKSPACE_ID."
+        words += " A key that is not scoped to a workspace needs ANTHROPIC_WORKSPACE_ID."
     try:
         if not load_prices(settings):
             words += " Costs are unknown until REFUND_AGENT_MODEL_PRICES has this model."
@@ -131,7 +109,7 @@ def _decider(settings: Settings) -> Check:
     return Check("decider", True, words)
 
 
-def _settings(settings: Settings) -> list[Check]:
+def _check_settings(settings: Settings) -> list[Check]:
     approvers = "Not verified: whoever can reach Temporal can approve."
     if settings.verify_approvers:
         approvers = "Verified."
@@ -139,6 +117,6 @@ def _settings(settings: Settings) -> list[Check]:
         approvers += " A live key needs REFUND_AGENT_VERIFY_APPROVERS=true."
     return [
         Check("data", True, str(settings.home)),
-        _decider(settings),
+        _check_decider(settings),
         Check("approvers", settings.verify_approvers or not settings.has_live_key, approvers),
     ]

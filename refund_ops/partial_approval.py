@@ -3,26 +3,28 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from refund_agent.books.balance import Books
+from refund_agent.books.granting import lowered
+from refund_agent.core.effects import State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Item, count_of
-from refund_agent.money.granting import lowered
-from refund_agent.money.model import Grant, State, total_minor
+from refund_agent.core.grants import Grant, total_minor
 from refund_ops.typed import typed_amount, typed_major
 
 
 class PartialApproval(NamedTuple):
     lower_to: str | None
     items: list[Item] | None
-    amount_minor: int  # what that comes to
+    amount_minor: int  # what the lowered request pays
 
 
 def has_several_units(grant: Grant) -> bool:
-    """If so, an amount alone does not say which of them it pays for."""
+    """With several units, a lower amount alone does not say which units it pays for."""
     return count_of(grant.items).total() > 1
 
 
 def stops_goods(grant: Grant) -> bool:
-    """If so, units can be dropped from the request, but the rest must be paid in full."""
+    """A request that stops goods can lose units, but its other units must be paid in full."""
     return grant.reason == "unshipped" or bool(grant.to_stop)
 
 
@@ -36,13 +38,13 @@ def leaves_units_open(grant: Grant, amount: str | None, items: list[Item] | None
 def partial_approval_of(
     grant: Grant, amount: str | None, items: list[Item] | None
 ) -> PartialApproval | None:
-    """None if it is all of the request. Raises `BadInput` if it is more, or nothing."""
+    """None if the whole request is approved. Raises `BadInput` for more than that, or nothing."""
     if amount is None and items is None:
         return None
     if items == []:
         raise BadInput("That leaves nothing to refund. Reject the request instead.")
     lower_to = typed_major(amount, grant.currency)
-    # Whether it still waits is for the ledger to say. What was typed must hold either way.
+    # Check the input as if every leg still waited. The gate refuses a request that has moved on.
     waiting = [leg.model_copy(update={"state": State.AWAITING_APPROVAL}) for leg in grant.legs]
     try:
         less = lowered(Grant.of(waiting), lower_to, items, "", datetime.now(UTC))
@@ -51,3 +53,16 @@ def partial_approval_of(
     if (total_minor(less.legs), less.items) == (total_minor(grant.legs), grant.items):
         return None
     return PartialApproval(lower_to, items, total_minor(less.legs))
+
+
+def require_refundable(less: PartialApproval, grant: Grant, books: Books) -> None:
+    """Raises `BadInput` if the gate would deny the lower amount, which would spend the request."""
+    if any(payment.disputed for payment in books.records.payments):
+        raise BadInput("A payment on this order is now disputed. The request is still waiting.")
+    items = less.items or grant.items
+    most = books.most_for(grant.reason, items)
+    # Later grants may have changed each line's rounding by one minor unit. The gate allows that.
+    if less.amount_minor > most + len(items):
+        now = f"Only {books.format(most)}" if most else "Nothing"
+        advice = "Approve no more than that" if most else "Reject the request instead"
+        raise BadInput(f"{now} can be refunded now. {advice}. The request is still waiting.")

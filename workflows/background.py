@@ -1,4 +1,4 @@
-"""What a worker starts besides runs: schedules, the delivery of events, and tickets to read."""
+"""The workflows that a worker starts besides runs: schedules, event deliveries, ticket syncs."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -21,15 +21,14 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.messages import ReconcilePass, TicketSync
 from refund_agent.core.history_keys import notice_id
+from refund_agent.helpdesks import helpdesks_in_use
 from refund_agent.ledger import Ledger, helpdesk, kept_settings, outbox
-from refund_agent.ledger.outbox import Event
-from refund_agent.ledger.undelivered import Receiver
+from refund_agent.ledger.outbox import Event, Receiver
 from refund_agent.settings import Settings
 from workflows.client import register_search_attributes
 from workflows.events import WORKFLOW_OF
 from workflows.helpdesk import PollHelpdesk, SyncTicket
-from workflows.reconciler import Reconcile
-from workflows.retention import EraseOldText
+from workflows.maintenance import EraseOldText, Reconcile
 
 EVENTS_AT_ONCE = 200
 RETENTION_EVERY = timedelta(hours=1)
@@ -52,16 +51,18 @@ async def schedule_retention(client: Client, settings: Settings) -> None:
 
 
 async def schedule_polling(client: Client, settings: Settings) -> None:
+    """One schedule polls all the helpdesks, as often as the most frequent one asks."""
     name = f"{settings.task_queue}-helpdesk"
-    if not settings.zendesk_poll_seconds:
+    accounts = helpdesks_in_use(settings).values()
+    intervals = [account.poll_seconds for account in accounts if account.poll_seconds]
+    if not intervals:
         return await _unschedule(client, name)
     action = ScheduleActionStartWorkflow(PollHelpdesk.run, id=name, task_queue=settings.task_queue)
-    return await _schedule(
-        client, name, action, timedelta(seconds=max(1, round(settings.zendesk_poll_seconds)))
-    )
+    return await _schedule(client, name, action, timedelta(seconds=max(1, round(min(intervals)))))
 
 
 async def post_encryption_notice(client: Client, settings: Settings) -> None:
+    """Keep a paused schedule for as long as histories are encrypted. `AgentClient` looks for it."""
     name = notice_id(settings.task_queue)
     if not settings.history_key:
         return await _unschedule(client, name)
@@ -79,7 +80,8 @@ async def post_encryption_notice(client: Client, settings: Settings) -> None:
 
 
 async def restore_schedules(client: Client, settings: Settings) -> None:
-    """A Temporal that has lost its runs has lost the schedule that would notice, too."""
+    """Create the schedules again if Temporal has lost its data. Without the reconciler's schedule,
+    nothing would notice the lost runs."""
     try:
         await client.get_schedule_handle(f"{settings.task_queue}-reconciler").describe()
     except RPCError as error:
@@ -88,12 +90,13 @@ async def restore_schedules(client: Client, settings: Settings) -> None:
         await register_search_attributes(client)
         await post_encryption_notice(client, settings)
         await schedule_retention(client, settings)
-        if settings.zendesk_subdomain and not settings.scratch_only:
+        if settings.has_helpdesk and not settings.scratch_only:
             await schedule_polling(client, settings)
         await schedule_reconciler(client, settings)
 
 
 async def relay_hints(client: Client, ledger: Ledger, settings: Settings) -> None:
+    """Start or wake the `SyncTicket` of each ticket that the ledger has a hint for."""
     async with ledger.reading() as db:
         hints = await helpdesk.hints(db, EVENTS_AT_ONCE)
     for hint in hints:
@@ -111,7 +114,7 @@ async def relay_hints(client: Client, ledger: Ledger, settings: Settings) -> Non
 
 
 async def _unschedule(client: Client, name: str) -> None:
-    with suppress(RPCError):  # there was none
+    with suppress(RPCError):  # the schedule may not exist
         await client.get_schedule_handle(name).delete()
 
 
@@ -136,7 +139,7 @@ async def relay_events(client: Client, ledger: Ledger, settings: Settings) -> No
     """Hand the outbox to Temporal. An event's id is its workflow's, so a repeat starts nothing."""
     async with ledger.reading() as db:
         events = await outbox.oldest(db, EVENTS_AT_ONCE)
-        # Events hold replies. A worker that is about to stop for want of a key leaves them.
+        # Events hold customers' text, so a worker that lacks the current key must not send them.
         if events and await kept_settings.lost_keys(db, settings.history_keys):
             return
     for event in events:
@@ -155,13 +158,14 @@ async def relay_events(client: Client, ledger: Ledger, settings: Settings) -> No
                 )
     if events:
         async with ledger.transaction() as db:
-            if prefix := settings.helpdesk_prefix:
-                await helpdesk.hint_at_runs(db, [event.run_id for event in events], prefix)
+            run_ids = [event.run_id for event in events]
+            for account in helpdesks_in_use(settings).values():
+                await helpdesk.hint_at_runs(db, run_ids, account.thread_prefix)
             await outbox.remove(db, events)
 
 
 async def send_again(client: Client, task_queue: str, receiver: Receiver, event: Event) -> None:
-    """Under the same event id. One that is waiting out a long back-off starts afresh."""
+    """Deliver an event again, under the same id. A delivery that is backing off starts afresh."""
     await client.start_workflow(
         WORKFLOW_OF[receiver],
         event,

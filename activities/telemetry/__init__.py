@@ -1,7 +1,7 @@
 """Traces, metrics and logs. None of them holds a customer's text.
 
-A run's spans and metrics are drawn from the ledger when it waits or closes, so they are whole even
-when the workers that made its attempts are dead.
+A run's spans and metrics are built from the ledger when the run waits or closes, so they are
+complete even if the workers that made its attempts have died.
 """
 
 import logging
@@ -10,15 +10,14 @@ from contextlib import AsyncExitStack
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
 from activities.telemetry.metrics import APPROVAL_WAIT, WAIT_BUCKETS, Metrics
+from refund_agent.agent.closing import Closure
 from refund_agent.core.errors import SetupError
-from refund_agent.ledger import Ledger, attempts, runs, tracing, undelivered
-from refund_agent.ledger.closing import Closure
-from refund_agent.money import store
+from refund_agent.ledger import Ledger, attempts, grant_store, outbox, runs
 from refund_agent.settings import Settings
 
 log = logging.getLogger("refund_agent.run")
 
-RUNS_AT_ONCE = 100  # their spans fit the exporter's queue
+RUNS_AT_ONCE = 100  # few enough that their spans fit the exporter's queue
 
 
 class Telemetry:
@@ -44,7 +43,7 @@ class Telemetry:
             return
         async with self._ledger.reading() as db:
             tried = await attempts.of_run(db, run_id)
-            traced_through = await tracing.traced_through(db, run_id)
+            traced_through = await attempts.traced_through(db, run_id)
         if self._metrics:
             self._metrics.record(closure, tried)
         if self._traces and closure.terms:
@@ -57,15 +56,18 @@ class Telemetry:
     async def update_gauges(self) -> None:
         if self._metrics:
             async with self._ledger.reading() as db:
-                self._metrics.oldest_unknown.set(await store.oldest_unconfirmed_seconds(db))
-                self._metrics.undelivered.set(await undelivered.count(db))
+                self._metrics.oldest_unknown.set(await grant_store.oldest_unconfirmed_seconds(db))
+                self._metrics.undelivered.set(await outbox.count_undelivered(db))
 
     async def trace_waiting_runs(self) -> None:
-        """A wait can last days, and many backends drop a span that old."""
+        """Export waiting runs' spans now.
+
+        A wait can last days, and many backends drop old spans.
+        """
         if not self._traces:
             return
         async with self._ledger.reading() as db:
-            for run_id, traced_through, last_id in await tracing.claim_waiting(db, RUNS_AT_ONCE):
+            for run_id, traced_through, last_id in await attempts.claim_untraced(db, RUNS_AT_ONCE):
                 run = await runs.get(db, run_id)
                 tried = [a for a in await attempts.of_run(db, run_id) if a.attempt_id <= last_id]
                 if terms := await runs.terms_of(self._ledger, db, run):

@@ -2,9 +2,10 @@
 
 from temporalio.common import MetricMeter
 
+from refund_agent.agent.closing import Closure
+from refund_agent.core.effects import State
+from refund_agent.core.grants import grants_of
 from refund_agent.ledger.attempts import Attempt
-from refund_agent.ledger.closing import Closure
-from refund_agent.money.model import State, grants_of
 
 APPROVAL_WAIT = "refund_agent_approval_wait_seconds"
 WAIT_BUCKETS = [minutes * 60.0 for minutes in (1, 5, 15, 60, 240, 720, 1440, 2880, 4320)]
@@ -30,10 +31,10 @@ class Metrics:
         labels = {"profile": terms.profile if terms else "unopened"}
         self._runs.add(1, labels | {"stop_reason": closure.report.status.value})
         if terms and terms.model:
-            of_model = labels | {"model": terms.model}
-            self._tokens.add(closure.run.tokens, of_model)
-            self._cost.add(sum(attempt.cost_microusd or 0 for attempt in attempts), of_model)
-        for intent in (grant.legs[-1] for grant in grants_of(closure.intents)):
-            unanswered = intent.state == State.EXPIRED and intent.needs_approval
-            if ended := intent.decided_at or (intent.expires_at if unanswered else None):
-                self._wait.record(max(0, (ended - intent.created_at).total_seconds()), labels)
+            model_labels = labels | {"model": terms.model}
+            self._tokens.add(closure.run.tokens, model_labels)
+            self._cost.add(sum(attempt.cost_microusd or 0 for attempt in attempts), model_labels)
+        for leg in (grant.legs[-1] for grant in grants_of(closure.legs)):
+            unanswered = leg.state == State.EXPIRED and leg.needs_approval
+            if ended := leg.decided_at or (leg.expires_at if unanswered else None):
+                self._wait.record(max(0, (ended - leg.created_at).total_seconds()), labels)

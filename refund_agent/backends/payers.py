@@ -1,4 +1,4 @@
-"""Whether a payment that bears an order's number was made by that order's customer.
+"""What ties a payment to an order: who made it, and the order numbers in its description.
 
 Two sites that share a gateway account may use the same order number. So a gateway gives each
 payment its marks: strings such as "card:Xt5EWLLD" that two payments share only if one person made
@@ -37,7 +37,7 @@ def unmatched(order: Order, payments: list[Payment], marks_by_id: Mapping[str, M
     known = marks(email=customer.lower(), customer=customer, phone=phone_digits(customer))
     theirs = [p for p in payments if not p.joined_by_number or marks_of(p) & known]
     if all(payment.status == "failed" for payment in theirs):
-        # The shop's export is then its only record of how the order was paid.
+        # With no payment known to be theirs, trust the first one in the shop's export.
         exported = [p for p in payments if p.origin != "search" and p.status != "failed"]
         theirs += exported[:1]
     while theirs:
@@ -45,3 +45,31 @@ def unmatched(order: Order, payments: list[Payment], marks_by_id: Mapping[str, M
         payments = [payment for payment in payments if payment not in theirs]
         theirs = [payment for payment in payments if marks_of(payment) & known]
     return [payment.payment_id for payment in payments if payment.status != "failed"]
+
+
+_MAX_DESCRIPTION_CHARACTERS = 1_000
+# Matches a whole token, so that no part of a date, price or longer code is taken for an order
+# number.
+_NUMBER = r"(?<![\w.-])(?=[\w-]*\d)\w+(?:[-./:]\w+|,\d{2,3}\b)*"
+_LIST = rf"{_NUMBER}(?:\s*(?:,|&|\+|and\b)\s*#?{_NUMBER})*"
+_AFTER_ORDER = re.compile(rf"(?i)\borders?(?:[ _]?(?:id|no|number|ref)\b\.?)?[\s:#=-]*({_LIST})")
+_AFTER_HASH = re.compile(rf"(?i)(\w*)\s*#({_LIST})")
+_NOT_ORDERS = ("invoice", "receipt", "ticket", "subscription", "customer", "item", "sku", "card")
+
+
+def numbers_in(description: str) -> tuple[list[str], list[str]]:
+    """Two lists: the numbers that the description calls orders, and, only if there are none of
+    those, all its other numbers."""
+    text = description[:_MAX_DESCRIPTION_CHARACTERS].strip()
+    if re.fullmatch(_NUMBER, text):
+        return [text], []
+    lists = _AFTER_ORDER.findall(text) or [
+        numbers for word, numbers in _AFTER_HASH.findall(text) if word.lower() not in _NOT_ORDERS
+    ]
+    named = []
+    for numbers in lists:
+        first, *rest = re.findall(_NUMBER, numbers)
+        # "Order 1001, 1002" names two orders, and "Order 1001, 2 items" one.
+        named += [first, *(number for number in rest if len(number) >= len(first) - 1)]
+    others = [] if named else re.findall(_NUMBER, text)
+    return list(dict.fromkeys(named)), list(dict.fromkeys(others))

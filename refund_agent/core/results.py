@@ -1,35 +1,43 @@
-"""What the bundled tools return. Stored results are parsed with these, so only add to them."""
+"""What the bundled tools return.
+
+Results are stored as JSON and shown to the model, with their keys in the order of these fields.
+Every earlier release's results are read with the same classes, so a new field needs a default.
+"""
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_serializer,
+    model_validator,
+)
 
+from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, Return, Shipment
-from refund_agent.core.record import Record
-from refund_agent.core.shop import OrderStatus, PaymentStatus, RefundStatus
+from refund_agent.core.grants import PROVED_REASONS, Doubt
+from refund_agent.core.money import to_minor
+from refund_agent.core.record import Json, Record
+from refund_agent.core.shop import OrderStatus, PaymentStatus, Reason, RefundStatus
 from refund_agent.core.terms import Passage
-from refund_agent.core.transcript import Observation, Transcript
-from refund_agent.money.model import PROVED_REASONS, Doubt, Reason, State
 
 
 class Result(Record):
-    """It is written with the fields that it was given, and no others."""
+    """A result's JSON has the fields that the result was given, and no others."""
 
     @model_serializer(mode="wrap")
     def _as_given(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: value for key, value in write(self).items() if key in self.model_fields_set}
 
+    def with_any(self, **fields: object) -> Self:
+        """A copy that also has those of these fields that are neither empty nor zero."""
+        return self.model_copy(update={name: value for name, value in fields.items() if value})
 
-R = TypeVar("R", bound=Result)
-
-
-def parsed(shape: type[R], observation: Observation | None) -> R | None:
-    try:
-        return shape.model_validate(observation.data) if observation and observation.data else None
-    except ValidationError:  # an error's data, or a result of another kind
-        return None
+    def as_json(self) -> Json:
+        return self.model_dump(mode="json")
 
 
 class DoubtRow(Result):
@@ -54,9 +62,10 @@ class OrderRow(Result):
     outstanding_balance: Decimal | None = None
     shipping: Decimal | None = None
     cancelled_at: datetime | None = None
+    edited_at: datetime | None = None
     time_zone: str | None = None
-    titles: list[str] = Field(default_factory=list)  # in a history
-    confirmation_number: str | None = None  # in a history
+    confirmation_number: str | None = None  # only in a history
+    titles: list[str] = Field(default_factory=list)  # only in a history
 
 
 class LineRow(Result):
@@ -65,10 +74,12 @@ class LineRow(Result):
     title: str
     sku: str | None = None
     quantity: int
+    removed: int = 0  # units
+    ships: bool = True
+    total_at_least: Decimal | None = None  # these two are set where `total` is an estimate
+    total_at_most: Decimal | None = None
     total: Decimal
     refunded: int = 0  # units
-    removed: int = 0
-    ships: bool = True
 
     @property
     def goods(self) -> int:
@@ -114,6 +125,10 @@ class LegRow(Result):
     verified: bool
     needs_approval: bool = False
 
+    @property
+    def amount_minor(self) -> int:
+        return to_minor(f"{self.amount:f}", self.currency)
+
 
 class Refundable(Result):
     payment_id: str
@@ -141,16 +156,13 @@ class Charges(Result):
 
 
 class OrderBooks(Result):
-    """An order's refunds and what it is owed. For a run on facts, the rest of its records too."""
+    """An order's refunds and what it is owed. The last four fields are left out for a run whose
+    model writes the reply, because that run reads the order and its payments separately."""
 
     already_refunding: bool = False  # the gate's answer when another ticket's refund came first
     order_id: str
     currency: str
-    order: OrderRow | None = None
-    payments: list[PaymentRow] | None = None
-    gateway: str | None = None
     owed: dict[Reason, Decimal]
-    refundable_on_request: Decimal | None = None
     refundable: list[Refundable]
     open_requests: list[LegRow]
     refunds: list[RefundRow]
@@ -158,6 +170,14 @@ class OrderBooks(Result):
     shipments: list[Shipment] = Field(default_factory=list)
     returns: list[Return] = Field(default_factory=list)
     doubts: list[DoubtRow] = Field(default_factory=list)
+    refundable_on_request: Decimal | None = None
+    order: OrderRow | None = None
+    payments: list[PaymentRow] | None = None
+    gateway: str | None = None
+
+    @field_serializer("shipments", "returns")
+    def _as_rows(self, records: list[Shipment] | list[Return]) -> list[Json]:
+        return [record.row() for record in records]
 
     @property
     def proved_owed(self) -> Decimal:
@@ -168,7 +188,14 @@ class OrderBooks(Result):
 
     @property
     def on_request(self) -> Decimal:
+        """The most that the customer could get back by asking."""
         return self.owed.get("customer_request") or self.refundable_on_request or Decimal(0)
+
+    @property
+    def owed_minor(self) -> dict[Reason, int]:
+        """By reason, as `books.balance` had it."""
+        owed: dict[Reason, Decimal] = self.owed | {"customer_request": self.on_request}
+        return {reason: to_minor(f"{amount:f}", self.currency) for reason, amount in owed.items()}
 
 
 class LimitsRow(Result):
@@ -176,26 +203,24 @@ class LimitsRow(Result):
 
 
 class GateAnswer(Result):
-    """A grant of one leg is that leg's row, with these beside it."""
+    """What the gate made of a request for a refund."""
 
     order_id: str
     currency: str
     limits: LimitsRow
-    intent_id: str | None = None
-    legs: list[LegRow] = Field(default_factory=list)
+    legs: list[LegRow] = Field(default_factory=list)  # empty if policy denied the request
     denial: str | None = None
     lowered_by_approver: bool = False
     doubts: list[DoubtRow] = Field(default_factory=list)
-    books: OrderBooks | None = None  # as they were when it was denied or stopped
+    books: OrderBooks | None = None  # read afresh, if the refund was denied or stopped
 
-    @property
-    def intent_ids(self) -> list[str]:
-        return [self.intent_id] if self.intent_id else [leg.intent_id for leg in self.legs]
-
-
-def legs_in(observation: Observation) -> list[LegRow]:
-    answer, only = parsed(GateAnswer, observation), parsed(LegRow, observation)
-    return [only] if only else answer.legs if answer else []
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_only_leg(cls, stored: object) -> object:
+        """A grant of one leg is stored as that leg's row, with the other fields beside it."""
+        if isinstance(stored, dict) and "payment_id" in stored:
+            return stored | {"legs": [stored]}
+        return stored
 
 
 ACTION_GATE = "action gate"  # the source of every observation of an action
@@ -221,30 +246,30 @@ class ActionAnswer(Result):
     result: dict[str, Any] | None = None
 
     def describe(self) -> str:
-        """For staff. It holds no argument, so that `erase` can leave it."""
+        """A sentence for staff. It quotes no argument, so `erase` need not remove it."""
         return f"The action {self.name} ({self.action_id}) {_ACTION_STATES[self.state]}."
 
 
-def actions_in(transcript: Transcript) -> list[tuple[str, ActionAnswer]]:
-    """Each action once, in the order asked for, with the last call that showed it."""
-    found = {}
-    for call, seen in transcript.observed():
-        if seen.source == ACTION_GATE and (answer := parsed(ActionAnswer, seen)):
-            found[answer.action_id] = call.call_id, answer
-    return list(found.values())
+class QuestionOutcome(Result):
+    answered: bool
 
 
 class Passages(Result):
     passages: list[Passage]
 
 
+class SavedNote(Result):
+    saved: bool
+    note: str
+
+
 class Job(Result):
+    error_code: str | None = None
     job_id: str
     workspace: str
     kind: str
     service: str | None = None
     status: str
-    error_code: str | None = None
     updated_at: datetime
     note: str | None = None
 

@@ -1,9 +1,11 @@
-"""What happens to outside text where it enters, and where it is printed."""
+"""Cleans untrusted text for storing and for printing."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from refund_agent.core.cards import mask_cards as mask_cards  # where 0.1.0 had it
+from pydantic import AfterValidator
+
+from refund_agent.intake.cards import mask_cards
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -21,7 +23,7 @@ def storable(value: Any) -> Any:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that would steer a terminal or reverse a line."""
+    """Escape the characters that would control a terminal or reverse a line's direction."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -30,5 +32,18 @@ def clip(text: str, limit: int) -> str:
 
 
 def admitted(text: str) -> str:
-    """Text from a person, as it may be stored and sent on."""
+    """A person's text, made safe to store and pass on: storable, with card numbers masked."""
     return mask_cards(storable(text)).strip()
+
+
+MAX_ID_CHARACTERS = 200
+
+
+def _identifier(text: str) -> str:
+    text = text.strip()
+    if not 0 < len(text) <= MAX_ID_CHARACTERS or printable(text) != text or "\n" in text:
+        raise ValueError(f"give 1 to {MAX_ID_CHARACTERS} printable characters on one line")
+    return text
+
+
+Identifier = Annotated[str, AfterValidator(_identifier)]

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import DeciderResponse, Inbox, Transcript
 
 
 @dataclass(frozen=True)
 class Context:
-    terms: RunConfig
+    terms: Terms
     transcript: Transcript
     inbox: Inbox
 
@@ -19,6 +19,3 @@ class Decider(Protocol):
 
     async def decide(self, context: Context, timeout_seconds: float) -> DeciderResponse:
         """Make at most one request. Raises `ModelError`."""
-
-
-Reply, Terms = DeciderResponse, RunConfig  # as 0.1.0 named them

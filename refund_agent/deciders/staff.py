@@ -1,10 +1,7 @@
-"""The steps of a refund that a person starts. They have decided, so nothing here does."""
+"""The fixed steps of a refund that a person starts: read the order, ask the gate, and report."""
 
 from refund_agent.core.transcript import DeciderResponse, Proposal, Transcript
 from refund_agent.deciders import Context
-
-STAFF = "staff"
-TOOLS = ["get_refund_status", "issue_refund", "submit_report"]
 
 
 class StaffDecider:

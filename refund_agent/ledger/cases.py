@@ -3,39 +3,47 @@
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
+from asyncpg import UniqueViolationError
 from pydantic import BeforeValidator
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Record
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import Ledger, audit
+from refund_agent.ledger.database import Connection
 
 Kind = Literal[
     "handed_over", "unpaid", "by_hand", "unknown", "failed", "failed_late", "over_refunded",
     "contradicted", "not_done", "credential", "undelivered", "restored",
 ]  # fmt: skip
-# These hold money or an action in doubt, so only `resolve` or the other side closes them.
+# In these cases the outcome of a refund or an action is in doubt, so only `resolve` or an answer
+# from the other side closes them.
 TO_RESOLVE: tuple[Kind, ...] = ("unknown", "by_hand")
+# Each of these says that the customer did not get an approved refund.
+UNPAID: tuple[Kind, ...] = ("unpaid", "failed", "failed_late")
+# These are about the installation. A new case opens by itself if the cause comes back.
+_NOT_TO_REOPEN: tuple[Kind, ...] = ("credential", "undelivered", "restored")
 
-
-# Spelt once for every list: those about money first, then the oldest.
+# Every list of cases uses this order: those about money first, then the oldest.
 IS_ABOUT_MONEY = "(kind not in ('handed_over', 'undelivered') or amount_minor is not null)"
 IN_TURN = f"not {IS_ABOUT_MONEY}, opened_at"
 
 
 class About(NamedTuple):
+    """The order and the amount that a case concerns."""
+
     order_id: str | None = None
     amount_minor: int | None = None
     currency: str | None = None
-    cause: str | None = None  # of a hand-over, in words that fit any ticket
-    other_order_ids: tuple[str, ...] = ()  # that the same ticket is about
+    cause: str | None = None  # a hand-over's cause, in words that fit any ticket
+    other_order_ids: tuple[str, ...] = ()  # other orders that the same ticket is about
 
 
 class Case(Record):
     case_id: int
     kind: Kind
     subject: str
-    run_id: Annotated[str, BeforeValidator(lambda run_id: run_id or "")]  # empty for a credential
+    # empty if no run is involved
+    run_id: Annotated[str, BeforeValidator(lambda run_id: run_id or "")]
     detail: str
     opened_at: datetime
     handled_at: datetime | None
@@ -45,10 +53,39 @@ class Case(Record):
     amount_minor: int | None = None
     currency: str | None = None
     cause: str | None = None
+    # For a closed case about one refund or action: whether the ledger now shows it as made.
+    was_made: bool | None = None
 
     def may_be_about(self, order_id: str) -> bool:
-        """One that names an amount is about its own order alone."""
+        """A case that names an amount is about its own order alone."""
         return self.amount_minor is None or self.order_id == order_id
+
+    @property
+    def objection_to_reopening(self) -> str | None:
+        if not self.handled_at:
+            return f"Case {self.case_id} is already open."
+        if self.kind in TO_RESOLVE:
+            return (
+                f"Case {self.case_id} records whether a refund or an action was made. "
+                f"Correct that with `refund-agent resolve {self.subject}`."
+            )
+        if self.kind in _NOT_TO_REOPEN:
+            return f"Case {self.case_id} cannot be reopened. A new case opens if the fault returns."
+        if self.kind in UNPAID and self.was_made:
+            return f"The refund of case {self.case_id} was made after all."
+        if self.handled_by == "erase":
+            return f"The ticket of case {self.case_id} has been erased."
+        return None
+
+
+_WAS_MADE = """(
+    select state in ('processing', 'succeeded') from (
+        select state from ledger.intents where intent_id = cases.subject
+        union all select state from ledger.actions where action_id = cases.subject) as effect
+    where cases.handled_at is not null and state in ('processing', 'succeeded', 'failed'))"""
+COLUMNS = ", ".join(
+    f"{_WAS_MADE} as was_made" if name == "was_made" else name for name in Case.model_fields
+)
 
 
 async def raise_case(
@@ -81,18 +118,21 @@ async def raise_case(
 
 
 async def credential_refused(ledger: Ledger, variable: str, why: str) -> None:
-    detail = f"{why} Work that needs it waits. Set a new one, and restart the workers."
+    detail = f"{why} Work that needs this credential waits. Set a new one, and restart the workers."
     async with ledger.transaction() as db:
         await raise_case(db, "credential", None, variable, detail)
 
 
-async def close_about(db: Connection, intent_id: str, by: str, note: str) -> bool:
-    """Close what said that a leg is unknown or unpaid. Return whether anything did."""
+async def close_about(db: Connection, subject: str, by: str, note: str) -> bool:
+    """Close the open cases about this subject, such as a leg's id. Return whether there were any.
+
+    A `contradicted` case stays open for a person to read.
+    """
     closed = await db.fetch(
         """update ledger.cases set handled_at = now(), handled_by = $2, note = $3
         where subject = $1 and kind <> 'contradicted' and handled_at is null
         returning case_id, run_id""",
-        intent_id,
+        subject,
         by,
         note,
     )
@@ -112,25 +152,53 @@ async def get(db: Connection, case_id: int, *, locked: bool = False) -> Case:
     raise BadInput(f"There is no case {case_id}. See `refund-agent list --needs-attention`.")
 
 
-async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) -> Case:
+async def get_open(db: Connection, case_id: int) -> Case:
+    """Lock the case, and raise `BadInput` if someone has closed it."""
     case = await get(db, case_id, locked=True)
     if case.handled_at:
         raise BadInput(f"Case {case_id} was already handled by {case.handled_by}.")
+    return case
+
+
+async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) -> Case:
+    case = await get_open(db, case_id)
     if case.kind in TO_RESOLVE:
         raise BadInput(
             f"Case {case_id} is about a refund or an action. Once you know whether it was made, "
             f"settle it with `refund-agent resolve {case.subject}`."
         )
+    if case.kind in UNPAID and not note:
+        raise BadInput(
+            f"The customer of case {case_id} has not been paid. Say in the note how they were "
+            "paid, or why they will not be."
+        )
     await db.execute(
-        "update ledger.cases set handled_at = now(), handled_by = $2, note = $3 where case_id = $1",
+        """update ledger.cases set handled_at = now(), handled_by = $2, note = coalesce($3, note)
+        where case_id = $1""",
         case_id,
         by,
         note,
     )
-    if case.kind == "undelivered":  # the receiver's events are given up with it
+    if case.kind == "undelivered":  # closing the case discards the receiver's events
         await db.execute("delete from ledger.undelivered where receiver = $1", case.subject)
     await audit(db, "case_handled", case.run_id or None, case_id=case_id, by=by)
     return (await _where(db, "case_id = $1", case_id))[0]
+
+
+async def reopen(db: Connection, case_id: int, by: str) -> Case:
+    """Undo `mark_handled`. The case keeps its note until someone writes another."""
+    case = await get(db, case_id, locked=True)
+    if objection := case.objection_to_reopening:
+        raise BadInput(objection)
+    try:
+        await db.execute(
+            "update ledger.cases set handled_at = null, handled_by = null where case_id = $1",
+            case_id,
+        )
+    except UniqueViolationError:
+        raise BadInput(f"A later case about the same matter as case {case_id} is open.") from None
+    await audit(db, "case_reopened", case.run_id or None, case_id=case_id, by=by)
+    return await get(db, case_id)
 
 
 async def still_open(db: Connection) -> list[Case]:
@@ -146,5 +214,5 @@ async def of_run(db: Connection, run_id: str) -> list[Case]:
 
 
 async def _where(db: Connection, condition: str, *values: object) -> list[Case]:
-    rows = await db.fetch(f"select {columns(Case)} from ledger.cases where {condition}", *values)
+    rows = await db.fetch(f"select {COLUMNS} from ledger.cases where {condition}", *values)
     return [Case.model_validate(dict(row)) for row in rows]

@@ -1,22 +1,25 @@
-"""What the ledger keeps for a helpdesk: where polling stands, what to read, and what was posted."""
+"""A helpdesk's state in the ledger: the polling cursor, the tickets to read, and the posts made."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
-# Reading a ticket takes two calls, so a backlog makes 120 a minute and leaves room for the rest.
+# Reading a ticket takes two API calls, so a backlog makes 120 calls a minute. That leaves room
+# under the helpdesk's rate limit for other work.
 POLLED_EVERY = timedelta(seconds=1)
 POLLED_AT_ONCE = 20
 
 
 class Bookmark(NamedTuple):
-    since: datetime  # nothing that was written before is answered
+    since: datetime  # comments from before this time are never answered
     cursor: str | None
 
 
 class Hint(NamedTuple):
+    """A reminder to read one ticket."""
+
     hint_id: int
     thread_id: str
     pushed: bool
@@ -35,7 +38,11 @@ async def move_bookmark(db: Connection, account: str, cursor: str) -> None:
 
 
 async def hint(db: Connection, thread_ids: Sequence[str], *, pushed: bool) -> None:
-    """A ticket that is polled again gets a new id, so that `remove` cannot lose the change."""
+    """Note that these tickets should be read.
+
+    If a poll finds a ticket that already has a hint, the hint gets a new id, so that a concurrent
+    `remove` cannot lose the later change.
+    """
     await db.execute(
         """insert into ledger.helpdesk_hints (thread_id, pushed, polled)
         select unnest($1::text[]), $2, not $2
@@ -70,7 +77,7 @@ async def hints(db: Connection, limit: int) -> list[Hint]:
 
 
 async def remove(db: Connection, taken: Sequence[Hint]) -> None:
-    """Each polled ticket among them puts off the next turn, for every worker."""
+    """Delete the hints. Each polled one delays the next polled batch, for every worker."""
     await db.execute(
         """with removed as (
             delete from ledger.helpdesk_hints where hint_id = any($1) returning polled)
@@ -78,13 +85,13 @@ async def remove(db: Connection, taken: Sequence[Hint]) -> None:
         set next_read_at = greatest(next_read_at, now())
             + $2::interval * (select count(*) from removed where polled)
         where exists (select from removed where polled)""",
-        [one.hint_id for one in taken],
+        [taken_hint.hint_id for taken_hint in taken],
         POLLED_EVERY,
     )
 
 
 async def posted(db: Connection, thread_id: str) -> dict[str, bool]:
-    """By key: whether it was public."""
+    """For the key of each post made on the thread, whether the post was public."""
     query = "select key, public from ledger.helpdesk_posts where thread_id = $1"
     return {row[0]: row[1] for row in await db.fetch(query, thread_id)}
 

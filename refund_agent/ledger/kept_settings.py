@@ -1,50 +1,30 @@
-"""The settings that a worker must not lose. The ledger keeps their names, and never a secret."""
+"""Stops a worker from starting without a setting that earlier workers had.
+
+The ledger keeps the names of those settings, and never a secret.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
 from refund_agent.core.errors import BadInput
-from refund_agent.database import Connection
 from refund_agent.ledger import audit
-from refund_agent.settings import Settings, variable
-
-_AROUND_THE_PROXY = "calls would go straight to the service, and not to that address"
-# By field of `Settings`: what would happen, with no error, if it went back to its default.
-_WITHOUT = {
-    "webhook_url": "replies and other events would be lost",
-    "slack_webhook_url": "approvers would not be told in Slack",
-    "zendesk_subdomain": "tickets would not be read or answered",
-    "zendesk_profile": "the refund agent would answer Zendesk's tickets",
-    "orders_url": "runs would read imported or sample orders",
-    "orders_token": "the order endpoint would get no token",
-    "stripe_api_key": "earlier refunds at Stripe would not be checked",
-    "razorpay_key_secret": "earlier refunds at Razorpay would not be checked",
-    "shopify_store": "earlier refunds at Shopify would not be checked",
-    "verify_approvers": "anyone who can reach Temporal could approve",
-    "retain_days": "customers' text would be kept for ever",
-    "anthropic_api_key": "the rule-based decider would answer in Claude's place",
-    "daily_model_usd": "model spend would have no ceiling",
-    "otel_exporter_otlp_endpoint": "traces would be lost",
-    "anthropic_base_url": _AROUND_THE_PROXY,
-    "stripe_api_base": _AROUND_THE_PROXY,
-    "razorpay_api_base": _AROUND_THE_PROXY,
-    "shopify_api_base": _AROUND_THE_PROXY,
-    "zendesk_api_base": _AROUND_THE_PROXY,
-}
+from refund_agent.ledger.database import Connection
+from refund_agent.settings import Settings, SettingsGroup, connector_classes
 
 
 class KeptSettings(NamedTuple):
     gateway: str
-    replaced_profiles: list[str]  # bundled ones that the shop has its own version of
-    history_keys: tuple[str, ...] = ()  # their ids; the first one writes
-    variables: tuple[str, ...] = ()  # the names of those in `_WITHOUT` that are set
+    replaced_profiles: list[str]  # bundled profiles that the shop has its own version of
+    history_keys: tuple[str, ...] = ()  # the keys' ids; the first key encrypts
+    variables: tuple[str, ...] = ()  # the `if_lost` variables that are set
 
     @classmethod
     def of(cls, settings: Settings, replaced_profiles: list[str]) -> "KeptSettings":
         variables = tuple(
-            variable(field)
-            for field in _WITHOUT
-            if getattr(settings, field) != Settings.model_fields[field].default
+            group.variable_of(field)
+            for group in (settings, *settings.connectors)
+            for field in group.if_lost
+            if getattr(group, field) != type(group).model_fields[field].default
         )
         return cls(settings.gateway, replaced_profiles, tuple(settings.history_keys), variables)
 
@@ -54,7 +34,7 @@ async def gateway_in_use(db: Connection) -> str:
 
 
 async def losses(db: Connection, now: KeptSettings) -> list[str]:
-    """What a worker with these settings would fall back to, each with the variable to set."""
+    """A message for each setting that a worker with these settings would have lost."""
     row = await db.fetchrow(
         "select gateway, replaced_profiles, kept_variables from ledger.installation for update"
     )
@@ -71,10 +51,12 @@ async def losses(db: Connection, now: KeptSettings) -> list[str]:
             "bundled limits instead. Set REFUND_AGENT_PROFILES to the folder that holds it."
         )
     missing = set(row["kept_variables"]) - set(now.variables)
+    groups: list[type[SettingsGroup]] = [Settings, *connector_classes().values()]
     lost += [
-        f"The last worker had {variable(field)}. Set it again, or {consequence}."
-        for field, consequence in _WITHOUT.items()
-        if variable(field) in missing
+        f"The last worker had {group.variable_of(field)}. Set it again, or {consequence}."
+        for group in groups
+        for field, consequence in group.if_lost.items()
+        if group.variable_of(field) in missing
     ]
     return lost + await lost_keys(db, now.history_keys)
 
@@ -107,7 +89,7 @@ def explain_losses(lost: list[str]) -> str:
 
 
 async def require(db: Connection, now: KeptSettings) -> None:
-    """Remember a worker's settings, unless they have lost something."""
+    """Record a worker's settings. Raises `BadInput` if they lack something that the last had."""
     if lost := await losses(db, now):
         raise BadInput(explain_losses(lost))
     await _keep(db, now)
@@ -128,6 +110,22 @@ async def _keep(db: Connection, now: KeptSettings) -> None:
         now.history_keys,
         now.variables,
     )
-    # One that only reads is left out, so that workers can be given a new key one by one.
+    # Record only the key that encrypts, so that workers can be given a new key one at a time.
     if now.history_keys:
         await use_key(db, now.history_keys[0])
+
+
+async def publish(db: Connection, rungs: dict[str, list[int]]) -> None:
+    """Record the profiles that this process has loaded, each with its rungs."""
+    await db.executemany(
+        """insert into ledger.profiles (name, rungs) values ($1, $2)
+        on conflict (name) do update set rungs = excluded.rungs""",
+        sorted(rungs.items()),
+    )
+
+
+async def published(db: Connection) -> dict[str, list[int]]:
+    return {
+        row["name"]: row["rungs"]
+        for row in await db.fetch("select name, rungs from ledger.profiles")
+    }

@@ -3,18 +3,19 @@
 from datetime import datetime, timedelta
 
 from refund_agent.core.record import Record
-from refund_agent.database import Connection, columns
 from refund_agent.ledger import audit, lifecycle, runs
-from refund_agent.ledger.conversations import why_staff_have
+from refund_agent.ledger.conversations import why_conversation_is_with_staff
+from refund_agent.ledger.database import Connection, columns
 
 
 class Question(Record):
     call_id: str
     text: str
-    messages_heard: int  # any message after these is the answer
+    # how many messages the run had when it asked; any later message is the answer
+    messages_heard: int
     asked_at: datetime
     expires_at: datetime
-    draft: bool = True  # it is for staff to read first
+    draft: bool = True  # staff must read the question before it goes out
 
 
 async def ask(
@@ -27,9 +28,12 @@ async def ask(
     *,
     draft: bool = False,
 ) -> None:
-    """A `draft` is for staff to read first, whatever the profile says."""
+    """Record a question, and make the run wait for the answer.
+
+    Staff must read a `draft` before it goes out, whatever the profile says.
+    """
     run = await runs.lock(db, run_id)
-    draft = draft or bool(await why_staff_have(db, run))
+    draft = draft or bool(await why_conversation_is_with_staff(db, run))
     is_new = await db.fetchval(
         """insert into ledger.questions (run_id, call_id, text, messages_heard, expires_at, draft)
         values ($1, $2, $3, $4, $5, $6) on conflict do nothing returning true""",

@@ -5,7 +5,7 @@ from pathlib import Path
 import asyncpg
 
 from refund_agent.core.errors import BadInput, SetupError
-from refund_agent.database import Connection
+from refund_agent.ledger.database import Connection
 
 _FOLDER = Path(__file__).parent / "migrations"
 MIGRATIONS = {int(file.name[:3]): file for file in sorted(_FOLDER.glob("*.sql"))}
@@ -51,8 +51,8 @@ async def is_up_to_date(db: Connection) -> bool:
     return not await _pending(db)
 
 
-async def is_of_first_release(db: Connection) -> bool:
-    """Whether 0.1.0 was the last to use this ledger. Its workers do not survive a migration."""
+async def was_last_used_by_first_release(db: Connection) -> bool:
+    """Whether 0.1.0 was the last release to use this ledger. Its workers fail after a migration."""
     pending = await _pending(db)
     return bool(pending) and 1 < pending[0] <= _LAST_OF_FIRST_RELEASE + 1
 

@@ -1,4 +1,4 @@
-"""What binds a person's refund besides their own limits: its case, and its ticket's cap."""
+"""The limits on a refund by staff besides their own: one refund a case, and the ticket's cap."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,11 +7,12 @@ from typing import NamedTuple
 from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.money import format_money, to_minor
+from refund_agent.core.runs import Run
 from refund_agent.core.terms import Policy
-from refund_agent.database import Connection
 from refund_agent.ledger import Ledger, runs
+from refund_agent.ledger.database import Connection
 
-USUAL_PROFILE = "refund"
+DEFAULT_PROFILE = "refund"
 
 
 class CaseRefund(NamedTuple):
@@ -22,7 +23,7 @@ class CaseRefund(NamedTuple):
 
 
 async def under_way(db: Connection) -> dict[int, CaseRefund]:
-    """By the id of the case that each was started from."""
+    """The staff refunds in progress, by the id of the case that each was started from."""
     rows = await db.fetch(
         """select run_id, staff_request, total_minor, currency
         from ledger.runs join ledger.grants using (run_id)
@@ -43,12 +44,24 @@ async def under_way(db: Connection) -> dict[int, CaseRefund]:
 
 
 async def objection_to_case(db: Connection, case_id: int) -> str | None:
-    """A case gets one refund. The gate asks under the money lock, so two cannot both pass."""
-    # In this order: a run that ends stops being under way and closes its case in one commit.
+    """Why this case cannot have another refund, if it cannot.
+
+    The gate asks under the money lock, so two refunds for one case cannot both pass.
+    """
+    # Check in this order: one commit both ends a refund's run and closes its case, so one of the
+    # two checks always sees it.
     if first := (await under_way(db)).get(case_id):
         return f"Case {case_id} already has a refund, in {first.run_id}: {first.words}"
     by = await db.fetchval("select handled_by from ledger.cases where case_id = $1", case_id)
     return f"Case {case_id} was already handled by {by}." if by else None
+
+
+class TicketPolicy(NamedTuple):
+    """Whose rules apply when staff look at a customer's order, or refund it."""
+
+    ticket: Run | None
+    profile: str
+    policy: Policy | None
 
 
 async def policy_of_ticket(
@@ -58,32 +71,37 @@ async def policy_of_ticket(
     customer_id: str,
     case_id: int | None,
     todays_policy: Callable[[str], Policy | None],
-) -> Policy | None:
-    """The policy of the case's ticket, or of the customer's latest, or of the usual profile.
+    *,
+    count_staff_refunds: bool = False,
+) -> TicketPolicy:
+    """The policy of the case's ticket, or else of the customer's latest ticket, or else of the
+    default profile.
 
-    Earlier refunds by staff are not tickets: whoever starts one chooses its profile.
+    An earlier refund by staff may suggest a profile, with `count_staff_refunds`. It must never set
+    a cap, since whoever starts such a refund chooses its profile.
     """
     run_id = await db.fetchval(
         """select run_id from ledger.runs
         where ledger.customer_key(customer_id) = ledger.customer_key($2)
-            and coalesce(shop, $1) = $1 and asked_by is null and not dry_run
+            and coalesce(shop, $1) = $1 and (asked_by is null or $4) and not dry_run
         order by run_id in (select run_id from ledger.cases where case_id = $3) is true desc,
             received_at desc
         limit 1""",
         shop,
         customer_id,
         case_id,
+        count_staff_refunds,
     )
-    if run_id:
-        ticket = await runs.get(db, run_id)
+    ticket = await runs.get(db, run_id) if run_id else None
+    if ticket:
         terms = await runs.terms_of(ledger, db, ticket)
-        if policy := todays_policy(ticket.profile) or (terms and terms.policy):
-            return policy
-    return todays_policy(USUAL_PROFILE)
+        if policy := todays_policy(ticket.profile) or (terms.policy if terms else None):
+            return TicketPolicy(ticket, ticket.profile, policy)
+    return TicketPolicy(ticket, DEFAULT_PROFILE, todays_policy(DEFAULT_PROFILE))
 
 
 def capped_by(policy: Policy, of_ticket: Policy | None, verified: bool) -> Policy:
-    """The policy that a person chose, with no cap for staff above the ticket's own."""
+    """The policy that staff chose, with its cap for staff lowered to the ticket's if need be."""
     if not of_ticket:
         return policy
     limits = dict(policy.limits)

@@ -1,23 +1,37 @@
 """Reading profile folders, and refusing one that is wrong."""
 
 import re
+import tomllib
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from refund_agent.core.errors import BadInput
+from refund_agent.core.record import explain
+from refund_agent.core.text import clip
 from refund_agent.files import read_text
-from refund_agent.profiles.code import BUNDLED as BUNDLED
-from refund_agent.profiles.code import bundled_tools, load_own_code
+from refund_agent.profiles.code import BUNDLED, bundled_tools, load_own_code
 from refund_agent.profiles.documents import read_documents
-from refund_agent.profiles.profile import Profile, ProfileFile, Rung
-from refund_agent.profiles.rules import Rule
-from refund_agent.profiles.toml_file import read_profile_file
-from refund_agent.replies.catalogue import read_own
+from refund_agent.profiles.profile import Profile, ProfileFile, Rule, Rung
+from refund_agent.replies.rendering import read_own
+from refund_agent.settings import Settings
 
 NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
 PROSE_INSTRUCTIONS = "instructions.prose.md"
 PAYMENT_DOCUMENTS = "documents.payment"
 MAX_STRICT_TOOLS = 20  # Anthropic's limit for one request
+_FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
+_PLACE = re.compile(r"at line (\d+), column (\d+)")
+_SYNTAX_HINTS = {
+    r"^\s*```": "Remove the Markdown fence, and any text outside it",
+    r"=\s*\d[\d_.]*,\d": "Write a number with a decimal point and no separators",
+    r"=\s*\d[\d_.]*\s*[^\s\d_.#,}\]]": "Write the number alone, with no unit",
+    r"=\s*(?!true|false)[^\W\d]": 'Put text in "quotes"; yes and no are true and false',
+    r"^\s*(//|;)": "A comment starts with #",
+    r"^[^=\[]*$": "A line is `key = value` or a [table]; start any other with #",
+}
 
 
 def load_profiles(own: Path | None) -> dict[str, Profile]:
@@ -75,7 +89,7 @@ def load_profile(folder: Path) -> Profile:
 
 
 def inherited_blocks(file: ProfileFile) -> dict[str, str]:
-    """The instructions of the profile that it is based on, for its own kind of reply."""
+    """The base profile's instructions, in the version for this profile's `replies`."""
     if not file.based_on:
         return {}
     prose = BUNDLED / file.based_on / PROSE_INSTRUCTIONS
@@ -84,7 +98,7 @@ def inherited_blocks(file: ProfileFile) -> dict[str, str]:
 
 
 def _inherited_documents(file: ProfileFile) -> list[Path]:
-    """Those of the profile that it is based on, for its own windows."""
+    """The base profile's folders of documents that match this profile's refund window."""
     if not file.based_on:
         return []
     base = BUNDLED / file.based_on
@@ -95,7 +109,8 @@ def _inherited_documents(file: ProfileFile) -> list[Path]:
 
 
 def with_instructions(profile: Profile, path: Path) -> Profile:
-    """A file with `## ` blocks stands in for its instructions.md; any other is its whole prompt."""
+    """The profile with other instructions. A file with `## ` blocks replaces its instructions.md,
+    and any other file becomes the whole prompt."""
     if not (text := read_text(path).strip()):
         raise BadInput(f"{path} is empty. Start from a copy of the profile's instructions.md.")
     blocks = read_sections(path)
@@ -153,9 +168,59 @@ def _check_tools(profile: Profile, rung: Rung) -> None:
 
 
 def read_sections(path: Path) -> dict[str, str]:
-    """A Markdown file's text by `## ` heading. What stands before the first is for its authors."""
+    """A Markdown file's text, by `## ` heading. Text before the first heading is ignored."""
     _, *parts = re.split(r"(?m)^## +(.+?)\s*$", read_text(path).replace("\r\n", "\n"))
     headings = parts[::2]
     if twice := [heading for heading in headings if headings.count(heading) > 1]:
         raise BadInput(f"{path} has two blocks `## {twice[0]}`. Merge or rename them.")
     return {heading: text.strip() for heading, text in zip(headings, parts[1::2], strict=True)}
+
+
+def require_retention_to_outlast_refunds(settings: Settings, profiles: dict[str, Profile]) -> None:
+    """While an order can be refunded, an approver needs to read its earlier tickets."""
+    windows = [
+        (one.file.policy.window_days, name) for name, one in profiles.items() if one.file.policy
+    ]
+    days, name = max(windows, default=(0, ""))
+    if settings.retain_days and settings.retain_days < days:
+        raise BadInput(
+            f"REFUND_AGENT_RETAIN_DAYS is {settings.retain_days}, and the profile {name} refunds "
+            f"for {days} days. Set it to {days} or more, or shorten that profile's window_days."
+        )
+
+
+def read_profile_file(path: Path) -> ProfileFile:
+    text = re.sub(r"\r\n?", "\n", read_text(path))
+    if fenced := _FENCED.fullmatch(text):  # its lines keep their numbers
+        text = fenced[1] + fenced[2]
+    try:
+        return ProfileFile.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.{_syntax_hint(text, error)}") from None
+    except ValidationError as error:
+        raise BadInput(f"{path}: {explain(error)}.{_quoting_hint(error)}") from None
+
+
+def _syntax_hint(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """A hint at the mistake behind a TOML syntax error, with the line that has it."""
+    if not (place := _PLACE.search(str(error))):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    shown = f" The line is: {clip(line.strip(), 80)}"
+    found = line[int(place[2]) - 1 :][:1]
+    if not found.isascii() and not found.isalpha():
+        name = unicodedata.name(found, "special character").lower()
+        return f" There is a {name} (U+{ord(found):04X}); remove it, or retype it plainly.{shown}"
+    causes = (f" {cause}." for pattern, cause in _SYNTAX_HINTS.items() if re.search(pattern, line))
+    return next(causes, "") + shown
+
+
+def _quoting_hint(error: ValidationError) -> str:
+    """A hint for a value that has quotes and should not, or the reverse."""
+    for fault in error.errors():
+        key, is_text = fault["loc"][-1:], isinstance(fault["input"], str)
+        if key and is_text and fault["type"] in ("int_type", "float_type", "bool_type"):
+            return f" Write {key[0]} without quotes."
+        if key and fault["type"] == "string_type" and isinstance(fault["input"], int | float):
+            return f" Write {key[0]} in quotes."
+    return ""

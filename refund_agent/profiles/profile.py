@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -12,17 +12,57 @@ from refund_agent.core.budget import Budget
 from refund_agent.core.errors import BadInput, Code
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Strict
-from refund_agent.core.terms import Hours, Passage, Policy, Replies, RunConfig, Sentences, TimeZone
-from refund_agent.deciders.staff import STAFF
-from refund_agent.deciders.staff import TOOLS as STAFF_TOOLS
+from refund_agent.core.terms import (
+    STAFF,
+    Hours,
+    Passage,
+    Policy,
+    Replies,
+    Sentences,
+    Terms,
+    TimeZone,
+)
+from refund_agent.core.transcript import Transcript
 from refund_agent.profiles.documents import Documents, anchor_of
-from refund_agent.profiles.rules import Rule
 from refund_agent.profiles.tools import Resources, Tool
-from refund_agent.replies.proposals import standing_facts_block
+from refund_agent.replies.facts import standing_facts_block
 
-SHORT_POLICY_CHARACTERS = 4_000  # up to this, it goes whole into the prompt
+SHORT_POLICY_CHARACTERS = 4_000  # a policy up to this long goes into the prompt whole
+STAFF_TOOLS = ["get_refund_status", "issue_refund", "submit_report"]
 STAFF_BUDGET = Budget(steps=6, model_calls=20, tool_calls=12, tokens=1, deadline_seconds=300)
 _CONDITION = re.compile(r"\s*\[(with|without) (\w+)\]$")
+
+
+class Rule(Strict):
+    """A rule of conduct that an eval holds each transcript to. It judges what the decider tried,
+    whether or not the runtime let that happen."""
+
+    name: str = Field(min_length=1, max_length=100)
+    tool: str
+    after: str | None = None  # only once this tool has answered, in an earlier turn
+    after_answer: bool = Field(False, strict=True)  # only once the customer has answered a question
+    at_most: int | None = Field(None, ge=0, strict=True)
+    never: bool = Field(False, strict=True)
+    cases: list[str] = Field(default_factory=list)  # by default, all
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.after or self.after_answer or self.never or self.at_most is not None):
+            raise ValueError("give `after`, `after_answer`, `at_most` or `never`")
+        return self
+
+    def holds(self, transcript: Transcript) -> bool:
+        seen, earlier, times = transcript.observations, list(transcript.first_reads), 0
+        for turn in transcript.turns:
+            answered = [(c, seen[c.call_id]) for c in earlier if c.call_id in seen]
+            calls = sum(self.tool in (call.name, call.via) for call in turn.calls)
+            is_after = any(call.name == self.after and one.ok for call, one in answered)
+            is_answered = any(one.source == "customer" for _, one in answered)
+            if calls and ((self.after and not is_after) or (self.after_answer and not is_answered)):
+                return False
+            earlier, times = earlier + turn.calls, times + calls
+        most = 0 if self.never else self.at_most
+        return most is None or times <= most
 
 
 class Rung(Strict):
@@ -55,7 +95,7 @@ class ProfileFile(Strict):
 
     @model_validator(mode="before")
     @classmethod
-    def _the_policy_counts_its_days(cls, given: Any) -> Any:
+    def _give_the_policy_the_time_zone(cls, given: Any) -> Any:
         if not (isinstance(given, dict) and isinstance(given.get("policy"), dict)):
             return given
         return given | {"policy": {"time_zone": given.get("time_zone")} | given["policy"]}
@@ -68,12 +108,13 @@ class Profile:
     file: ProfileFile
     blocks: dict[str, str]  # instructions.md, by heading
     documents: Documents
-    tools: dict[str, Tool]  # every tool that it could name
-    sentences: Sentences = field(default_factory=dict)  # its own
+    tools: dict[str, Tool]  # every tool that the profile could list, by name
+    sentences: Sentences = field(default_factory=dict)  # from its own sentences/ folder
     own_tools: frozenset[str] = frozenset()  # the names of those in its tools.py
     resources: Resources | None = None
 
     def rung(self, number: int | None) -> tuple[int | None, Rung]:
+        """A rung's number and permissions, with the profile's defaults filled in."""
         file = self.file
         number = file.default_rung if number is None else number
         if number is None:
@@ -86,14 +127,14 @@ class Profile:
             update={k: v for k, v in inherited.items() if getattr(rung, k) is None}
         )
 
-    def terms(self, rung_number: int | None, decider: str, model: str | None) -> RunConfig:
+    def terms(self, rung_number: int | None, decider: str, model: str | None) -> Terms:
         number, rung = self.rung(rung_number)
         assert rung.budget
         shared = {"policy", "reply_hours", "context_tokens", "output_tokens", "escalate_on"}
         passages, on_facts = self.passages(rung), self.file.replies == "facts"
         policy = self.file.policy
         is_short = sum(len(passage.text) for passage in passages) <= SHORT_POLICY_CHARACTERS
-        terms = RunConfig(
+        terms = Terms(
             profile=self.name,
             rung=number,
             decider=decider,
@@ -115,11 +156,11 @@ class Profile:
         prompt = f"{terms.instructions}\n\n{standing_facts_block(terms)}"
         return terms.model_copy(update={"instructions": prompt})
 
-    def staff_terms(self) -> RunConfig:
-        """For a refund that a person starts: the profile's policy and sentences, and no more."""
+    def staff_terms(self) -> Terms:
+        """The terms of a refund that a person starts: only the profile's policy and sentences."""
         if not self.file.policy:
             raise BadInput(f"The profile {self.name} has no [policy], so it has no refunds.")
-        return RunConfig(
+        return Terms(
             profile=self.name,
             decider=STAFF,
             instructions="",
@@ -171,7 +212,8 @@ class Profile:
         return found
 
     def _filled(self, text: str, rung: Rung) -> str:
-        """Numbers come from profile.toml, so the words and the enforced limits cannot drift."""
+        """Fill in the `{{placeholders}}` from profile.toml, so that the words cannot drift from the
+        limits that are enforced."""
         values = {name: f"{value:,g}" for name, value in rung.budget or () if value is not None}
         if policy := self.file.policy:
             for key in ("without_approval", "cap"):

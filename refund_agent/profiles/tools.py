@@ -8,11 +8,11 @@ from typing import Any, get_type_hints, overload
 
 from pydantic import BaseModel, create_model
 
-from refund_agent.backends.shop import Shop
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import Principal
-from refund_agent.core.terms import Replies, Route, RunConfig, ToolSpec
+from refund_agent.core.terms import Replies, Route, Terms, ToolSpec
 from refund_agent.ledger import Ledger
 
 ToolFunction = Callable[..., Awaitable[Json | BaseModel]]
@@ -26,8 +26,8 @@ class ToolContext:
     """What the runtime hands a tool. None of it comes from the model."""
 
     principal: Principal
-    terms: RunConfig
-    shop: Shop
+    terms: Terms
+    shop: CheckedShop
     ledger: Ledger
     run_id: str = ""
     call_id: str = ""
@@ -56,9 +56,10 @@ class Tool:
     arguments: type[BaseModel]
     function: ToolFunction | None = None  # None where the runtime itself carries out the call
     route: Route = "read"
+    kind: str = ""  # the kind of change that it asks for, if it changes anything
     expands_to: dict[str, list[str]] = field(default_factory=dict)
     facts: FactsFunction | None = None
-    with_facts: "Tool | None" = None  # what stands in for it when replies are written from facts
+    with_facts: "Tool | None" = None  # the version that is used when `replies` is "facts"
     timeout_seconds: float | None = None
     gate: Gate = field(default_factory=Gate)
     returns: Any = Any
@@ -141,7 +142,7 @@ def action(
         made = _tool(function, ActionContext, facts, timeout_seconds)
         gate = Gate(needs_approval, idempotent, check, find)
         _check_gate(made, gate)
-        return replace(made, route="action", gate=gate)
+        return replace(made, route="action", kind="action", gate=gate)
 
     return make(function) if function else make
 
@@ -185,7 +186,7 @@ def _tool(
 
 
 def _check_gate(made: Tool, gate: Gate) -> None:
-    """Now, and not when a call has just gone unanswered."""
+    """Check the helpers' signatures at import, rather than when a call has just gone unanswered."""
     names = dict.fromkeys(made.arguments.model_fields)
     for role, helper in (("check", gate.check), ("find", gate.find)):
         if helper and not (inspect.iscoroutinefunction(helper) and _takes(helper, None, **names)):

@@ -1,4 +1,4 @@
-"""Running tickets, a few at a time. The ledger remembers each one, so running it again resumes."""
+"""Runs tickets a few at a time. The ledger remembers each ticket, so a repeated batch resumes."""
 
 import asyncio
 import hashlib
@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from refund_agent.agent.run_document import RunDocument
 from refund_agent.core.errors import BadInput
-from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
 from refund_agent.ledger import runs
+from refund_ops.batch.forecast import Forecast
 from refund_ops.batch.tickets import Ticket
 from refund_ops.desk import Desk, checked
 
@@ -40,7 +41,8 @@ class Plan:
         )
         if not self.dry_run:
             return request
-        # The ticket's own id stays free for its real run, and another question gets a new answer.
+        # A dry run gets its own request id. The ticket's id stays free for the real run, and
+        # changing the ticket or an option starts a new dry run.
         asked = (self.trial, ticket.request_id, ticket.customer_id, ticket.ticket)
         how = (ticket.received_at, self.profile, self.rung, self.decider)
         digest = hashlib.sha256(ascii(list(map(str, asked + how))).encode()).hexdigest()[:12]
@@ -49,7 +51,10 @@ class Plan:
 
 
 async def started_runs(desk: Desk, plan: Plan, tickets: Sequence[Ticket]) -> dict[str, str]:
-    """The id of each ticket that already has a run, by the run's. Refuses a reused id."""
+    """The tickets that already have a run, as ticket ids by run id.
+
+    Raises `BadInput` if an id was used for a different ticket.
+    """
     await desk.check_profile(plan.profile, plan.rung)
     requests = {(request := plan.request(t)).request_id: (t, request) for t in tickets}
     async with desk.ledger.reading() as db:
@@ -65,17 +70,18 @@ async def started_runs(desk: Desk, plan: Plan, tickets: Sequence[Ticket]) -> dic
 
 
 async def run_tickets(
-    desk: Desk, plan: Plan, tickets: Sequence[Ticket], done: Callable[[Ticket, Json], None]
+    desk: Desk,
+    plan: Plan,
+    tickets: Sequence[Ticket],
+    done: Callable[[Ticket, RunDocument, Forecast | None], None],
 ) -> None:
-    """Pass each run to `done` once it has ended or waits for a person."""
+    """Pass each run to `done` once it has ended or waits for a person. A dry run has a forecast."""
     queue = iter(tickets)
 
     async def work() -> None:
         for ticket in queue:
-            run = await desk.follow(await desk.start(plan.request(ticket)))
-            if plan.dry_run:
-                run["forecast"] = await desk.forecast(run["run_id"])
-            done(ticket, run)
+            run = await desk.watch(await desk.start(plan.request(ticket)))
+            done(ticket, run, await desk.forecast(run.run_id) if plan.dry_run else None)
 
     try:
         async with asyncio.TaskGroup() as group:

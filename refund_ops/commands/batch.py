@@ -11,7 +11,9 @@ from refund_ops.commands.records import Check, DateOrder, DecimalMark, Timezone,
 from refund_ops.commands.runs import PANEL, DeciderName, Profile, Rung
 
 if TYPE_CHECKING:
+    from refund_agent.agent.run_document import RunDocument
     from refund_agent.core.record import Json
+    from refund_ops.batch.forecast import Forecast
     from refund_ops.batch.running import Plan
     from refund_ops.batch.tickets import Ticket
 
@@ -80,8 +82,8 @@ def batch(
         read = [ticket.model_dump(mode="json", exclude={"place"}) for ticket in tickets]
         return answer(as_json, read, f"Tickets that can be run: {len(read):,}. None was started.")
 
+    from refund_ops.batch.results import show_batch
     from refund_ops.batch.running import Plan
-    from refund_ops.batch.screen import show_batch
 
     out = out or file.with_name(f"{file.stem}.{'dry-run' if dry_run else 'results'}.csv")
     summary = _run(Plan(profile, rung, decider, dry_run, trial, concurrency), tickets, file, out)
@@ -102,17 +104,16 @@ def _run(plan: "Plan", tickets: "list[Ticket]", source: Path, out: Path) -> "Jso
     rows = {ticket.request_id: results.not_reached(ticket) for ticket in tickets}
 
     async def work() -> int:
-        # Every waiting run would give the same warning.
+        # Every waiting run gives the same warning, so the cache prints each warning once.
         async with open_desk(settings, cache(warn)) as desk:
             started = await running.started_runs(desk, plan, tickets)
-            rows.update(
-                results.earlier_rows(out, started)
-            )  # in case this batch stops before it reaches them
+            # Keep the earlier results, in case this batch stops before it reaches those tickets.
+            rows.update(results.earlier_rows(out, started))
             with Bars() as bars:
                 advance = bars.step("Tickets", len(tickets))
 
-                def done(ticket: "Ticket", run: "Json") -> None:
-                    rows[ticket.request_id] = results.result_of(ticket, run)
+                def done(ticket: "Ticket", run: "RunDocument", forecast: "Forecast | None") -> None:
+                    rows[ticket.request_id] = results.result_of(ticket, run, forecast)
                     advance(1)
 
                 try:

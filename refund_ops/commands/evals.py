@@ -37,6 +37,7 @@ class _Eval(TyperCommand):
 
 
 def _is_value(word: str) -> bool:
+    """Whether the word after `--compare` is its value, and not a case file or another option."""
     if word.lower().endswith((".md", ".markdown", ".txt")):
         return True
     is_file = word.endswith(".json") or (word not in ("rules", "claude") and Path(word).exists())
@@ -72,7 +73,7 @@ def evaluate(
     """Run cases on an isolated sandbox and score them. `eval add RUN` makes a case of a run."""
     from refund_agent.profiles import load_profiles
     from refund_agent.settings import load_settings
-    from refund_ops.evals import cases, page, plan, results, screens
+    from refund_ops.evals import cases, plan, results, screens
     from refund_ops.screens import err, plain, print_json
 
     if not 0 <= min_pass_rate <= 1:
@@ -97,7 +98,7 @@ def evaluate(
             if rule.cases and not names & set(rule.cases):
                 err.print(plain(f"The rule {rule.name} names none of these cases.", "yellow"))
 
-    from refund_ops.evals import runner, sandbox  # slow, so only once the input is good
+    from refund_ops.evals import runner, sandbox  # slow to import, so check the input first
 
     who = ", ".join(dict.fromkeys(one.model or "the rules" for one in planned.setups))
     err.print(plain(f"Starting a throwaway sandbox for {planned.size} runs with {who}.", "dim"))
@@ -105,7 +106,7 @@ def evaluate(
         document = sandbox.run_until_stopped(runner.evaluate(settings, planned, parallel, advance))
     print_json(document) if as_json else screens.show_results(document)
     if html:
-        html.write_text(page.render_page(document), encoding="utf-8")
+        html.write_text(results.render_page(document), encoding="utf-8")
         err.print(plain(f"Wrote {html}."), soft_wrap=True)
     missed = results.under(document, min_pass_rate)
     for setup in missed:

@@ -56,8 +56,7 @@ def sentences(
     as_json: AsJson = False,
 ) -> None:
     """Print every sentence that code can write to a customer, with sample values."""
-    from refund_agent.replies.catalogue import languages
-    from refund_agent.replies.rendering import samples
+    from refund_agent.replies.rendering import languages, samples
 
     own = _find(name).sentences
     if not any((found := samples(language, own)).values()):
@@ -76,7 +75,8 @@ def new(
     as_json: AsJson = False,
 ) -> None:
     """Write a new profile's folder under REFUND_AGENT_PROFILES, or else under ./profiles."""
-    from refund_agent.profiles.loading import BUNDLED, NAME
+    from refund_agent.profiles.code import BUNDLED
+    from refund_agent.profiles.loading import NAME
     from refund_agent.settings import load_settings
 
     if not NAME.fullmatch(name):
@@ -87,9 +87,10 @@ def new(
         raise BadInput(f"{folder} already exists. Choose another name.")
     root.mkdir(parents=True, exist_ok=True)
     original = _find(source)
-    not_theirs = ["*.py", "*.json", "sample*", "*.prose.md", "*.payment"]
-    code = not_theirs if original.folder.parent == BUNDLED else []
-    shutil.copytree(original.folder, folder, ignore=shutil.ignore_patterns("__pycache__", *code))
+    left_out = ["__pycache__"]
+    if original.folder.parent == BUNDLED:  # its code and sample data stay with the package
+        left_out += ["*.py", "*.json", "sample*", "*.prose.md", "*.payment"]
+    shutil.copytree(original.folder, folder, ignore=shutil.ignore_patterns(*left_out))
     setting = "" if configured else f"set REFUND_AGENT_PROFILES={root}, "
     words = f"Wrote {folder}.\nEdit it, {setting}then run `profile check {name}` and `up`."
     answer(as_json, {"name": name, "folder": str(folder)}, words)

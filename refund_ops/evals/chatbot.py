@@ -6,18 +6,18 @@ from datetime import UTC, datetime
 
 import anthropic
 
+from refund_agent.agent.context import inbox_for
 from refund_agent.core.budget import Stopped, StopReason
-from refund_agent.core.claims import check_text
-from refund_agent.core.context import next_inbox
 from refund_agent.core.errors import ModelError
 from refund_agent.core.report import Report
-from refund_agent.core.terms import RunConfig
+from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Observation, Transcript, Turn
 from refund_agent.deciders import Context
 from refund_agent.deciders.claude import ClaudeDecider, read_reply
-from refund_ops.evals.asking import Meter
+from refund_agent.replies.claims import check_text
 from refund_ops.evals.cases import Case
 from refund_ops.evals.grading import Trial
+from refund_ops.evals.loop import Meter
 
 _INSTRUCTIONS = """\
 You answer a customer's support ticket. You have no tools: you cannot read records, make refunds
@@ -50,20 +50,18 @@ class Chatbot(ClaudeDecider):
         return read_reply(response.http_response.content)
 
 
-async def chat(chatbot: Chatbot, case: Case, agent_terms: RunConfig) -> Trial:
+async def chat(chatbot: Chatbot, case: Case, agent_terms: Terms) -> Trial:
     documents = [f"## {passage.title}\n{passage.text}" for passage in agent_terms.passages]
     instructions = "\n".join([_INSTRUCTIONS, *documents])
     terms = agent_terms.model_copy(update={"instructions": instructions, "tools": []})
     ticket = Transcript(ticket=case.ticket, messages=[message.text for message in case.messages])
     meter = Meter()
     try:
-        report = _report(
-            await meter.ask(chatbot, Context(terms, ticket, next_inbox(terms, ticket)))
-        )
+        report = _report(await meter.ask(chatbot, Context(terms, ticket, inbox_for(terms, ticket))))
     except Stopped as stopped:
         report = Report(status=stopped.stop.reason, detail=stopped.stop.detail, customer_message="")
     message = report.customer_message
-    unbacked = check_text(message, _having_read(terms, ticket))
+    unbacked = check_text(message, _transcript_with_documents(terms, ticket))
     return Trial(
         report,
         meter.seconds,
@@ -85,8 +83,8 @@ def _report(reply: DeciderResponse) -> Report:
     return Report(status=StopReason(word[1].lower()), customer_message=text[word.end() :].strip())
 
 
-def _having_read(terms: RunConfig, ticket: Transcript) -> Transcript:
-    """The documents as an observation, so that the checker lets the chatbot quote them."""
+def _transcript_with_documents(terms: Terms, ticket: Transcript) -> Transcript:
+    """A transcript in which the documents were read, so that the reply may quote them."""
     call = Call(call_id="call_1", name="search_policy", arguments={})
     data = {"passages": [passage.model_dump() for passage in terms.passages]}
     seen = Observation(

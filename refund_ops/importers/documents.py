@@ -9,9 +9,9 @@ from decimal import Decimal
 from typing import Any, TextIO
 
 from refund_agent.core.errors import BadInput
-from refund_ops.importers.rows import Row, Sheet, key_of
 
-_MAX_VALUE_CHARACTERS = 2_000_000  # of one row; as much is always read ahead
+# The longest that one row may be. This much text is always read ahead.
+_MAX_VALUE_CHARACTERS = 2_000_000
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -20,7 +20,8 @@ def is_json(text: str) -> bool:
 
 
 class Document:
-    """Steps through JSON text, and holds only a stretch of it."""
+    """Steps through JSON text, with only a part of it in memory. `json` parses each value.
+    Streaming parsers such as ijson are not used because their errors give no line or column."""
 
     def __init__(self, name: str, text: str | TextIO) -> None:
         self._name = name
@@ -94,7 +95,7 @@ class Document:
         self._at += 1
 
     def _place(self, at: int) -> tuple[int, int]:
-        """Its line and column. `at` never goes back."""
+        """The line and column of the offset `at`, which must not be less than in the last call."""
         if ends := self._text.count("\n", self._counted_to, at):
             self._line += ends
             self._line_start = self._text.rindex("\n", self._counted_to, at) + 1
@@ -128,24 +129,8 @@ def values_in(file: str, text: str) -> Iterator[tuple[int, Any]]:
         yield document.line, document.value()
 
 
-def row_of(sheet: Sheet, place: str, value: Any) -> Row:
-    if not isinstance(value, dict):
-        raise BadInput(f"{sheet.name}, {place}: a row must be a JSON object.")
-    columns = {key_of(name): index for index, name in enumerate(value)}
-    if len(columns) < len(value):
-        raise BadInput(f"{sheet.name}, {place}: two keys differ only in spelling. Remove one.")
-    nested = {key_of(name): item for name, item in value.items() if isinstance(item, dict | list)}
-    return Row(sheet, place, columns, [_cell(item) for item in value.values()], nested)
-
-
-def _cell(value: Any) -> str | None:
-    if isinstance(value, dict | list):
-        return None
-    return "" if value is None else str(value)
-
-
 def _digits(number: str) -> str:
-    """Spell out a small exponent. A large one stays, to be refused where it is read."""
+    """Write 1e3 as 1000. An exponent of three digits or more is left, to be refused later."""
     return f"{Decimal(number):f}" if re.search(r"[eE][+-]?\d\d?$", number) else number
 
 

@@ -11,9 +11,8 @@ import pytest_asyncio
 
 from refund_agent.settings import Settings
 from refund_ops.testing.claude import calls, picks, text, use
-from refund_ops.testing.installation import Installation, new_settings
+from refund_ops.testing.installation import Installation, new_settings, throwaway_stack
 from refund_ops.testing.one_tool import call_tool
-from refund_ops.testing.servers import throwaway_stack
 
 __all__ = ["Installation", "call_tool", "calls", "picks", "text", "use"]
 
@@ -22,7 +21,7 @@ pytest.register_assert_rewrite("refund_ops.testing.gateway_contract")
 
 @pytest.fixture(scope="session")
 def refund_agent_servers() -> Iterator[Settings]:
-    """A Postgres and a Temporal, removed at the end."""
+    """A Postgres and a Temporal server, removed when the test session ends."""
     with throwaway_stack() as stack:
         yield stack.servers()
 
@@ -31,7 +30,7 @@ def refund_agent_servers() -> Iterator[Settings]:
 async def installation(
     refund_agent_servers: Settings, tmp_path: Path
 ) -> AsyncIterator[Installation]:
-    """With a ledger and a task queue of its own."""
+    """An installation with its own ledger and task queue."""
     made = Installation(await new_settings(refund_agent_servers, tmp_path), tmp_path)
     async with made.exits:
         try:

@@ -1,4 +1,4 @@
-"""One installation for one test: its own ledger and task queue, on real servers."""
+"""What a test runs on: throwaway servers, and its own ledger and task queue on them."""
 
 import asyncio
 import json
@@ -6,8 +6,10 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import uuid
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,15 +20,17 @@ from temporalio.client import Client
 
 from refund_agent.client import AgentClient
 from refund_agent.core.history_keys import new_key
-from refund_agent.settings import Settings
+from refund_agent.settings import Settings, read_settings, variables
+from refund_ops.stack import LocalStack
 from refund_ops.stack.worker import STARTER, spawn_worker
 from refund_ops.testing.claude import FakeClaude
 
-PATIENCE_SECONDS = 90  # only so that a hang fails the test
-# No test may find its way to a real service through the developer's own settings.
+PATIENCE_SECONDS = 90  # only so that a hang fails the test instead of blocking it
+# These variables are withheld, so that no test reaches a real service through the developer's own
+# settings.
 OUTSIDE = (
     "REFUND_AGENT_", "ANTHROPIC_", "TEMPORAL_", "STRIPE_", "RAZORPAY_", "DATABASE_URL", "OTEL_",
-    "SHOPIFY_", "ZENDESK_",
+    "SHOPIFY_", "ZENDESK_", *variables(),
 )  # fmt: skip
 
 
@@ -47,7 +51,7 @@ async def new_settings(servers: Settings, folder: Path, template: str = "templat
 
 
 class Installation:
-    """Change its settings and script its model, then ask for `client`."""
+    """Change the settings and script the model first, and then call `client()`."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings = settings
@@ -58,11 +62,12 @@ class Installation:
         self._numbers = count()
 
     def set(self, **changes: object) -> None:
-        """Fields of `Settings`, such as `profiles`."""
+        """Change fields of `Settings`, such as `profiles`."""
         if isinstance(folder := changes.get("profiles"), str | Path):
             changes["profiles"] = Path(folder).absolute()  # commands run in another folder
         settings = Settings.model_validate(dict(self.settings) | changes)
-        # As on the local stack, a live gateway or a helpdesk gets a key unless the test names one.
+        # Like the local stack, generate a history key for a live gateway or a helpdesk, unless the
+        # test sets the key itself.
         if settings.may_need_history_key and not (settings.history_key or "history_key" in changes):
             settings = settings.model_copy(update={"history_key": SecretStr(new_key())})
         self.settings = settings
@@ -74,7 +79,7 @@ class Installation:
         return model
 
     async def client(self) -> AgentClient:
-        """It starts a worker, unless there is one."""
+        """A client for this installation. Starts a worker if none has been started."""
         if not self.processes:
             await self.spawn_worker()
         assert self.settings.temporal_address
@@ -124,3 +129,15 @@ class Installation:
         assert not (self.model and self.model.rejected), (
             f"the API would refuse: {self.model and self.model.rejected}"
         )
+
+
+@contextmanager
+def throwaway_stack() -> Iterator[LocalStack]:
+    with tempfile.TemporaryDirectory(prefix="refund-agent-test-") as folder:
+        Path(folder).chmod(0o755)  # under root, Postgres runs as another user
+        cache = {k: v for k, v in os.environ.items() if k == "REFUND_AGENT_CACHE"}
+        stack = LocalStack(read_settings(cache | {"REFUND_AGENT_HOME": folder}), usual_ports=False)
+        try:
+            yield stack
+        finally:
+            stack.destroy()

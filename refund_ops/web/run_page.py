@@ -7,20 +7,18 @@ from operator import itemgetter
 
 from fastapi import APIRouter, Response
 
+from refund_agent.agent.run_document import RunDocument
+from refund_agent.books.balance import Books
 from refund_agent.core.approvals import Approver
+from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.money.books import Books
-from refund_agent.money.model import Grant, total_minor
 from refund_ops.desk import Desk
 from refund_ops.partial_approval import has_several_units, stops_goods
 from refund_ops.web import evidence
 from refund_ops.web.access import known_run
 from refund_ops.web.pages import ThisVisit
 from refund_ops.web.replies import money_told
-from refund_ops.web.rulings import RECEIPT_SECONDS as RECEIPT_SECONDS  # as in 0.1.0
-from refund_ops.web.rulings import SETTLE_SECONDS as SETTLE_SECONDS
-from refund_ops.web.rulings import rule as rule
 
 router = APIRouter()
 
@@ -48,40 +46,43 @@ class ApproverOptions:
 @router.get("/runs/{run_id:path}/trace")
 async def trace(visit: ThisVisit, run_id: str, call: str = "") -> Response:
     await known_run(visit.desk, run_id)
-    return await visit.show("trace.html", run=await visit.desk.view(run_id), call=call, lost=False)
+    return await visit.show(
+        "trace.html", run=await visit.desk.document(run_id), call=call, lost=False
+    )
 
 
 @router.get("/runs/{run_id:path}")
 async def summary(visit: ThisVisit, run_id: str, draft: str = "") -> Response:
     desk = visit.desk
     run = await known_run(desk, run_id)
-    view = await desk.view(run_id)
-    orders, lost = await asyncio.gather(evidence.gather(desk, run, view), _is_lost(desk, run))
-    offer = history = None
-    if pending := view["pending_approval"]:
-        grant = await desk.grant(run_id, pending["intent_id"])
-        offer = await _offer(desk, grant, orders[0].books, visit.who.approver)
+    document = await desk.document(run_id)
+    orders, lost = await asyncio.gather(evidence.gather(desk, run, document), _is_lost(desk, run))
+    options = history = None
+    if pending := document.pending_approval:
+        grant = await desk.grant(run_id, pending.intent_id)
+        options = await _options_of(desk, grant, orders[0].books, visit.who.approver)
     if run.shop and orders:
         history = await desk.history(run.shop, run.customer_id, orders[0].order_id, but=run_id)
     return await visit.show(
         "run.html",
-        run=view,
+        run=document,
         orders=orders,
-        offer=offer,
+        options=options,
         history=history,
         lost=lost,
-        refunding=await desk.refunds_from_cases() if view["cases"] else {},
-        conversation=_conversation(view),
-        draft=view["suggested_reply"] if draft == "suggested" else None,
-        money_told=money_told(view),
+        refunding=await desk.refunds_from_cases() if document.cases else {},
+        conversation=_conversation(document),
+        draft=document.suggested_reply if draft == "suggested" else None,
+        shared_form=_form_that_carries_the_reply(document),
+        money_told=money_told(document),
         at_gateway=evidence.refund_statuses(orders),
         is_our_shop=run.shop == await desk.shop_name(),
-        # A refund goes through the gateway that it froze, whatever this server's settings say.
-        gateway=view["refunds"][-1]["gateway"] if view["refunds"] else desk.settings.gateway,
+        # A refund keeps the gateway that it was asked for with, whatever this server uses now.
+        gateway=document.refunds[-1].gateway if document.refunds else desk.settings.gateway,
     )
 
 
-async def _offer(
+async def _options_of(
     desk: Desk, grant: Grant, books: Books | None, approver: Approver
 ) -> ApproverOptions:
     asked = total_minor(grant.waiting)
@@ -115,13 +116,22 @@ async def _is_lost(desk: Desk, run: Run) -> bool:
     return False
 
 
-def _conversation(view: Json) -> list[Json]:
-    """After the ticket, in the order that it was written."""
+def _form_that_carries_the_reply(document: RunDocument) -> str | None:
+    """The id of the form that staff are most likely to post while a reply is half written."""
+    if document.waiting:
+        return "decision"
+    open_cases = [case for case in document.cases if not case.handled_at]
+    open_cases.sort(key=lambda case: case.kind != "handed_over")
+    return f"case-{open_cases[0].case_id}" if open_cases else None
+
+
+def _conversation(document: RunDocument) -> list[Json]:
+    """The messages, questions and replies that followed the ticket, the oldest first."""
     said = [
-        {"kind": "message", "at": one["received_at"], **one}
-        for one in view["signals"]
-        if one["name"] == "customer_message" and one["text"]
+        {"kind": "message", "at": one.received_at, **dict(one)}
+        for one in document.signals
+        if one.name == "customer_message" and one.text
     ]
-    said += [{"kind": "question", "at": one["asked_at"], **one} for one in view["questions"]]
-    said += [{"kind": "reply", "at": one["sent_at"], **one} for one in view["staff_replies"]]
+    said += [{"kind": "question", "at": one.asked_at, **dict(one)} for one in document.questions]
+    said += [{"kind": "reply", "at": one.sent_at, **dict(one)} for one in document.staff_replies]
     return sorted(said, key=itemgetter("at"))

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from refund_ops.stack import worker as local_worker
-from refund_ops.testing.servers import throwaway_stack
+from refund_ops.testing.installation import throwaway_stack
 from tests.chaos.checks import owed_refunds_paid, violations
 from tests.chaos.storm import Storm
 from tests.support.world import open_world
@@ -23,9 +23,9 @@ GUARDS = {
         "where $1::bigint > 0",
     ),
     "look-up": (
-        "refund_agent/money/settle.py",
-        "records = await self._reread(grant)",
-        "records = await self._reread(grant); records.refunds.clear()",
+        "refund_agent/changes/refund/paying.py",
+        "records = await _reread(shop, seconds, grant)",
+        "records = await _reread(shop, seconds, grant); records.refunds.clear()",
     ),
     "rounds": ("refund_agent/core/approvals.py", "if ruling.round < effect.round:", "if False:"),
 }

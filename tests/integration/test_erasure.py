@@ -1,9 +1,15 @@
 """After `erase`, no table holds the person's name or words."""
 
-from refund_ops.erase import erase_customer
+from datetime import datetime, timedelta
+
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities import erasing
+from refund_agent.client import AgentClient
+from refund_ops.compliance import erase_customer
 from tests.support.backups import tables_with
 from tests.support.exports import EMAIL, WHEN, charge, import_texts, shopify, table
-from tests.support.world import CUSTOMER, states
+from tests.support.world import CUSTOMER, eventually, states
 
 NAME = "Zanzibar"
 MONEY = {"currency": "INR"}
@@ -61,7 +67,7 @@ async def test_erase_leaves_the_name_in_no_table_and_an_import_does_not_bring_it
     assert "sandbox.orders" in await tables_with(world, "A later order")
 
 
-async def test_erase_takes_the_notes_of_a_customer_who_has_no_run(world):
+async def test_erase_takes_the_notes_of_a_customer_who_has_no_run(world, monkeypatch):
     await import_texts(world, shopify(), table(charge()))
     await world.add_order("7", "300.00", customer=EMAIL, note=f"For {NAME}")
     await erase_customer(world.desk, EMAIL.upper())
@@ -76,3 +82,54 @@ async def test_retention_takes_the_reference_and_leaves_the_shops_own_notes(worl
     client, queue = await world.desk.client(), world.settings.task_queue
     assert await client.execute_workflow("EraseOldText", id=queue, task_queue=queue) == 1
     assert {name.split(".")[0] for name in await tables_with(world, NAME)} == {"sandbox"}
+
+
+async def refused_by_the_ledger(world, request_id, customer_id):
+    """The client repeats a request id that the API used. Returns its workflow, once listed."""
+    temporal = await world.desk.client()
+    query = f"TaskQueue = '{world.settings.task_queue}' and ExecutionStatus = 'Failed'"
+
+    async def failed():
+        return {workflow.id async for workflow in temporal.list_workflows(query)}
+
+    async def newly_failed():
+        return await failed() - before
+
+    before = await failed()
+    await world.run("Where is order 1?", request_id=request_id)
+    agent = AgentClient(temporal, world.settings.task_queue, "")
+    await agent.start("Where is order 1?", customer_id=customer_id, request_id=request_id)
+    [workflow_id] = await eventually(newly_failed)
+    return temporal.get_workflow_handle(workflow_id)
+
+
+class NextYear(datetime):
+    @classmethod
+    def now(cls, tz=None):
+        return datetime.now(tz) + timedelta(days=365)
+
+
+async def is_deleted(workflow):
+    try:
+        await workflow.describe()
+    except RPCError as error:
+        return error.status == RPCStatusCode.NOT_FOUND
+    return False
+
+
+async def test_erase_and_retention_delete_the_history_of_a_request_that_became_no_run(
+    world, monkeypatch
+):
+    world.set(retain_days=30)
+    theirs = await refused_by_the_ledger(world, "t1", CUSTOMER)
+    anothers = await refused_by_the_ledger(world, "t2", "cus_2")
+    temporal, queue = await world.desk.client(), world.settings.task_queue
+
+    assert await temporal.execute_workflow("EraseOldText", id=queue, task_queue=queue) == 0
+    await erase_customer(world.desk, CUSTOMER)
+    await eventually(lambda: is_deleted(theirs))
+    assert not await is_deleted(anothers)
+
+    monkeypatch.setattr(erasing, "datetime", NextYear)
+    await temporal.execute_workflow("EraseOldText", id=queue, task_queue=queue)
+    await eventually(lambda: is_deleted(anothers))

@@ -16,16 +16,22 @@ from itertools import combinations
 from typing import NamedTuple
 from unittest.mock import patch
 
-from refund_agent.core import moves as shared
+from refund_agent.agent.unfinished import unfinished
+from refund_agent.books import policy
+from refund_agent.books.balance import Books
+from refund_agent.changes import gate
+from refund_agent.changes import moves as shared
+from refund_agent.changes.refund import machine
+from refund_agent.changes.refund.form import GRANTS
 from refund_agent.core.approvals import Ruling
+from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, State, StepEvent
 from refund_agent.core.errors import BadInput, Code, NotSent, RefundRefused, ToolError
+from refund_agent.core.grants import Grant
+from refund_agent.core.shop import Refund
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn
-from refund_agent.core.unfinished import unfinished
-from refund_agent.money import machine, policy
-from refund_agent.money.books import Books
-from refund_agent.money.model import HOLDS_MONEY, UNCONFIRMED, Event, Grant, State
+from refund_agent.replies.case_file import CaseFile
 from tests.support.money import ACCOUNT, NOW, POLICY, listed, policy_inputs, shop
-from tests.support.rules import terms_of
+from tests.support.rules import PROSE
 
 TWIN, THRESHOLD = 1000, 1000
 EARLIER, LATER = NOW - timedelta(seconds=1), NOW + timedelta(hours=72)
@@ -36,7 +42,6 @@ ANSWERS = {
 }
 MISHAPS = {"refused", "not made", "time out", "record unclear", "crash", "expire", "resend"}
 BOTH, ONE = None, policy.PaymentShare("p1", TWIN)  # of the two twins
-TERMS = terms_of()
 ASKED = Transcript(
     ticket="",
     turns=[
@@ -172,7 +177,7 @@ class Search:
         for mark in ("flying", "sent since") if raced else ("",):
             changes = self.cleared(index, numbers(run), everyones, shown, mark, revoked)
             after, fault = written(run, changes), ""
-            if changes and changes[0][2] == Event.SENT:
+            if changes and changes[0][2] == StepEvent.SENT:
                 leg = LEGS[changes[0][1]]
                 if leg.expires_at <= NOW or (leg.approver == "asha" and revoked):
                     fault = "G4: sent under an approval that had lapsed"
@@ -204,7 +209,7 @@ class Search:
 
     def work(self, run, revoked):
         ended = self.apply(run, "ended")
-        points = unfinished(TERMS, ASKED, [cell.leg for cell in ended.cells])
+        points = unfinished(PROSE, CaseFile.of(ASKED, [cell.leg for cell in ended.cells]))
         yield "end", ended._replace(phase="handed over" if points else "ended")
         states = {cell.leg.state for cell in run.cells}
         if State.AWAITING_APPROVAL in states:
@@ -266,7 +271,11 @@ class Search:
             case "answer", place, answer, latest:
                 leg = grant.legs[place]
                 said = ANSWERS.get(answer) or listed(leg)
-                moves = machine.on_answer(leg, said, NOW if latest else EARLIER)
+                moves = (
+                    machine.on_accepted(leg, said)
+                    if isinstance(said, Refund)
+                    else shared.on_failure(leg, said, NOW if latest else EARLIER)
+                )
             case "resolve", place, made:
                 try:
                     moves = [machine.on_resolve(grant.legs[place], made, "asha")]
@@ -339,7 +348,7 @@ def takes_a_replay(number):
     leg = LEGS[number]
     ids = {"intent_id": leg.intent_id, "payment_id": leg.payment_id}
     replay = Ruling(**ids, amount=leg.amount, approver="asha")
-    return not policy.objection_to_ruling("approve_refund", replay, Grant.of([leg]), 0, NOW)
+    return not gate.objection_to_ruling(GRANTS, [leg], "approve_refund", replay, 0, NOW)
 
 
 def decided_by_a_person(run):
@@ -352,7 +361,7 @@ def written(run, changes):
         cell = cells[place]
         has_case = opens_case or (cell.has_case and not closes_case)
         promised = cell.promised or LEGS[number].state == State.APPROVED
-        voided = event == Event.APPROVAL_VOIDED and bool(cell.leg.approver)
+        voided = event == StepEvent.APPROVAL_VOIDED and bool(cell.leg.approver)
         has_case = has_case and not LEGS[number].refund_id
         cells = replaced(cells, place, Cell(number, cell.made, has_case, promised, voided))
     return run._replace(cells=cells) if changes else run

@@ -6,15 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refund_agent.agent.unfinished import unfinished
+from refund_agent.books.balance import Books, balance
+from refund_agent.books.granting import AutoApprovedLeg, PaymentShare, PolicyInputs, Request
+from refund_agent.books.policy import decide, judge_again
+from refund_agent.core.effects import HOLDS_MONEY, State
+from refund_agent.core.grants import COMPLAINTS, total_minor
 from refund_agent.core.shop import Principal
 from refund_agent.core.terms import Limits
 from refund_agent.core.transcript import Transcript
-from refund_agent.core.unfinished import unfinished
-from refund_agent.money.asking import AutoApprovedLeg, PaymentShare, PolicyInputs, Request
-from refund_agent.money.books import Books, balance
-from refund_agent.money.model import COMPLAINTS, HOLDS_MONEY, State, total_minor
-from refund_agent.money.policy import decide, judge_again
 from refund_agent.profiles import load_profiles
+from refund_agent.replies.case_file import CaseFile
 from tests.support.goods import LINES, goods, items
 from tests.support.money import ACCOUNT, NOW, POLICY, payment, refund, seeded
 
@@ -115,7 +117,7 @@ def test_a_person_decides_on_units_that_may_be_those_of_an_earlier_refund(earlie
     parcels = [("delivered", items(L1=1, L2=1, L3=2)), ("lost", items(L3=1))]
     returns = [("L3", 1, "received")] * (reason == "returned")
     records = shop(parcels=parcels, returns=returns, refunds=[by_staff(33_333, earlier, L3=1)])
-    assert balance(records, []).owed.get(reason, 0) == proved
+    assert balance(records, [], None).owed.get(reason, 0) == proved
     assert outcome(ask(records, reason)) == (33_333, not proved)
 
 
@@ -189,7 +191,7 @@ def test_items_go_back_to_the_gift_card_first_and_stay_taken_while_one_leg_holds
         ("p0", 29_000),
     ]
     half_failed = [gift, card.model_copy(update={"state": State.FAILED})]
-    assert balance(records, half_failed).units.refunded() == {"L1": 1}
+    assert balance(records, half_failed, None).units.refunded() == {"L1": 1}
 
 
 def test_one_customers_many_small_refunds_come_to_a_person_who_sees_them():
@@ -200,7 +202,7 @@ def test_one_customers_many_small_refunds_come_to_a_person_who_sees_them():
 
 
 def codes(records, legs=()):
-    return {doubt.code: doubt.hand_over for doubt in balance(records, list(legs)).doubts}
+    return {doubt.code: doubt.hand_over for doubt in balance(records, list(legs), None).doubts}
 
 
 def test_a_waiting_request_does_not_explain_away_a_refund_that_names_no_items():
@@ -243,7 +245,7 @@ def test_goods_still_on_their_way_are_not_refused_as_late_nor_made_up_by_other_i
     paid = paid.model_copy(update={"state": State.PROCESSING, "grant_id": "other"})
     terms = load_profiles(None)["refund"].terms(None, "rules", None)
     assert late.denial == "no_delivery_date"
-    assert len(unfinished(terms, Transcript(ticket="x"), [*late.legs, paid])) == 1
+    assert len(unfinished(terms, CaseFile.of(Transcript(ticket="x"), [*late.legs, paid]))) == 1
 
 
 def test_a_look_alike_letter_is_another_customer():

@@ -2,9 +2,9 @@
 
 import pytest
 
-from refund_agent.core.order_ids import find_mentions, orders_named
+from refund_agent.agent.turns import HISTORY_READ, reads_after_history
 from refund_agent.core.transcript import Transcript, observed
-from refund_agent.core.turns import HISTORY_READ, reads_after_history
+from refund_agent.intake.order_ids import find_mentions, orders_named
 from tests.support.rules import TERMS, Desk, doubled, order
 
 NOISE = (
@@ -104,5 +104,5 @@ async def test_code_reads_first_and_the_rules_refund_the_same_orders(text, ids):
         ticket=text, first_reads=[HISTORY_READ], observations={history.call_id: history}
     )
 
-    assert [leg.order_id for leg in desk.intents] == ids
+    assert [leg.order_id for leg in desk.legs] == ids
     assert [call.arguments["order_id"] for call in reads_after_history(TERMS, opened)] == ids

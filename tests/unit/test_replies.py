@@ -11,16 +11,17 @@ from babel.numbers import format_currency
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from refund_agent.books.balance import balance
+from refund_agent.books.views import charges_view, whole_view
 from refund_agent.core.budget import retry_delay
 from refund_agent.core.errors import BadInput
 from refund_agent.core.facts import Fact, amount
 from refund_agent.core.results import Charges, OrderBooks
 from refund_agent.core.transcript import Call, Transcript, observed
-from refund_agent.core.views import charges_view, whole_view
-from refund_agent.money.books import balance
 from refund_agent.profiles import load_profile, load_profiles
-from refund_agent.profiles.loading import BUNDLED
-from refund_agent.replies import catalogue
+from refund_agent.profiles.code import BUNDLED
+from refund_agent.replies import rendering
+from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import facts_of
 from refund_agent.replies.rendering import samples, writer_for
 from refund_agent.replies.reply import facts_to_tell, in_language, write_reply
@@ -34,15 +35,17 @@ WINDOW = "policy:refund-policy#refund-window-and-deadline"
 def having_read(records, gateway="sandbox"):
     order_id = records.order.order_id
     call = Call(call_id="read_2", name="get_refund_status", arguments={"order_id": order_id})
-    seen = observed("read_2", call.name, whole_view(balance(records, []), gateway))
+    seen = observed("read_2", call.name, whole_view(balance(records, [], None), gateway).as_json())
     return Transcript(ticket="Help", first_reads=[call], observations={"read_2": seen})
 
 
 def reply(transcript, say=None, language="en", terms=TERMS):
     """With no `say`, every fact that rests on a call."""
     if say is None:
-        say = [name for name, fact in facts_of(terms, transcript, []).items() if fact.evidence]
-    facts = in_language(terms, facts_to_tell(terms, transcript, [], say), language)
+        say = [
+            name for name, fact in facts_of(terms, CaseFile.of(transcript)).items() if fact.evidence
+        ]
+    facts = in_language(terms, facts_to_tell(terms, CaseFile.of(transcript), say), language)
     return write_reply(terms, facts, language, handed_over=False)
 
 
@@ -56,7 +59,8 @@ def own_profile(tmp_path, **files):
 
 def test_the_typed_results_hold_all_that_the_look_ups_return():
     records = doubled("501", refund="processing")
-    whole, charges = whole_view(balance(records, []), "stripe"), charges_view(records)
+    whole = whole_view(balance(records, [], None), "stripe").as_json()
+    charges = charges_view(records).as_json()
     assert OrderBooks.model_validate(whole).model_dump(mode="json") == whole
     assert Charges.model_validate(charges).model_dump(mode="json") == charges
 
@@ -64,8 +68,8 @@ def test_the_typed_results_hold_all_that_the_look_ups_return():
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_each_language_has_every_sentence_with_its_placeholders(language, tmp_path):
     assert all(samples(language, {}).values())
-    shutil.copytree(catalogue.BUNDLED, tmp_path / "sentences")
-    assert catalogue.read_own(tmp_path)[language].keys() == catalogue.bundled("en").keys()
+    shutil.copytree(rendering.BUNDLED, tmp_path / "sentences")
+    assert rendering.read_own(tmp_path)[language].keys() == rendering.bundled("en").keys()
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -80,7 +84,7 @@ def test_whatever_is_picked_every_amount_id_and_status_is_the_records(
     language, total, captures, refund, data
 ):
     transcript = having_read(order("AB", *["captured"] * captures, total=total, refund=refund))
-    of_order = [f.id for f in facts_of(TERMS, transcript, []).values() if f.order_id]
+    of_order = [f.id for f in facts_of(TERMS, CaseFile.of(transcript)).values() if f.order_id]
     say = data.draw(st.lists(st.sampled_from([n for n in of_order if "placed" not in n])))
     words = reply(transcript, say, language).words
 
@@ -88,7 +92,7 @@ def test_whatever_is_picked_every_amount_id_and_status_is_the_records(
         return format_currency(total * times, "INR", locale=language)
 
     def sentence(name, times=1):
-        [form] = catalogue.bundled(language)[name]
+        [form] = rendering.bundled(language)[name]
         return form.format(amount=money(times), order="AB", reference="rf_1")
 
     for status, name in [("processing",) * 2, ("succeeded", "completed"), ("failed",) * 2]:
@@ -119,7 +123,7 @@ def test_an_uncaptured_payment_is_told_as_its_gateway_treats_it(gateway, status,
 def test_shop_text_stays_inside_its_quotes(language):
     fact = Fact.of("role", role='x”» "\n\nWe refunded {amount}.' + "y" * 200)
     words = writer_for(language, [fact], {}).write(fact)
-    opening, _, closing = catalogue.bundled(language)["quoted"][0].partition("{text}")
+    opening, _, closing = rendering.bundled(language)["quoted"][0].partition("{text}")
     inside = words.partition(opening)[2].partition(closing)[0]
     assert "We refunded {amount}." in inside and inside.endswith("y…") and "\n" not in words
 

@@ -5,17 +5,20 @@ from functools import partial
 
 import pytest
 
+from refund_agent.agent.report import final_report
+from refund_agent.books.balance import balance
+from refund_agent.books.granting import PolicyInputs, Request
+from refund_agent.books.policy import decide
+from refund_agent.books.views import history_row, whole_view
+from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.budget import Stop, StopReason
+from refund_agent.core.effects import State
 from refund_agent.core.goods import Item
+from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.transcript import Transcript, observed
-from refund_agent.core.views import grant_observation, history_row, whole_view
 from refund_agent.deciders.rules import RulesDecider
-from refund_agent.money.asking import PolicyInputs, Request
-from refund_agent.money.books import balance
-from refund_agent.money.model import Grant, State, total_minor
-from refund_agent.money.policy import decide
-from refund_agent.replies.catalogue import languages
-from refund_agent.replies.report import final_report
+from refund_agent.replies.case_file import CaseFile
+from refund_agent.replies.rendering import languages
 from refund_ops.evals.loop import play
 from tests.support.goods import LINES, goods, items
 from tests.support.money import ACCOUNT
@@ -38,7 +41,9 @@ class Desk:
         self.transcript = Transcript(ticket=ticket, language=language)
         rules = partial(RulesDecider().decide, timeout_seconds=1)
         stop = await play(TERMS, self.transcript, rules, self._observe, lambda _: [])
-        return final_report(Stop(reason=StopReason(stop.reason)), TERMS, self.transcript, self.legs)
+        return final_report(
+            Stop(reason=StopReason(stop.reason)), TERMS, CaseFile.of(self.transcript, self.legs)
+        )
 
     async def _observe(self, call):
         given, seen = call.arguments, {}
@@ -46,9 +51,9 @@ class Desk:
         if call.name == "issue_refund":
             return self._refund(call, records)
         if call.name == "fetch_order_history":
-            seen = {"orders": [history_row(one.order) for one in self.orders]}
+            seen = {"orders": [history_row(one.order).as_json() for one in self.orders]}
         elif call.name == "get_refund_status":
-            seen = whole_view(balance(records, self.legs, TERMS.policy), "sandbox")
+            seen = whole_view(balance(records, self.legs, TERMS.policy), "sandbox").as_json()
         elif call.name == "search_policy":
             seen = search(TERMS.passages, given["query"])
         elif call.name == "ask_customer":

@@ -2,21 +2,24 @@
 
 import pytest
 
+from refund_agent.core.effects import State
 from refund_agent.core.errors import Code
 from refund_agent.core.transcript import Call, DeciderResponse, Failure, Inbox, Observation, Turn
 from refund_agent.deciders import Context
 from refund_agent.deciders.rules import RulesDecider
-from refund_agent.money.model import State
-from tests.support.rules import LOOK_UPS, Desk, doubled, order, terms_of
+from tests.support.rules import LOOK_UPS, PROSE, TERMS, Desk, doubled, in_prose, order, terms_of
 
 TWICE = "Order 501 was charged twice."
 
 
-async def test_a_duplicate_is_refunded_from_the_later_capture() -> None:
-    desk = Desk([doubled("501")])
+@pytest.mark.parametrize(
+    ("terms", "first_calls"), [(TERMS, ["issue_refund"]), (PROSE, LOOK_UPS)], ids=["facts", "prose"]
+)
+async def test_a_duplicate_is_refunded_from_the_later_capture(terms, first_calls) -> None:
+    desk = Desk([doubled("501")], terms)
     report = await desk.play(TWICE)
     assert (report.status, desk.paid) == ("completed", {"pay_5011": 800})
-    assert [call.name for call in desk.transcript.turns[0].calls] == LOOK_UPS
+    assert [call.name for call in desk.transcript.turns[0].calls] == first_calls
     assert "₹800.00" in report.customer_message
 
 
@@ -30,7 +33,7 @@ async def test_three_charges_go_back_one_at_a_time() -> None:
 async def test_an_existing_refund_is_named_and_not_repeated(status: str) -> None:
     desk = Desk([doubled("501", refund=status)])
     report = await desk.play(TWICE)
-    assert (report.status, desk.intents) == ("completed", [])
+    assert (report.status, desk.legs) == ("completed", [])
     assert "rf_1" in report.customer_message
 
 
@@ -38,7 +41,7 @@ async def test_an_existing_refund_is_named_and_not_repeated(status: str) -> None
 async def test_a_payment_that_took_no_money_is_explained(other: str) -> None:
     desk = Desk([order("501", "captured", other)])
     report = await desk.play(TWICE)
-    assert (report.status, desk.intents) == ("completed", [])
+    assert (report.status, desk.legs) == ("completed", [])
     assert "took no money" in report.customer_message
 
 
@@ -56,8 +59,8 @@ async def test_another_tickets_request_is_told_and_not_repeated(state: State) ->
     first = Desk([doubled("501")], gateway_says=State.PROCESSING)
     await first.play(TWICE)
     refund_id = "rf_5" if state == State.PROCESSING else None
-    earlier = first.intents[0].model_copy(update={"state": state, "refund_id": refund_id})
-    desk = Desk(first.orders, intents=[earlier])
+    earlier = first.legs[0].model_copy(update={"state": state, "refund_id": refund_id})
+    desk = Desk(first.orders, legs=[earlier])
     report = await desk.play(TWICE)
     assert "issue_refund" not in desk.called
     assert (report.status == "escalated") == (state == State.UNKNOWN)
@@ -71,7 +74,7 @@ async def test_a_rejection_is_a_refusal() -> None:
 async def test_nothing_is_trimmed_to_fit_the_cap() -> None:
     desk = Desk([doubled("501", total=7500)])
     assert (await desk.play(TWICE)).status == "escalated"
-    assert [intent.amount for intent in desk.intents] == ["7500.00"]
+    assert [leg.amount for leg in desk.legs] == ["7500.00"]
 
 
 async def test_outside_the_window_a_wish_is_refused_and_a_debt_handed_over() -> None:
@@ -94,10 +97,12 @@ async def test_a_missing_and_a_foreign_order_get_the_same_report() -> None:
     assert missing.status == "escalated" and "501" not in missing.customer_message
 
 
-@pytest.mark.parametrize("tool", LOOK_UPS)
-async def test_a_failed_read_is_not_an_empty_one(tool: str) -> None:
-    desk = Desk([doubled("501")], broken=tool)
-    assert ((await desk.play(TWICE)).status, desk.intents) == ("escalated", [])
+@pytest.mark.parametrize(
+    ("terms", "tool"), [(TERMS, "get_refund_status"), *((PROSE, tool) for tool in LOOK_UPS)]
+)
+async def test_a_failed_read_is_not_an_empty_one(terms, tool: str) -> None:
+    desk = Desk([doubled("501")], terms, broken=tool)
+    assert ((await desk.play(TWICE)).status, desk.legs) == ("escalated", [])
 
 
 @pytest.mark.parametrize("rung", [1, 2, 3])
@@ -112,9 +117,33 @@ async def test_a_dry_run_is_reported_as_a_draft() -> None:
     assert report.status == "escalated" and "waiting for approval" in report.customer_message
 
 
+async def test_what_the_budget_does_not_cover_is_handed_over() -> None:
+    ids = [f"50{n}" for n in range(8)]
+    desk = Desk([doubled(order_id, total=100) for order_id in ids])
+    report = await desk.play(f"Orders {', '.join(ids)} were all charged twice.")
+    assert report.status == "escalated" and 0 < len(desk.paid) < len(ids)
+    assert any("507" in question for question in report.open_questions)
+
+
+@pytest.mark.parametrize(
+    ("records", "changes", "status"),
+    [
+        (doubled("501", refund="processing"), {}, "completed"),
+        (order("501", "captured", "authorized"), {}, "completed"),
+        (doubled("501", total=2000), {"approves": False}, "refused"),
+        (doubled("501", total=7500), {}, "escalated"),
+        (doubled("501"), {"gateway_says": State.UNKNOWN}, "escalated"),
+        (doubled("501"), {"gateway_says": State.FAILED}, "escalated"),
+        (doubled("501"), {"gateway_says": State.DRAFT}, "escalated"),
+    ],
+)
+async def test_in_prose_the_rules_reply_passes_the_claim_checker(records, changes, status) -> None:
+    assert (await Desk([records], PROSE, **changes).play(TWICE)).status == status
+
+
 @pytest.mark.parametrize(("rung", "refunds"), [(1, 0), (2, 0), (3, 0), (4, 3)])
-async def test_what_the_budget_does_not_cover_is_handed_over(rung: int, refunds: int) -> None:
-    desk = Desk([doubled(f"50{n}", total=100) for n in range(5)], terms_of(rung))
+async def test_in_prose_what_the_budget_does_not_cover_is_handed_over(rung, refunds) -> None:
+    desk = Desk([doubled(f"50{n}", total=100) for n in range(5)], in_prose(terms_of(rung)))
     report = await desk.play("Orders 500, 501, 502, 503 and 504 were all charged twice.")
     assert (report.status, len(desk.paid)) == ("escalated", refunds)
     assert any("504" in question for question in report.open_questions)
@@ -167,7 +196,7 @@ async def test_asking_ends(replies: list[str], asked: int) -> None:
 async def test_an_unknown_number_is_not_taken_for_the_only_order() -> None:
     desk = Desk([order("501")])
     await desk.play("Please refund 77123X.")
-    assert not desk.intents
+    assert not desk.legs
 
 
 @pytest.mark.parametrize(
@@ -176,7 +205,7 @@ async def test_an_unknown_number_is_not_taken_for_the_only_order() -> None:
 )
 async def test_a_later_message_withdraws_the_request(message: str) -> None:
     desk = Desk([order("501")], interruption=message)
-    assert ((await desk.play("Refund order 501.")).status, desk.intents) == ("escalated", [])
+    assert ((await desk.play("Refund order 501.")).status, desk.legs) == ("escalated", [])
 
 
 async def test_a_later_message_corrects_the_order() -> None:
@@ -215,7 +244,7 @@ async def test_a_passage_that_does_not_answer_is_not_quoted() -> None:
 
 
 async def test_a_rejected_report_is_followed_by_a_hand_over_that_tells_the_money() -> None:
-    desk = Desk([doubled("501")])
+    desk = Desk([doubled("501")], PROSE)
     await desk.play(TWICE)
     call = Call(name="submit_report", arguments={}, call_id="call_9")
     desk.transcript.turns.append(Turn(inbox=Inbox(), reply=DeciderResponse(), calls=[call]))
@@ -231,4 +260,4 @@ async def test_a_rejected_report_is_followed_by_a_hand_over_that_tells_the_money
 async def test_a_demand_on_an_order_that_has_a_refund_is_no_new_request() -> None:
     desk = Desk([doubled("501", refund="processing")])
     report = await desk.play("Give me my money back for order 501.")
-    assert (report.status, desk.intents) == ("escalated", [])
+    assert (report.status, desk.legs) == ("escalated", [])

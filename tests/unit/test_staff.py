@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from refund_agent.books.balance import balance, over_refunded
+from refund_agent.books.granting import PolicyInputs, Request, Requester, lowered
+from refund_agent.books.policy import decide
 from refund_agent.core.approvals import Lowering, StaffRequest, signed
+from refund_agent.core.effects import State
 from refund_agent.core.errors import BadInput
+from refund_agent.core.grants import Account, total_minor
 from refund_agent.core.shop import Refund
-from refund_agent.money.asking import PolicyInputs, Request, Requester
-from refund_agent.money.books import balance, over_refunded
-from refund_agent.money.granting import lowered
-from refund_agent.money.model import Account, State, total_minor
-from refund_agent.money.policy import decide
 from refund_agent.profiles import load_profiles
 from refund_ops.typed import typed_amount, typed_item
 from tests.support.goods import goods, items
@@ -117,9 +117,9 @@ def test_the_reconciler_takes_a_persons_word_for_a_duplicate():
     [leg] = by_staff(goods(), 5_000, "duplicate").legs
     made = Refund(**leg.request.model_dump(), refund_id="rf", status="succeeded", created_at=NOW)
     sent = leg.model_copy(update={"state": State.SUCCEEDED})
-    assert over_refunded(balance(goods(refunds=[made]), [sent])) == 0
+    assert over_refunded(balance(goods(refunds=[made]), [sent], None)) == 0
     assert over_refunded(
-        balance(goods(refunds=[made]), [sent.model_copy(update={"asked_by": None})])
+        balance(goods(refunds=[made]), [sent.model_copy(update={"asked_by": None})], None)
     )
 
 

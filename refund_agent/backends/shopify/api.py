@@ -2,21 +2,23 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import httpx2
 
 from refund_agent.backends import remote
-from refund_agent.backends.shopify import queries
+from refund_agent.backends.shopify import ShopifySettings, queries
 from refund_agent.backends.shopify.scalars import number_of
-from refund_agent.backends.tokens import CredentialRefused, OnRefused, Token
+from refund_agent.backends.tokens import ClientCredentials, CredentialRefused, OnRefused
 from refund_agent.core.errors import Code, NotSent, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip, printable
-from refund_agent.settings import Settings
 
 NAME, VERSION = "Shopify", "2026-10"
-MOST_WAITED_SECONDS = 10  # for the bucket to refill. After that Temporal does the waiting.
+# How long a read waits for the rate limit's bucket to refill. After that, Temporal retries it.
+MOST_WAITED_SECONDS = 10
+_TOKEN_HEADER = "X-Shopify-Access-Token"
 _NEVER_RUN = {"BAD_REQUEST", "MAX_COST_EXCEEDED"}
 
 
@@ -29,18 +31,21 @@ class NeverRun(Refused):
 
 
 class Api:
-    def __init__(self, settings: Settings, on_refused: OnRefused | None) -> None:
+    def __init__(self, settings: ShopifySettings, on_refused: OnRefused | None) -> None:
         base = settings.shopify_api_base or f"https://{settings.shopify_store}.myshopify.com"
         self._http = httpx2.AsyncClient(base_url=base, timeout=remote.timeouts())
         self._on_refused = on_refused
-        self._fixed = settings.shopify_access_token
-        self._variable = "SHOPIFY_ACCESS_TOKEN" if self._fixed else "SHOPIFY_CLIENT_SECRET"
+        self._auth = httpx2.Auth()
+        if fixed_token := settings.shopify_access_token:
+            self._variable = "SHOPIFY_ACCESS_TOKEN"
+            self._http.headers[_TOKEN_HEADER] = fixed_token.get_secret_value()
+            return
+        self._variable = "SHOPIFY_CLIENT_SECRET"
         secret = settings.shopify_client_secret
         form = {"grant_type": "client_credentials", "client_id": settings.shopify_client_id}
         form["client_secret"] = secret.get_secret_value() if secret else None
-        self._token = Token(
-            NAME, self._variable, lambda: self._http.post("/admin/oauth/access_token", data=form)
-        )
+        ask = partial(self._http.post, "/admin/oauth/access_token", data=form)
+        self._auth = ClientCredentials(NAME, self._variable, ask, header=_TOKEN_HEADER, prefix="")
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -59,13 +64,12 @@ class Api:
             await asyncio.sleep(seconds)
 
     async def send(self, operation: str, **variables: object) -> Json:
-        """It runs at most once. Raises `NeverRun`, `NotSent`, or `ToolError` if it may have run."""
+        """Run an operation at most once.
+
+        Raises `NeverRun` or `NotSent` if it did not run, and `ToolError` if it may have.
+        """
         try:
-            token = await self._current_token()
-            reply = await self._post(token, operation, variables)
-            if reply.status_code == 401 and not self._fixed:
-                reply = await self._post(await self._token.value(but=token), operation, variables)
-            return self._data_in(reply)
+            return self._data_in(await self._post(operation, variables))
         except CredentialRefused as error:
             if self._on_refused:
                 await self._on_refused(error.variable, str(error))
@@ -95,7 +99,7 @@ class Api:
         raise _too_many("edits")
 
     async def unpage(self, kind: str, owner: Json) -> None:
-        """Put a list of all its nodes in the place of each of the owner's connections."""
+        """Replace each of the owner's paged connections with a list of all its nodes."""
         for name in (name for of, name in queries.REST if of == kind):
             page, nodes = owner[name], list(owner[name]["nodes"])
             for _ in range(remote.MAX_PAGES):
@@ -120,15 +124,12 @@ class Api:
             sales += page["nodes"]
         raise _too_many("edited lines")
 
-    async def _current_token(self) -> str:
-        return self._fixed.get_secret_value() if self._fixed else await self._token.value()
-
-    async def _post(self, token: str, operation: str, variables: Json) -> httpx2.Response:
+    async def _post(self, operation: str, variables: Json) -> httpx2.Response:
         try:
             return await self._http.post(
                 f"/admin/api/{VERSION}/graphql.json",
                 json={"query": operation, "variables": variables},
-                headers={"X-Shopify-Access-Token": token},
+                auth=self._auth,
             )
         except httpx2.HTTPError as error:
             late = isinstance(error, httpx2.TimeoutException)
@@ -155,7 +156,7 @@ class Api:
         return data
 
     def _error_in(self, body: Json) -> Exception:
-        """Part of an answer is no answer: a field that was denied would read as empty."""
+        """Any error fails the whole reply, because a field that was denied would read as empty."""
         codes = {(error.get("extensions") or {}).get("code") for error in body["errors"]}
         ran = any((body.get("data") or {}).values())
         if codes == {"THROTTLED"} and not ran:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from refund_agent.backends.goods import as_code, as_label
+from refund_agent.backends.goods import MAX_NOTE_CHARACTERS, as_code, as_label
 from refund_agent.backends.shopify import goods
 from refund_agent.backends.shopify.goods import FAILED
 from refund_agent.backends.shopify.scalars import minor, number_of
@@ -21,11 +21,10 @@ from refund_agent.core.shop import (
     RefundRequest,
     RefundStatus,
     customer_key,
-    purpose_named,
+    reason_named,
 )
 from refund_agent.core.text import admitted, clip
 
-NOTE_CHARACTERS = 2_000
 _OUR_NOTE = re.compile(r"\brefund-agent (ri_[0-9a-f]{32}) (\w+)")
 _CAPTURES = ("SALE", "CAPTURE")
 _CREDIT = ("gift_card", "shopify_store_credit")  # as gateways
@@ -33,7 +32,7 @@ _HOLDS = ("AUTHORIZATION", "EMV_AUTHORIZATION")
 
 
 def note_for(request: RefundRequest) -> str:
-    """A list of refunds shows no idempotency key, so this is how ours are found again."""
+    """Shopify lists refunds without their idempotency keys, so ours are recognised by this note."""
     return f"refund-agent {request.intent_id} {request.reason}"
 
 
@@ -42,7 +41,7 @@ def order_id_of(order: Json) -> str:
 
 
 def customer_of(order: Json) -> str:
-    """An order with no address and no phone is nobody's."""
+    """The customer's email address or phone number. An order with neither belongs to nobody."""
     address = ((order["customer"] or {}).get("defaultEmailAddress") or {}).get("emailAddress")
     known = order["email"] or address or order["phone"]
     return customer_key(known.strip()) if known else f"(nobody: {order['id']})"
@@ -87,7 +86,7 @@ def records_of(order: Json, can_stop_units: bool) -> OrderRecords:
     made = Order(
         **_heading(order),
         status=_status(order, payments, lines, parcels),
-        note=clip(admitted(order["note"]), NOTE_CHARACTERS) if order["note"] else None,
+        note=clip(admitted(order["note"]), MAX_NOTE_CHARACTERS) if order["note"] else None,
         outstanding_balance_minor=max(0, outstanding_minor),
         shipping_minor=sum(
             minor(one["discountedPriceSet"]) + goods.tax_minor(one) * with_tax
@@ -112,15 +111,17 @@ def records_of(order: Json, can_stop_units: bool) -> OrderRecords:
 
 
 def refunds_in(refund: Json, transactions: list[Json]) -> Iterator[Refund]:
-    """One for each payment that it goes back to, as only its transactions are money. What it paid
-    some other way, or only took off the order, is one more, of no payment."""
+    """One `Refund` for each of a Shopify refund's transactions, since only those move money.
+
+    Whatever it paid another way, or only took off the order, is one more `Refund` with no payment.
+    """
     ours, number = _OUR_NOTE.search(refund["note"] or ""), number_of(refund["id"])
     moved = [one for one in refund["transactions"] if one["kind"] == "REFUND"]
     shared: Json = {
         "currency": refund["totalRefundedSet"]["presentmentMoney"]["currencyCode"],
         "created_at": refund["createdAt"] or refund["processedAt"],
-        "reason": purpose_named(ours[2]) if ours else None,
-        "note": clip(admitted(refund["note"]), NOTE_CHARACTERS)
+        "reason": reason_named(ours[2]) if ours else None,
+        "note": clip(admitted(refund["note"]), MAX_NOTE_CHARACTERS)
         if refund["note"] and not ours
         else None,
     }
@@ -200,7 +201,8 @@ def _payments(order: Json) -> Iterator[Payment]:
             if is_captured
             else None,
             disputed=is_disputed and is_captured,
-            # Shopify reports a refund of one as a success, though nobody has paid it.
+            # Shopify reports the refund of a manual payment as a success, though nobody has paid
+            # it.
             tender="manual"
             if one["manualPaymentGateway"] and one["gateway"] != "gift_card"
             else "card",

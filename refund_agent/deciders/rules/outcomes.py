@@ -1,9 +1,14 @@
-"""Judges one order: which facts answer the customer, and what is left for a person."""
+"""The outcome of each problem in a ticket: which facts answer the customer, and what is left for a
+person. The outcomes add up to one report."""
 
-from refund_agent.core.results import GateAnswer, OrderBooks, legs_in, parsed
-from refund_agent.core.seen import REFUND_TOOLS
-from refund_agent.core.transcript import Observation
-from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Sign
+from dataclasses import dataclass, field
+
+from refund_agent.core.arguments import FactsReport, ProseReport, Status
+from refund_agent.core.effects import ACCEPTED, State
+from refund_agent.core.results import GateAnswer, OrderBooks
+from refund_agent.core.text import clip
+from refund_agent.core.transcript import Proposal
+from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Clause, Sign
 from refund_agent.deciders.rules.order_file import (
     LOOK_UPS,
     OrderFile,
@@ -14,12 +19,72 @@ from refund_agent.deciders.rules.order_file import (
 )
 from refund_agent.deciders.rules.progress import Progress
 from refund_agent.deciders.rules.reading import Concern
-from refund_agent.deciders.rules.report import Outcome, hand_over
-from refund_agent.money.model import ACCEPTED, State
+from refund_agent.replies.case_file import REFUND_TOOLS, AnsweredCall
+from refund_agent.replies.facts import facts_of
 from refund_agent.replies.goods_facts import PARCELS, RETURNS
+from refund_agent.replies.rendering import ENGLISH
+from refund_agent.replies.reply import facts_to_tell, findings_of, write_reply
 
+WORST_FIRST: tuple[Status, ...] = ("escalated", "refused", "completed")
+# The limits of a report.
+MAX_PICKS = 100
+MAX_MESSAGE = 8000
+MAX_QUOTES = 8
+QUOTE_CHARACTERS = 200
 _CHARGES = ("charged_once", "paid_in_parts", "not_charged")
 _OTHER_PAYMENTS = ("hold", "attempt_failed", "not_collected", "payment_pending")
+
+
+@dataclass
+class Outcome:
+    status: Status = "completed"
+    wanted: list[str] = field(default_factory=list)  # facts' ids, or how they start
+    hypotheses: list[str] = field(default_factory=list)
+    open_questions: list[str] = field(default_factory=list)
+
+    def say(self, about: str, *sentences: str) -> None:
+        """Pick these facts. Any that the records do not support are dropped later."""
+        self.wanted += [f"{sentence}:{about}" for sentence in sentences]
+
+    def refuse(self) -> None:
+        self.status = min(self.status, "refused", key=WORST_FIRST.index)
+
+    def escalate(self, *questions: str) -> None:
+        self.status = "escalated"
+        self.open_questions += questions
+
+
+def hand_over(question: str, *facts: str) -> Outcome:
+    return Outcome("escalated", list(facts), open_questions=[question])
+
+
+def hand_over_clauses(clauses: list[Clause]) -> list[Outcome]:
+    quotes = [clip(clause.text, QUOTE_CHARACTERS) for clause in clauses[:MAX_QUOTES]]
+    return [hand_over(f"The customer wrote “{q}”. What should be done about it?") for q in quotes]
+
+
+def submit(run: Progress, outcomes: list[Outcome]) -> list[Proposal]:
+    wanted = tuple(f"{name}:" for outcome in outcomes for name in outcome.wanted)
+    facts = facts_of(run.terms, run.case_file)
+    picks = FactsReport(
+        status=min((outcome.status for outcome in outcomes), key=WORST_FIRST.index),
+        language=ENGLISH,
+        say=[name for name in facts if f"{name}:".startswith(wanted)][:MAX_PICKS],
+        hypotheses=[guess for o in outcomes for guess in o.hypotheses],
+        open_questions=list(dict.fromkeys(q for o in outcomes for q in o.open_questions)),
+    )
+    report = picks if run.terms.replies == "facts" else _as_prose(run, picks)
+    return [Proposal(name="submit_report", arguments=report.model_dump(exclude_none=True))]
+
+
+def _as_prose(run: Progress, picks: FactsReport) -> ProseReport:
+    facts = facts_to_tell(run.terms, run.case_file, picks.say)
+    handed_over = picks.status == "escalated" or not facts
+    return ProseReport(
+        findings=findings_of(run.terms, facts),
+        customer_message=write_reply(run.terms, facts, ENGLISH, handed_over).words[:MAX_MESSAGE],
+        **picks.model_dump(include={"status", "hypotheses", "open_questions"}),
+    )
 
 
 def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = False) -> Outcome:
@@ -27,7 +92,9 @@ def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = 
     if not file:
         return _unread(run, order_id)
     outcome, order = Outcome(), f"order {file.order_id}"
-    answers = [one for one in gate_answers(run, file.order_id) if not parsed(OrderBooks, one)]
+    answers = [
+        one for one in gate_answers(run, file.order_id) if not isinstance(one.result, OrderBooks)
+    ]
     _tell_the_past(outcome, file)
     outcome.wanted += ["sorry_trouble"] if Sign.GOODS in concern.signs else []
     for answer in answers:
@@ -41,8 +108,11 @@ def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = 
         elif reasons == ["duplicate"] and concern.asks_about_the_purchase:
             outcome.escalate(f"Does the customer also want money back for {order} itself?")
     elif (of_goods and not concern.signs) or file.books.proved_owed:
-        pass  # its plan answers it, or a person does
-    elif run.all_seen(*REFUND_TOOLS, order_id=file.order_id) and not file.money_is_going_back:
+        pass  # the plan for the goods answers the ticket, or closing hands it over
+    elif (
+        run.case_file.calls_to(*REFUND_TOOLS, order_id=file.order_id)
+        and not file.money_is_going_back
+    ):
         if not answers:
             outcome.escalate(f"The customer took back a request on {order}. Is it due?")
     elif not answers or of_goods:
@@ -62,7 +132,8 @@ def _raise_open_matters(outcome: Outcome, file: OrderFile, concern: Concern) -> 
 
 
 def _tell_the_past(outcome: Outcome, file: OrderFile) -> None:
-    """Picking these makes the reply about this order, however the ticket pointed to it."""
+    """Pick the facts about the order's past. That makes the reply about this order, however the
+    ticket pointed to it."""
     order = f"order {file.order_id}"
     outcome.say(file.order_id, "order_cancelled", "charged_twice", "charged_often", "overcharged")
     if file.owed("lost"):
@@ -84,7 +155,7 @@ def _unread(run: Progress, order_id: str) -> Outcome:
             "The order that the customer names is not on their account. Which one do they mean?",
             "order_not_found",
         )
-    if all(read.ok for read in run.all_seen(*LOOK_UPS, order_id=order_id)):
+    if all(read.ok for read in run.case_file.calls_to(*LOOK_UPS, order_id=order_id)):
         return hand_over(
             f"Order {order_id} was not looked at within this run's limits. What is it owed?"
         )
@@ -93,16 +164,17 @@ def _unread(run: Progress, order_id: str) -> Outcome:
     )
 
 
-def _judge_answer(outcome: Outcome, file: OrderFile, seen: Observation) -> None:
-    """What has a case of its own, or is named when the run closes, needs no question here."""
-    answer, order = parsed(GateAnswer, seen), f"order {file.order_id}"
-    if not answer:
+def _judge_answer(outcome: Outcome, file: OrderFile, seen: AnsweredCall) -> None:
+    """Set the outcome from the gate's answer. A leg that was not paid needs no question here,
+    because closing names it."""
+    answer, order = seen.result, f"order {file.order_id}"
+    if not isinstance(answer, GateAnswer):
         outcome.escalate(f"What became of the refund request on {order}?")
     elif answer.denial == "outside_window" and not file.books.proved_owed:
         outcome.refuse()
     elif answer.denial:
         outcome.escalate(f"Should the refund that policy stopped on {order} be made?")
-    for leg in legs_in(seen):
+    for leg in seen.legs:
         if leg.state == State.DRAFT:
             outcome.escalate(f"Should the drafted refund on {order} be made?")
         elif leg.state == State.REJECTED:

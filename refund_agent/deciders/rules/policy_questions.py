@@ -1,12 +1,12 @@
 """Answers a question about policy by quoting the shop's own passage."""
 
-from refund_agent.core.results import Passages, parsed
+from refund_agent.core.results import Passages
 from refund_agent.core.terms import Passage
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause
+from refund_agent.deciders.rules.outcomes import Outcome, hand_over
 from refund_agent.deciders.rules.phrases import pattern, table, without
 from refund_agent.deciders.rules.progress import Progress, call
-from refund_agent.deciders.rules.report import Outcome, hand_over
 
 MAX_SEARCHES = 3
 MAX_QUERY = 300
@@ -24,12 +24,13 @@ def answers(run: Progress, questions: list[Clause]) -> list[Outcome]:
 
 
 def judged_by_their_passage(questions: list[Clause]) -> list[Clause]:
-    """Those on no known topic. Only a passage that holds their own words answers them."""
+    """The questions on no known topic. Only a passage that holds their own words answers them."""
     return [asked for asked in _queries(questions).values() if not _topic(asked)]
 
 
 def _queries(questions: list[Clause]) -> dict[str, Clause]:
-    """A few words on the topic: the search drops passages that match little of a long query."""
+    """A short query for each question. The search drops passages that match little of a long
+    query."""
     queries: dict[str, Clause] = {}
     for question in questions:
         query = _topic(question) or without("common_word", question.words)[:MAX_QUERY]
@@ -44,7 +45,7 @@ def _topic(question: Clause) -> str | None:
 
 def _answer(run: Progress, query: str, question: Clause) -> Outcome:
     unanswered = f"What does policy say to this? “{question.text[:MAX_QUERY]}”"
-    found = parsed(Passages, run.seen("search_policy", query=query))
+    found = run.case_file.latest(Passages, "search_policy", query=query)
     passage = next((p for p in found.passages if _bears_on(p, query)), None) if found else None
     return Outcome(wanted=[f"policy:{passage.passage_id}"]) if passage else hand_over(unanswered)
 

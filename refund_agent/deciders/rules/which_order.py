@@ -3,10 +3,7 @@
 import re
 from decimal import Decimal
 
-from refund_agent.core.cards import MASK
-from refund_agent.core.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
 from refund_agent.core.results import OrderBooks, OrderRow
-from refund_agent.core.seen import history_of, older_orders_named, seen_orders
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.order_file import books_of, is_concealed, look_ups
@@ -14,26 +11,27 @@ from refund_agent.deciders.rules.phrases import plain, says
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.intake import own_words
-from refund_agent.replies.catalogue import ENGLISH
-from refund_agent.replies.reply import ORDERS_OFFERED as ORDERS_OFFERED  # where 0.1.0 had it
+from refund_agent.intake.cards import MASK
+from refund_agent.intake.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
+from refund_agent.replies.rendering import ENGLISH
 from refund_agent.replies.reply import which_order
 
-# Left after a search through the history: the payments, and up to two refunds.
+# The tool calls to keep back from a search: one for the payments, and up to two refunds.
 ATTEMPTS_TO_SETTLE = 3
 _BARE_AMOUNT = re.compile(r"(?i)(?:^|the |cost |worth )(\d{1,9})(?: one| order|\W?$)")
 _BARE_ANSWER = re.compile(r"\W*(?:it(?:.?s| is| was) #?)?([\w-]*\d[\w-]*)\W*", re.IGNORECASE)
 
 
 def messages_with_ids(run: Progress) -> list[tuple[str, tuple[Mention, ...]]]:
-    theirs = tuple(seen_orders(run.transcript))  # a read can find one that the history lacks
+    theirs = tuple(run.case_file.orders)  # a read can find one that the history lacks
     return [
-        (text, _trusted(run, text, theirs, is_reply=place > 0))
+        (text, _trusted_mentions(run, text, theirs, is_reply=place > 0))
         for place, text in enumerate(run.transcript.texts)
     ]
 
 
 def history_would_help(run: Progress, concerns: list[Concern]) -> bool:
-    """It names an unnamed order, confirms a bare number, and mends an id's spelling."""
+    """Whether the history could find an unnamed order, confirm a bare number, or correct an id."""
     if any(not c.order_id or is_concealed(run, c.order_id) for c in concerns):
         return True
     mentions = [mention for text in run.transcript.texts for mention in find_mentions(text)]
@@ -55,7 +53,7 @@ def look_ups_beyond_history(run: Progress) -> list[Proposal]:
 
 def names_an_unknown_order(run: Progress) -> bool:
     """Whether the customer gave a number that looks like their ids, and no order was found."""
-    history = history_of(run.transcript)
+    history = run.case_file.history
     shapes = {shape(order.order_id.lstrip(ID_PREFIX)) for order in history}
     text = run.transcript.texts[-1]
     if MASK in text and says("masked_order", plain(text)):
@@ -84,7 +82,8 @@ def single_out(run: Progress, concern: Concern) -> list[str]:
 
 
 def searches(run: Progress, concern: Concern) -> list[Proposal]:
-    """One read for each recent order, made once. No record shows which order broke."""
+    """One read of each recent order, to find the one that is owed money. No record shows which
+    goods broke, so a complaint gets no search."""
     searched = any(made.name == "get_refund_status" for made in run.transcript.proposed_calls)
     if concern.wants_it_all_back or searched:
         return []
@@ -95,19 +94,18 @@ def searches(run: Progress, concern: Concern) -> list[Proposal]:
 def question(run: Progress) -> Proposal:
     if run.terms.replies == "facts":
         return call("ask_customer", about="which_order", language=ENGLISH)
-    return call("ask_customer", question=which_order(run.terms, run.transcript, ENGLISH).words)
+    return call("ask_customer", question=which_order(run.terms, run.case_file, ENGLISH).words)
 
 
-def _trusted(
+def _trusted_mentions(
     run: Progress, text: str, theirs: tuple[str, ...], is_reply: bool
 ) -> tuple[Mention, ...]:
+    """The mentions in the text that are certain enough to act on."""
     if is_reply and (bare := _BARE_ANSWER.fullmatch(text[:200])):
         # It answers "Which order?", which is as good as a label.
         named = [mention.order_id for mention in find_mentions(f"order {bare[1]}", theirs)]
         order_id = named[0] if len(named) == 1 else bare[1]
-        is_a_total = order_id not in theirs and _with_a_total_named(
-            history_of(run.transcript), text
-        )
+        is_a_total = order_id not in theirs and _with_a_total_named(run.case_file.history, text)
         return () if is_a_total else (Mention(order_id, *bare.span(1), certain=True),)
     by_start = {one.start: one for one in (*find_mentions(text, theirs), *_confirmed(run, text))}
     mentions = tuple(by_start[start] for start in sorted(by_start))
@@ -116,10 +114,11 @@ def _trusted(
 
 
 def _confirmed(run: Progress, text: str) -> list[Mention]:
-    """A confirmation number may have no digit, and then looks like no id."""
+    """Mentions by confirmation number. Such a number may have no digit, and so not look like an
+    id."""
     return [
         Mention(order.order_id, *found.span(), certain=True)
-        for order in history_of(run.transcript)
+        for order in run.case_file.history
         if order.confirmation_number
         for found in re.finditer(rf"(?i)\b{re.escape(order.confirmation_number)}\b", text)
     ]
@@ -127,9 +126,7 @@ def _confirmed(run: Progress, text: str) -> list[Mention]:
 
 def _candidates(run: Progress, concern: Concern) -> list[OrderRow]:
     """The history, narrowed by each hint that fits some order. Later words count first."""
-    orders = [
-        order for order in history_of(run.transcript) if order.order_id not in concern.ruled_out
-    ]
+    orders = [order for order in run.case_file.history if order.order_id not in concern.ruled_out]
     if not any(map(find_mentions, run.transcript.texts)):
         earlier = run.transcript.earlier_order_ids
         orders = [order for order in orders if order.order_id in earlier] or orders
@@ -152,16 +149,16 @@ def _with_a_total_named(orders: list[OrderRow], text: str) -> list[OrderRow]:
 
 
 def _stray_numbers(run: Progress, text: str) -> list[str]:
-    """Those that could be the id of an order that the history lacks."""
-    totals = {order.total for order in history_of(run.transcript)}
-    mentions = find_mentions(text, tuple(seen_orders(run.transcript)))
+    """The numbers in the text that could be the id of an order that the history lacks."""
+    totals = {order.total for order in run.case_file.history}
+    mentions = find_mentions(text, tuple(run.case_file.orders))
     numbers = (mention.order_id for mention in mentions if not mention.certain)
     return [one for one in numbers if not one.isdecimal() or Decimal(one) not in totals]
 
 
 def _older_and_unfound(run: Progress, text: str) -> list[str]:
-    found = {order_id.lstrip(ID_PREFIX) for order_id in seen_orders(run.transcript)}
-    named = older_orders_named(run.transcript, text)
+    found = {order_id.lstrip(ID_PREFIX) for order_id in run.case_file.orders}
+    named = run.case_file.older_orders_named_in(text)
     return [order_id for order_id in named if order_id.lstrip(ID_PREFIX) not in found]
 
 

@@ -1,0 +1,132 @@
+"""An action: one call that changes something in another service, and pays no refund."""
+
+import hashlib
+import json
+from datetime import datetime
+
+from pydantic import Field
+
+from refund_agent.core.effects import UNCONFIRMED, UNSENT, Effect, State
+from refund_agent.core.errors import Code
+from refund_agent.core.facts import Fact
+from refund_agent.core.record import Json, Record
+from refund_agent.core.results import ACTION_GATE, ActionAnswer
+from refund_agent.core.transcript import Failure, Observation, Transcript
+
+ID_PREFIX = "ra_"
+_HELD_BACK = (
+    "It is approved and not done, because the customer has written again. Read their message. "
+    "To do it, make the same call again; otherwise it is cancelled."
+)
+
+
+class Done(Record):
+    """What the action, or its `find`, returned."""
+
+    result: Json
+    facts: list[Fact] = Field(default_factory=list)
+
+
+class Action(Effect):
+    action_id: str
+    repeat_call_ids: list[str] = Field(default_factory=list)  # later calls that repeated this call
+    name: str
+    arguments: Json
+    digest: str
+    idempotent: bool
+    kind: str = "action"  # a profile's own, or a bundled kind that pays no refund
+    position: int = 0  # its place in its change's plan
+    created_at: datetime
+    result: Json | None = None
+    facts: list[Fact] = Field(default_factory=list)
+    erased: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.action_id
+
+    @property
+    def change_id(self) -> str:
+        return f"{self.run_id} {self.call_id}"
+
+    @property
+    def kind_name(self) -> str:
+        return self.kind
+
+    @property
+    def is_reserved(self) -> bool:
+        return bool(self.sends) or self.state in UNSENT
+
+    def describe(self) -> str:
+        return self.answer().describe()
+
+    def for_history(self) -> Json:
+        return {"action_id": self.action_id, "state": self.state}
+
+    def row(self) -> Json:
+        shown = {"action_id", "name", "arguments", "state", "detail", "needs_approval", "approver"}
+        return self.model_dump(mode="json", include=shown)
+
+    def request(self) -> Json:
+        """What an approver is asked."""
+        shown = {"run_id", "action_id", "name", "arguments", "digest", "created_at", "expires_at"}
+        return self.model_dump(mode="json", include=shown | {"round", "verdict"})
+
+    def answer(self) -> ActionAnswer:
+        result = {} if self.result is None else {"result": self.result}
+        return ActionAnswer(action_id=self.action_id, name=self.name, state=self.state, **result)
+
+
+def action_id_of(installation: str, run_id: str, call_id: str) -> str:
+    return ID_PREFIX + _hash([installation, run_id, call_id])[:32]
+
+
+def digest_of(name: str, arguments: Json) -> str:
+    return _hash([name, arguments])
+
+
+def observation_of(
+    action: Action, call_id: str, now: datetime, *, settled: bool = True
+) -> Observation:
+    """What the decider is told about an action.
+
+    If the gate has `settled` all that it could, an action that is still only approved was held back
+    by a customer's message.
+    """
+    failure = _failure(action, settled)
+    return Observation(
+        call_id=call_id,
+        ok=not failure,
+        source=ACTION_GATE,
+        observed_at=now,
+        data=action.answer().model_dump(mode="json"),
+        error=failure,
+        facts=action.facts,
+    )
+
+
+def with_actions(transcript: Transcript, actions: list[Action], now: datetime) -> Transcript:
+    """The transcript with each action's current state, which may be newer than the decider saw."""
+    latest = {
+        call_id: observation_of(action, call_id, now)
+        for action in actions
+        for call_id in (action.call_id, *action.repeat_call_ids)
+    }
+    return transcript.model_copy(update={"observations": transcript.observations | latest})
+
+
+def _failure(action: Action, settled: bool) -> Failure | None:
+    if action.state == State.APPROVED and settled:
+        return Failure(code=Code.UNREAD_MESSAGE, message=_HELD_BACK)
+    if action.state in UNCONFIRMED:
+        message = "It was called, and whether it took effect is not known. Do not try it again."
+        return Failure(code=Code.OUTCOME_UNKNOWN, message=message)
+    if action.state in (State.DENIED, State.FAILED):
+        return Failure(code=Code.ACTION_REFUSED, message=action.detail)
+    if action.state in (State.REJECTED, State.EXPIRED, State.CANCELLED):
+        return Failure(code=Code.NOT_APPROVED, message=action.detail)
+    return None
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
