@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from refund_agent.agent import closing
 from refund_agent.changes import gate
@@ -83,7 +83,7 @@ async def resolve(
     *,
     keep_numbers: bool = False,
     case_id: int | None = None,
-) -> Any:
+) -> Effect:
     """Record whether a step was made: one whose outcome is unknown, or one left to do by hand.
 
     `reference` identifies a payment by hand, and can replace the note. With `case_id`, the call

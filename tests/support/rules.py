@@ -223,7 +223,7 @@ class Desk:
                 leg = leg.model_copy(update={"state": State.REJECTED})
             elif leg.state in (State.AWAITING_APPROVAL, State.APPROVED):
                 accepted = self.gateway_says in (State.PROCESSING, State.SUCCEEDED)
-                refund_id = f"rf_9{len(self.intents)}" if accepted else None
+                refund_id = f"rf_9{len(self.legs)}" if accepted else None
                 leg = leg.model_copy(update={"state": self.gateway_says, "refund_id": refund_id})
             self.legs.append(leg)
             legs.append(leg)

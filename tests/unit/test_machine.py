@@ -42,8 +42,8 @@ GUARDS = {
         "G3",
     ),
     "a resend's refusal releases nothing": (
-        machine,
-        "on_answer",
+        moves,
+        "on_failure",
         any_answer_is_of_the_only_send,
         "G3",
     ),
