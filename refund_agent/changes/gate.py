@@ -292,6 +292,9 @@ async def _review(
         revoked=await approvers.revoked_since(db, to_send(plan)),
     )
     plan = await _moved(db, form, plan, moves.lapsed(to_send(plan), conditions))
+    unattended = [step for step in to_send(plan) if not (step.approver or step.sends)]
+    if unattended and (why := await form.why_not_unattended(db, run)):
+        plan = await _moved(db, form, plan, moves.ask_again(unattended, why, now))
     return Review(plan, now, moves.hold_on(to_send(plan), conditions))
 
 

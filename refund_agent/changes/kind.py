@@ -175,6 +175,11 @@ class Form(ABC, Generic[E]):
     async def limit_on(self, db: Connection, steps: list[E]) -> Callable[[Approver], str | None]:
         """A function that says why approving these steps is beyond an approver's right."""
 
+    async def why_not_unattended(self, db: Connection, run: Run) -> str | None:
+        """Why a step that needed no approval when it was requested needs one now. A grant has no
+        use for this, because policy judges it again before each send."""
+        return None
+
     @abstractmethod
     def attempt_for(self, step: E) -> tuple[str, Json]:
         """The name and arguments under which a send of the step is recorded."""

@@ -12,7 +12,9 @@ from refund_agent.core.approvals import ActionRuling, Approver
 from refund_agent.core.documents import PendingAction
 from refund_agent.core.effects import UNCONFIRMED, State, StepEvent, waiting
 from refund_agent.core.record import Json
+from refund_agent.core.runs import Run
 from refund_agent.ledger import action_store, audit
+from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
 
 
@@ -86,6 +88,9 @@ class Actions(Form[Action]):
         self, db: Connection, steps: list[Action]
     ) -> Callable[[Approver], str | None]:
         return partial(_lacks_right, steps)
+
+    async def why_not_unattended(self, db: Connection, run: Run) -> str | None:
+        return await why_conversation_is_with_staff(db, run)
 
     def attempt_for(self, step: Action) -> tuple[str, Json]:
         return "perform_action", {"action_id": step.action_id}
