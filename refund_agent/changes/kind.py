@@ -219,7 +219,7 @@ class Look(ABC, Generic[E]):
 
 
 class Kind(ABC, Generic[E]):
-    """A kind of change. Add one to `kinds.KINDS`, and give its tool its name as `kind`."""
+    """A kind of change. To add one, list it in `kinds.KINDS`, and set `Tool.kind` to its name."""
 
     name: str
     form: Form[E]

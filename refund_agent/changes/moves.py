@@ -1,4 +1,4 @@
-"""Every way in which an effect can change. Pure.
+"""Every way in which a change's step, an `Effect`, can move from one state to another. Pure.
 
 `MOVES` is the one table of moves; Postgres holds a copy, and refuses any other. Each function below
 takes something that happened and returns the moves that follow from it, for the gate to write.

@@ -77,6 +77,8 @@ class Actions(Form[Action]):
         return step.row()
 
     def card(self, plan: list[Action]) -> Json:
+        """The approver sees and signs only the first step that waits. So in a plan of several
+        steps, the first step's arguments must state the terms of them all."""
         return waiting(plan)[0].request()
 
     def mismatch(self, ruling: ActionRuling, waiting: list[Action]) -> str | None:
