@@ -166,7 +166,7 @@ async def test_a_restored_run_does_not_call_a_paid_refund_unsent(world, servers,
         raise DatabaseDown("Postgres is down.")
 
     with monkeypatch.context() as patched:
-        patched.setattr("activities.refund.attempt", postgres_is_down)
+        patched.setattr("activities.changes.attempt", postgres_is_down)
         assert (await world.rule(run)).counted
         await reached.wait()
         await world.stop_worker()

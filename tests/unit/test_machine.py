@@ -6,7 +6,7 @@ import pytest
 
 from refund_agent.agent import unfinished
 from refund_agent.books import granting, policy
-from refund_agent.changes import moves
+from refund_agent.changes import gate, moves
 from refund_agent.changes.refund import machine
 from refund_agent.core.effects import State, StepEvent
 from tests.support.money import NOW, leg
@@ -59,9 +59,9 @@ GUARDS = {
         lambda real: lambda grant, now: real(grant, replace(now, revoked=frozenset())),
         "G4",
     ),
-    "rounds": (policy, "objection_to_timing", lambda _: lambda *_: None, "G4"),
+    "rounds": (gate, "objection_to_timing", lambda _: lambda *_: None, "G4"),
     "a case for what goes unpaid": (machine, "cases_for", lambda _: lambda _: [], "G9"),
-    "the books at the close": (unfinished, "_books_left_open", lambda _: lambda *_: [], "G9"),
+    "the books at the close": (unfinished, "_money_owed", lambda _: lambda *_: [], "G9"),
 }
 
 
