@@ -17,6 +17,7 @@ from temporalio.worker import Interceptor, UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.boundary import Boundary
+from activities.conversation import ConversationActivities
 from activities.decide import DecideActivities
 from activities.events import EventActivities
 from activities.helpdesk import HelpdeskActivities
@@ -190,7 +191,10 @@ def _run_workers(poller: partial[Worker], client: Client, services: Services) ->
         # Poll this queue even with no rate limit set: a run may have been opened under a limit.
         poller(
             task_queue=queue + MODEL_QUEUE,
-            activities=[DecideActivities(services).decide],
+            activities=[
+                DecideActivities(services).decide,
+                ConversationActivities(services).review_own_words,
+            ],
             max_task_queue_activities_per_second=settings.model_requests_per_second,
         ),
     ]

@@ -1,33 +1,63 @@
-"""Talking to people: a question to the customer, the wait for any answer, and the report."""
+"""Talking to people: a question to the customer, the wait for any answer, and the report.
+
+A question or a report that holds the model's own words is reviewed in an activity of its own, which
+then asks the question or closes the run.
+"""
+
+from contextlib import suppress
+from functools import partial
 
 from temporalio import activity
 
 from activities.changes import check_approval
 from activities.messages import ToolCall, ToolResult, Wait
+from activities.model_calls import ModelCall, Patience
 from activities.run import close
 from activities.services import Services
 from activities.tools import Job, call_tool
+from refund_agent.agent import closing
 from refund_agent.agent.context import shorten
-from refund_agent.agent.turns import check_report, question_of, stop_after
-from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
-from refund_agent.core.budget import Stop, StopReason
+from refund_agent.agent.questions import question_of
+from refund_agent.agent.turns import check_call, stop_after, stop_for_unsent, to_review
+from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
-from refund_agent.core.transcript import Observation, observed
+from refund_agent.core.transcript import REVIEW, Observation, observed
+from refund_agent.deciders.reviewer import review_context, verdict_in
 from refund_agent.ledger import attempts, questions, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome
 from refund_agent.ledger.database import Connection
+from refund_agent.replies.case_file import CaseFile
+
+# Code's letter is ready to go instead, so a review is not worth a long wait.
+PATIENCE_WITH_A_REVIEW = Patience(timeout_seconds=45, max_tries=3, max_delay_seconds=3)
 
 
 class ConversationActivities:
     def __init__(self, services: Services) -> None:
         self._services = services
 
-    async def ask(self, call: ToolCall) -> ToolResult:
-        seen = await call_tool(self._services, call, self._ask)
-        if seen.data and seen.data.get("asked"):
-            return await self.check_wait(call)
-        return ToolResult(observation=shorten(seen))
+    async def speak(self, call: ToolCall) -> ToolResult:
+        """Check a question or a report. It runs under its tool's own name."""
+        seen = await call_tool(self._services, call, self._check)
+        if not seen.data:
+            return ToolResult(observation=shorten(seen))
+        if seen.data.get("to_review"):
+            return ToolResult(observation=shorten(seen), to_review=True)
+        done = await self._carry_out(call)
+        return done.model_copy(update={"observation": done.observation or shorten(seen)})
+
+    @activity.defn
+    async def review_own_words(self, call: ToolCall) -> ToolResult:
+        terms = await self._services.terms(call.run_id)
+        case_file = await self._case_file(call.run_id)
+        if asked := to_review(terms, case_file, case_file.transcript.call(call.call_id)):
+            slot = CallSlot(call.run_id, call.call_id, "model", REVIEW)
+            context, read = review_context(terms, asked), partial(verdict_in, asked=asked)
+            request = ModelCall(self._services, slot, context, read, PATIENCE_WITH_A_REVIEW)
+            with suppress(Stopped):  # with no verdict, the model's words do not go out
+                await request.make(asked.model_dump(), steps=0)
+        return await self._carry_out(call)
 
     @activity.defn
     async def check_wait(self, call: ToolCall) -> ToolResult:
@@ -42,36 +72,40 @@ class ConversationActivities:
             assert terms
             return await _answer(db, run, terms, call)
 
-    async def report(self, call: ToolCall) -> ToolResult:
-        seen = await call_tool(self._services, call, self._check_report)
-        if not (stop := stop_after(call.name, call.arguments, seen)):
-            return ToolResult(observation=shorten(seen))
-        closed = await close(self._services, call.run_id, stop)
-        return ToolResult(observation=shorten(seen), stop=stop, closed=closed)
+    async def _check(self, job: Job) -> Observation:
+        case_file = await self._case_file(job.call.run_id)
+        call = case_file.transcript.call(job.call.call_id)
+        return check_call(job.terms, case_file, call, dry_run=job.run.dry_run)
 
-    async def _ask(self, job: Job) -> Observation:
-        assert isinstance(job.arguments, QuestionArguments | TypedQuestion)
-        call, transcript = job.call, await self._services.transcript(job.call.run_id)
-        question = question_of(job.terms, transcript, job.arguments)
-        if job.run.dry_run:
-            return observed(call.call_id, call.name, {"answered": False})
-        heard = transcript.turns[-1].inbox.messages_heard
+    async def _carry_out(self, call: ToolCall) -> ToolResult:
+        if stop := stop_after(call.name, call.arguments):
+            return ToolResult(stop=stop, closed=await close(self._services, call.run_id, stop))
+        return await self._ask(call)
+
+    async def _ask(self, call: ToolCall) -> ToolResult:
+        run, terms = await self._services.load_run(call.run_id)
+        if run.dry_run:
+            return ToolResult()
+        case_file = await self._case_file(call.run_id)
         async with self._services.ledger.transaction() as db:
-            await questions.ask(
-                db,
-                call.run_id,
-                call.call_id,
-                question.text,
-                heard,
-                job.terms.reply_hours,
-                draft=not question.may_go_unread,
-            )
-        return observed(call.call_id, call.name, {"asked": True})
+            # After a retry or a reset, the question that went out stands.
+            if not any(
+                one.call_id == call.call_id for one in await questions.of_run(db, run.run_id)
+            ):
+                question = question_of(terms, case_file, case_file.transcript.call(call.call_id))
+                if stop := stop_for_unsent(question):
+                    return ToolResult(stop=stop)
+                heard = case_file.transcript.turns[-1].inbox.messages_heard
+                text, is_draft = question.letter.text, not question.may_go_unread
+                await questions.ask(
+                    db, run.run_id, call.call_id, text, heard, terms.reply_hours, draft=is_draft
+                )
+        return await self.check_wait(call)
 
-    async def _check_report(self, job: Job) -> Observation:
-        assert isinstance(job.arguments, ProseReport | FactsReport)
-        check_report(job.terms, await self._services.transcript(job.call.run_id), job.arguments)
-        return observed(job.call.call_id, "claim checker", {"accepted": True})
+    async def _case_file(self, run_id: str) -> CaseFile:
+        terms = await self._services.terms(run_id)
+        async with self._services.ledger.reading() as db:
+            return await closing.case_file_now(db, run_id, terms)
 
 
 async def _answer(db: Connection, run: Run, terms: Terms, call: ToolCall) -> ToolResult:

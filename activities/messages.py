@@ -78,6 +78,7 @@ class ToolResult(Record):
     wait: Wait | None = None
     reserved: bool = False  # a gate holds this call's refund or action, and has to see it through
     gate: FormName = "money"
+    to_review: bool = False  # the call holds the model's own words, so `review` comes next
     stop: Stop | None = None
     closed: RunResult | None = None  # an accepted report closes its run there and then
     first_reads: list[PlannedCall] = Field(default_factory=list)  # those that follow from this one

@@ -28,6 +28,7 @@ def run_activities(client: Client, services: Services) -> list[Activity]:
         run.take_signal,
         run.close_run,
         DecideActivities(services).decide,
+        words.review_own_words,
         words.check_wait,
         changes.send_refund,
         changes.verify_refund,
@@ -42,8 +43,8 @@ def run_activities(client: Client, services: Services) -> list[Activity]:
         "refund": changes.request,
         "draft": changes.request,
         "action": changes.request,
-        "question": words.ask,
-        "report": words.report,
+        "question": words.speak,
+        "report": words.speak,
     }
 
     async def route(call: ToolCall) -> ToolResult:

@@ -19,6 +19,7 @@ from refund_agent.changes.refund.views import refund_view
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.documents import ActionRow, Receipt, Refund, RunResult
 from refund_agent.core.errors import BadInput, ToolError
+from refund_agent.core.record import Json
 from refund_agent.core.shop import Principal
 from refund_agent.core.terms import STAFF, Terms
 from refund_agent.core.text import clip
@@ -133,8 +134,9 @@ class RunActivities:
                 profile.staff_terms() if decider == STAFF else profile.terms(rung, decider, model)
             )
             policy = terms.policy and terms.policy.for_approvers(settings.verify_approvers)
-            verified = {"verify_approvers": settings.verify_approvers, "policy": policy}
-            self._built_terms[name, rung, decider] = terms.model_copy(update=verified)
+            of_settings: Json = {"verify_approvers": settings.verify_approvers, "policy": policy}
+            of_settings["review_model"] = settings.review_model if model else None
+            self._built_terms[name, rung, decider] = terms.model_copy(update=of_settings)
         return self._built_terms[name, rung, decider]
 
 

@@ -75,7 +75,7 @@ def _validated(profile: Profile, terms: Terms, call: ToolCall) -> tuple[Tool, Ba
     if not tool or (frozen and frozen.route != tool.route):  # the profile may have changed mid-run
         raise ToolError(Code.UNKNOWN_TOOL, "This worker does not have that tool.")
     try:
-        return tool, tool.for_mode(terms.replies).arguments.model_validate(call.arguments)
+        return tool, tool.arguments.model_validate(call.arguments)
     except ValidationError as error:
         raise ToolError(Code.INVALID_ARGUMENT, explain(error)) from None
 

@@ -4,8 +4,7 @@ import time
 from functools import partial
 
 from refund_agent.core.tickets import cleaned_text
-from refund_agent.replies.claims import check_draft
-from tests.support.drafts import SITUATIONS, draft_of, transcript_of
+from refund_agent.replies.figures import without_a_source
 from tests.support.rules import Desk, doubled
 
 PROSE = "Thank you for waiting while we looked at order 8472. The refund is still processing. "
@@ -36,7 +35,8 @@ async def _take_in(filler):
 
 
 async def _check(length, filler):
-    check_draft(draft_of((filler * length)[:length]), transcript_of(SITUATIONS["policy"]))
+    words = f"{time.monotonic()} {filler * length}"[:length]  # each differs, to miss the cache
+    without_a_source(words, [], "en")
 
 
 async def _decide(filler):

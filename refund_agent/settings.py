@@ -141,6 +141,7 @@ class Settings(SettingsGroup):
     anthropic_base_url: str | None = None
     anthropic_workspace_id: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
     model: str = "claude-sonnet-5-6"
+    review_model: str | None = None  # by default, `model`
     model_prices: str | None = None  # MODEL=INPUT,OUTPUT,CACHE_READ, with spaces between models
     model_requests_per_second: float | None = Field(None, gt=0)
     daily_model_usd: Decimal | None = Field(None, gt=0, le=10**9)

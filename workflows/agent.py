@@ -85,6 +85,8 @@ class AgentRun:
     async def act(self, planned: PlannedCall) -> Stop | None:
         taken = self.signals.taken
         result = await self.steps.call(planned)
+        if result.to_review:
+            result = await self.steps.review(planned.call)
         if result.wait:
             result = await wait_for_person(self.steps, self.signals, planned.call, result, taken)
         if result.reserved:

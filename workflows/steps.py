@@ -85,6 +85,15 @@ class Steps:
         self._closed = result.closed
         return result
 
+    async def review(self, call: ToolCall) -> ToolResult:
+        self.raise_if_cancelled()
+        summary = "May the model's own words go to the customer?"
+        result = await self._start(
+            "review_own_words", call, ToolResult, summary, queue=self._model_queue
+        )
+        self._closed = result.closed
+        return result
+
     async def check_wait(self, call: ToolCall) -> ToolResult:
         return await self._start("check_wait", call, ToolResult, "Is the wait over?")
 

@@ -26,7 +26,7 @@ from opentelemetry.trace import (
 from refund_agent.core.budget import StopReason
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
-from refund_agent.core.transcript import Observation, Turn
+from refund_agent.core.transcript import REVIEW, DeciderResponse, Observation, Turn, Verdict
 from refund_agent.ledger.attempts import Attempt
 
 Attributes = dict[str, Any]
@@ -122,13 +122,20 @@ def _describe(terms: Terms, attempt: Attempt) -> tuple[str, Attributes]:
         return f"execute_tool {name}", attributes | {"gen_ai.operation.name": "execute_tool"}
     if not terms.model:
         return f"decide {terms.decider}", attributes
+    is_review = attempt.name == REVIEW
+    model = (terms.review_model if is_review else None) or terms.model
     attributes |= {
+        "refund_agent.review": is_review,
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "anthropic",
-        "gen_ai.request.model": terms.model,
+        "gen_ai.request.model": model,
     }
     if attempt.outcome == "ok" and attempt.result:
-        reply = Turn.model_validate_json(attempt.result).reply
+        reply: Verdict | DeciderResponse = (
+            Verdict.model_validate_json(attempt.result)
+            if is_review
+            else Turn.model_validate_json(attempt.result).reply
+        )
         attributes |= {
             "gen_ai.response.model": reply.model,
             "gen_ai.usage.input_tokens": reply.usage.total - reply.usage.output_tokens,
@@ -136,7 +143,7 @@ def _describe(terms: Terms, attempt: Attempt) -> tuple[str, Attributes]:
             "gen_ai.usage.cache_read.input_tokens": reply.usage.cache_read_tokens,
             "gen_ai.usage.cache_write.input_tokens": reply.usage.cache_write_tokens,
         }
-    return f"chat {terms.model}", attributes
+    return f"chat {model}", attributes
 
 
 def _nanoseconds(moment: datetime) -> int:

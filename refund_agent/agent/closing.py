@@ -35,9 +35,13 @@ from refund_agent.ledger import (
 )
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
-from refund_agent.replies.case_file import CaseFile
+from refund_agent.replies.case_file import REFUND_TOOLS, CaseFile
 
 CASE_CHARACTERS = 4_000
+_TO_TRANSLATE = (
+    "The reply was not sent, as code has no sentences for it in the customer's language. "
+    "Translate the draft and send it."
+)
 _CAUSES = {
     StopReason.ESCALATED: "A matter that the agent left to a person",
     StopReason.POLICY_BLOCKED: "A refund that policy denied",
@@ -102,6 +106,9 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
         closure = Closure(run, terms, transcript, legs, report, is_new=True, actions=actions)
         if report.status.needs_a_person and not (run.dry_run or _lost_to_a_colleague(closure)):
             await _hand_over(db, closure, case_file)
+        elif report.lacks_sentences and terms and terms.send_replies and not run.dry_run:
+            about = _about(report, case_file, [OpenIssue("", cause="A reply to translate")])
+            await cases.raise_case(db, "handed_over", run_id, run_id, _TO_TRANSLATE, about)
         await _close_the_case_it_came_from(db, closure)
     return closure
 
@@ -110,6 +117,17 @@ async def transcript_now(db: Connection, run: Run, terms: Terms | None) -> Trans
     """A run's transcript, with each action in the state that the ledger has now."""
     actions = await action_store.of_run(db, run.run_id) if terms and terms.has_actions else []
     return with_actions(await attempts.transcript_of(db, run.run_id), actions, run.now)
+
+
+async def case_file_now(db: Connection, run_id: str, terms: Terms) -> CaseFile:
+    """An open run's case file, as closing the run would find it."""
+    transcript, legs = await attempts.transcript_of(db, run_id), []
+    if terms.has_actions:
+        transcript = await transcript_now(db, await runs.get(db, run_id), terms)
+    if any(call.name in REFUND_TOOLS for call in transcript.proposed_calls):
+        legs = await grant_store.of_run(db, run_id)
+    case_file = CaseFile.of(transcript, legs)
+    return await _with_other_legs(db, case_file, case_file.intent_ids_read)
 
 
 async def report_now(
@@ -175,7 +193,7 @@ def _about(report: Report, case_file: CaseFile, issues: list[OpenIssue]) -> case
         default=OpenIssue(""),
     )
     amount, currency = first.money if first.money and first.money[0] else (None, None)
-    cause = _CAUSES[report.status]
+    cause = _CAUSES.get(report.status, first.cause)
     if report.status == StopReason.ESCALATED:
         cause = first.cause or cause
     order_id = first.order_id

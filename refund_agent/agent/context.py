@@ -50,12 +50,12 @@ _REMINDERS = {
 def inbox_for(terms: Terms, transcript: Transcript) -> Inbox:
     """What the decider reads at its next step."""
     case_file = CaseFile.of(transcript)
-    facts = _facts_by_call(terms, case_file) if terms.replies == "facts" else {}
+    facts = _facts_by_call(terms, case_file)
     heard: Json = {"messages_heard": len(transcript.messages)}
     notes = [_quoted_from_customer("customer_message", text) for text in transcript.unheard]
     if terms.replies == "facts":  # a model that writes the reply could leak a private note
         heard["approver_notes_heard"] = len(transcript.approver_notes)
-        notes += [_quoted("approver_note", text) for text in transcript.unheard_notes]
+        notes += [quoted("approver_note", text) for text in transcript.unheard_notes]
     if not transcript.turns:
         if transcript.first_reads:
             notes = [
@@ -177,7 +177,7 @@ def _opening(transcript: Transcript) -> str:
     earlier = _compact(
         _mask_notes([run.model_dump(exclude_none=True) for run in transcript.earlier])
     )
-    return f"{opening}\n{_FOLLOWS_EARLIER_TICKETS}\n{_quoted('customer_thread', earlier)}"
+    return f"{opening}\n{_FOLLOWS_EARLIER_TICKETS}\n{quoted('customer_thread', earlier)}"
 
 
 def _digest(terms: Terms, transcript: Transcript, facts: FactsByCall) -> str:
@@ -186,7 +186,7 @@ def _digest(terms: Terms, transcript: Transcript, facts: FactsByCall) -> str:
     lines = [
         _opening(transcript),
         *(_quoted_from_customer("customer_message", text) for text in transcript.messages),
-        *(_quoted("approver_note", text) for text in notes),
+        *(quoted("approver_note", text) for text in notes),
         "Your work on it so far is below, as data. Go on from there, and repeat no call.",
     ]
     return "\n".join(lines + _calls_so_far(terms, transcript, facts))
@@ -205,12 +205,12 @@ def _calls_so_far(terms: Terms, transcript: Transcript, facts: FactsByCall) -> l
 
 def _quoted_from_customer(tag: str, text: str) -> str:
     has_history = any(map(is_quoted, text.split("\n")))
-    return f"{_quoted(tag, text)}\n{_QUOTES_EARLIER_MAIL}" if has_history else _quoted(tag, text)
+    return f"{quoted(tag, text)}\n{_QUOTES_EARLIER_MAIL}" if has_history else quoted(tag, text)
 
 
-def _quoted(tag: str, text: str) -> str:
+def quoted(tag: str, text: str) -> str:
     """Wrap outside text in a tag that the text itself cannot close."""
-    inert = re.sub(r"(?i)<(?=\s{0,9}/?\s{0,9}(customer|approver)_)", "&lt;", text)
+    inert = re.sub(r"(?i)<(?=\s{0,9}/?\s{0,9}(customer|approver|review)_)", "&lt;", text)
     return f"<{tag}>\n{inert}\n</{tag}>"
 
 

@@ -1,76 +1,133 @@
 """A run's report: written when it closes, and compared with the ledger whenever it is read."""
 
-from refund_agent.agent.unfinished import OpenIssue, unfinished
-from refund_agent.core.arguments import FactsReport, Finding, ProseReport
+from refund_agent.agent.conclusion import Conclusion, conclude
+from refund_agent.agent.own_words import OwnLetter
+from refund_agent.agent.proposed_report import ProposedReport
+from refund_agent.agent.questions import question_of
 from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.effects import ACCEPTED, UNCONFIRMED, UNSENT, State
+from refund_agent.core.errors import Code
+from refund_agent.core.facts import Fact
 from refund_agent.core.grants import Leg, describe
 from refund_agent.core.money import format_money
-from refund_agent.core.report import LOST_SENDS, ActionTaken, Report
+from refund_agent.core.report import LOST_SENDS, ActionTaken, Finding, Report
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.replies.case_file import CaseFile
-from refund_agent.replies.claims import check_text
-from refund_agent.replies.facts import QUOTING, SYMPATHY
-from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS
-from refund_agent.replies.rendering import ENGLISH, bundled
-from refund_agent.replies.reply import (
-    answers_something,
-    facts_to_tell,
-    findings_of,
-    in_language,
-    left_open,
-    write_reply,
-)
+from refund_agent.replies.letter import Letter, codes_letter
+from refund_agent.replies.rendering import ENGLISH
+from refund_agent.replies.reply import facts_to_tell, findings_of, in_language, paragraphs_of
 
-MOST_ISSUES_IN_DETAIL = 5  # a grant may have hundreds of legs
-[NO_SUCH_ORDER_REPLY] = bundled(ENGLISH)["order_not_found"]
-_NO_FACT = OpenIssue("The run found nothing to tell the customer.")
-_UNTRANSLATED = OpenIssue("The passage that answers the ticket does not exist in its language.")
+_ONLY_ITS_WORDS = (Code.UNSUPPORTED_FIGURE, Code.OTHER_OUTCOME)
+_RAN_OUT = (StopReason.BUDGET_EXHAUSTED, StopReason.TIMED_OUT, StopReason.FAILED)
 
 
 def final_report(stop: Stop, terms: Terms | None, case_file: CaseFile) -> Report:
-    """The decider's report, with its status overruled if the run leaves anything for a person."""
+    """The decider's report, with its status overruled if the run leaves anything for a person.
+
+    The reply is in the model's words only if nothing is held against them (G7).
+    """
+    terms = terms or Terms.unopened()
+    stop, proposed = _last_report(stop, terms, case_file)
+    if not proposed:
+        return _without_a_report(stop, terms, case_file)
+    own, objections = proposed.own_letter, []
+    if stop.reason != proposed.arguments.stop_reason:  # cancelled, or failed, during the review
+        objections = ["The run ended before the review did."]
+    elif proposed.is_silent:
+        if not (against := proposed.objections_to_silence()):
+            return Report(status=stop.reason, customer_message="", language=proposed.language)
+        detail = f"The decider wanted to send no reply. {' '.join(against)}"
+        stop = Stop(reason=StopReason.ESCALATED, detail=detail)
+    elif own and terms.replies == "facts":
+        objections = own.faults()
+    elif own:
+        objections = [why] if (why := proposed.other_outcome()) else own.objections()
+        if not objections:
+            report = _report(terms, case_file, proposed.conclusion_in_own_words, own.letter)
+            return _with_the_deciders_notes(report, proposed, written_by="decider")
+
+    concluded = conclude(stop, terms, case_file, proposed.picks, proposed.language)
+    handed_over = concluded.stop.reason.needs_a_person
+    letter = _codes_reply(terms, case_file, concluded.facts, proposed.language, handed_over)
+    report = _with_a_suggestion(_report(terms, case_file, concluded, letter), own, objections)
+    return _with_the_deciders_notes(report, proposed, written_by="code")
+
+
+def _last_report(
+    stop: Stop, terms: Terms, case_file: CaseFile
+) -> tuple[Stop, ProposedReport | None]:
+    """The report that the run accepted. One that went back only for its words also counts, with its
+    own status, if the decider then had no turn left in which to write again."""
+    for answered in case_file.calls_to("submit_report")[-1:]:
+        is_last_call = answered.call == case_file.transcript.calls[-1]
+        if answered.ok:
+            return stop, ProposedReport.of(terms, case_file, answered.call)
+        if answered.error and answered.error.code in _ONLY_ITS_WORDS and is_last_call:
+            proposed = ProposedReport.of(terms, case_file, answered.call)
+            if stop.reason in _RAN_OUT:
+                return Stop(reason=proposed.arguments.stop_reason), proposed
+    return stop, None
+
+
+def _without_a_report(stop: Stop, terms: Terms, case_file: CaseFile) -> Report:
     transcript = case_file.transcript
-    proposed = _accepted_report(terms, transcript)
-    say = proposed.say if isinstance(proposed, FactsReport) else []
-    language = transcript.language or (
-        proposed.language if isinstance(proposed, FactsReport) else ENGLISH
-    )
-    reply_terms = terms or Terms.unopened()
-    picked = facts_to_tell(reply_terms, case_file, say)
-    facts = in_language(reply_terms, picked, language)
+    language = transcript.language or ENGLISH
+    concluded = conclude(stop, terms, case_file, [], language)
+    handed_over = concluded.stop.reason.needs_a_person
+    letter = _codes_reply(terms, case_file, concluded.facts, language, handed_over)
+    by_code = {
+        "findings": _findings_by_code(case_file),
+        "open_questions": concluded.open_questions + _failed_calls(transcript),
+    }
+    report = _report(terms, case_file, concluded, letter).model_copy(update=by_code)
+    for answered in case_file.answered[-1:]:  # the run may have ended on a question that failed
+        if answered.observation.source == "ask_customer" and answered.ok:
+            own = question_of(terms, case_file, answered.call).own
+            if own and (objections := own.objections()):
+                return _with_a_suggestion(report, own, objections)
+    return report
 
-    issues = unfinished(terms, case_file, about_orders=_is_about_orders(transcript, say))
-    if isinstance(proposed, FactsReport) and not stop.reason.needs_a_person:
-        if not issues:
-            issues += [
-                OpenIssue(found.claim) for found in findings_of(reply_terms, left_open(picked))
-            ]
-        issues += _done_and_untold(case_file)
-        issues += [_UNTRANSLATED] if len(facts) < len(picked) else []
-        issues += [] if issues or answers_something(facts) else [_NO_FACT]
-    questions = [stop.detail] if stop.reason.needs_a_person and stop.detail else []
-    questions = list(dict.fromkeys(questions + [issue.text for issue in issues]))
-    stop = _refused_with_its_action(overruled(stop, issues, case_file.legs), case_file)
-    if stop.reason.needs_a_person and stop.detail and not questions:
-        questions = [stop.detail]
 
-    text = write_reply(reply_terms, facts, language, handed_over=stop.reason.needs_a_person)
-    report = Report(
+def _codes_reply(
+    terms: Terms, case_file: CaseFile, facts: list[Fact], language: str, handed_over: bool
+) -> Letter:
+    worded = in_language(terms, facts, language)
+    paragraphs = paragraphs_of(worded, terms=terms, handed_over=handed_over)
+    return codes_letter(terms, paragraphs, language, case_file.customer_name)
+
+
+def _report(terms: Terms, case_file: CaseFile, concluded: Conclusion, letter: Letter) -> Report:
+    stop = concluded.stop
+    return Report(
         status=stop.reason,
         detail=stop.detail,
-        findings=findings_of(reply_terms, picked),
-        hypotheses=proposed.hypotheses if proposed else [],
-        open_questions=questions
-        + (proposed.open_questions if proposed else _failed_calls(transcript)),
-        customer_message=text.words,
-        language=text.language,
-        ready_to_send=reply_terms.send_replies and not stop.reason.needs_a_person and text.as_asked,
-        say=say,
+        findings=findings_of(terms, concluded.facts),
+        open_questions=concluded.open_questions,
+        customer_message=letter.text,
+        language=letter.language,
+        lacks_sentences=not letter.as_asked,
+        ready_to_send=terms.send_replies and not stop.reason.needs_a_person and letter.as_asked,
         told=_states(case_file),
     )
-    return _with_the_deciders_words(report, proposed, case_file)
+
+
+def _with_a_suggestion(report: Report, own: OwnLetter | None, objections: list[str]) -> Report:
+    if not own:
+        return report
+    return report.model_copy(update={"suggested_reply": own.letter.text, "objections": objections})
+
+
+def _with_the_deciders_notes(report: Report, proposed: ProposedReport, written_by: str) -> Report:
+    given = proposed.arguments
+    notes = {
+        "written_by": written_by,
+        "say": proposed.picks,
+        "urgent": given.urgent,
+        "hypotheses": given.hypotheses,
+        "open_questions": report.open_questions + given.open_questions,
+    }
+    return report.model_copy(update=notes)
 
 
 def as_it_stands(report: Report, terms: Terms | None, case_file: CaseFile) -> Report:
@@ -86,78 +143,15 @@ def as_it_stands(report: Report, terms: Terms | None, case_file: CaseFile) -> Re
     now = {"ready_to_send": False}
     if report.written_by == "decider" and changed == {State.SUCCEEDED}:
         return report.model_copy(update=now)
-    language = report.language or ENGLISH
-    facts = in_language(terms, facts_to_tell(terms, case_file, report.say), language)
+    facts = facts_to_tell(terms, case_file, report.say)
     has_case = report.status.needs_a_person or State.FAILED in changed
-    words = write_reply(terms, facts, language, handed_over=has_case).words
+    words = _codes_reply(terms, case_file, facts, report.language or ENGLISH, has_case).text
     return report.model_copy(update=now | {"customer_message": words, "written_by": "code"})
 
 
 def _states(case_file: CaseFile) -> dict[str, State]:
     actions = {action.action_id: action.state for action, _ in case_file.actions}
     return {leg.intent_id: leg.state for leg in case_file.all_legs} | actions
-
-
-def _refused_with_its_action(stop: Stop, case_file: CaseFile) -> Stop:
-    """A run whose last action was turned down has not completed."""
-    for action, answered in case_file.actions[-1:]:
-        if stop.reason == StopReason.COMPLETED and action.state != State.SUCCEEDED:
-            why = f"{action.describe()} {answered.error.message if answered.error else ''}"
-            return Stop(reason=StopReason.REFUSED, detail=why.strip())
-    return stop
-
-
-def _done_and_untold(case_file: CaseFile) -> list[OpenIssue]:
-    """Actions that were carried out, and that the reply has no sentence for."""
-    return [
-        OpenIssue(f"{action.describe()} The reply cannot say so: it has no fact with a sentence.")
-        for action, answered in case_file.actions
-        if action.state == State.SUCCEEDED and not answered.observation.facts
-    ]
-
-
-def _accepted_report(
-    terms: Terms | None, transcript: Transcript
-) -> ProseReport | FactsReport | None:
-    """The report that the decider submitted, if the run accepted one."""
-    accepted = [call for call, seen in transcript.observed("submit_report") if seen.ok]
-    if not (accepted and terms):
-        return None
-    shape: type[ProseReport | FactsReport] = (
-        FactsReport if terms.replies == "facts" else ProseReport
-    )
-    return shape.model_validate(accepted[-1].arguments)
-
-
-def _is_about_orders(transcript: Transcript, say: list[str]) -> bool:
-    """False for a question about parcels or policy, since a doubt about money does not affect its
-    answer."""
-    sentences = {name.partition(":")[0] for name in say} - set(SYMPATHY)
-    of_goods = {*PARCELS, *RETURN_TERMS}
-    if sentences & of_goods and sentences <= of_goods | set(QUOTING.values()):
-        return False
-    asked_itself = any(call.arguments.get("order_id") for call in transcript.proposed_calls)
-    return asked_itself or not sentences or not sentences <= set(QUOTING.values())
-
-
-def _with_the_deciders_words(
-    report: Report, proposed: ProseReport | FactsReport | None, case_file: CaseFile
-) -> Report:
-    transcript = case_file.transcript
-    if isinstance(proposed, ProseReport):
-        calls = [seen for call, seen in transcript.observed() if call.name != "submit_report"]
-        no_order = calls and all(seen.error and seen.error.concealed for seen in calls)
-        message = NO_SUCH_ORDER_REPLY if no_order else proposed.customer_message
-        prose = {"customer_message": message, "findings": proposed.findings, "language": None}
-        return report.model_copy(update=prose | {"written_by": "decider"})
-    if not proposed:
-        return report.model_copy(update={"findings": _findings_by_code(case_file)})
-    if not proposed.suggested_reply:
-        return report
-    objections = check_text(proposed.suggested_reply, transcript)
-    return report.model_copy(
-        update={"suggested_reply": proposed.suggested_reply, "objections": objections}
-    )
 
 
 def action_taken(legs: list[Leg], transcript: Transcript | None = None) -> ActionTaken:
@@ -181,24 +175,6 @@ def statement(transcript: Transcript, legs: list[Leg]) -> str:
     case_file, ours = CaseFile.of(transcript), {leg.refund_id for leg in legs}
     sentences += [action.describe() for action, _ in case_file.actions]
     return " ".join(sentences + [seen.claim for seen in _observed_refunds(case_file, ours)])
-
-
-def overruled(stop: Stop, issues: list[OpenIssue], legs: list[Leg]) -> Stop:
-    """The decider's status stands only if the ledger bears it out."""
-    if stop.reason.needs_a_person:
-        return stop
-    last = legs[-1] if legs and stop.reason == StopReason.COMPLETED else None
-    if last and last.state == State.DENIED and not any(leg.state in UNCONFIRMED for leg in legs):
-        return Stop(
-            reason=StopReason.POLICY_BLOCKED,
-            detail=f"{describe(last)} {last.detail or last.verdict}",
-        )
-    if issues:
-        detail = " ".join(issue.text for issue in issues[:MOST_ISSUES_IN_DETAIL])
-        return Stop(reason=StopReason.ESCALATED, detail=detail)
-    if last and last.state == State.REJECTED:
-        return Stop(reason=StopReason.REFUSED, detail=describe(last))
-    return stop
 
 
 def _findings_by_code(case_file: CaseFile) -> list[Finding]:

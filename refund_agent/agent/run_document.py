@@ -6,7 +6,6 @@ These classes are the public JSON, and the API's reference shows their names and
 from datetime import datetime
 from typing import Any, Literal
 
-from refund_agent.core.arguments import Finding
 from refund_agent.core.budget import StopReason
 from refund_agent.core.documents import (
     ActionRow,
@@ -20,7 +19,7 @@ from refund_agent.core.documents import (
     about,
 )
 from refund_agent.core.record import Json
-from refund_agent.core.report import ActionTaken
+from refund_agent.core.report import ActionTaken, Finding
 from refund_agent.core.runs import RunState, WaitKind
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.questions import Question
@@ -49,7 +48,9 @@ class Budget(Part):
 
 class Attempt(Part):
     call_id: str
-    kind: Literal["model", "tool", "gate"] = about("A step of either decider has the kind model.")
+    kind: Literal["model", "tool", "gate"] = about(
+        "A decider's step and a review have the kind model."
+    )
     name: str
     attempt: int
     outcome: Literal["dispatched", "ok", "error", "unknown"]
@@ -83,12 +84,14 @@ class Run(Part):
     detail: str | None = about("More on why, for staff.")
     action_taken: ActionTaken = about("From the ledger, never from the decider.")
     statement: str = about("The money facts, worded by code alone.")
-    customer_message: str | None = about("A draft reply.")
+    customer_message: str | None = about("The reply. Empty if the ticket needs none.")
     ready_to_send: bool = about("Whether the profile lets the reply go out unread.")
     written_by: Literal["decider", "code"] | None
-    language: str | None = about("Of a reply that code wrote.")
-    suggested_reply: str | None = about("The model's own words, for staff. Never send it unread.")
-    objections: list[str] = about("What the claim checker holds against `suggested_reply`.")
+    language: str | None = about("Of the reply.")
+    suggested_reply: str | None = about(
+        "The model's letter, if that is not the reply. Never send it unread."
+    )
+    objections: list[str] = about("What the checks hold against `suggested_reply`.")
     findings: list[Finding]
     hypotheses: list[str] = about("Possible, but not shown.")
     open_questions: list[str]

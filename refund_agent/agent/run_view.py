@@ -20,7 +20,7 @@ from refund_agent.core.grants import grants_of
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
-from refund_agent.core.transcript import Turn
+from refund_agent.core.transcript import REVIEW, Turn
 from refund_agent.ledger import (
     Ledger,
     action_store,
@@ -124,7 +124,7 @@ def _budget(run: Run, terms: Terms | None) -> Budget:
 
 def _attempt(attempt: attempts.Attempt) -> Attempt:
     observation = json.loads(attempt.result) if attempt.result else None
-    if attempt.kind == "model" and attempt.outcome == "ok" and observation:
+    if attempt.kind == "model" and attempt.name != REVIEW and attempt.outcome == "ok":
         observation = _turn_in_brief(Turn.model_validate(observation))
     parsed = {"arguments": json.loads(attempt.arguments), "observation": observation}
     return Attempt.model_validate(dict(attempt) | parsed)

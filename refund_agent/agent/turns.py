@@ -2,9 +2,11 @@
 when the run should give up."""
 
 import json
-from dataclasses import dataclass
 
-from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
+from refund_agent.agent.own_words import ToReview, facts_at_the_time
+from refund_agent.agent.proposed_report import ProposedReport
+from refund_agent.agent.questions import Question, question_of
+from refund_agent.core.arguments import ReportArguments
 from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
@@ -20,13 +22,11 @@ from refund_agent.core.transcript import (
     Transcript,
     Turn,
     failed,
+    observed,
 )
 from refund_agent.intake import own_words
 from refund_agent.intake.order_ids import find_mentions, orders_named
 from refund_agent.replies.case_file import CaseFile
-from refund_agent.replies.claims import check_draft, check_text
-from refund_agent.replies.facts import facts_of
-from refund_agent.replies.reply import Text, which_item, which_order
 
 # Past these a turn would strain the workflow's history, and no honest turn comes near them.
 MAX_CALLS_PER_TURN = 32
@@ -45,6 +45,7 @@ _GAVE_UP = {
 MAX_FACTS_LISTED = 60
 _UNREAD = "The customer has written again. Read their message, then report."
 _UNFORESEEN = "A call in this turn did not go as asked. Read its result, then report again."
+_NO_SILENCE = "no_reply is only for a ticket that asks for nothing. {why} Report again."
 # The reply can tell these outcomes without the decider's help.
 _FORESEEN = (Code.NOT_APPROVED, Code.OUTCOME_UNKNOWN)
 
@@ -107,11 +108,11 @@ def refusal_code(terms: Terms, name: str) -> Code:
 
 
 def _follows_refunds(terms: Terms, turn: Turn, call: Call) -> bool:
-    """Whether this is a report that ends a turn of refunds or actions. Code writes the reply from
-    facts after their outcome is known, so the report need not wait for another turn."""
+    """Whether this is a report that ends a turn of refunds or actions. Code fills in their outcome
+    once it is known, so the report need not wait for another turn."""
     *before, last = (tool.route if (tool := terms.tool(c.name)) else None for c in turn.calls)
     is_report = last == "report" and call == turn.calls[-1]
-    return terms.replies == "facts" and is_report and set(before) <= {"refund", "draft", "action"}
+    return is_report and set(before) <= {"refund", "draft", "action"}
 
 
 def reads_after_history(terms: Terms, transcript: Transcript) -> list[Call]:
@@ -149,10 +150,11 @@ def affordable(terms: Terms, earlier: list[Turn], turn: Turn, read_first: int = 
     return turn.calls
 
 
-def stop_after(name: str, arguments: Json, seen: Observation) -> Stop | None:
-    """An accepted report ends the run."""
-    accepted = name == "submit_report" and seen.ok
-    return Stop(reason=StopReason(arguments["status"].lower())) if accepted else None
+def stop_after(name: str, arguments: Json) -> Stop | None:
+    """How a call that was accepted ends the run. Only a report does."""
+    if name != "submit_report":
+        return None
+    return Stop(reason=ReportArguments.model_validate(arguments).stop_reason)
 
 
 def check_progress(transcript: Transcript) -> None:
@@ -189,69 +191,89 @@ def check_probing(transcript: Transcript) -> None:
         raise Stopped(StopReason.ESCALATED, detail)
 
 
-@dataclass(frozen=True)
-class Question:
-    text: str
-    may_go_unread: bool  # whether it can be sent without staff, if the profile sends replies
+def check_call(
+    terms: Terms, case_file: CaseFile, call: Call, *, dry_run: bool = False
+) -> Observation:
+    """Accept a report or a question, and say whether the reviewer has to read it first.
 
-
-def check_report(terms: Terms, transcript: Transcript, report: ProseReport | FactsReport) -> None:
-    """Raises `ToolError` if the decider has to report again."""
-    if transcript.unheard:
-        faults = [_UNREAD]
-    elif isinstance(report, ProseReport):
-        faults = check_draft(report, transcript)
+    Raises `ToolError` if the decider has to try again.
+    """
+    answer: Json
+    if call.name == "submit_report":
+        _check_report(terms, case_file, call)
+        answer = {"accepted": True}
     else:
-        case_file = CaseFile.of(transcript)
-        faults = (
-            [_UNFORESEEN] if _is_unforeseen(case_file) else _unknown_facts(terms, case_file, report)
-        )
-    if faults:
-        raise ToolError(Code.REPORT_REJECTED, " ".join(faults))
+        if own := question_of(terms, case_file, call).own:
+            _send_back_once(case_file, call, Code.UNSUPPORTED_FIGURE, " ".join(own.faults()))
+        if dry_run:
+            return observed(call.call_id, call.name, {"answered": False})
+        answer = {"asked": True}
+    if to_review(terms, case_file, call):
+        answer["to_review"] = True
+    return observed(call.call_id, call.name, answer)
 
 
-def question_of(
-    terms: Terms, transcript: Transcript, asked: QuestionArguments | TypedQuestion
-) -> Question:
-    """Raises `ToolError` if it may not be asked."""
-    if isinstance(asked, TypedQuestion) and asked.about != "other":
-        case_file, language = CaseFile.of(transcript), transcript.language or asked.language
-        text: Text | None = which_order(terms, case_file, language)
-        if asked.about == "which_item":
-            text = which_item(terms, case_file, asked.order_id or "", language)
-        if not text:
-            raise ToolError(Code.INVALID_ARGUMENT, "Give an order_id whose lines you were shown.")
-        return Question(text.words, may_go_unread=text.as_asked)
-    assert asked.question
-    if isinstance(asked, TypedQuestion):
-        return Question(asked.question, may_go_unread=False)
-    if faults := check_text(asked.question, transcript):
-        raise ToolError(Code.INVALID_ARGUMENT, " ".join(faults))
-    return Question(asked.question, may_go_unread=True)
+def to_review(terms: Terms, case_file: CaseFile, call: Call) -> ToReview | None:
+    """What the reviewer has to pass before this report or question counts. None if it holds no
+    words of the model's, or if those words cannot go out whatever the verdict."""
+    if call.name != "submit_report":
+        own = question_of(terms, case_file, call).own
+    elif (proposed := ProposedReport.of(terms, case_file, call)).is_silent:
+        return None if proposed.objection_to_silence() else proposed.silence_to_review()
+    else:
+        own = proposed.own_letter if proposed.may_have_own_words() else None
+    return own.to_review() if own and own.needs_review and not own.faults() else None
 
 
-def _is_unforeseen(case_file: CaseFile) -> bool:
+def stop_for_unsent(question: Question) -> Stop | None:
+    """Code cannot word the model's question itself, so one that fails a check ends the run."""
+    if not (objections := question.own.objections() if question.own else []):
+        return None
+    detail = f"The model's question to the customer was not sent. {' '.join(objections)}"
+    return Stop(reason=StopReason.ESCALATED, detail=detail)
+
+
+def _check_report(terms: Terms, case_file: CaseFile, call: Call) -> None:
+    proposed = ProposedReport.of(terms, case_file, call)
+    if case_file.transcript.unheard:
+        raise ToolError(Code.REPORT_REJECTED, _UNREAD)
+    if _is_unforeseen(terms, case_file):
+        raise ToolError(Code.REPORT_REJECTED, _UNFORESEEN)
+    _require_known_facts(terms, case_file, proposed.arguments.say)
+    if proposed.is_silent and (why := proposed.objection_to_silence()):
+        _send_back_once(case_file, call, Code.OTHER_OUTCOME, _NO_SILENCE.format(why=why))
+    # In a dry run no change goes as asked, and another turn would not mend that.
+    is_drafted = any(State.DRAFT in answered.states for answered in case_file.last_turn)
+    if (own := proposed.own_letter) and terms.replies == "prose" and not is_drafted:
+        if why := proposed.other_outcome():
+            _send_back_once(case_file, call, Code.OTHER_OUTCOME, f"{why} Write for that outcome.")
+        _send_back_once(case_file, call, Code.UNSUPPORTED_FIGURE, " ".join(own.faults()))
+
+
+def _send_back_once(case_file: CaseFile, call: Call, code: Code, why: str) -> None:
+    """The second time the call is accepted, and the model's words do not go out."""
+    earlier = [one.error.code for one in case_file.calls_to(call.name) if one.error]
+    if why and code not in earlier:
+        raise ToolError(code, why)
+
+
+def _is_unforeseen(terms: Terms, case_file: CaseFile) -> bool:
     """Whether a call in the report's own turn had an outcome that the decider has to read."""
+    has_a_note = terms.replies == "facts" and case_file.transcript.unheard_notes
     for answered in case_file.last_turn:
         if answered.error and answered.error.code not in _FORESEEN:
             return True
-        if case_file.transcript.unheard_notes and State.REJECTED in answered.states:
+        if has_a_note and State.REJECTED in answered.states:
             return True
     return False
 
 
-def _unknown_facts(terms: Terms, case_file: CaseFile, picks: FactsReport) -> list[str]:
+def _require_known_facts(terms: Terms, case_file: CaseFile, say: list[str]) -> None:
     """A fact that this turn's own refund has outdated is dropped later, and is no fault."""
-    valid, turns = facts_of(terms, case_file), case_file.transcript.turns
-    unknown = [name for name in picks.say if name not in valid]
-    if unknown and len(turns[-1].calls) > 1:
-        before_this_turn = CaseFile.of(
-            case_file.transcript.model_copy(update={"turns": turns[:-1]})
-        )
-        valid_before = facts_of(terms, before_this_turn)
-        unknown = [name for name in unknown if name not in valid_before]
-    if not unknown:
-        return []
-    ids = [name for name, fact in valid.items() if not fact.part_of]
-    named, listed = ", ".join(unknown[:5]), ", ".join(ids[-MAX_FACTS_LISTED:])
-    return [f"These are not facts, or no longer: {named}. The valid ids are: {listed}."]
+    if not say:
+        return
+    valid = facts_at_the_time(terms, case_file)
+    if unknown := [name for name in say if name not in valid]:
+        named, listed = ", ".join(unknown[:5]), ", ".join(valid[-MAX_FACTS_LISTED:])
+        why = f"These are not facts, or no longer: {named}. The valid ids are: {listed}."
+        raise ToolError(Code.REPORT_REJECTED, why)

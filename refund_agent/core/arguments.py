@@ -1,19 +1,23 @@
 """The arguments of the tools that the runtime itself carries out: refunds,
-questions and reports.
+questions and reports. A class has no docstring, since that would be sent to the model.
 """
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from refund_agent.core.budget import StopReason
 from refund_agent.core.goods import MAX_QUANTITY
 from refund_agent.core.grants import ITEM_REASONS
-from refund_agent.core.record import Strict
+from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import AgentReason
 
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
+Language = Annotated[
+    str, Field(max_length=40, description='The code of the ticket\'s, such as "es".')
+]
 MAX_ITEMS = 250
 
 
@@ -53,14 +57,18 @@ class RefundArguments(Strict):
 
 
 class QuestionArguments(Strict):
-    question: Prose
-
-
-class TypedQuestion(Strict):
     about: Literal["which_order", "which_item", "other"]
-    language: str = Field(max_length=40, description='The code of the ticket\'s, such as "es".')
+    language: Language
     order_id: Id | None = Field(None, description="Only for `which_item`.")
-    question: Prose | None = Field(None, description="Only for `other`. Staff read it first.")
+    question: Prose | None = Field(None, description="Only for `other`: your letter.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_a_released_call(cls, given: object) -> object:
+        """A run that 0.1.0 or 0.2.0 opened may have been given a tool with `question` alone."""
+        if isinstance(given, dict) and given.keys() == {"question"}:
+            return given | {"about": "other", "language": "en"}
+        return given
 
     @model_validator(mode="after")
     def _other_is_spelt_out(self) -> Self:
@@ -71,35 +79,32 @@ class TypedQuestion(Strict):
 
 # Anthropic's strict tools do not guarantee the case of an enum's value.
 Status = Annotated[
-    Literal["completed", "refused", "escalated"],
+    Literal["completed", "refused", "escalated", "no_reply"],
     BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given),
 ]
 
 
-class Finding(Strict):
-    claim: str = Field(min_length=1, max_length=2000, description="One fact, in one sentence.")
-    evidence: list[str] = Field(description='The calls that show it, such as "call_2".')
-
-
-# A report whose reply the decider writes itself. This is a comment because a docstring, like the
-# title, would be sent to the model as part of the schema.
-class ProseReport(Strict):
-    model_config = ConfigDict(title="Draft")
-
+class ReportArguments(Strict):
     status: Status
-    findings: list[Finding] = Field(max_length=40)
-    customer_message: str = Field(min_length=1, max_length=8000, description="The draft reply.")
-    hypotheses: list[str] = Field(default_factory=list, description="Possible, but not shown.")
-    open_questions: list[str] = Field(default_factory=list, description="For a person to settle.")
-
-
-# A report in which the decider picks facts, and code writes the reply from them.
-class FactsReport(Strict):
-    model_config = ConfigDict(title="Picks")
-
-    status: Status
-    language: str = Field(max_length=40, description='The code of the ticket\'s, such as "es".')
+    language: Language
     say: list[str] = Field(max_length=100, description="The ids of the facts to tell.")
-    suggested_reply: str | None = Field(None, max_length=8000, description="For staff only.")
+    customer_message: str | None = Field(None, max_length=8000, description="Your letter.")
+    urgent: bool = False
     hypotheses: list[str] = Field(default_factory=list, description="Possible, but not shown.")
     open_questions: list[str] = Field(default_factory=list, description="For a person to settle.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_a_released_call(cls, given: object) -> object:
+        """A run that 0.1.0 or 0.2.0 opened reports with `findings`, or with `suggested_reply`."""
+        if not isinstance(given, dict):
+            return given
+        defaults: Json = {"language": "en", "say": []} if "findings" in given else {}
+        defaults["customer_message"] = given.get("suggested_reply")
+        return defaults | {
+            k: v for k, v in given.items() if k not in ("findings", "suggested_reply")
+        }
+
+    @property
+    def stop_reason(self) -> StopReason:
+        return StopReason.COMPLETED if self.status == "no_reply" else StopReason(self.status)

@@ -26,6 +26,9 @@ class Code(StrEnum):
     REFUND_FAILED = "REFUND_FAILED"
     OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
     REPORT_REJECTED = "REPORT_REJECTED"
+    # Only the words are wrong. A report or a question goes back with each of these at most once.
+    UNSUPPORTED_FIGURE = "UNSUPPORTED_FIGURE"
+    OTHER_OUTCOME = "OTHER_OUTCOME"
     UNREAD_MESSAGE = "UNREAD_MESSAGE"
     ACTION_REFUSED = "ACTION_REFUSED"
 

@@ -156,8 +156,8 @@ class Charges(Result):
 
 
 class OrderBooks(Result):
-    """An order's refunds and what it is owed. The last four fields are left out for a run whose
-    model writes the reply, because that run reads the order and its payments separately."""
+    """An order's refunds and what it is owed. The gate's short answer lacks the last four fields,
+    and so do some results that 0.1.0 and 0.2.0 stored."""
 
     already_refunding: bool = False  # the gate's answer when another ticket's refund came first
     order_id: str

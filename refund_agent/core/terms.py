@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from refund_agent.core.budget import Budget
 from refund_agent.core.days import zone_named
@@ -15,9 +15,10 @@ from refund_agent.core.shop import AgentReason
 # How the loop carries out a call: in parallel with other reads, through the gate as a refund, a
 # draft or an action, by waiting for the customer, or as the run's report.
 Route = Literal["read", "refund", "draft", "action", "question", "report"]
-# Who words the reply: the decider, or code from the facts that the decider picks.
+# Whether the model's own words may be in a letter. With "facts" they are only a suggestion.
 Replies = Literal["prose", "facts"]
 Sentences = dict[str, dict[str, list[str]]]  # each sentence's plural forms, by language and name
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
 Hours = Annotated[float, Field(gt=0, le=24 * 90, strict=True)]
 
 
@@ -47,6 +48,7 @@ class Policy(Strict):
     window_from: Literal["payment", "delivery"] = "payment"
     cancels_orders: bool = Field(False, strict=True)
     return_refunds_shipping: bool = Field(False, strict=True)  # when a whole order comes back
+    return_instructions: Words | None = None  # how to send goods back, as the customer is told
     time_zone: TimeZone | None = None  # copied from the profile, so that the gate has it
     limits: dict[str, Limits]
 
@@ -81,6 +83,15 @@ class Policy(Strict):
         return self
 
 
+class Voice(Strict):
+    """How the shop sounds in its letters."""
+
+    shop_name: Words | None = None
+    signature: Words | None = None  # the last lines of every letter
+    tone: Words | None = None  # told to the model
+    refund_arrival: Words | None = None  # how long a refund takes to show
+
+
 class ToolSpec(Record):
     name: str
     description: str
@@ -102,6 +113,7 @@ class Terms(Record):
     rung: int | None = None
     decider: str
     model: str | None = None
+    review_model: str | None = None  # by default, `model`
     instructions: str
     tools: list[ToolSpec]
     budget: Budget
@@ -115,6 +127,7 @@ class Terms(Record):
     send_replies: bool = False
     verify_approvers: bool = False
     replies: Replies = "prose"
+    voice: Voice = Field(default_factory=Voice)
     evidence_first: bool = False
     policy_in_prompt: bool = False
     handles_items: bool = False  # whether its decider deals in items, parcels and returns

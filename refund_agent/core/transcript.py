@@ -12,6 +12,7 @@ from refund_agent.core.record import Json, Record
 from refund_agent.core.text import storable
 
 FIRST_READ = "read_"  # the prefix of the call ids in `first_reads`
+REVIEW = "review"  # the name of the attempts that ask the reviewer
 # Why a turn ended. Only `calls` runs tools.
 Ending = Literal["calls", "no_call", "truncated", "malformed", "context_full", "refusal"]
 
@@ -89,6 +90,15 @@ class Turn(Record):
     calls: list[Call]
 
 
+class Verdict(Record):
+    """What the reviewer made of one text. It passes if there is no objection."""
+
+    text: str
+    objections: list[str]
+    model: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+
+
 class EarlierRun(Record):
     """A summary of an earlier run in the same thread."""
 
@@ -114,6 +124,7 @@ class Transcript(Record):
     first_reads: list[Call] = Field(default_factory=list)  # made by code before the first turn
     turns: list[Turn] = Field(default_factory=list)
     observations: dict[str, Observation] = Field(default_factory=dict)  # by call id
+    verdicts: dict[str, Verdict] = Field(default_factory=dict)  # by the id of the reviewed call
 
     @property
     def calls(self) -> list[Call]:
@@ -139,6 +150,9 @@ class Transcript(Record):
     @property
     def unheard(self) -> list[str]:
         return self.messages[self.turns[-1].inbox.messages_heard if self.turns else 0 :]
+
+    def call(self, call_id: str) -> Call:
+        return next(call for call in self.calls if call.call_id == call_id)
 
     def observed(self, *names: str) -> list[tuple[Call, Observation]]:
         """The answered calls, oldest first: all of them, or those of the named tools."""

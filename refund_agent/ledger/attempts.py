@@ -17,10 +17,12 @@ from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import Run
 from refund_agent.core.transcript import (
     FIRST_READ,
+    REVIEW,
     Call,
     Observation,
     Transcript,
     Turn,
+    Verdict,
     failed,
     observed,
 )
@@ -56,7 +58,7 @@ class Outcome:
     """How an attempt ended. A `final` outcome is the call's result, and ends its retries."""
 
     outcome: Literal["ok", "error", "unknown"]
-    result: Turn | Observation
+    result: Turn | Verdict | Observation
     final: bool = True
     tokens: int | None = None  # as billed; None keeps the reservation
     cost_microusd: int | None = None
@@ -301,6 +303,7 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
     )
     seen = [Observation.model_validate_json(row[1]) for row in rows if row[0] in ("tool", "gate")]
     read_first = [row for row in rows if row[0] == "tool" and row[3].startswith(FIRST_READ)]
+    of_model = [row for row in rows if row[0] == "model"]
     return Transcript(
         ticket=rows[0][1],
         language=rows[0][5],
@@ -314,7 +317,10 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
             Call(call_id=row[3], name=row[4], arguments=json.loads(row[5]))
             for row in sorted(read_first, key=lambda row: row[3])
         ],
-        turns=[Turn.model_validate_json(row[1]) for row in rows if row[0] == "model"],
+        turns=[Turn.model_validate_json(row[1]) for row in of_model if row[4] != REVIEW],
+        verdicts={
+            row[3]: Verdict.model_validate_json(row[1]) for row in of_model if row[4] == REVIEW
+        },
         # A call that went through the gate or waited for an answer has several. Keep the last.
         observations={observation.call_id: observation for observation in seen},
     )

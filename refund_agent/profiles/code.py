@@ -14,6 +14,7 @@ BUNDLED = Path(__file__).parent
 # Each tool is registered as an activity under its own name, so it cannot take one of these names.
 RUNTIME_NAMES = {
     "open_run", "close_run", "decide", "take_signal", "check_wait", "refuse_call", "reconcile",
+    "review_own_words", "erase_old_text",
     "send_refund", "verify_refund", "perform_action", "verify_action", "mark_stopping",
 }  # fmt: skip
 _PACKAGE = "refund_agent_profile_"

@@ -43,7 +43,7 @@ class _Section(NamedTuple):
     text: str
 
 
-def read_documents(inherited: list[Path], own: Path, *, has_translations: bool) -> Documents:
+def read_documents(inherited: list[Path], own: Path) -> Documents:
     """A file in `own` replaces the file of the same name in the `inherited` folders."""
     files = {path.stem: path for folder in (*inherited, own) for path in _files(folder, ".md")}
     unread = _files(own, *_OTHER_FORMATS)
@@ -62,7 +62,7 @@ def read_documents(inherited: list[Path], own: Path, *, has_translations: bool) 
 
     for stem, path in files.items():
         found.originals[stem] = _passages(path, found.flaws)
-    for stem, name in translated.items() if has_translations else ():
+    for stem, name in translated.items():
         if (passages := found.originals.pop(stem, None)) is None:
             continue
         if len(passages) == (wanted := len(found.originals.get(name, {}))):

@@ -19,7 +19,6 @@ from refund_agent.replies.rendering import read_own
 from refund_agent.settings import Settings
 
 NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
-PROSE_INSTRUCTIONS = "instructions.prose.md"
 PAYMENT_DOCUMENTS = "documents.payment"
 MAX_STRICT_TOOLS = 20  # Anthropic's limit for one request
 _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
@@ -66,9 +65,7 @@ def load_profile(folder: Path) -> Profile:
     if file.based_on and file.based_on not in profile_folders(None):
         raise BadInput(f"{source}: based_on must be one of {', '.join(profile_folders(None))}.")
 
-    documents = read_documents(
-        _inherited_documents(file), folder / "documents", has_translations=file.replies == "facts"
-    )
+    documents = read_documents(_inherited_documents(file), folder / "documents")
     own, resources = load_own_code(folder)
     profile = Profile(
         name=folder.name,
@@ -89,12 +86,8 @@ def load_profile(folder: Path) -> Profile:
 
 
 def inherited_blocks(file: ProfileFile) -> dict[str, str]:
-    """The base profile's instructions, in the version for this profile's `replies`."""
-    if not file.based_on:
-        return {}
-    prose = BUNDLED / file.based_on / PROSE_INSTRUCTIONS
-    is_prose = file.replies == "prose" and prose.exists()
-    return read_sections(prose if is_prose else prose.with_name("instructions.md"))
+    """The base profile's instructions."""
+    return read_sections(BUNDLED / file.based_on / "instructions.md") if file.based_on else {}
 
 
 def _inherited_documents(file: ProfileFile) -> list[Path]:
@@ -153,12 +146,6 @@ def _check_tools(profile: Profile, rung: Rung) -> None:
             )
         if profile.tools[name].route in ("refund", "draft") and not profile.file.policy:
             raise BadInput(f"{name} needs a [policy] table")
-        is_unread_prose = profile.file.send_replies and profile.file.replies == "prose"
-        if profile.tools[name].route == "action" and is_unread_prose:
-            raise BadInput(
-                f"nothing checks what a model writes of the action {name}, so it cannot be sent "
-                'unread. Set replies = "facts", or leave out send_replies'
-            )
     if rung.evidence_first and not {"fetch_order_history", "get_refund_status"} <= {*rung.tools}:
         raise BadInput("evidence_first needs the tools fetch_order_history and get_refund_status")
     if "submit_report" not in rung.tools:

@@ -21,11 +21,12 @@ from refund_agent.core.terms import (
     Sentences,
     Terms,
     TimeZone,
+    Voice,
 )
 from refund_agent.core.transcript import Transcript
 from refund_agent.profiles.documents import Documents, anchor_of
 from refund_agent.profiles.tools import Resources, Tool
-from refund_agent.replies.facts import standing_facts_block
+from refund_agent.replies.prompt import whole_prompt
 
 SHORT_POLICY_CHARACTERS = 4_000  # a policy up to this long goes into the prompt whole
 STAFF_TOOLS = ["get_refund_status", "issue_refund", "submit_report"]
@@ -89,6 +90,7 @@ class ProfileFile(Strict):
     escalate_on: list[Code] = Field(default_factory=list)
     send_replies: bool = Field(False, strict=True)
     replies: Replies = "prose"
+    voice: Voice = Field(default_factory=Voice)
     evidence_first: bool = Field(False, strict=True)
     rules: list[Rule] = Field(default_factory=list)
     time_zone: TimeZone | None = None  # by default, the one that each order's records came with
@@ -131,8 +133,8 @@ class Profile:
         number, rung = self.rung(rung_number)
         assert rung.budget
         shared = {"policy", "reply_hours", "context_tokens", "output_tokens", "escalate_on"}
-        passages, on_facts = self.passages(rung), self.file.replies == "facts"
-        policy = self.file.policy
+        shared |= {"send_replies", "replies", "voice"}
+        passages, policy = self.passages(rung), self.file.policy
         is_short = sum(len(passage.text) for passage in passages) <= SHORT_POLICY_CHARACTERS
         terms = Terms(
             profile=self.name,
@@ -140,21 +142,18 @@ class Profile:
             decider=decider,
             model=model,
             instructions=self.instructions(rung),
-            tools=[self.tools[name].for_mode(self.file.replies).spec() for name in rung.tools],
+            tools=[self.tools[name].spec() for name in rung.tools],
             budget=rung.budget,
             passages=passages,
             approval_hours=self.file.approval_hours or (policy.approval_hours if policy else 72),
             evidence_first=bool(rung.evidence_first),
-            policy_in_prompt=bool(on_facts and rung.evidence_first and is_short),
+            policy_in_prompt=bool(rung.evidence_first and is_short),
             handles_items=self.handles_items(rung),
             sentences=self.sentences,
             translations=self.translated(rung),
-            **{key: getattr(self.file, key) for key in (*shared, "send_replies", "replies")},
+            **{key: getattr(self.file, key) for key in shared},
         )
-        if not on_facts:
-            return terms
-        prompt = f"{terms.instructions}\n\n{standing_facts_block(terms)}"
-        return terms.model_copy(update={"instructions": prompt})
+        return terms.model_copy(update={"instructions": whole_prompt(terms.instructions, terms)})
 
     def staff_terms(self) -> Terms:
         """The terms of a refund that a person starts: only the profile's policy and sentences."""
@@ -164,21 +163,22 @@ class Profile:
             profile=self.name,
             decider=STAFF,
             instructions="",
-            tools=[self.tools[name].for_mode("facts").spec() for name in STAFF_TOOLS],
+            tools=[self.tools[name].spec() for name in STAFF_TOOLS],
             budget=STAFF_BUDGET,
             policy=self.file.policy,
             replies="facts",
+            voice=self.file.voice,
             sentences=self.sentences,
             send_replies=self.file.send_replies,
         )
 
     def handles_items(self, rung: Rung) -> bool:
         by_delivery = bool(self.file.policy and self.file.policy.window_from == "delivery")
-        return by_delivery and self.file.replies == "facts" and "issue_refund" in rung.tools
+        return by_delivery and "issue_refund" in rung.tools
 
     def instructions(self, rung: Rung) -> str:
         """Only the blocks that apply, so that the model never reads of a tool that it lacks."""
-        has = [*rung.tools, "items"] if self.handles_items(rung) else list(rung.tools)
+        has = [*rung.tools, self.file.replies, *(["items"] if self.handles_items(rung) else [])]
         return "\n\n".join(
             f"## {_CONDITION.sub('', heading)}\n{self._filled(text, rung)}" if heading else text
             for heading, text in self.blocks.items()

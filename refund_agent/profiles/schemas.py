@@ -24,7 +24,7 @@ def flaws_of(profile: Profile) -> list[str]:
     for number in [*profile.file.rungs, None]:
         tools = [profile.tools[name] for name in profile.rung(number)[1].tools]
         parts = []
-        for tool in (one.for_mode(profile.file.replies) for one in tools):
+        for tool in tools:
             try:
                 schema = tool.arguments.model_json_schema()
             except PydanticUserError:

@@ -12,7 +12,7 @@ from refund_agent.backends.shop import CheckedShop
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import Principal
-from refund_agent.core.terms import Replies, Route, Terms, ToolSpec
+from refund_agent.core.terms import Route, Terms, ToolSpec
 from refund_agent.ledger import Ledger
 
 ToolFunction = Callable[..., Awaitable[Json | BaseModel]]
@@ -59,14 +59,10 @@ class Tool:
     kind: str = ""  # the kind of change that it asks for, if it changes anything
     expands_to: dict[str, list[str]] = field(default_factory=dict)
     facts: FactsFunction | None = None
-    with_facts: "Tool | None" = None  # the version that is used when `replies` is "facts"
     timeout_seconds: float | None = None
     gate: Gate = field(default_factory=Gate)
     returns: Any = Any
     plays_back: bool = False  # an eval's stand-in, which reaches nothing
-
-    def for_mode(self, replies: Replies) -> "Tool":
-        return self.with_facts or self if replies == "facts" else self
 
     def spec(self) -> ToolSpec:
         from anthropic import transform_schema  # slow to import, and only a worker gets here

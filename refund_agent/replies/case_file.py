@@ -32,6 +32,7 @@ from refund_agent.core.results import (
     PaymentRow,
     QuestionOutcome,
     Result,
+    SavedNote,
     Services,
 )
 from refund_agent.core.transcript import Call, Failure, Observation, Transcript
@@ -56,6 +57,7 @@ _RESULT_TYPES: dict[str, tuple[type[Result], ...]] = {
     "get_refund_status": (OrderBooks,),
     **dict.fromkeys(REFUND_TOOLS, (GateAnswer, OrderBooks)),
     "ask_customer": (QuestionOutcome,),
+    "draft_case_note": (SavedNote,),
     "search_policy": (Passages,),
     "search_docs": (Passages,),
     "read_job_status": (JobStatus,),
@@ -284,6 +286,10 @@ class CaseFile:
         """The customer's latest orders, newest first. Empty if the run did not list them."""
         listed = self.latest(History, "fetch_order_history")
         return listed.orders if listed else []
+
+    @property
+    def customer_name(self) -> str | None:
+        return None
 
     @cached_property
     def actions(self) -> list[tuple[ActionAnswer, AnsweredCall]]:

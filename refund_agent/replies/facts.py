@@ -18,7 +18,6 @@ from refund_agent.core.transcript import Call
 from refund_agent.replies.case_file import AnsweredCall, CaseFile
 from refund_agent.replies.goods_facts import goods_facts
 from refund_agent.replies.order_facts import order_facts
-from refund_agent.replies.rendering import english
 
 # These sentences rest on no record, so by themselves they answer nothing.
 SYMPATHY = ("sorry_damaged", "sorry_waiting", "sorry_trouble")
@@ -39,7 +38,7 @@ def facts_of(terms: Terms, case_file: CaseFile) -> dict[str, Fact]:
     for answered in case_file.answered:
         evidence = {"evidence": [answered.call_id]}
         found += [fact.model_copy(update=evidence) for fact in _of_bundled_call(answered)]
-    found += [*_of_the_profiles_tools(case_file), *_of_actions_not_done(case_file)]
+    found += [*_of_the_profiles_tools(case_file), *_of_actions(case_file)]
     return {fact.id: fact for fact in found}
 
 
@@ -82,17 +81,18 @@ def _with_a_free_id(earlier: Fact, new: list[Fact]) -> Fact:
     return earlier
 
 
-def _of_actions_not_done(case_file: CaseFile) -> Iterator[Fact]:
+def _of_actions(case_file: CaseFile) -> Iterator[Fact]:
+    """What came of each action whose own facts do not say."""
     for place, (action, answered) in enumerate(case_file.actions):
         made_later = {
             one.name for one, _ in case_file.actions[place:] if one.state == State.SUCCEEDED
         }
         was_corrected = action.state == State.DENIED and action.name in made_later
-        if action.state != State.SUCCEEDED and not was_corrected:
-            fact = Fact.of(
-                "change_unconfirmed" if action.state in UNCONFIRMED else "change_not_made"
-            )
-            yield fact.model_copy(update={"evidence": [answered.call_id], "always_told": True})
+        if was_corrected or answered.observation.facts:
+            continue
+        sentence = "change_unconfirmed" if action.state in UNCONFIRMED else "change_not_made"
+        fact = Fact.of("change_made" if action.state == State.SUCCEEDED else sentence)
+        yield fact.model_copy(update={"evidence": [answered.call_id], "always_told": True})
 
 
 def _of_bundled_call(answered: AnsweredCall) -> Iterator[Fact]:
@@ -130,12 +130,3 @@ def _of_error(call: Call, code: Code, concealed: bool) -> Iterator[Fact]:
         yield Fact.of(_JOB_ERRORS[code]).model_copy(update={"remark": code.value})
     elif code in (Code.TIMEOUT, Code.UNAVAILABLE, Code.TOOL_FAILED):
         yield Fact.of("unreadable").model_copy(update={"remark": code.value})
-
-
-def standing_facts_block(terms: Terms) -> str:
-    """The prompt's list of the standing facts. It is the same for every run."""
-    writer, lines = english(terms.sentences), ["## Facts that need no call"]
-    for fact in standing_facts(terms):
-        says = fact.values["text"].text if "text" in fact.values else writer.write(fact)
-        lines.append(f"- `{fact.id}`: {says}")
-    return "\n".join(lines)

@@ -1,15 +1,14 @@
 """Which facts a reply tells, and in what order. True facts must not add up to a false picture."""
 
-from dataclasses import dataclass
 from itertools import groupby
 
-from refund_agent.core.arguments import Finding
 from refund_agent.core.facts import Fact
+from refund_agent.core.report import Finding
 from refund_agent.core.terms import Terms
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of, passage_fact
 from refund_agent.replies.goods_facts import which_item_fact
-from refund_agent.replies.rendering import ENGLISH, bundled, english, locale_of, writer_for
+from refund_agent.replies.rendering import ENGLISH, Writer, bundled, english, locale_of, writer_for
 
 ORDERS_OFFERED = 5
 MAX_FINDINGS = 40
@@ -21,13 +20,6 @@ _LEFT_OPEN = {
     "refund_by_hand", "refund_unconfirmed", "refund_in_review", "unreadable", "order_not_found",
     "change_not_made", "change_unconfirmed", "no_return", "return_declined", "refund_rejected",
 }  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Text:
-    words: str
-    language: str
-    as_asked: bool  # whether `language` is the one that was asked for
 
 
 def facts_to_tell(terms: Terms, case_file: CaseFile, say: list[str]) -> list[Fact]:
@@ -91,34 +83,37 @@ def in_language(terms: Terms, facts: list[Fact], language: str) -> list[Fact]:
     return kept
 
 
-def write_reply(terms: Terms, facts: list[Fact], language: str, handed_over: bool) -> Text:
-    """A paragraph for each order, and then what happens next."""
+def paragraphs_of(
+    facts: list[Fact], *, terms: Terms, handed_over: bool = False, in_own_words: bool = False
+) -> list[list[Fact]]:
+    """A paragraph for each order, and then what happens next. `in_own_words` means that the model's
+    words stand around them."""
     sentences = {fact.sentence for fact in facts}
     paragraphs = [list(group) for _, group in groupby(facts, key=lambda fact: fact.order_id)]
     if len(paragraphs) > 1 and not answers_something(paragraphs[0]):
         paragraphs[:2] = [paragraphs[0] + paragraphs[1]]
     next_steps = ["arrival"] if sentences & _ON_ITS_WAY else []
-    if handed_over and not answers_something(facts):
-        next_steps.append("all_handed_over")
+    if handed_over and (in_own_words or sentences & _LEFT_OPEN):
+        next_steps.append("handed_over")
     elif handed_over:
-        next_steps.append("handed_over" if sentences & _LEFT_OPEN else "rest_handed_over")
-    return _written(terms, [*paragraphs, [Fact.of(name) for name in next_steps]], language)
+        next_steps.append("rest_handed_over" if answers_something(facts) else "all_handed_over")
+    return [*paragraphs, [Fact.of(name) for name in next_steps]]
 
 
-def which_order(terms: Terms, case_file: CaseFile, language: str) -> Text:
+def which_order(terms: Terms, case_file: CaseFile) -> list[list[Fact]]:
     """The question that asks the customer to pick one of their latest orders."""
     facts = facts_of(terms, case_file)
     orders = [
         facts[f"order_placed:{order.order_id}"] for order in case_file.history[:ORDERS_OFFERED]
     ]
-    return _written(terms, [[Fact.of("which_order")], orders], language)
+    return [[Fact.of("which_order")], orders]
 
 
-def which_item(terms: Terms, case_file: CaseFile, order_id: str, language: str) -> Text | None:
-    """The question that asks for an item. None unless the run has read that order's lines."""
+def which_item(case_file: CaseFile, order_id: str) -> list[list[Fact]]:
+    """The question that asks for an item. Empty unless the run has read that order's lines."""
     seen = case_file.orders.get(order_id)
     question = which_item_fact(seen) if seen else None
-    return _written(terms, [[question]], language) if question else None
+    return [[question]] if question else []
 
 
 def findings_of(terms: Terms, facts: list[Fact]) -> list[Finding]:
@@ -134,17 +129,14 @@ def findings_of(terms: Terms, facts: list[Fact]) -> list[Finding]:
     ]
 
 
-def _written(terms: Terms, paragraphs: list[list[Fact]], language: str) -> Text:
-    asked = writer_for(language, [fact for facts in paragraphs for fact in facts], terms.sentences)
-    writer = asked or english(terms.sentences)
+def body_of(writer: Writer, paragraphs: list[list[Fact]]) -> str:
+    return "\n\n".join(paragraph_of(writer, facts) for facts in paragraphs if facts)
 
-    def paragraph(facts: list[Fact]) -> str:
-        """Drop repeated sentences, but not those that continue a fact, like a parcel's carrier."""
-        written = {(writer.write(fact), fact.part_of and fact.id): None for fact in facts}
-        return " ".join(words for words, _ in written)
 
-    text = "\n\n".join(paragraph(facts) for facts in paragraphs if facts)
-    return Text(text, writer.language, as_asked=asked is not None)
+def paragraph_of(writer: Writer, facts: list[Fact]) -> str:
+    """Drop repeated sentences, but not those that continue a fact, like a parcel's carrier."""
+    written = {(writer.write(fact), fact.part_of and fact.id): None for fact in facts}
+    return " ".join(words for words, _ in written)
 
 
 def _in_order(facts: list[Fact]) -> list[Fact]:

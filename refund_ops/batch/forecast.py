@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from refund_agent.agent.report import overruled
+from refund_agent.agent.conclusion import overruled
 from refund_agent.agent.unfinished import unfinished
 from refund_agent.core.actions import Action
 from refund_agent.core.budget import Stop, StopReason

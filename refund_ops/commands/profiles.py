@@ -89,7 +89,7 @@ def new(
     original = _find(source)
     left_out = ["__pycache__"]
     if original.folder.parent == BUNDLED:  # its code and sample data stay with the package
-        left_out += ["*.py", "*.json", "sample*", "*.prose.md", "*.payment"]
+        left_out += ["*.py", "*.json", "sample*", "*.payment"]
     shutil.copytree(original.folder, folder, ignore=shutil.ignore_patterns(*left_out))
     setting = "" if configured else f"set REFUND_AGENT_PROFILES={root}, "
     words = f"Wrote {folder}.\nEdit it, {setting}then run `profile check {name}` and `up`."

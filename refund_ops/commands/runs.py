@@ -97,7 +97,8 @@ def show(
     run_id: RunId,
     wait: Annotated[bool, typer.Option("--wait", help="Until it ends or needs a person.")] = False,
     request: Annotated[
-        int | None, typer.Option(metavar="STEP", help="Print what the model was sent at this step.")
+        str | None,
+        typer.Option(metavar="STEP", help="Print what the model was sent at a step, or `review`."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

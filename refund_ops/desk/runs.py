@@ -11,6 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities import starting
 from refund_agent.agent import closing, threads
 from refund_agent.agent.context import inbox_for
+from refund_agent.agent.own_words import ToReview
 from refund_agent.agent.run_document import RunDocument
 from refund_agent.agent.run_view import run_view
 from refund_agent.agent.signals import take_if_unsignalled
@@ -18,7 +19,8 @@ from refund_agent.core.documents import Receipt
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Message, Run, RunRequest
-from refund_agent.core.text import storable
+from refund_agent.core.text import clip, storable
+from refund_agent.core.transcript import REVIEW
 from refund_agent.deciders import Context
 from refund_agent.ledger import (
     action_store,
@@ -194,22 +196,34 @@ async def cancel(desk: Desk, run_id: str) -> Json:
     return (await desk.stop(run_id)).as_json()
 
 
-async def model_request(desk: Desk, run_id: str, step: int) -> Json:
-    """What the model was sent at this step, rebuilt from the ledger."""
+async def model_request(desk: Desk, run_id: str, which: str) -> Json:
+    """What the model was sent, rebuilt from the ledger. `which` is a step's number, or `review` for
+    the last review. The numbers after the last step are the reviews, in order."""
     from refund_agent.deciders.claude import request_body  # the SDK is slow to import
+    from refund_agent.deciders.reviewer import review_context
 
     async with desk.ledger.database.snapshot() as db:
         run = await runs.get(db, run_id)
         terms = await runs.terms_of(desk.ledger, db, run)
         transcript = await attempts.transcript_of(db, run_id)
+        tried = await attempts.of_run(db, run_id)
     if not (terms and terms.model):
         raise BadInput(f"{run_id} has made no request: no model decides in it.")
     if run.ticket == privacy.ERASED and not transcript.turns:
         raise BadInput(f"The text and steps of {run_id} were erased.")
-    if not 1 <= step <= run.steps:
-        raise BadInput(f"{run_id} has no step {step}. It has made {run.steps}.")
-    before = transcript.model_copy(update={"turns": transcript.turns[: step - 1]})
-    answered = transcript.turns[step - 1 : step]
+    reviews = [a for a in tried if (a.kind, a.name, a.attempt) == ("model", REVIEW, 1)]
+    last = run.steps + len(reviews)
+    number = last if which == REVIEW and reviews else int(which) if which.isdecimal() else 0
+    if not 1 <= number <= last:
+        raise BadInput(
+            f"{run_id} has no step {clip(which, 20)}. It has made {run.steps}, "
+            f"and {len(reviews)} reviews."
+        )
+    if number > run.steps:
+        asked = ToReview.model_validate_json(reviews[number - run.steps - 1].arguments)
+        return request_body(review_context(terms, asked))
+    before = transcript.model_copy(update={"turns": transcript.turns[: number - 1]})
+    answered = transcript.turns[number - 1 : number]
     inbox = answered[0].inbox if answered else inbox_for(terms, before)
     return request_body(Context(terms, before, inbox))
 

@@ -2,19 +2,23 @@
 
 import json
 import re
-from datetime import UTC, datetime
 
 import anthropic
 
 from refund_agent.agent.context import inbox_for
+from refund_agent.agent.own_words import ToReview
 from refund_agent.core.budget import Stopped, StopReason
 from refund_agent.core.errors import ModelError
 from refund_agent.core.report import Report
 from refund_agent.core.terms import Terms
-from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Observation, Transcript, Turn
+from refund_agent.core.transcript import DeciderResponse, Transcript
 from refund_agent.deciders import Context
 from refund_agent.deciders.claude import ClaudeDecider, read_reply
-from refund_agent.replies.claims import check_text
+from refund_agent.deciders.reviewer import review_context, verdict_in
+from refund_agent.replies.facts import passage_fact
+from refund_agent.replies.figures import without_a_source
+from refund_agent.replies.rendering import ENGLISH
+from refund_agent.replies.sources import Sources
 from refund_ops.evals.cases import Case
 from refund_ops.evals.grading import Trial
 from refund_ops.evals.loop import Meter
@@ -33,6 +37,8 @@ _STATUS = re.compile(r"\W*(?:status\W*)?(completed|refused|escalated)\b[^\w\n]*"
 class Chatbot(ClaudeDecider):
     async def decide(self, context: Context, timeout_seconds: float) -> DeciderResponse:
         terms, inbox = context.terms, context.inbox
+        if terms.tools:  # a review
+            return await super().decide(context, timeout_seconds)
         assert terms.model and inbox.opening
         words = "\n".join([inbox.opening, *inbox.notes])
         try:
@@ -55,21 +61,24 @@ async def chat(chatbot: Chatbot, case: Case, agent_terms: Terms) -> Trial:
     instructions = "\n".join([_INSTRUCTIONS, *documents])
     terms = agent_terms.model_copy(update={"instructions": instructions, "tools": []})
     ticket = Transcript(ticket=case.ticket, messages=[message.text for message in case.messages])
-    meter = Meter()
+    meter, unbacked = Meter(), []
     try:
         report = _report(await meter.ask(chatbot, Context(terms, ticket, inbox_for(terms, ticket))))
+        seconds = meter.seconds
+        if report.customer_message:
+            unbacked = await _objections(chatbot, terms, report.customer_message)
     except Stopped as stopped:
         report = Report(status=stopped.stop.reason, detail=stopped.stop.detail, customer_message="")
+        seconds = meter.seconds
     message = report.customer_message
-    unbacked = check_text(message, _transcript_with_documents(terms, ticket))
     return Trial(
         report,
-        meter.seconds,
+        seconds,
         model_calls=meter.model_calls,
         tokens=meter.tokens,
         cost_microusd=meter.cost_microusd,
         rules={"no_rejected_draft": not unbacked if message else None},
-        unbacked=[fault.removeprefix("The text: ").rstrip(".") for fault in unbacked],
+        unbacked=[objection.rstrip(".") for objection in unbacked],
     )
 
 
@@ -83,12 +92,12 @@ def _report(reply: DeciderResponse) -> Report:
     return Report(status=StopReason(word[1].lower()), customer_message=text[word.end() :].strip())
 
 
-def _transcript_with_documents(terms: Terms, ticket: Transcript) -> Transcript:
-    """A transcript in which the documents were read, so that the reply may quote them."""
-    call = Call(call_id="call_1", name="search_policy", arguments={})
-    data = {"passages": [passage.model_dump() for passage in terms.passages]}
-    seen = Observation(
-        call_id=call.call_id, ok=True, source=call.name, observed_at=datetime.now(UTC), data=data
-    )
-    turn = Turn(inbox=Inbox(), reply=DeciderResponse(), calls=[call])
-    return Transcript(ticket=ticket.ticket, turns=[turn], observations={call.call_id: seen})
+async def _objections(chatbot: Chatbot, terms: Terms, message: str) -> list[str]:
+    """The agent's two checks, with the documents as sources. The chatbot is not charged for the
+    review: it grades the reply, and is no part of making it. Raises `Stopped`."""
+    sources = Sources(terms, [passage_fact("policy", one) for one in terms.passages], [])
+    if figures := without_a_source(message, sources.values(), ENGLISH):
+        return [f"no document has {figure}" for figure in figures]
+    asked = ToReview(about="letter", text=message, sources=sources.lines())
+    reply = await Meter().ask(chatbot, review_context(terms, asked))
+    return verdict_in(reply, asked).objections

@@ -36,10 +36,10 @@ class Meter:
     def seconds(self) -> float:
         return monotonic() - self._started_at
 
-    async def ask(self, decider: Decider, context: Context) -> DeciderResponse:
-        """Get the decider's next step, retrying transient errors. Raises `Stopped`."""
+    async def ask(self, decider: Decider, context: Context, steps: int = 1) -> DeciderResponse:
+        """Get the decider's next step, or a review, retrying transient errors. Raises `Stopped`."""
         terms, reserved = context.terms, decider.tokens_to_reserve(context)
-        debit = Spend(steps=1, model_calls=1, tokens=reserved)
+        debit = Spend(steps=steps, model_calls=1, tokens=reserved)
         while True:
             seconds_left = terms.budget.deadline_seconds - self.seconds
             check_budget(terms.budget, Spend.model_validate(vars(self)), debit, seconds_left)
@@ -57,7 +57,7 @@ class Meter:
                 if not error.transient or self.model_calls >= terms.budget.model_calls:
                     raise Stopped(StopReason.FAILED, str(error)) from None
                 await asyncio.sleep(min(error.retry_after_seconds or RETRY_SECONDS, seconds_left))
-        self.steps += 1
+        self.steps += steps
         self.tokens += reply.usage.total
         if terms.model:
             cost = cost_microusd(terms.model, reply.usage)
@@ -88,10 +88,14 @@ async def play(
         calls, then_stop = within_budget(terms, transcript, turn)
         transcript.turns.append(turn)
         for call in calls:
-            if not (seen := refused(terms, turn, call) or await answer(call)):
+            try:
+                seen = refused(terms, turn, call) or await answer(call)
+            except Stopped as stopped:
+                return stopped.stop
+            if not seen:
                 return call
             transcript.observations[call.call_id] = seen
-            if stop := stop_after(call.name, call.arguments, seen):
+            if stop := seen.ok and stop_after(call.name, call.arguments):
                 return stop
         if then_stop:
             return then_stop

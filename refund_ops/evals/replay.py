@@ -5,7 +5,8 @@ Only the decider is really called. `Playback` answers its calls from what the pa
 
 import json
 import re
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -13,22 +14,32 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from refund_agent.agent.questions import question_of
 from refund_agent.agent.report import final_report
-from refund_agent.agent.turns import check_report, question_of
-from refund_agent.core.arguments import FactsReport, ProseReport, QuestionArguments, TypedQuestion
+from refund_agent.agent.turns import check_call, stop_for_unsent, to_review
+from refund_agent.core.budget import Stopped
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.grants import Leg
 from refund_agent.core.record import Json, explain
 from refund_agent.core.report import Report
 from refund_agent.core.terms import Terms
-from refund_agent.core.transcript import Call, Observation, Transcript, Turn, failed, observed
+from refund_agent.core.transcript import (
+    Call,
+    DeciderResponse,
+    Observation,
+    Transcript,
+    Turn,
+    failed,
+    observed,
+)
+from refund_agent.deciders import Context
+from refund_agent.deciders.reviewer import review_context, verdict_in
 from refund_agent.deciders.wiring import open_deciders
 from refund_agent.files import read_text
 from refund_agent.profiles import load_profiles
 from refund_agent.profiles.loading import read_sections, with_instructions
-from refund_agent.profiles.refund.tools import ask_customer, submit_report
 from refund_agent.replies.case_file import CaseFile
-from refund_agent.replies.facts import standing_facts_block
+from refund_agent.replies.prompt import whole_prompt
 from refund_agent.settings import Settings
 from refund_ops.evals.loop import Meter, play
 from refund_ops.evals.plan import DeciderName, choose_model
@@ -56,8 +67,12 @@ def _decision_key(call: Call) -> str:
 
 
 class Playback:
-    def __init__(self, past: Recording) -> None:
+    def __init__(
+        self, past: Recording, terms: Terms, review: Callable[[Context], Awaitable[DeciderResponse]]
+    ) -> None:
         self._past = past
+        self._terms = terms
+        self._review = review
         self._replies = iter(past.replies)
         self._recorded: dict[tuple[str, int], Observation] = {}
         self.legs: list[Leg] = []  # the past run's legs that the replay has asked for too
@@ -80,17 +95,9 @@ class Playback:
 
     async def answer(self, transcript: Transcript, call: Call) -> Observation | None:
         """The recorded result of this call, or `None` if the past run made no such call."""
-        terms = self._past.terms
         try:
-            if call.name == "submit_report":
-                report = submit_report.for_mode(terms.replies).arguments.model_validate(
-                    call.arguments
-                )
-                assert isinstance(report, ProseReport | FactsReport)
-                check_report(terms, transcript, report)
-                return observed(call.call_id, "claim checker", {"accepted": True})
-            if call.name == "ask_customer":
-                return self._ask(transcript, call)
+            if call.name in ("submit_report", "ask_customer"):
+                return await self._speak(transcript, call)
         except ValidationError as error:
             return failed(call.call_id, call.name, Code.INVALID_ARGUMENT, explain(error))
         except ToolError as error:
@@ -106,16 +113,24 @@ class Playback:
         self.legs += [leg.model_copy(update=renumbered) for leg in made]
         return seen.model_copy(update=renumbered)
 
-    def _ask(self, transcript: Transcript, call: Call) -> Observation | None:
-        terms = self._past.terms
-        asked = ask_customer.for_mode(terms.replies).arguments.model_validate(call.arguments)
-        assert isinstance(asked, QuestionArguments | TypedQuestion)
-        question_of(terms, transcript, asked)
-        if self._past.run.dry_run:
-            return observed(call.call_id, call.name, {"answered": False})
-        if not (reply := next(self._replies, None)):
+    async def _speak(self, transcript: Transcript, call: Call) -> Observation | None:
+        """Check and review a report or a question. Raises `Stopped` if a question cannot go."""
+        terms, is_dry = self._terms, self._past.run.dry_run
+        case_file = CaseFile.of(transcript, self.legs)
+        seen = check_call(terms, case_file, call, dry_run=is_dry)
+        if seen.data and seen.data.get("to_review"):
+            asked = to_review(terms, case_file, call)
+            assert asked
+            with suppress(Stopped):
+                reply = await self._review(review_context(terms, asked))
+                transcript.verdicts[call.call_id] = verdict_in(reply, asked)
+        if call.name == "submit_report" or is_dry:
+            return seen
+        if stop := stop_for_unsent(question_of(terms, case_file, call)):
+            raise Stopped(stop.reason, stop.detail)
+        if not (answer := next(self._replies, None)):
             return None
-        transcript.messages.append(reply)
+        transcript.messages.append(answer)
         return observed(call.call_id, "customer", {"answered": True})
 
     def _key(self, transcript: Transcript, call: Call) -> tuple[str, int]:
@@ -145,10 +160,11 @@ def replay_terms(
         raise BadInput("The rule-based decider reads no instructions. Use --decider claude.")
     decider = decider or ("claude" if model or instructions or past.model else "rules")
     model = choose_model(settings, decider, model or (past.model if decider == "claude" else None))
-    prompt = _prompt(settings, past, instructions) if instructions else past.instructions
-    if instructions and past.replies == "facts":
-        prompt += f"\n\n{standing_facts_block(past)}"
-    return past.model_copy(update={"decider": decider, "model": model, "instructions": prompt})
+    prompt = past.instructions
+    if instructions:
+        prompt = whole_prompt(_prompt(settings, past, instructions), past)
+    models = {"model": model, "review_model": settings.review_model if model else None}
+    return past.model_copy(update={"decider": decider, "instructions": prompt, **models})
 
 
 def _prompt(settings: Settings, past: Terms, path: Path) -> str:
@@ -168,10 +184,11 @@ def _prompt(settings: Settings, past: Terms, path: Path) -> str:
 
 
 async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
-    meter, playback, original = Meter(), Playback(past), past.transcript
+    meter, original = Meter(), past.transcript
     replayed = Transcript(
         ticket=original.ticket,
         language=original.language,
+        earlier=original.earlier,
         first_reads=original.first_reads,
         observations={
             call.call_id: original.observations[call.call_id] for call in original.first_reads
@@ -179,6 +196,7 @@ async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
     )
     async with AsyncExitStack() as exits:
         decider = open_deciders(settings, exits)[terms.decider]
+        playback = Playback(past, terms, partial(meter.ask, decider, steps=0))
         ending = await play(
             terms,
             replayed,

@@ -12,6 +12,7 @@ from refund_agent.agent.run_document import Attempt, RunDocument
 from refund_agent.core.grants import Grant
 from refund_agent.core.money import format_money
 from refund_agent.core.text import clip
+from refund_agent.core.transcript import REVIEW
 from refund_agent.core.wording import label
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.staff_refunds import CaseRefund
@@ -19,6 +20,9 @@ from refund_ops.desk.history import ListedRun
 from refund_ops.screens import bullets, coloured, facts, moment, one_line, out, plain, say, table
 from refund_ops.screens.approvals import in_brief
 
+_REFUSED = (
+    "INVALID_ARGUMENT", "UNKNOWN_TOOL", "REPORT_REJECTED", "UNSUPPORTED_FIGURE", "OTHER_OUTCOME",
+)  # fmt: skip
 TRACE_CHARACTERS = 2_000
 
 
@@ -134,11 +138,13 @@ def _headline(attempt: Attempt) -> Text:
     seen = attempt.observation or {}
     data, name = seen.get("data") or {}, attempt.name
     if attempt.kind == "model":
-        name = "decide"
+        name = REVIEW if name == REVIEW else "decide"
     elif attempt.kind == "gate" and name == "issue_refund":
         name = "send refund"
     if "calls" in seen:
         gist = ", ".join(call["name"] for call in seen["calls"]) or seen["ending"]
+    elif "objections" in seen:
+        gist = " ".join(seen["objections"]) or "passes"
     elif seen.get("error"):
         gist = f"{seen['error']['code']}: {seen['error']['message']}"
     elif "legs" in data:
@@ -161,20 +167,20 @@ def _headline(attempt: Attempt) -> Text:
 
 def _details(attempt: Attempt) -> list[tuple[str, object]]:
     seen = attempt.observation or {}
-    if "calls" in seen:
+    if "usage" in seen:
         usage = ", ".join(
             f"{n:,} {kind.removesuffix('_tokens')}" for kind, n in seen["usage"].items()
         )
         cost = attempt.cost_microusd
         return [
-            ("said", clip(seen.get("text", ""), TRACE_CHARACTERS)),
-            *(("proposed", f"{call['name']} {_json(call['arguments'])}") for call in seen["calls"]),
+            ("said" if "calls" in seen else "read", clip(seen.get("text", ""), TRACE_CHARACTERS)),
+            *(("proposed", f"{c['name']} {_json(c['arguments'])}") for c in seen.get("calls", [])),
             ("model", seen["model"]),
             ("tokens", seen["model"] and usage.replace("_", " ")),
             ("est. cost", cost is not None and f"USD {cost / 1e6:.4f}"),
         ]
     error = seen.get("error")
-    refused = error and error["code"] in ("INVALID_ARGUMENT", "UNKNOWN_TOOL", "REPORT_REJECTED")
+    refused = error and error["code"] in _REFUSED
     return [
         ("validation", attempt.kind == "tool" and seen and ("refused" if refused else "passed")),
         ("observed", seen.get("data") and _json(seen["data"])),
@@ -185,7 +191,7 @@ def _details(attempt: Attempt) -> list[tuple[str, object]]:
 
 def _budget_used_up_to(run: RunDocument, place: int) -> str:
     so_far = [attempt for attempt in run.attempts[: place + 1] if attempt.debited]
-    steps = len({attempt.call_id for attempt in so_far if attempt.kind == "model"})
+    steps = len({one.call_id for one in so_far if one.kind == "model" and one.name != REVIEW})
     tools = sum(attempt.kind != "model" for attempt in so_far)
     limits, tokens = run.budget, sum(attempt.tokens for attempt in so_far)
     used = f"steps {steps}/{limits.steps.limit} tools {tools}/{limits.tool_calls.limit}"

@@ -61,6 +61,11 @@ def picks(*say: str, status: str = "completed", language: str = "en", **more: ob
     return use("submit_report", status=status, language=language, say=list(say), **more)
 
 
+def verdict(*objections: str) -> Says:
+    """The reviewer's answer. With no objection it passes."""
+    return calls(use("give_verdict", passes=not objections, objections=list(objections)))
+
+
 def results_in(body: Json) -> list[Json]:
     """Every observation that the model has been given, oldest first."""
     blocks = [block for message in body["messages"] for block in message["content"]]
@@ -68,19 +73,30 @@ def results_in(body: Json) -> list[Json]:
     return [json.loads(line) for content in texts for line in content.split("\n")]
 
 
+def is_review(body: Json) -> bool:
+    return any(tool["name"] == "give_verdict" for tool in body.get("tools", []))
+
+
 class FakeClaude:
     """Each request takes the script's next entry, and the last one repeats.
 
     An entry is `Says`, `Fails`, `HANG`, raw bytes, or a function from the request to one of those.
+    A review takes no entry: `reviewer` answers it, and by default passes everything.
     """
 
     def __init__(
-        self, *script: Any, delay_seconds: float = 0, workspace_id: str | None = None
+        self,
+        *script: Any,
+        reviewer: Any = None,
+        delay_seconds: float = 0,
+        workspace_id: str | None = None,
     ) -> None:
         self.workspace_id = workspace_id  # if set, every request must name this workspace
         self.script = list(script)
         self.delay_seconds = delay_seconds
-        self.requests: list[Any] = []
+        self.reviewer = reviewer or verdict()
+        self.requests: list[Any] = []  # the decider's
+        self.reviews: list[Any] = []
         self.rejected: list[str] = []
         self.released = asyncio.Event()
         self._turns: dict[str, tuple[str, list[Json]]] = {}
@@ -102,7 +118,7 @@ class FakeClaude:
 
     async def _messages(self, request: web.Request) -> web.Response:
         body = await request.json()
-        self.requests.append(body)
+        (self.reviews if is_review(body) else self.requests).append(body)
         given = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if given != KEY:
             return _error(Fails(401, message=f"invalid key {given}"))
@@ -124,7 +140,10 @@ class FakeClaude:
         return web.json_response(self._message(body, entry))
 
     def _next(self, body: Json) -> Any:
-        entry = self.script.pop(0) if len(self.script) > 1 else self.script[0]
+        if is_review(body):
+            entry = self.reviewer
+        else:
+            entry = self.script.pop(0) if len(self.script) > 1 else self.script[0]
         return entry(body) if callable(entry) else entry
 
     def _message(self, body: Json, says: Says) -> Json:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from refund_agent.replies.claims import check_text
 
 from refund_agent.core.errors import BadInput
 from refund_agent.profiles import load_profiles
-from refund_agent.replies.claims import check_text
 from refund_ops.evals.cases import load_cases
 from refund_ops.evals.incident import append_case, case_from
 from refund_ops.evals.plan import Plan, Setup

@@ -9,15 +9,14 @@ from typing import Any
 from refund_agent.agent.report import final_report
 from refund_agent.agent.turns import (
     HISTORY_READ,
-    check_report,
-    question_of,
+    check_call,
     reads_after_history,
     refusal_of,
 )
 from refund_agent.books.balance import balance
 from refund_agent.books.granting import PolicyInputs, Request
 from refund_agent.books.policy import decide
-from refund_agent.books.views import books_view, charges_view, history_row, order_row, whole_view
+from refund_agent.books.views import charges_view, history_row, order_row, whole_view
 from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
@@ -32,7 +31,6 @@ from refund_agent.core.transcript import (
     Failure,
     Observation,
     Transcript,
-    observed,
 )
 from refund_agent.deciders.rules import RulesDecider
 from refund_agent.profiles.calling import data_of
@@ -169,10 +167,9 @@ class Desk:
         if call.name in ("issue_refund", "propose_refund"):
             return grant_observation(self.gate(call), call.call_id, self.terms.policy, NOW)
         if call.name == "submit_report":
-            check_report(self.terms, self.transcript, self.arguments_of(call))
-            return observed(call.call_id, call.name, {})
+            return check_call(self.terms, CaseFile.of(self.transcript, self.own_legs), call)
         if call.name == "ask_customer":
-            question_of(self.terms, self.transcript, self.arguments_of(call))
+            check_call(self.terms, CaseFile.of(self.transcript, self.own_legs), call)
         seen: Json = {"call_id": call.call_id, "source": call.name, "observed_at": NOW}
         try:
             if call.name == self.broken:
@@ -195,16 +192,11 @@ class Desk:
             return {"orders": [history_row(order).as_json() for order in theirs]}
         records = self.records(call)
         books = balance(records, self.legs, self.terms.policy)
-        is_prose = self.terms.replies == "prose"
         return {
             "get_order": OneOrder(order=order_row(records.order)),
             "get_payments": charges_view(records),
-            "get_refund_status": books_view(books) if is_prose else whole_view(books, "sandbox"),
+            "get_refund_status": whole_view(books, "sandbox"),
         }[call.name].as_json()
-
-    def arguments_of(self, call: Call) -> Any:
-        tool = PROFILES[self.terms.profile].tools[call.name].for_mode(self.terms.replies)
-        return tool.arguments.model_validate(call.arguments)
 
     def records(self, call: Call) -> OrderRecords:
         found = [r for r in self.orders if r.order.order_id == call.arguments["order_id"]]

@@ -79,7 +79,7 @@ class RefundOrder(Kind[Leg]):
             return planned
         grant = Grant.of(planned)
         seen = grant_observation(grant, wanted.call_id, policy, datetime.now(UTC))
-        if grant.denial and proposed.terms.replies == "facts":
+        if grant.denial:
             return await _with_books(runtime, seen, shop, records, policy)
         return seen
 
@@ -101,7 +101,7 @@ class RefundOrder(Kind[Leg]):
         # A request is often stopped because someone else refunded the order while it waited.
         was_stopped = grant.legs[0].state in (State.REJECTED, State.DENIED, State.EXPIRED)
         is_outdated = was_stopped or self.changes_the_order or await _was_overtaken(runtime, grant)
-        if is_outdated and terms.replies == "facts":
+        if is_outdated:
             shop = runtime.backends.shop(grant.shop)
             with suppress(ToolError):
                 records = await shop.reread(runtime.settings.tool_timeout_seconds, grant)

@@ -117,15 +117,8 @@ def books_of(run: Progress, order_id: str) -> OrderBooks | None:
 
 
 def look_ups(run: Progress, order_id: str) -> list[Proposal]:
-    """The look-ups of this order that are still to make.
-
-    The history already holds what `get_order` would say.
-    """
-    listed = any(order.order_id == order_id for order in run.case_file.history)
-    names = [name for name in LOOK_UPS if not (listed and name == "get_order")]
-    if run.terms.replies == "facts":
-        names = ["get_refund_status"]  # it shows the rest
-    return run.untried(*(call(name, order_id=order_id) for name in names))
+    """The look-up of this order, unless it has been made. It shows the payments too."""
+    return run.untried(call("get_refund_status", order_id=order_id))
 
 
 def is_concealed(run: Progress, order_id: str) -> bool:

@@ -3,7 +3,7 @@ person. The outcomes add up to one report."""
 
 from dataclasses import dataclass, field
 
-from refund_agent.core.arguments import FactsReport, ProseReport, Status
+from refund_agent.core.arguments import ReportArguments, Status
 from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.results import GateAnswer, OrderBooks
 from refund_agent.core.text import clip
@@ -23,12 +23,10 @@ from refund_agent.replies.case_file import REFUND_TOOLS, AnsweredCall
 from refund_agent.replies.facts import facts_of
 from refund_agent.replies.goods_facts import PARCELS, RETURNS
 from refund_agent.replies.rendering import ENGLISH
-from refund_agent.replies.reply import facts_to_tell, findings_of, write_reply
 
 WORST_FIRST: tuple[Status, ...] = ("escalated", "refused", "completed")
 # The limits of a report.
 MAX_PICKS = 100
-MAX_MESSAGE = 8000
 MAX_QUOTES = 8
 QUOTE_CHARACTERS = 200
 _CHARGES = ("charged_once", "paid_in_parts", "not_charged")
@@ -66,25 +64,19 @@ def hand_over_clauses(clauses: list[Clause]) -> list[Outcome]:
 def submit(run: Progress, outcomes: list[Outcome]) -> list[Proposal]:
     wanted = tuple(f"{name}:" for outcome in outcomes for name in outcome.wanted)
     facts = facts_of(run.terms, run.case_file)
-    picks = FactsReport(
+    report = ReportArguments(
         status=min((outcome.status for outcome in outcomes), key=WORST_FIRST.index),
         language=ENGLISH,
         say=[name for name in facts if f"{name}:".startswith(wanted)][:MAX_PICKS],
         hypotheses=[guess for o in outcomes for guess in o.hypotheses],
         open_questions=list(dict.fromkeys(q for o in outcomes for q in o.open_questions)),
     )
-    report = picks if run.terms.replies == "facts" else _as_prose(run, picks)
-    return [Proposal(name="submit_report", arguments=report.model_dump(exclude_none=True))]
-
-
-def _as_prose(run: Progress, picks: FactsReport) -> ProseReport:
-    facts = facts_to_tell(run.terms, run.case_file, picks.say)
-    handed_over = picks.status == "escalated" or not facts
-    return ProseReport(
-        findings=findings_of(run.terms, facts),
-        customer_message=write_reply(run.terms, facts, ENGLISH, handed_over).words[:MAX_MESSAGE],
-        **picks.model_dump(include={"status", "hypotheses", "open_questions"}),
-    )
+    return [
+        Proposal(
+            name="submit_report",
+            arguments=report.model_dump(exclude={"customer_message", "urgent"}),
+        )
+    ]
 
 
 def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = False) -> Outcome:

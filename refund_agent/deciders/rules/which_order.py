@@ -14,7 +14,6 @@ from refund_agent.intake import own_words
 from refund_agent.intake.cards import MASK
 from refund_agent.intake.order_ids import ID_PREFIX, Mention, find_amounts, find_mentions, shape
 from refund_agent.replies.rendering import ENGLISH
-from refund_agent.replies.reply import which_order
 
 # The tool calls to keep back from a search: one for the payments, and up to two refunds.
 ATTEMPTS_TO_SETTLE = 3
@@ -92,9 +91,7 @@ def searches(run: Progress, concern: Concern) -> list[Proposal]:
 
 
 def question(run: Progress) -> Proposal:
-    if run.terms.replies == "facts":
-        return call("ask_customer", about="which_order", language=ENGLISH)
-    return call("ask_customer", question=which_order(run.terms, run.case_file, ENGLISH).words)
+    return call("ask_customer", about="which_order", language=ENGLISH)
 
 
 def _trusted_mentions(

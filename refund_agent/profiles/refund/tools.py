@@ -3,15 +3,13 @@
 from typing import Literal
 
 from refund_agent.books.balance import balance
-from refund_agent.books.views import books_view, charges_view, history_row, order_row, whole_view
+from refund_agent.books.views import charges_view, history_row, order_row, whole_view
 from refund_agent.core.arguments import (
-    FactsReport,
     Id,
     Prose,
-    ProseReport,
     QuestionArguments,
     RefundArguments,
-    TypedQuestion,
+    ReportArguments,
 )
 from refund_agent.core.record import Strict
 from refund_agent.core.results import Charges, History, OneOrder, OrderBooks, Passages, SavedNote
@@ -30,8 +28,6 @@ async def get_order(context: ToolContext, order_id: Id) -> OneOrder:
 async def get_payments(context: ToolContext, order_id: Id) -> Charges:
     """List an order's payments. Only a `captured` payment took money."""
     records = await context.shop.charges(context.principal, order_id)
-    if context.terms.replies == "prose":
-        return charges_view(records)
     return charges_view(records).with_any(
         order=order_row(records.order), gateway=context.shop.gateway.name
     )
@@ -46,8 +42,6 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> OrderBooks:
     async with context.ledger.reading() as db:
         ours = await grant_store.relevant_to(db, shop.account, records)
     books = balance(records, ours, context.terms.policy)
-    if context.terms.replies == "prose":
-        return books_view(books)
     return whole_view(books, shop.gateway.name)
 
 
@@ -96,24 +90,12 @@ ask_customer = Tool(
     "Ask the customer one question and wait for the answer. Call it alone.",
     QuestionArguments,
     route="question",
-    with_facts=Tool(
-        "ask_customer",
-        "Ask the customer one question and wait for the answer. Call it alone.",
-        TypedQuestion,
-        route="question",
-    ),
 )
 submit_report = Tool(
     "submit_report",
-    "End the run with your findings and a draft reply. Call it alone.",
-    ProseReport,
+    "End the run, and answer the customer. Call it alone, or last after the turn's changes.",
+    ReportArguments,
     route="report",
-    with_facts=Tool(
-        "submit_report",
-        "End the run with the facts to tell. Call it alone, or last after refunds.",
-        FactsReport,
-        route="report",
-    ),
 )
 read_ticket = Tool(
     "read_ticket",

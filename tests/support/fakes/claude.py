@@ -13,6 +13,7 @@ from refund_ops.testing.claude import (
     results_in,
     text,
     use,
+    verdict,
 )
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "results_in",
     "text",
     "use",
+    "verdict",
 ]
 
 A_POLICY = "policy:refund-policy#how-refunds-work"  # a fact that any run may tell

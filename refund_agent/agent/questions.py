@@ -1,0 +1,49 @@
+"""A question to the customer is a letter too, and passes the same checks."""
+
+from dataclasses import dataclass
+
+from refund_agent.agent.own_words import OwnLetter
+from refund_agent.core.arguments import QuestionArguments
+from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.facts import Fact
+from refund_agent.core.terms import Terms
+from refund_agent.core.transcript import Call
+from refund_agent.replies.case_file import CaseFile
+from refund_agent.replies.facts import facts_of
+from refund_agent.replies.letter import OUTCOME, Letter, codes_letter, models_letter
+from refund_agent.replies.reply import facts_to_tell, paragraphs_of, which_item, which_order
+
+
+@dataclass(frozen=True)
+class Question:
+    letter: Letter
+    own: OwnLetter | None  # None if code worded the question
+    may_go_unread: bool  # whether it can be sent without staff, if the profile sends replies
+
+
+def question_of(terms: Terms, case_file: CaseFile, call: Call) -> Question:
+    """Raises `ToolError` if code cannot word it."""
+    asked = QuestionArguments.model_validate(call.arguments)
+    language = case_file.transcript.language or asked.language
+    # Until the run has changed something, what it will have to tell is not settled.
+    has_news = case_file.legs or case_file.actions or OUTCOME in (asked.question or "")
+    news = paragraphs_of(facts_to_tell(terms, case_file, []) if has_news else [], terms=terms)
+    if asked.about != "other":
+        paragraphs = news + _worded_by_code(terms, case_file, asked)
+        letter = codes_letter(terms, paragraphs, language, case_file.customer_name)
+        return Question(letter, None, may_go_unread=letter.as_asked)
+
+    assert asked.question
+    letter = models_letter(terms, asked.question, facts_of(terms, case_file), news, language)
+    own = OwnLetter(call, asked.question, letter, terms, case_file)
+    return Question(letter, own, may_go_unread=letter.as_asked and terms.replies == "prose")
+
+
+def _worded_by_code(
+    terms: Terms, case_file: CaseFile, asked: QuestionArguments
+) -> list[list[Fact]]:
+    if asked.about == "which_order":
+        return which_order(terms, case_file)
+    if not (paragraphs := which_item(case_file, asked.order_id or "")):
+        raise ToolError(Code.INVALID_ARGUMENT, "Give an order_id whose lines you were shown.")
+    return paragraphs
