@@ -25,7 +25,7 @@ from refund_agent.core.effects import waiting
 from refund_agent.core.grants import Grant
 from refund_agent.core.record import Json
 from refund_agent.core.text import clip, printable
-from refund_agent.ledger import action_store, grant_store, outbox, questions, replies, runs
+from refund_agent.ledger import action_store, grant_store, letters, outbox, questions, runs
 from refund_agent.ledger.database import Connection, DatabaseDown
 from refund_agent.ledger.outbox import Event, Receiver
 
@@ -148,7 +148,9 @@ class EventActivities:
                     "statement": words,
                 }
             if event.type == "reply.sent":
-                reply = (await replies.of_run(db, run.run_id))[event.detail["position"]]
+                reply = letters.by_staff(await letters.of_run(db, run.run_id))[
+                    event.detail["position"]
+                ]
                 return data | {"text": reply.text, "sent_by": reply.sent_by}
             if event.type == "question.asked":
                 asked = {one.call_id: one for one in await questions.of_run(db, run.run_id)}

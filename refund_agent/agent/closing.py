@@ -28,9 +28,9 @@ from refund_agent.ledger import (
     audit,
     cases,
     grant_store,
+    letters,
     lifecycle,
     questions,
-    replies,
     runs,
 )
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
@@ -138,7 +138,7 @@ async def report_now(
         return None
     report = Report.model_validate_json(run.report)
     case_file = await _with_other_legs(db, CaseFile.of(transcript, legs), list(report.told))
-    if report.ready_to_send and await replies.of_run(db, run.run_id):  # staff have answered
+    if report.ready_to_send and letters.by_staff(await letters.of_run(db, run.run_id)):
         report = report.model_copy(update={"ready_to_send": False})
     return as_it_stands(report, terms, case_file)
 

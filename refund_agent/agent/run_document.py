@@ -22,8 +22,8 @@ from refund_agent.core.record import Json
 from refund_agent.core.report import ActionTaken, Finding
 from refund_agent.core.runs import RunState, WaitKind
 from refund_agent.ledger.cases import Case
+from refund_agent.ledger.letters import StaffReply
 from refund_agent.ledger.questions import Question
-from refund_agent.ledger.replies import StaffReply
 from refund_agent.ledger.signals import SentRuling
 
 

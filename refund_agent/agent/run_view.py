@@ -27,8 +27,8 @@ from refund_agent.ledger import (
     attempts,
     cases,
     grant_store,
+    letters,
     questions,
-    replies,
     runs,
     signals,
 )
@@ -44,7 +44,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         legs = await grant_store.of_run(db, run_id)
         receipts = await signals.of_run(db, run_id)
         asked = await questions.of_run(db, run_id)
-        written, untaken = await replies.of_run(db, run_id), await signals.untaken(db, [run_id])
+        sent, untaken = await letters.of_run(db, run_id), await signals.untaken(db, [run_id])
         raised = await cases.of_run(db, run_id)
         report = await closing.report_now(db, run, terms, transcript, legs)
 
@@ -105,7 +105,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         signals=receipts,
         untaken_rulings=untaken,
         questions=asked,
-        staff_replies=written,
+        staff_replies=letters.by_staff(sent),
         cases=raised,
         temporal_url=temporal_url,
     )

@@ -16,7 +16,7 @@ from refund_agent.core.record import checked
 from refund_agent.core.runs import Run, RunRequest
 from refund_agent.helpdesks import Comment, Helpdesk, HelpdeskSettings, Ticket, posts
 from refund_agent.helpdesks.posts import Post, RunOnTicket
-from refund_agent.ledger import Ledger, cases, conversations, replies, runs, signals
+from refund_agent.ledger import Ledger, cases, conversations, letters, runs, signals
 from refund_agent.ledger import helpdesk as store
 
 Posted = dict[str, bool]  # for the key of each post already made, whether it was public
@@ -108,7 +108,7 @@ class Syncing:
             if any(map(posts.is_staffs_answer, ticket.comments)):
                 for run in earlier:
                     known_texts += await closing.drafts_of(self.ledger, db, run)
-                    known_texts += [reply.text for reply in await replies.of_run(db, run.run_id)]
+                    known_texts += [sent.text for sent in await letters.of_run(db, run.run_id)]
             events = posts.events_of(ticket, known_texts)
             if ticket.is_solved and earlier:
                 events.append(conversations.HelpdeskEvent("solved", earlier[-1].now))

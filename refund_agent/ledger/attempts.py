@@ -269,8 +269,8 @@ async def of_run(db: Connection, run_id: str) -> list[Attempt]:
 _EARLIER_RUNS = """select json_agg(told order by received_at)::text from (
     select received_at, left(ticket, 600) as ticket, status,
         left(report::json ->> 'customer_message', 1200) as reply,
-        (select left(text, 1200) from ledger.replies where run_id = earlier.run_id
-            order by position desc limit 1) as staff_reply,
+        (select left(text, 1200) from ledger.letters where run_id = earlier.run_id
+            and kind = 'staff' order by sent_at desc limit 1) as staff_reply,
         array(select order_id from ledger.grants where run_id = earlier.run_id
             union select ledger.order_named(arguments) from ledger.attempts
             where run_id = earlier.run_id and kind = 'tool' and outcome = 'ok'

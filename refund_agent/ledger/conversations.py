@@ -35,7 +35,7 @@ _LATEST_CLAIM = """
             from ledger.signals join thread using (run_id)
             where name = 'customer_message' and counted
         union all select case when in_own_words then 'answered' else 'written' end, sent_at
-            from ledger.replies join thread using (run_id)
+            from ledger.letters join thread using (run_id) where kind = 'staff'
         union all select 'handed_over', opened_at from hand_overs where handled_at is null
         union all select 'handled', handled_at from hand_overs where handled_at is not null
         union all select kind, at from ledger.conversation_events where thread_id = $1),

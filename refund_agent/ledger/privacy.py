@@ -111,7 +111,7 @@ async def past_retention(db: Connection, age: timedelta, limit: int) -> list[str
             select run_id, closed_at from ledger.runs where erased_at is null
             union all select run_id, handled_at from ledger.cases join ledger.runs using (run_id)
                 where note <> $4 and erased_at is not null
-            union all select run_id, sent_at from ledger.replies join ledger.runs using (run_id)
+            union all select run_id, sent_at from ledger.letters join ledger.runs using (run_id)
                 where text <> $4 and erased_at is not null) as runs
         where closed_at < now() - $1::interval
             and not exists (select from ledger.cases where run_id = runs.run_id
@@ -196,7 +196,7 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
         "signals set digest = null where",  # a short text can be guessed from its hash
         f"signals set text = '{ERASED}' where text is not null and",
         f"questions set text = '{ERASED}' where",
-        f"replies set text = '{ERASED}' where",
+        f"letters set text = '{ERASED}' where",
         f"cases set detail = '{ERASED}' where kind = 'handed_over' and",
         f"cases set note = '{ERASED}' where note is not null and",
         # A case quotes the reference of a payment by hand, even if the reference was corrected

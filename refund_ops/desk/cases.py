@@ -14,10 +14,10 @@ from refund_agent.core.effects import Effect
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Person
-from refund_agent.ledger import cases, conversations, overview, replies, runs, staff_refunds
+from refund_agent.ledger import cases, conversations, letters, overview, runs, staff_refunds
 from refund_agent.ledger.cases import Case
+from refund_agent.ledger.letters import StaffReply
 from refund_agent.ledger.overview import CaseFilter, CaseRow
-from refund_agent.ledger.replies import StaffReply
 from refund_agent.ledger.staff_refunds import CaseRefund
 from refund_ops.desk.card_check import as_typed
 from refund_ops.desk.orders import open_backends
@@ -68,7 +68,7 @@ async def send_reply(
     async with desk.ledger.transaction() as db:
         drafts = await closing.drafts_of(desk.ledger, db, await runs.get(db, run_id))
         is_draft = any(conversations.same_words(text, draft) for draft in drafts)
-        return await replies.send(
+        return await letters.send_as_staff(
             db, run_id, text, person.name, replies_seen, in_own_words=not is_draft
         )
 

@@ -11,11 +11,11 @@ from refund_agent.core.grants import Grant, grants_of, superseded, total_minor
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.ledger import cases, grant_store, money_lock, overview, replies, search, signals
+from refund_agent.ledger import cases, grant_store, letters, money_lock, overview, search, signals
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.letters import StaffReply
 from refund_agent.ledger.overview import Cost, FinishedBy, Outcomes, Refunded, Sum
-from refund_agent.ledger.replies import StaffReply
 
 if TYPE_CHECKING:
     from refund_ops.desk import Desk
@@ -148,5 +148,5 @@ async def _past(db: Connection, row: ListedRun) -> PastTicket:
         rulings=[signal for signal in counted if signal.sender],
         messages=[signal for signal in counted if not signal.sender],
         cases=await cases.of_run(db, run_id),
-        replies=await replies.of_run(db, run_id),
+        replies=letters.by_staff(await letters.of_run(db, run_id)),
     )

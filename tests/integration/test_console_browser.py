@@ -210,7 +210,7 @@ async def test_a_phone_shows_the_limit_a_reply_survives_a_decision_and_back_is_a
     await page.get_by_label("Note for case").fill("Rang the bank")
     await press(page, "Mark handled")
     assert await page.get_by_label("Your reply").input_value() == "We have rung your bank."
-    assert await world.sql("select from ledger.replies") == []
+    assert await world.sql("select from ledger.letters where kind = 'staff'") == []
 
     await page.goto("/refund?order=2")
     await page.get_by_label("Reason").select_option("goodwill")

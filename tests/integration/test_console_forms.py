@@ -207,7 +207,7 @@ async def test_a_reply_and_a_note_each_survive_the_sending_of_the_other(world, w
 
     rejected = await post(client, replied, "/runs/", signal="reject_refund", text="We are sorry.")
     assert "You rejected" in words(rejected) and "We are sorry.</textarea>" in rejected.text
-    assert len(await world.sql("select from ledger.replies")) == 1
+    assert len(await world.sql("select from ledger.letters where kind = 'staff'")) == 1
 
 
 async def test_a_reply_that_is_too_long_to_keep_is_shown_to_be_copied(world, waiting):

@@ -272,7 +272,7 @@ async def test_a_reply_goes_out_once_under_its_senders_name(world):
     await world.spawn_worker()  # it relays events
     [event] = await eventually(lambda: receiver.bodies("reply.sent"))
     assert (event["data"]["text"], event["data"]["sent_by"]) == ("<b>Sorry</b>\nAsha", "asha")
-    assert len(await world.sql("select from ledger.replies")) == 1
+    assert len(await world.sql("select from ledger.letters where kind = 'staff'")) == 1
 
 
 async def test_the_agents_reply_is_not_ready_once_staff_have_answered(world):
