@@ -107,6 +107,7 @@ def _report(terms: Terms, case_file: CaseFile, concluded: Conclusion, letter: Le
         customer_message=letter.text,
         language=letter.language,
         lacks_sentences=not letter.as_asked,
+        play_money=letter.play_money,
         ready_to_send=terms.send_replies and not stop.reason.needs_a_person and letter.as_asked,
         told=_states(case_file),
     )
@@ -145,8 +146,9 @@ def as_it_stands(report: Report, terms: Terms | None, case_file: CaseFile) -> Re
         return report.model_copy(update=now)
     facts = facts_to_tell(terms, case_file, report.say)
     has_case = report.status.needs_a_person or State.FAILED in changed
-    words = _codes_reply(terms, case_file, facts, report.language or ENGLISH, has_case).text
-    return report.model_copy(update=now | {"customer_message": words, "written_by": "code"})
+    letter = _codes_reply(terms, case_file, facts, report.language or ENGLISH, has_case)
+    afresh = {"customer_message": letter.text, "play_money": letter.play_money}
+    return report.model_copy(update=now | afresh | {"written_by": "code"})
 
 
 def _states(case_file: CaseFile) -> dict[str, State]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.grants import MAIN_SHOP as MAIN_SHOP
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Order, Payment, Principal, Refund
 from refund_agent.ledger.database import Connection, Database, DatabaseDown, columns
 
-MAIN_SHOP = "main"
 SAMPLE_SHOP = "sample"
 SERVED_SHOP = "served"  # the sandbox gateway's copy of what the shop's endpoint served
 # Starts the id of a payment that only an orders export vouches for. No gateway knows it.

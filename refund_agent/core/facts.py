@@ -37,6 +37,7 @@ class Fact(Record):
     always_told: bool = False  # told even if not picked, when the ticket is about its order
     part_of: str = ""  # the id of the fact that this one continues, and is told with
     remark: str = ""  # shown only to staff, beside the finding
+    play_money: bool = Field(False, exclude=True)  # it tells of what only a sandbox did
 
     @classmethod
     def of(cls, sentence: str, about: str = "", /, **values: Value | int | date | str) -> Self:

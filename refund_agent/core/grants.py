@@ -24,6 +24,7 @@ PROVED_REASONS: tuple[Reason, ...] = ("duplicate", "cancelled", "returned", "los
 COMPLAINTS: tuple[Reason, ...] = ("damaged", "missing", "wrong_item", "not_received")
 ITEM_REASONS: tuple[Reason, ...] = ("returned", "lost", *COMPLAINTS)
 Mode = Literal["test", "live"]
+MAIN_SHOP = "main"  # the shop's own records, and not the sample shop or a scratch shop
 
 
 class Account(NamedTuple):
@@ -152,6 +153,11 @@ class Leg(Effect, Decision):
     @property
     def account(self) -> Account:
         return Account(self.shop, self.gateway, self.mode)
+
+    @property
+    def is_play_money(self) -> bool:
+        """Whether it refunds one of the shop's own orders, and yet moves no real money."""
+        return self.shop == MAIN_SHOP and (self.gateway == "sandbox" or self.mode == "test")
 
     @property
     def request(self) -> RefundRequest:

@@ -33,6 +33,7 @@ class Report(Record):
     language: str | None = None
     lacks_sentences: bool = False  # in the customer's language, so that the reply is in English
     urgent: bool = False
+    play_money: bool = False  # the reply tells of a refund that moved no real money
     suggested_reply: str | None = None  # the model's letter, if that is not the reply
     objections: list[str] = Field(default_factory=list)  # what the checks hold against that letter
     say: list[str] = Field(default_factory=list)  # the facts that the decider picked

@@ -13,7 +13,7 @@ from refund_agent.core.facts import Fact
 from refund_agent.core.terms import Terms
 from refund_agent.replies.rendering import Writer, english, locale_of, writer_for
 from refund_agent.replies.reply import body_of, paragraph_of
-from refund_agent.replies.voice import greeting, sign_off
+from refund_agent.replies.voice import greeting, play_money_warning, sign_off
 
 OUTCOME = "{outcome}"
 _PLACEHOLDER = re.compile(r"\{([^{}\n]{1,300})\}")
@@ -27,6 +27,10 @@ class Letter:
     as_asked: bool  # False if a sentence does not exist in the language that was asked for
     facts: list[Fact]  # all that it tells in code's sentences
 
+    @property
+    def play_money(self) -> bool:
+        return any(fact.play_money for fact in self.facts)
+
 
 def codes_letter(
     terms: Terms, paragraphs: list[list[Fact]], language: str, name: str | None = None
@@ -35,7 +39,8 @@ def codes_letter(
     facts = [fact for paragraph in paragraphs for fact in paragraph]
     writer, as_asked = _writer(terms, facts, language)
     parts = [greeting(writer, name), body_of(writer, paragraphs), sign_off(terms, writer)]
-    return Letter(_joined(parts), writer.language, as_asked, facts)
+    text = _joined([play_money_warning(writer, facts), *parts])
+    return Letter(text, writer.language, as_asked, facts)
 
 
 def models_letter(
@@ -58,7 +63,8 @@ def models_letter(
 
     before, after = _around_the_outcome(tidied(words))
     signature = sign_off(terms, writer if as_asked else None)
-    text = _joined([filled(before), body_of(writer, outcome), filled(after), signature])
+    parts = [filled(before), body_of(writer, outcome), filled(after), signature]
+    text = _joined([play_money_warning(writer, facts), *parts])
     locale = locale_of(language)
     if facts or not locale:
         return Letter(text, writer.language, as_asked, facts)

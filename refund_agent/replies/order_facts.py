@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from refund_agent.books.balance import surplus_of
 from refund_agent.core.days import shop_day
-from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, State
+from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNCONFIRMED, State
 from refund_agent.core.facts import Fact, Value, amount, identifier
 from refund_agent.core.grants import (
     ITEM_REASONS,
@@ -59,6 +59,7 @@ class ToldRefund:
     ours: bool = False  # asked for in this run
     lowered: bool = False  # an approver put a smaller grant in its place
     awaits_customer: bool = False
+    play_money: bool = False
 
 
 def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
@@ -109,6 +110,8 @@ def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
                 lowered=now.grant_id in superseded(ledger),
                 awaits_customer=(then if now.intent_id in was_read else now).awaits_customer,
             )
+        if now.is_play_money and now.state in ACCEPTED | UNCONFIRMED:
+            found[now.intent_id] = replace(found.get(now.intent_id, new), play_money=True)
     return list(found.values())
 
 
@@ -240,14 +243,18 @@ def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]
             own = "refund_issued" if one.ours else "refund_processing"
             own = "refund_completed" if one.state == State.SUCCEEDED else own
             figure, reference = amount(one.amount, currency), identifier(one.refund_id or "")
-            yield order_fact(
+            fact = order_fact(
                 seen, own, [one.evidence], reference.text, True, amount=figure, reference=reference
             )
+            yield _telling_of([one], fact)
         if rest := [one for one in group if one not in named]:
             calls = list(dict.fromkeys(one.evidence for one in rest))
-            yield order_fact(
-                seen, sentence, calls, always_told=True, amount=amount(_total(rest), currency)
-            )
+            total = amount(_total(rest), currency)
+            yield _telling_of(rest, order_fact(seen, sentence, calls, "", True, amount=total))
+
+
+def _telling_of(refunds: list[ToldRefund], fact: Fact) -> Fact:
+    return fact.model_copy(update={"play_money": any(one.play_money for one in refunds)})
 
 
 def _sentence_for(refund: ToldRefund) -> str:

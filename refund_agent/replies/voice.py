@@ -2,7 +2,15 @@
 
 from refund_agent.core.facts import Fact
 from refund_agent.core.terms import Terms
-from refund_agent.replies.rendering import Writer
+from refund_agent.replies.rendering import Writer, english
+
+
+def play_money_warning(writer: Writer, facts: list[Fact]) -> str:
+    """It is too important to leave out, so English stands in for a language that lacks it."""
+    if not any(fact.play_money for fact in facts):
+        return ""
+    warning = Fact.of("play_money")
+    return (writer if writer.can_write(warning) else english(writer.own)).write(warning)
 
 
 def greeting(writer: Writer, name: str | None) -> str:
