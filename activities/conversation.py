@@ -20,17 +20,18 @@ from refund_agent.agent.context import shorten
 from refund_agent.agent.questions import question_of
 from refund_agent.agent.turns import check_call, stop_after, stop_for_unsent, to_review
 from refund_agent.core.budget import Stop, Stopped, StopReason
-from refund_agent.core.runs import Run
+from refund_agent.core.runs import Run, is_full
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import REVIEW, Observation, observed
 from refund_agent.deciders.reviewer import review_context, verdict_in
-from refund_agent.ledger import attempts, questions, runs
+from refund_agent.ledger import attempts, questions, runs, signals
 from refund_agent.ledger.attempts import CallSlot, Outcome
 from refund_agent.ledger.database import Connection
 from refund_agent.replies.case_file import CaseFile
 
 # Code's letter is ready to go instead, so a review is not worth a long wait.
 PATIENCE_WITH_A_REVIEW = Patience(timeout_seconds=45, max_tries=3, max_delay_seconds=3)
+_NO_ROOM = "The run can take no more messages, so it did not ask the customer this:"
 
 
 class ConversationActivities:
@@ -95,6 +96,9 @@ class ConversationActivities:
                 question = question_of(terms, case_file, case_file.transcript.call(call.call_id))
                 if stop := stop_for_unsent(question):
                     return ToolResult(stop=stop)
+                if not await _can_take_an_answer(db, run.run_id):
+                    detail = f"{_NO_ROOM} {question.letter.text}"
+                    return ToolResult(stop=Stop(reason=StopReason.ESCALATED, detail=detail))
                 heard = case_file.transcript.turns[-1].inbox.messages_heard
                 text, is_draft = question.letter.text, not question.may_go_unread
                 await questions.ask(
@@ -106,6 +110,12 @@ class ConversationActivities:
         terms = await self._services.terms(run_id)
         async with self._services.ledger.reading() as db:
             return await closing.case_file_now(db, run_id, terms)
+
+
+async def _can_take_an_answer(db: Connection, run_id: str) -> bool:
+    if is_full(await runs.count_messages(db, run_id)):
+        return False
+    return await signals.has_room_for_an_answer(db, run_id)
 
 
 async def _answer(db: Connection, run: Run, terms: Terms, call: ToolCall) -> ToolResult:

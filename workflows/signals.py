@@ -51,7 +51,7 @@ class SignalQueue:
         if name == "customer_message":
             plain = [_without_cards(arg) for arg in plain]
         else:
-            plain = [_with_masked_note(arg) for arg in plain]
+            plain = [_with_masked_words(arg) for arg in plain]
         # A sender who wants a receipt names the signal. Otherwise its place in the history does.
         own_id = plain[0].get("signal_id") if plain and isinstance(plain[0], dict) else None
         signal_id = str(own_id or f"{workflow.info().run_id}/{self._arrived}")[:100]
@@ -116,11 +116,11 @@ def _decoded(arg: Any) -> Any:
         return None
 
 
-def _with_masked_note(ruling: Any) -> Any:
-    """A proof covers the note, so a signed note stays as it is. `ruling_for` masks it first."""
-    if not isinstance(ruling, dict) or ruling.get("proof") or "note" not in ruling:
+def _with_masked_words(ruling: Any) -> Any:
+    """A proof covers these, so signed words stay as they are. `ruling_for` masks them first."""
+    if not isinstance(ruling, dict) or ruling.get("proof"):
         return ruling
-    return ruling | {"note": _without_cards(ruling["note"])}
+    return ruling | {key: _without_cards(ruling[key]) for key in ("note", "tell") if key in ruling}
 
 
 def _without_cards(value: Any, key: str = "") -> Any:

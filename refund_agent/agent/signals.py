@@ -20,6 +20,7 @@ from refund_agent.ledger.signals import (
     may_signal,
     receipt_of,
     record,
+    withdraw_last_tell,
 )
 
 _RULINGS: dict[str, Signal] = {name: name for name in get_args(Signal)}
@@ -99,12 +100,15 @@ async def _take_ruling(
     ruling = form.rulings[signal].model_validate(payload)
     objection = contradiction(signal, payload)
     objection = objection or await gate.rule(db, form, run, signal, ruling, verify)
+    if ruling.round > 1 and not objection:
+        await withdraw_last_tell(db, run.run_id)
     return Receipt(
         name=signal,
         counted=not objection,
         reason=objection or "It counted.",
         sender=ruling.approver,
         text=admitted(ruling.note) if ruling.note else None,
+        tell=admitted(ruling.tell or "") or None,
     )
 
 

@@ -31,6 +31,7 @@ Signal = Literal[
 ]  # fmt: skip
 Act = Literal[Signal, "start_refund"]  # what a proof can sign
 MAX_ITEMS = 250
+MAX_TELL_CHARACTERS = 1000
 PLACEHOLDER = "YOUR NAME"  # in the payload that the Temporal UI offers
 _YES = {"true", "1", "yes", "approve", "approved", "accept", "accepted"}
 _YES |= {"approve_refund", "approve_action", "approve_less"}
@@ -76,6 +77,7 @@ class AnyRuling(Signed):
     """A decision on one round of a waiting request."""
 
     round: int = Field(1, ge=1, strict=True)
+    tell: str | None = Field(None, max_length=MAX_TELL_CHARACTERS)  # for the customer to read
 
     @property
     def step_id(self) -> str:
@@ -84,11 +86,13 @@ class AnyRuling(Signed):
 
     @property
     def conditions(self) -> list[object]:
-        """The round is signed with its name, so that it cannot be mistaken for `messages_seen`.
+        """These are signed with their names, so that neither can be mistaken for `messages_seen`.
 
-        Round 1 is left out, so that proofs from senders that know nothing of rounds stay valid.
+        Round 1 and an absent `tell` are left out, so that proofs from senders that know nothing of
+        them stay valid.
         """
-        return [*super().conditions, *([] if self.round == 1 else [{"round": self.round}])]
+        later_round = [] if self.round == 1 else [{"round": self.round}]
+        return [*super().conditions, *later_round, *([{"tell": self.tell}] if self.tell else [])]
 
 
 class ActionRuling(AnyRuling):
@@ -210,9 +214,11 @@ def ruling_for(
     lower_to: str | None = None,
     items: list[Item] | None = None,
     take_over: bool = False,
+    tell: str | None = None,
 ) -> tuple[Signal, AnyRuling]:
     """A ruling on exactly the refund or action that the approver was shown. Raises `BadInput`."""
     given: Json = {"approver": approver, "note": admitted(note) if note else None}
+    given["tell"] = admitted(tell or "") or None
     given["round"] = pending.get("round", 1)
     shape: type[AnyRuling] = Ruling
     signal: Signal = "approve_refund" if approving else "reject_refund"

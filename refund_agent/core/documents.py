@@ -260,6 +260,7 @@ class Receipt(Record):
     reason: str
     sender: str | None = None
     text: str | None = None
+    tell: str | None = None  # an approver's words for the customer
     received_at: datetime | None = None
 
 

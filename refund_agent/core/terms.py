@@ -125,6 +125,7 @@ class Terms(Record):
     output_tokens: int = 6_000
     escalate_on: list[Code] = Field(default_factory=list)
     send_replies: bool = False
+    acknowledge: bool = False  # with `send_replies`, tell the customer when a person has to act
     verify_approvers: bool = False
     replies: Replies = "prose"
     voice: Voice = Field(default_factory=Voice)

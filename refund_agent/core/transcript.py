@@ -1,6 +1,6 @@
 """A run's transcript: what the decider was told, what it proposed, and each call's result."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Literal
 
 from pydantic import Field
@@ -13,6 +13,7 @@ from refund_agent.core.text import storable
 
 FIRST_READ = "read_"  # the prefix of the call ids in `first_reads`
 REVIEW = "review"  # the name of the attempts that ask the reviewer
+_SPEAKING = ("ask_customer", "submit_report")
 # Why a turn ended. Only `calls` runs tools.
 Ending = Literal["calls", "no_call", "truncated", "malformed", "context_full", "refusal"]
 
@@ -74,6 +75,30 @@ class ToolAnswer(Record):
     is_error: bool
 
 
+class OpenCase(Record):
+    """All that the decider is told of a case. Its detail and its note are for staff."""
+
+    kind: str
+    cause: str | None = None
+    order_id: str | None = None
+    opened_on: date
+
+
+class LastTicket(Record):
+    received_on: date
+    ticket: str
+    status: str
+    staff_replied: bool
+    order_ids: list[str]
+
+
+class Memory(Record):
+    """The customer's open cases, and their last tickets outside this thread. The newest first."""
+
+    open_cases: list[OpenCase] = Field(default_factory=list)
+    last_tickets: list[LastTicket] = Field(default_factory=list)
+
+
 class Inbox(Record):
     """What the decider was newly told at one step, in the exact words."""
 
@@ -82,6 +107,8 @@ class Inbox(Record):
     notes: list[str] = Field(default_factory=list)
     messages_heard: int = 0  # how many of the customer's later messages it has been given so far
     approver_notes_heard: int = 0
+    # The first turn keeps it, so that a digest and a replay show what that turn was shown.
+    memory: Memory | None = Field(None, exclude_if=lambda memory: not memory)
 
 
 class Turn(Record):
@@ -105,6 +132,7 @@ class EarlierRun(Record):
     ticket: str
     status: str
     reply: str | None = None
+    language: str | None = None  # of the reply
     staff_reply: str | None = None
     order_ids: list[str] = Field(default_factory=list)
 
@@ -117,10 +145,12 @@ class Transcript(Record):
     messages: list[str] = Field(default_factory=list)  # the customer's, after the ticket
     language: str | None = None  # if the ticket came with one
     approver_notes: list[str] = Field(default_factory=list)  # never for the customer
+    approver_words: list[str] = Field(default_factory=list)  # always for the customer
     staff: StaffRequest | None = None  # set if the run is a refund by staff
     taken_over_by: str | None = None
     lost_send: LostSend | None = None  # what the run may have sent, if a restore lost that part
     earlier: list[EarlierRun] = Field(default_factory=list)  # oldest first
+    memory: Memory | None = None
     first_reads: list[Call] = Field(default_factory=list)  # made by code before the first turn
     turns: list[Turn] = Field(default_factory=list)
     observations: dict[str, Observation] = Field(default_factory=dict)  # by call id
@@ -138,6 +168,26 @@ class Transcript(Record):
     def earlier_order_ids(self) -> list[str]:
         """The order ids of the latest earlier run that had any."""
         return next((run.order_ids for run in reversed(self.earlier) if run.order_ids), [])
+
+    @property
+    def known_language(self) -> str | None:
+        """The language that the ticket came with, or else the one that the decider last named, or
+        else that of the thread's last reply."""
+        named = [run.language for run in self.earlier]
+        named += [call.arguments.get("language") for call in self._calls_to(*_SPEAKING)]
+        return self.language or next((x for x in reversed(named) if x and isinstance(x, str)), None)
+
+    @property
+    def proposed_reports(self) -> list[Json]:
+        """The arguments of each report, unchecked. One may wait behind an approval."""
+        return [call.arguments for call in self._calls_to("submit_report")]
+
+    @property
+    def is_urgent(self) -> bool:
+        return any(report.get("urgent") is True for report in self.proposed_reports)
+
+    def _calls_to(self, *names: str) -> list[Call]:
+        return [call for call in self.proposed_calls if call.name in names]
 
     @property
     def texts(self) -> list[str]:

@@ -1,13 +1,15 @@
 """Cases: what a person has to look at."""
 
+import json
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
 from asyncpg import UniqueViolationError
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Record
+from refund_agent.core.report import SHIPMENT_TO_STOP
 from refund_agent.ledger import Ledger, audit
 from refund_agent.ledger.database import Connection
 
@@ -23,9 +25,10 @@ UNPAID: tuple[Kind, ...] = ("unpaid", "failed", "failed_late")
 # These are about the installation. A new case opens by itself if the cause comes back.
 _NOT_TO_REOPEN: tuple[Kind, ...] = ("credential", "undelivered", "restored")
 
-# Every list of cases uses this order: those about money first, then the oldest.
+# Every list of cases uses this order: the urgent first, then those about money, then the oldest.
 IS_ABOUT_MONEY = "(kind not in ('handed_over', 'undelivered') or amount_minor is not null)"
-IN_TURN = f"not {IS_ABOUT_MONEY}, opened_at"
+IN_TURN = f"not urgent, not {IS_ABOUT_MONEY}, opened_at"
+LATEST_FOLLOW_UPS = 20
 
 
 class About(NamedTuple):
@@ -36,6 +39,24 @@ class About(NamedTuple):
     currency: str | None = None
     cause: str | None = None  # a hand-over's cause, in words that fit any ticket
     other_order_ids: tuple[str, ...] = ()  # other orders that the same ticket is about
+
+
+class FollowUp(Record):
+    """A later message in a case's conversation, and how its run ended."""
+
+    run_id: str
+    ticket: str = Field(description="Its first 300 characters.")
+    status: str
+    detail: str | None = Field(description="What the run left for a person, if anything.")
+    cause: str | None
+    order_id: str | None
+    amount_minor: int | None = Field(description="Money besides the amount that the case names.")
+    currency: str | None
+    joined_at: datetime
+
+
+def _from_json(given: object) -> object:
+    return json.loads(given) if isinstance(given, str) else given
 
 
 class Case(Record):
@@ -55,6 +76,10 @@ class Case(Record):
     cause: str | None = None
     # For a closed case about one refund or action: whether the ledger now shows it as made.
     was_made: bool | None = None
+    urgent: bool = False
+    # The latest, and any older one with money or a shipment to stop. The oldest comes first.
+    follow_ups: Annotated[list[FollowUp], BeforeValidator(_from_json)] = Field(default_factory=list)
+    follow_up_count: int = 0
 
     def may_be_about(self, order_id: str) -> bool:
         """A case that names an amount is about its own order alone."""
@@ -83,9 +108,22 @@ _WAS_MADE = """(
         select state from ledger.intents where intent_id = cases.subject
         union all select state from ledger.actions where action_id = cases.subject) as effect
     where cases.handled_at is not null and state in ('processing', 'succeeded', 'failed'))"""
-COLUMNS = ", ".join(
-    f"{_WAS_MADE} as was_made" if name == "was_made" else name for name in Case.model_fields
-)
+_FOLLOW_UPS = f"""(
+    select coalesce(json_agg(shown order by joined_at), '[]')::text from (
+        select later.*, left(ticket, 300) as ticket, status
+        from (
+            select *, row_number() over (order by joined_at desc) as place
+            from ledger.follow_ups where case_id = cases.case_id) as later
+        join ledger.runs using (run_id)
+        where place <= {LATEST_FOLLOW_UPS} or later.amount_minor is not null
+            or later.cause = '{SHIPMENT_TO_STOP}') as shown)"""
+_DERIVED = {
+    "was_made": _WAS_MADE,
+    "follow_ups": _FOLLOW_UPS,
+    "follow_up_count": "(select count(*) from ledger.follow_ups where case_id = cases.case_id)",
+}
+COLUMNS = ", ".join(f"{_DERIVED.get(name, name)} as {name}" for name in Case.model_fields)
+_OF_RUN = "(run_id = $1 or case_id = (select case_id from ledger.follow_ups where run_id = $1))"
 
 
 async def raise_case(
@@ -95,13 +133,16 @@ async def raise_case(
     subject: str,
     detail: str,
     about: About | None = None,
+    conversation: str | None = None,
 ) -> bool:
-    """Open a case, unless one of its kind and subject is open. Return whether it is new."""
+    """Open a case, unless one of its kind and subject, or one of that conversation, is open.
+    Return whether it is new."""
     about = about or About()
     case_id = await db.fetchval(
         """insert into ledger.cases (kind, run_id, subject, detail,
-            order_id, amount_minor, currency, cause, other_order_ids)
-        values ($1, $2, $3, $4, $5, $6, $7, $8, $9) on conflict do nothing returning case_id""",
+            order_id, amount_minor, currency, cause, other_order_ids, conversation)
+        values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+        on conflict do nothing returning case_id""",
         kind,
         run_id,
         subject,
@@ -111,10 +152,18 @@ async def raise_case(
         about.currency,
         about.cause,
         about.other_order_ids,
+        conversation,
     )
     if case_id:
         await audit(db, "case_raised", run_id, case_id=case_id, kind=kind, subject=subject)
     return bool(case_id)
+
+
+async def mark_urgent(db: Connection, run_id: str) -> None:
+    """Put the run's open cases first, and the case that it joined."""
+    await db.execute(
+        f"update ledger.cases set urgent = true where handled_at is null and {_OF_RUN}", run_id
+    )
 
 
 async def credential_refused(ledger: Ledger, variable: str, why: str) -> None:
@@ -141,13 +190,20 @@ async def close_about(db: Connection, subject: str, by: str, note: str) -> bool:
     return bool(closed)
 
 
+async def is_open(db: Connection, kind: Kind, subject: str) -> bool:
+    query = "select true from ledger.cases where (kind, subject) = ($1, $2) and handled_at is null"
+    return bool(await db.fetchval(query, kind, subject))
+
+
 async def was_raised(db: Connection, subject: str) -> bool:
     return bool(await db.fetchval("select true from ledger.cases where subject = $1", subject))
 
 
 async def get(db: Connection, case_id: int, *, locked: bool = False) -> Case:
-    lock = "for update" if locked else ""
-    if found := await _where(db, f"case_id = $1 {lock}", case_id if 0 < case_id < 2**63 else 0):
+    known_id = case_id if 0 < case_id < 2**63 else 0
+    if locked:  # in a statement of its own, so that the read sees what joined during the wait
+        await db.execute("select from ledger.cases where case_id = $1 for update", known_id)
+    if found := await _where(db, "case_id = $1", known_id):
         return found[0]
     raise BadInput(f"There is no case {case_id}. See `refund-agent list --needs-attention`.")
 
@@ -160,8 +216,13 @@ async def get_open(db: Connection, case_id: int) -> Case:
     return case
 
 
-async def mark_handled(db: Connection, case_id: int, by: str, note: str | None) -> Case:
+async def mark_handled(
+    db: Connection, case_id: int, by: str, note: str | None, follow_ups_seen: int | None = None
+) -> Case:
+    """`follow_ups_seen` is how many later messages the case had when the person read it."""
     case = await get_open(db, case_id)
+    if follow_ups_seen is not None and follow_ups_seen < case.follow_up_count:
+        raise BadInput(f"The customer wrote again after you opened case {case_id}. Read it first.")
     if case.kind in TO_RESOLVE:
         raise BadInput(
             f"Case {case_id} is about a refund or an action. Once you know whether it was made, "
@@ -210,7 +271,8 @@ async def count_open(db: Connection) -> int:
 
 
 async def of_run(db: Connection, run_id: str) -> list[Case]:
-    return await _where(db, "run_id = $1 order by case_id", run_id)
+    """The run's own cases, and the case that it joined."""
+    return await _where(db, f"{_OF_RUN} order by case_id", run_id)
 
 
 async def _where(db: Connection, condition: str, *values: object) -> list[Case]:

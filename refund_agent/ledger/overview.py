@@ -94,8 +94,8 @@ class CaseRow(NamedTuple):
 CaseFilter = Literal["open", "money", "handed_over", "closed"]
 _CASES: dict[CaseFilter, str] = {
     "open": f"handled_at is null order by {cases.IN_TURN}",
-    "money": f"handled_at is null and {cases.IS_ABOUT_MONEY} order by opened_at",
-    "handed_over": f"handled_at is null and not {cases.IS_ABOUT_MONEY} order by opened_at",
+    "money": f"handled_at is null and {cases.IS_ABOUT_MONEY} order by {cases.IN_TURN}",
+    "handed_over": f"handled_at is null and not {cases.IS_ABOUT_MONEY} order by {cases.IN_TURN}",
     "closed": "handled_at is not null order by handled_at desc",
 }
 
@@ -174,7 +174,10 @@ async def causes(db: Connection, since: datetime, *, scratch: bool) -> list[tupl
     rows = await db.fetch(
         f"""select coalesce(cause, kind, status), count(*)
         from ledger.runs left join lateral (
-            select cause, kind from ledger.cases where run_id = runs.run_id
+            select cause, kind from (
+                select cause, kind, case_id from ledger.cases where run_id = runs.run_id
+                union all select cause, 'handed_over', case_id from ledger.follow_ups
+                where run_id = runs.run_id and detail is not null) as its
             order by cause is null, case_id limit 1) as first_case on true
         where {_CLOSED} and asked_by is null and not {_FINISHED_BY_THE_AGENT}
         group by 1 order by 2 desc, 1""",

@@ -27,7 +27,8 @@ def run_id_of(ledger: Ledger, request_id: str) -> str:
 async def admit(
     db: Connection, run_id: str, request: RunRequest, place: WorkflowPlace | None = None
 ) -> Run:
-    """Record the request, or return the run that its request id already has."""
+    """Record the request, or return the run that its request id already has. A message that names
+    no language keeps its thread's."""
     request_id = request.request_id or run_id
     shown = f"{COLUMNS}, request_hash, ticket_is_raw, erased_at, clock_timestamp() as now"
     known = f"select {shown} from ledger.runs where request_id = "
@@ -36,7 +37,9 @@ async def admit(
             insert into ledger.runs (run_id, request_id, request_hash, ticket, customer_id,
                 workspace, profile, rung, dry_run, as_of, language, asked_by, staff_request,
                 thread_id, request, temporal, task_queue)
-            values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+            values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, coalesce($11, (
+                select language from ledger.runs where thread_id = $14 and language is not null
+                order by received_at desc limit 1)), $12, $13, $14, $15, $16, $17)
             on conflict do nothing returning {shown})
         select * from made union all {known} $2""",
         run_id,

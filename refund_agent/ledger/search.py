@@ -79,6 +79,7 @@ async def runs_meant(db: Connection, text: str) -> list[str]:
             select grant_id from ledger.intents where intent_id = any($2)))
         union select run_id from ledger.actions where action_id = any($2)
         union select run_id from ledger.cases where case_id = $3 and run_id is not null
+        union select run_id from ledger.follow_ups where case_id = $3
         union select run_id from ledger.runs where thread_id = any($2)""",
         keys + orders,
         keys,

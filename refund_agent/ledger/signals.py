@@ -30,8 +30,8 @@ async def record(
 ) -> None:
     await db.execute(
         """insert into ledger.signals
-            (run_id, signal_id, name, sender, text, counted, reason, digest)
-        values ($1, $2, $3, $4, $5, $6, $7, $8) on conflict do nothing""",
+            (run_id, signal_id, name, sender, text, counted, reason, digest, tell)
+        values ($1, $2, $3, $4, $5, $6, $7, $8, $9) on conflict do nothing""",
         run_id,
         signal_id,
         receipt.name,
@@ -40,9 +40,25 @@ async def record(
         receipt.counted,
         receipt.reason,
         digest,
+        receipt.tell,
     )
     event = "signal_counted" if receipt.counted else "signal_ignored"
     await audit(db, event, run_id, name=receipt.name, sender=receipt.sender, why=receipt.reason)
+
+
+async def withdraw_last_tell(db: Connection, run_id: str) -> None:
+    """Drop the words that came with the run's latest ruling, since its approval was voided."""
+    await db.execute(
+        """update ledger.signals set tell = null where run_id = $1 and position = (
+            select max(position) from ledger.signals
+            where run_id = $1 and counted and name <> 'customer_message')""",
+        run_id,
+    )
+
+
+async def has_room_for_an_answer(db: Connection, run_id: str) -> bool:
+    query = "select cardinality(signalled_ids) < $2 from ledger.runs where run_id = $1"
+    return bool(await db.fetchval(query, run_id, MAX_SIGNALLED + ROOM_FOR_ANSWERS))
 
 
 async def may_signal(db: Connection, run_id: str, signal_id: str) -> bool:

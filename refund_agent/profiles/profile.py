@@ -89,6 +89,7 @@ class ProfileFile(Strict):
     output_tokens: int = Field(6_000, ge=256, le=64_000, strict=True)
     escalate_on: list[Code] = Field(default_factory=list)
     send_replies: bool = Field(False, strict=True)
+    acknowledge: bool = Field(False, strict=True)
     replies: Replies = "prose"
     voice: Voice = Field(default_factory=Voice)
     evidence_first: bool = Field(False, strict=True)
@@ -133,7 +134,7 @@ class Profile:
         number, rung = self.rung(rung_number)
         assert rung.budget
         shared = {"policy", "reply_hours", "context_tokens", "output_tokens", "escalate_on"}
-        shared |= {"send_replies", "replies", "voice"}
+        shared |= {"send_replies", "acknowledge", "replies", "voice"}
         passages, policy = self.passages(rung), self.file.policy
         is_short = sum(len(passage.text) for passage in passages) <= SHORT_POLICY_CHARACTERS
         terms = Terms(

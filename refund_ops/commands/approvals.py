@@ -30,6 +30,9 @@ app.add_typer(people, name="approvers", rich_help_panel=PANEL)
 
 READ_SECONDS = 10
 Approver = Annotated[str, typer.Option(help=f"Your name. Your token comes from {TOKEN_VARIABLE}.")]
+Tell = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Your words for the customer's letter.")
+]
 PrintSignal = Annotated[
     bool, typer.Option("--print-signal", help="Print the payload for the Temporal UI instead.")
 ]
@@ -59,9 +62,10 @@ def approve(
     as_json: AsJson = False,
     amount: Annotated[str | None, typer.Option(help="Approve only this much.")] = None,
     item: Items = None,
+    tell: Tell = None,
 ) -> None:
     """Show the evidence for a waiting refund or action, and approve it."""
-    _rule(run_id, True, approver, note, not yes, print_signal, as_json, amount, item)
+    _rule(run_id, True, approver, note, not yes, print_signal, as_json, amount, item, tell=tell)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -74,9 +78,10 @@ def reject(
     take_over: Annotated[
         bool, typer.Option("--take-over", help="Open a case, to answer the customer yourself.")
     ] = False,
+    tell: Tell = None,
 ) -> None:
     """Reject a waiting refund or action."""
-    _rule(run_id, False, approver, note, False, print_signal, as_json, take_over=take_over)
+    _rule(run_id, False, approver, note, False, print_signal, as_json, take_over=take_over, tell=tell)
 
 
 def _rule(
@@ -90,6 +95,7 @@ def _rule(
     amount: str | None = None,
     items: list[str] | None = None,
     take_over: bool = False,
+    tell: str | None = None,
 ) -> None:
     from refund_agent.core.approvals import ruling_for
     from refund_agent.core.documents import Receipt
@@ -131,6 +137,7 @@ def _rule(
         lower_to=less.lower_to if less else None,
         items=less.items if less else None,
         take_over=take_over,
+        tell=tell,
     )
     if print_signal:
         if less or take_over:

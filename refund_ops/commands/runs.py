@@ -157,7 +157,11 @@ def _list_cases(search: str, limit: int, as_json: bool) -> None:
         if not search:
             return cases
         found = {run.run_id for run in await desk.latest_runs(limit, named=search)}
-        return [case for case in cases if case.run_id in found]
+        return [
+            case
+            for case in cases
+            if found & {case.run_id, *(later.run_id for later in case.follow_ups)}
+        ]
 
     cases = at_desk(find)
     if as_json:

@@ -86,8 +86,9 @@ def ruling_on(
 
 
 async def rule(desk: Desk, run_id: str, signal: Signal, ruling: Signed) -> Receipt:
-    await require_history_key(desk, has_words=bool(ruling.note))
-    return await signal_and_wait(desk, run_id, signal, ruling.model_dump(exclude_none=True))
+    payload = ruling.model_dump(exclude_none=True)
+    await require_history_key(desk, has_words=bool(ruling.note or payload.get("tell")))
+    return await signal_and_wait(desk, run_id, signal, payload)
 
 
 async def untaken_rulings(desk: Desk, run_ids: list[str]) -> list[SentRuling]:

@@ -189,6 +189,7 @@ async def replay(settings: Settings, past: Recording, terms: Terms) -> Json:
         ticket=original.ticket,
         language=original.language,
         earlier=original.earlier,
+        memory=original.memory,
         first_reads=original.first_reads,
         observations={
             call.call_id: original.observations[call.call_id] for call in original.first_reads

@@ -62,6 +62,7 @@ def show_trace(run: RunDocument) -> None:
         verdict = "counted" if signal.counted else f"ignored: {signal.reason}"
         sender = f" from {signal.sender}" if signal.sender else ""
         note = f" ({signal.text})" if signal.sender and signal.text else ""
+        note += f" (for the customer: {signal.tell})" if signal.tell else ""
         out.print(plain(f"signal  {signal.name}{sender}{note} {verdict}"))
 
 
@@ -120,8 +121,15 @@ def show_cases(cases: list[Case], refunds_by_case: dict[int, CaseRefund]) -> Non
     for case in cases:
         run = f" · {case.run_id}" if case.run_id else ""
         subject = f" · {case.subject}" if case.subject != case.run_id else ""
-        say(f"Case {case.case_id} · {case.kind}{run}{subject}", "bold")
+        urgent = " · urgent" if case.urgent else ""
+        say(f"Case {case.case_id} · {case.kind}{urgent}{run}{subject}", "bold")
         say(f"  {case.detail}")
+        if left_out := case.follow_up_count - len(case.follow_ups):
+            say(f"  {left_out} more: refund-agent list --search 'case {case.case_id}'")
+        for later in case.follow_ups:
+            say(f"  Later, {later.run_id} · {later.status}: {' '.join(later.ticket.split())}")
+            if later.detail:
+                say(f"    {later.detail}")
         if refund := refunds_by_case.get(case.case_id):
             say(f"  {refund.words} See {refund.run_id}.")
 

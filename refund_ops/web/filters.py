@@ -34,7 +34,7 @@ _TONES = {
     "warn": "waiting_for_approval awaiting_approval escalated policy_blocked handed_over expired "
     "by_hand pending",
     "bad": "failed error budget_exhausted timed_out denied unknown failed_late over_refunded "
-    "contradicted disputed unpaid not_done credential undelivered",
+    "contradicted disputed unpaid not_done credential undelivered urgent",
 }
 
 

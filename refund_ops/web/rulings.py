@@ -44,6 +44,7 @@ async def rule(
     action_id: Field = "",
     digest: Field = "",
     note: Field = "",
+    tell: Field = "",
     round: Annotated[int, Form()] = 1,
     confirmed: Annotated[bool, Form()] = False,
 ) -> Response:
@@ -80,6 +81,7 @@ async def rule(
             lower_to=less.lower_to if less else None,
             items=less.items if less else None,
             take_over=signal == "take_over",
+            tell=tell,
         )
     except BadInput as error:
         return visit.go_back(page, Notice("warn", "Your decision was not sent.", str(error)))
