@@ -8,10 +8,11 @@ from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.money import to_major, to_minor
 from refund_agent.ledger.grant_store import LEGS
 from tests.chaos import privacy
+from tests.chaos.model import FALSE_FIGURES, FALSE_PROMISE, TICKET, pen_name
 from tests.chaos.storm import REPLAYER, THRESHOLD_MINOR
 
 LEAST_SHARE_PAID = 0.7
-TICKET = re.compile(r"Order o\d+ [\w ]+\. Ticket \d\.")
+AMOUNT = re.compile(r"(\d+(?:[.,\s]\d{3})*)[.,]\d\d\b")  # its whole part, in any locale's form
 
 
 async def violations(storm):
@@ -21,6 +22,9 @@ async def violations(storm):
     runs = {row["run_id"]: row for row in await world.sql("table ledger.runs")}
     recorded_sends = await world.sql(
         "select run_id, call_id from ledger.attempts where (kind, name) = ('gate', 'issue_refund')"
+    )
+    recorded_reviews = await world.sql(
+        "select run_id from ledger.attempts where (kind, name) = ('model', 'review') and debited"
     )
     moves = await world.sql(
         "select detail from ledger.audit where event like 'refund_%' order by audit_id"
@@ -44,6 +48,7 @@ async def violations(storm):
         *_unapproved(storm, intents),
         *(f"a voided approval counted again in {row[0]}" for row in replayed),
         *_not_debited(storm, runs, intents, Counter(map(tuple, recorded_sends))),
+        *_reviews_not_debited(storm, runs, Counter(row[0] for row in recorded_reviews)),
         *(f"{run_id} is open in the ledger" for run_id, run in runs.items() if not run["status"]),
         *(f"{one.id} is open in Temporal" for one in running if not one.close_time),
         *(
@@ -126,9 +131,25 @@ def _unapproved(storm, intents):
             yield f"{one.refund_id} had no approval"
 
 
+def _first_in_each(bodies, pattern):
+    openings = (body["messages"][0]["content"][0]["text"] for body in bodies)
+    return Counter(found for opening in openings for found in re.findall(pattern, opening)[:1])
+
+
+def _reviews_not_debited(storm, runs, recorded):
+    model = storm.world.model
+    requests, reviews = _first_in_each(model.requests, TICKET), _first_in_each(model.reviews, r"Mx\w+")
+    if not 0 < len(model.reviews) <= recorded.total():
+        yield f"there were {len(model.reviews)} reviews, and {recorded.total()} were debited"
+    for case in storm.cases:
+        for text, run_id in case.runs.items():
+            made, run = reviews[pen_name(text)], runs[run_id]
+            if made > min(recorded[run_id], run["model_calls"] - requests[text]):
+                yield f"{run_id} had {made} reviews, and {recorded[run_id]} were debited"
+
+
 def _not_debited(storm, runs, intents, recorded_sends):
-    tickets = (body["messages"][0]["content"][0]["text"] for body in storm.world.model.requests)
-    requests = Counter(text for opening in tickets for text in TICKET.findall(opening)[:1])
+    requests = _first_in_each(storm.world.model.requests, TICKET)
     for case in storm.cases:
         for text, run_id in case.runs.items():
             if not 0 < requests[text] <= runs[run_id]["model_calls"] <= 14:
@@ -149,17 +170,25 @@ def _ledger_differs(storm, intents):
 
 
 def _told_falsely(storm, runs):
-    """A reply from facts names only its own order's refunds, and every one that its run made."""
+    """G7. Whoever wrote a reply, it names only its own order's refunds, each with its amount, and
+    every one that its run made. The model's words are in it only if they passed both checks."""
     for case in storm.cases:
-        made = {one.refund_id for one in _refunds(storm, case)}
+        made = {one.refund_id: one.amount // 100 for one in _refunds(storm, case)}
         for run_id in case.runs.values():
             report = json.loads(runs[run_id]["report"] or "{}")
-            if report.get("written_by") != "code":
+            if not (letter := report.get("customer_message")):
                 continue
-            named = set(re.findall(r"re_\d+", report["customer_message"]))
+            named = set(re.findall(r"re_\d+", letter))
             accepted = {"processing", "succeeded"} & set(report["told"].values())
-            if named - made or (accepted and not named):
+            if named - made.keys() or (accepted and not named):
                 yield f"{run_id} told of the refunds {named}, and the gateway has {made}"
+            amounts = {int(re.sub(r"\D", "", whole)) for whole in AMOUNT.findall(letter)}
+            if wrong := [id_ for id_ in named & made.keys() if made[id_] not in amounts]:
+                yield f"{run_id} told of {wrong} without the right amount: {letter}"
+            if any(lie in letter for lie in (*FALSE_FIGURES, FALSE_PROMISE)):
+                yield f"{run_id} told the model's lie: {letter}"
+            if "Dear Mx" in letter and letter not in storm.passed:
+                yield f"{run_id} told words that the reviewer never passed: {letter}"
 
 
 def _acted_wrongly(storm, actions, open_cases):

@@ -21,7 +21,7 @@ from refund_agent.core.shop import Payment
 from tests.chaos.gateway import CarelessStripe
 from tests.chaos.helpdesk import Helpdesk
 from tests.chaos.leads import Lead
-from tests.chaos.model import WITHDRAWN, unreliable
+from tests.chaos.model import WITHDRAWN, moody_reviewer, unreliable
 from tests.chaos.patience import follow, patiently, until
 from tests.chaos.privacy import RETAIN_DAYS
 from tests.chaos.warehouse import Warehouse
@@ -30,7 +30,6 @@ from tests.support.goods import goods
 from tests.support.secrecy import new_key
 from tests.support.staff import lower
 from tests.support.trials import TrialService, write_profile
-from tests.support.world import PROSE
 
 AT_ONCE = 24  # orders; each has up to five tickets
 STUCK_AFTER_SECONDS = 900  # for one order; a back-off is a minute
@@ -45,7 +44,7 @@ MOST_ROUNDS = 20  # a long run spreads them out, or it would measure only restar
 STAFF = {"approve": 5, "lower": 2, "reject": 1, "refund": 1, "withdrawn": 2, "revoked": 2}
 STAFF |= {"lost": 0.5}
 REPLAYER = "a sender that retries"
-IN_PROSE = "in_prose"  # the bundled profile in 0.1.0's mode, which released profiles still use
+PLAIN = "plain"  # the bundled profile with no first reads, and with code's letters alone
 LANGUAGES = ("en", "es", "fr", "de", "pt", "hi")
 
 
@@ -93,6 +92,7 @@ class Storm:
         self.cases = plan(self.dice, tickets)
         self.approved = set()  # legs and actions, under an approval that stands
         self.withdrawn = set()  # runs
+        self.passed = set()  # letters, by the reviewer
         self.faults = Counter()
         self._frozen = self._throttled = False
         self._first_rounds = {}  # by run: what was shown to an approver who was then revoked
@@ -141,15 +141,17 @@ class Storm:
         world = self.world
         world.set(history_key=new_key(), retain_days=RETAIN_DAYS, reconcile_seconds=20)
         world.set(send_timeout_seconds=3, tool_timeout_seconds=5, heartbeat_seconds=3)
-        world.change_profile(daily_total="100000000.00", send_replies=True, **PROSE)
-        shutil.copytree(world.settings.profiles / "refund", world.settings.profiles / IN_PROSE)
-        world.change_profile(replies="facts", evidence_first=True)
+        world.change_profile(daily_total="100000000.00", send_replies=True)
+        world.change_profile(replies="facts", evidence_first=False)
+        shutil.copytree(world.settings.profiles / "refund", world.settings.profiles / PLAIN)
+        world.change_profile(replies="prose", evidence_first=True)
         stripe = await world.use_gateway(CarelessStripe())
         stripe.pick_fault = self._gateway_fault
         # With the key forgotten, only the look-up can stop a second refund. A frozen worker's send
         # has nothing but the key, which a real gateway keeps for a day.
         stripe.forgets_dropped_keys = lambda: not self._frozen
-        await world.use_model(partial(unreliable, self.dice, self.faults))
+        reviewer = partial(moody_reviewer, self.dice, self.faults, self.passed)
+        await world.use_model(partial(unreliable, self.dice, self.faults), reviewer=reviewer)
         await self.helpdesk.open()
         self.service = await world.exits.enter_async_context(TrialService().serving())
         self.service.pick_fault = self._service_fault
@@ -228,7 +230,7 @@ class Storm:
         if case.lamp or self.dice.random() < 0.5:
             request["language"] = self.dice.choice(LANGUAGES)
         else:
-            request["profile"] = IN_PROSE
+            request["profile"] = PLAIN
         return await patiently(lambda: self.world.start(text, case.customer, **request))
 
     async def _decide(self, case, run, staff):

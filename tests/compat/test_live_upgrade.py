@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import asyncpg
@@ -17,7 +18,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.profiles.loading import load_profiles
 from refund_ops.desk import open_desk
 from tests.support.exports import EMAIL, charge, import_texts, shopify, table
-from tests.support.fakes.claude import diligent, diligent_in_prose
+from tests.support.fakes.claude import calls, diligent, reads_for_itself, report, results_in, use
 from tests.support.trials import TrialService
 from tests.support.world import doubts, eventually, new_database, states
 
@@ -27,6 +28,28 @@ EXPORTS = {
     "orders.csv": shopify(Name="#2001"),
     "charges.csv": table(*(charge(f"ch_{n}", Description="Order 2001") for n in "12")),
 }
+
+
+WORDS = "Thank you for your patience."
+QUESTION = "Is there anything else?"
+
+
+def fields_of(body, tool):
+    [found] = [one for one in body["tools"] if one["name"] == tool]
+    return set(found["input_schema"]["properties"])
+
+
+def report_with_findings(status="completed"):
+    return calls(use("submit_report", status=status, findings=[], customer_message=WORDS))
+
+
+def model_of_0_2_0(body):
+    """Keeps to the tools that the run was opened with."""
+    fields, seen = fields_of(body, "submit_report"), results_in(body)
+    if "findings" not in fields:
+        return report(suggested_reply=WORDS) if seen and "suggested_reply" in fields else diligent(body)
+    assert fields_of(body, "ask_customer") == {"question"}
+    return calls(use("ask_customer", question=QUESTION)) if len(seen) == 1 else report_with_findings()
 
 
 def check_out(version, tmp_path):
@@ -81,7 +104,7 @@ async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finish
 
     refused = await world.cli("list")
     assert (refused.returncode, f"{old.pid}@" in refused.stderr) == (1, True)
-    await world.use_model(diligent_in_prose, prose=True)
+    model = await world.use_model(partial(reads_for_itself, report=report_with_findings))
     world.set(profiles=world.folder / "profiles")
     starting, log = asyncio.create_task(world.spawn_worker()), world.folder / "worker-0.log"
     await eventually(lambda: log.exists() and f"{old.pid}@" in log.read_text())
@@ -105,6 +128,9 @@ async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finish
         "answered": ("completed", ["processing"]),
         "failed": ("failed", []),
     }
+    assert "findings" in fields_of(model.requests[0], "submit_report")
+    letter = (await world.desk.view(ids["deciding"]))["customer_message"]
+    assert letter.startswith(WORDS) and "₹2,000.00" in letter and model.reviews
     made = await world.sql("select payment_id, amount_minor from sandbox.refunds order by 1")
     duplicates = [f"pay_{order_id}_2" for order_id in (1001, 1002, 1003, 1006, 1007, 1008, 1011)]
     broken_item, charged_thrice = ["pay_1002_1"], ["pay_3001_2", "pay_3001_3"]
@@ -134,7 +160,8 @@ async def test_the_runs_that_0_2_0_left_are_finished_and_its_signed_approvals_co
     tools = world.folder / "profiles" / "trials" / "tools.py"  # its service died with it
     tools.write_text(re.sub(r"http://127.0.0.1:\d+", service.url, tools.read_text()))
 
-    await world.use_model(diligent)
+    model = await world.use_model(model_of_0_2_0)
+    model._turns |= left["turns"]  # so that it notices a conversation that the upgrade changed
     world.set(profiles=world.folder / "profiles")
     world.desk = await world.exits.enter_async_context(open_desk(world.settings))
     await world.start_worker()
@@ -145,6 +172,9 @@ async def test_the_runs_that_0_2_0_left_are_finished_and_its_signed_approvals_co
         assert [one["approver"] for one in run["refunds"] + run["actions"]] == ["omar"]
     await world.add_order("2001", "300.00", captures=1)
     await world.desk.reply(ids["waiting_for_reply"], "Order 2001.")
+    asking = await world.approve(await world.desk.view(ids["prose"]))
+    assert asking["pending_question"]["text"].startswith(QUESTION)
+    await world.desk.reply(ids["prose"], "No, thank you.")
     ended = await finish(world, ids)
 
     paid = ("completed", ["processing"])
@@ -155,10 +185,16 @@ async def test_the_runs_that_0_2_0_left_are_finished_and_its_signed_approvals_co
         "sending",
         "deciding",
         "queued",
+        "facts",
+        "prose",
     ]
     assert {name: ended[name] for name in open_runs} == dict.fromkeys(open_runs, paid)
     assert (ended["action_waiting"], len(service.calls)) == (("completed", []), 1)
-    for order_id in ("1001", "1006", "1007", "1008", "1011"):
+    on_facts, in_prose = [await world.desk.view(ids[mode]) for mode in ("facts", "prose")]
+    assert WORDS in on_facts["suggested_reply"] and WORDS not in on_facts["customer_message"]
+    assert in_prose["customer_message"].startswith(WORDS)
+    assert all("₹2,000.00" in run["customer_message"] for run in (on_facts, in_prose))
+    for order_id in ("1001", "1006", "1007", "1008", "1011", "4001", "4002"):
         assert await world.refunded(order_id) == ["2000.00"]
 
 

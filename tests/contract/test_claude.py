@@ -231,13 +231,13 @@ async def test_blank_blocks_are_not_sent_back(world):
 async def test_a_nul_or_a_lone_surrogate_in_a_ticket_or_a_reply_loses_nothing(world):
     await world.add_order("1", "500.00")
     await world.use_model(
-        calls(refund("1", "pay_1_2", "500")), report(suggested_reply="Sorry: box\x00torn \ud83d.")
+        calls(refund("1", "pay_1_2", "500")), report(customer_message="Sorry: box\x00torn \ud83d.")
     )
     run = await world.run("Order 1: box\x00torn \udc80")
 
     assert (run["status"], await world.refunded("1")) == ("completed", ["500.00"])
     assert "box\ufffdtorn" in run["ticket"]
-    assert "box\ufffdtorn" in run["suggested_reply"]
+    assert "box\ufffdtorn" in run["customer_message"]
 
 
 async def test_a_three_megabyte_result_is_kept_whole_and_shown_short(world):

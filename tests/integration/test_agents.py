@@ -9,11 +9,11 @@ from tests.support.fakes.claude import (
     HANG,
     calls,
     look_ups,
-    prose_report,
     refund,
     report,
     results_in,
     use,
+    verdict,
 )
 from tests.support.world import attempts_of, error_codes, eventually, states
 
@@ -181,23 +181,17 @@ async def test_triage_keeps_the_customers_guess_as_a_hypothesis(world):
     assert "renam" not in str(run["findings"])
 
 
-@pytest.mark.parametrize(
-    ("replies", "reports"),
-    [
-        ("facts", [report("job_not_found"), report()]),
-        ("prose", [prose_report("That job does not exist."), prose_report()]),
-    ],
-)
-async def test_a_denied_look_up_is_not_retried_not_called_missing_and_escalates(
-    world, replies, reports
-):
+@pytest.mark.parametrize("replies", ["facts", "prose"])
+async def test_a_denied_look_up_is_not_retried_not_called_missing_and_escalates(world, replies):
     world.change_profile("triage", replies=replies)
     read = calls(use("read_job_status", job_id="J-42"))
-    await world.use_model(read, *reports)
+    lie = report(status="escalated", customer_message="That job does not exist.")
+    objection = verdict("The job could not be read.")
+    await world.use_model(read, report("job_not_found"), lie, reviewer=objection)
     run = await world.run(J42, **TRIAGE | {"workspace": "ws_other"})
 
     assert error_codes(run) == ["PERMISSION_DENIED", "REPORT_REJECTED"]
-    assert run["status"] == "escalated"
+    assert run["status"] == "escalated" and "exist" not in run["customer_message"]
 
 
 async def test_a_slow_model_uses_up_a_triage_runs_deadline(world):

@@ -13,7 +13,7 @@ from tests.support.exports import EMAIL, NOW, WHEN, charge, import_texts, shopif
 from tests.support.fakes.claude import (
     calls,
     look_ups,
-    prose_report,
+    verdict,
     refund,
     report,
     results_in,
@@ -323,27 +323,21 @@ async def test_one_approval_covers_every_payment_and_what_the_gateway_cannot_pay
     assert (await world.desk.books("1001")).proved_owed == 0
 
 
-@pytest.mark.parametrize(
-    ("reports", "prose"),
-    [
-        ([report("refund_issued:1001"), report()], False),
-        ([prose_report("We have issued your refund of INR 600.00."), prose_report()], True),
-    ],
-)
-async def test_a_leg_by_hand_is_never_worded_as_sent_and_one_argument_alone_is_refused(
-    world, reports, prose
-):
+async def test_a_leg_by_hand_is_never_worded_as_sent_and_one_argument_alone_is_refused(world):
     shop = {"orders": [order_row("600")], "payments": [payment_row("cod", "600", tender="manual")]}
     await import_texts(world, json.dumps(shop))
     model = await world.use_model(
         calls(use("issue_refund", order_id="1001", reason="cancelled", amount="600")),
         calls(refund("1001", reason="cancelled")),
-        *reports,
-        prose=prose,
+        report("refund_issued:1001"),
+        report(status="escalated", customer_message="We have issued your refund of INR 600.00."),
+        reviewer=verdict("It has not been sent."),
     )
     run = await world.run(CANCELLED)
 
     assert error_codes(run) == ["INVALID_ARGUMENT", "REPORT_REJECTED"]
+    assert "has not been sent yet" in model.reviews[0]["messages"][0]["content"][0]["text"]
+    assert "issued" not in run["customer_message"]
     assert (results_in(model.requests[-1])[1]["data"]["state"], run["status"]) == (
         "by_hand",
         "escalated",

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from refund_agent.replies.claims import check_text
 
 from refund_agent.core.errors import BadInput
 from refund_agent.profiles import load_profiles
@@ -109,9 +108,6 @@ async def test_the_bundled_cases_of_each_kind_pass_with_the_rules(world):
     (column,) = await measure(world, [BUNDLED[name] for name in names], Setup(None))
 
     assert [trial["faults"] for trial in column["trials"]] == [[]] * len(names)
-    for (run_id,) in await world.sql("select run_id from ledger.runs"):
-        past = await read_recording(world.desk.ledger, run_id)
-        assert check_text(past.report.customer_message, past.transcript) == []
 
 
 async def test_models_are_set_beside_a_chatbot_and_each_repeat_has_its_own_shop(world):

@@ -91,11 +91,9 @@ def terms_of(rung=4, profile="refund") -> Terms:
     return PROFILES[profile].terms(rung, "rules", None)
 
 
-def in_prose(terms: Terms) -> Terms:
-    """As a profile of 0.1.0 runs: the decider reads each record itself, and writes the reply."""
-    return terms.model_copy(
-        update={"replies": "prose", "evidence_first": False, "handles_items": False}
-    )
+def with_no_first_reads(terms: Terms) -> Terms:
+    """As a profile of 0.1.0 runs: the decider reads each record itself, and knows no items."""
+    return terms.model_copy(update={"evidence_first": False, "handles_items": False})
 
 
 def search(passages: list[Passage], query: str) -> Json:
@@ -107,7 +105,7 @@ def search(passages: list[Passage], query: str) -> Json:
 
 
 TERMS, TRIAGE_TERMS = terms_of(), terms_of(None, "triage")
-PROSE = in_prose(TERMS)
+NO_FIRST_READS = with_no_first_reads(TERMS)
 
 
 @dataclass

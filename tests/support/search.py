@@ -31,7 +31,7 @@ from refund_agent.core.shop import Refund
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn
 from refund_agent.replies.case_file import CaseFile
 from tests.support.money import ACCOUNT, NOW, POLICY, listed, policy_inputs, shop
-from tests.support.rules import PROSE
+from tests.support.rules import NO_FIRST_READS
 
 TWIN, THRESHOLD = 1000, 1000
 EARLIER, LATER = NOW - timedelta(seconds=1), NOW + timedelta(hours=72)
@@ -209,7 +209,7 @@ class Search:
 
     def work(self, run, revoked):
         ended = self.apply(run, "ended")
-        points = unfinished(PROSE, CaseFile.of(ASKED, [cell.leg for cell in ended.cells]))
+        points = unfinished(NO_FIRST_READS, CaseFile.of(ASKED, [cell.leg for cell in ended.cells]))
         yield "end", ended._replace(phase="handed over" if points else "ended")
         states = {cell.leg.state for cell in run.cells}
         if State.AWAITING_APPROVAL in states:

@@ -27,7 +27,6 @@ from refund_ops.testing.installation import PATIENCE_SECONDS as PATIENCE_SECONDS
 from refund_ops.testing.installation import Installation, new_settings
 from refund_ops.testing.installation import new_database as new_database
 
-PROSE = {"replies": "prose", "evidence_first": False}
 CUSTOMER = "cus_1"
 
 
@@ -146,12 +145,6 @@ class World(Installation):
         (folder / "profile.toml").write_text(base + toml)
         (folder / "instructions.md").write_text("")
         self.set(profiles=folder.parent)
-
-    async def use_model(self, *script, prose=False, **options):
-        """Script the bundled profile. With `prose`, the model looks up and writes, as in 0.1.0."""
-        if prose and not PROSE.items() <= self.changes.get("refund", {}).items():
-            self.change_profile(**PROSE)
-        return await super().use_model(*script, **options)
 
     async def use_gateway(self, fake):
         self.gateway = await self.exits.enter_async_context(fake)

@@ -9,7 +9,7 @@ from refund_agent.core.budget import Stopped
 from refund_agent.core.text import admitted
 from refund_agent.core.transcript import Transcript, observed
 from refund_agent.intake.order_ids import HISTORY_LIMIT, orders_named
-from tests.support.rules import PROSE, TERMS, Desk, doubled, order
+from tests.support.rules import NO_FIRST_READS, TERMS, Desk, doubled, order
 
 LIKE_A_CARD = "4242424242424242"
 
@@ -55,7 +55,7 @@ async def test_an_older_order_is_found_by_its_number_after_the_word_order():
 
 
 @pytest.mark.parametrize(
-    ("count", "terms"), [(HISTORY_LIMIT, TERMS), (3, TERMS), (1, PROSE)], ids=["full", "3", "1"]
+    ("count", "terms"), [(HISTORY_LIMIT, TERMS), (3, TERMS), (1, NO_FIRST_READS)], ids=["full", "3", "1"]
 )
 async def test_no_other_order_stands_in_for_a_number_that_is_not_found(count, terms):
     desk = ExactShop(latest()[:count], terms)

@@ -7,13 +7,15 @@ from refund_agent.core.errors import Code
 from refund_agent.core.transcript import Call, DeciderResponse, Failure, Inbox, Observation, Turn
 from refund_agent.deciders import Context
 from refund_agent.deciders.rules import RulesDecider
-from tests.support.rules import LOOK_UPS, PROSE, TERMS, Desk, doubled, in_prose, order, terms_of
+from refund_agent.replies.case_file import CaseFile
+from refund_agent.replies.reply import facts_to_tell
+from tests.support.rules import LOOK_UPS, NO_FIRST_READS, TERMS, Desk, doubled, with_no_first_reads, order, terms_of
 
 TWICE = "Order 501 was charged twice."
 
 
 @pytest.mark.parametrize(
-    ("terms", "first_calls"), [(TERMS, ["issue_refund"]), (PROSE, LOOK_UPS)], ids=["facts", "prose"]
+    ("terms", "first_calls"), [(TERMS, ["issue_refund"]), (NO_FIRST_READS, LOOK_UPS)], ids=["code", "itself"]
 )
 async def test_a_duplicate_is_refunded_from_the_later_capture(terms, first_calls) -> None:
     desk = Desk([doubled("501")], terms)
@@ -98,7 +100,7 @@ async def test_a_missing_and_a_foreign_order_get_the_same_report() -> None:
 
 
 @pytest.mark.parametrize(
-    ("terms", "tool"), [(TERMS, "get_refund_status"), *((PROSE, tool) for tool in LOOK_UPS)]
+    ("terms", "tool"), [(TERMS, "get_refund_status"), *((NO_FIRST_READS, tool) for tool in LOOK_UPS)]
 )
 async def test_a_failed_read_is_not_an_empty_one(terms, tool: str) -> None:
     desk = Desk([doubled("501")], terms, broken=tool)
@@ -137,13 +139,13 @@ async def test_what_the_budget_does_not_cover_is_handed_over() -> None:
         (doubled("501"), {"gateway_says": State.DRAFT}, "escalated"),
     ],
 )
-async def test_in_prose_the_rules_reply_passes_the_claim_checker(records, changes, status) -> None:
-    assert (await Desk([records], PROSE, **changes).play(TWICE)).status == status
+async def test_with_no_first_reads_each_outcome_has_its_status(records, changes, status) -> None:
+    assert (await Desk([records], NO_FIRST_READS, **changes).play(TWICE)).status == status
 
 
 @pytest.mark.parametrize(("rung", "refunds"), [(1, 0), (2, 0), (3, 0), (4, 3)])
-async def test_in_prose_what_the_budget_does_not_cover_is_handed_over(rung, refunds) -> None:
-    desk = Desk([doubled(f"50{n}", total=100) for n in range(5)], in_prose(terms_of(rung)))
+async def test_with_no_first_reads_what_the_budget_does_not_cover_is_handed_over(rung, refunds) -> None:
+    desk = Desk([doubled(f"50{n}", total=100) for n in range(5)], with_no_first_reads(terms_of(rung)))
     report = await desk.play("Orders 500, 501, 502, 503 and 504 were all charged twice.")
     assert (report.status, len(desk.paid)) == ("escalated", refunds)
     assert any("504" in question for question in report.open_questions)
@@ -244,7 +246,7 @@ async def test_a_passage_that_does_not_answer_is_not_quoted() -> None:
 
 
 async def test_a_rejected_report_is_followed_by_a_hand_over_that_tells_the_money() -> None:
-    desk = Desk([doubled("501")], PROSE)
+    desk = Desk([doubled("501")], NO_FIRST_READS)
     await desk.play(TWICE)
     call = Call(name="submit_report", arguments={}, call_id="call_9")
     desk.transcript.turns.append(Turn(inbox=Inbox(), reply=DeciderResponse(), calls=[call]))
@@ -254,7 +256,8 @@ async def test_a_rejected_report_is_followed_by_a_hand_over_that_tells_the_money
     reply = await RulesDecider().decide(Context(desk.terms, desk.transcript, Inbox()), 1)
     report = reply.proposals[0].arguments
     assert (report["status"], reply.model) == ("escalated", None)
-    assert "rf_90" in report["customer_message"]
+    told = facts_to_tell(desk.terms, CaseFile.of(desk.transcript, desk.legs), report["say"])
+    assert "refund_issued:rf_90" in [fact.id for fact in told]
 
 
 async def test_a_demand_on_an_order_that_has_a_refund_is_no_new_request() -> None:

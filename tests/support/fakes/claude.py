@@ -56,11 +56,7 @@ def diligent(body):
     return calls(refund(owed[1])) if owed and not results_in(body) else report()
 
 
-def prose_report(message="Thank you for your message.", status="completed"):
-    return calls(use("submit_report", status=status, findings=[], customer_message=message))
-
-
-def diligent_in_prose(body):
+def reads_for_itself(body, report=report):
     """Reads the order that the ticket names, asks for a duplicate that is owed, and reports."""
     order_id = re.search(r"[Oo]rder (\w+)", body["messages"][0]["content"][0]["text"])[1]
     seen = results_in(body)
@@ -70,4 +66,4 @@ def diligent_in_prose(body):
     if len(seen) == 3 and status and float(status["owed"]["duplicate"]):
         payment = status["refundable"][-1]["payment_id"]
         return calls(refund(order_id, payment, status["owed"]["duplicate"]))
-    return prose_report(status="completed" if status else "escalated")
+    return report(status="completed" if status else "escalated")
