@@ -18,6 +18,7 @@ from activities.messages import ToolCall, ToolResult, Wait
 from activities.services import Services
 from activities.tools import Job, call_tool
 from refund_agent.agent.context import shorten
+from refund_agent.agent.notices import acknowledge, sends_notices
 from refund_agent.agent.turns import check_probing
 from refund_agent.changes import gate, sending
 from refund_agent.changes.kind import Form, ProposedChange
@@ -26,7 +27,7 @@ from refund_agent.core.documents import SIGNALS_WAITING
 from refund_agent.core.effects import Effect, waiting
 from refund_agent.core.runs import Run
 from refund_agent.core.transcript import Observation
-from refund_agent.ledger import lifecycle, runs
+from refund_agent.ledger import lifecycle
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
 from refund_agent.ledger.database import Connection
 
@@ -112,8 +113,12 @@ class ChangeActivities:
     async def _standing(self, plan: list[Effect]) -> ToolResult:
         if not waiting(plan):
             return _result_for(plan, None)
-        async with self._ledger.reading() as db:
-            return _result_for(plan, (await runs.get(db, plan[0].run_id)).now)
+        run, terms = await self._services.load_run(plan[0].run_id)
+        if sends_notices(run, terms):
+            transcript = await self._services.transcript(run.run_id)
+            async with self._ledger.transaction() as db:
+                await acknowledge(db, run, terms, transcript, "approval")
+        return _result_for(plan, run.now)
 
 
 async def check_approval(db: Connection, run: Run, call: ToolCall) -> ToolResult | None:

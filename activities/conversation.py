@@ -102,7 +102,14 @@ class ConversationActivities:
                 heard = case_file.transcript.turns[-1].inbox.messages_heard
                 text, is_draft = question.letter.text, not question.may_go_unread
                 await questions.ask(
-                    db, run.run_id, call.call_id, text, heard, terms.reply_hours, draft=is_draft
+                    db,
+                    run.run_id,
+                    call.call_id,
+                    text,
+                    heard,
+                    terms.reply_hours,
+                    draft=is_draft,
+                    send_replies=terms.send_replies,
                 )
         return await self.check_wait(call)
 
@@ -135,6 +142,7 @@ async def _answer(db: Connection, run: Run, terms: Terms, call: ToolCall) -> Too
         state="waiting_for_reply",
         seconds_left=seconds_left,
         expires_at=question.expires_at,
-        request=question.model_dump(mode="json", include={"text", "expires_at"}),
+        request=question.model_dump(mode="json", include={"text", "expires_at"})
+        | {"ready_to_send": terms.send_replies and not question.draft},
     )
     return ToolResult(wait=wait)

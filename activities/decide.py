@@ -12,7 +12,9 @@ from refund_agent.agent.turns import check_progress, make_turn, refusal_of, with
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript, Turn
 from refund_agent.deciders import Context
+from refund_agent.ledger import runs
 from refund_agent.ledger.attempts import CallSlot
+from refund_agent.ledger.memory import memory_of
 
 PATIENCE_WITH_A_STEP = Patience(timeout_seconds=180)
 
@@ -38,6 +40,10 @@ class DecideActivities:
 
     async def _next_turn(self, step: Step, terms: Terms, transcript: Transcript) -> Turn:
         check_progress(transcript)
+        if terms.model and not transcript.turns:
+            async with self._services.ledger.reading() as db:
+                memory = await memory_of(db, await runs.get(db, step.run_id))
+            transcript = transcript.model_copy(update={"memory": memory})
         inbox = inbox_for(terms, transcript)
         slot = CallSlot(step.run_id, f"step_{step.number}", "model", terms.decider)
         context, read = (

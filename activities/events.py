@@ -15,7 +15,7 @@ from temporalio import activity
 from activities.boundary import TryAgain
 from activities.messages import SlackPost
 from activities.services import Services
-from refund_agent.agent import closing
+from refund_agent.agent import drafts
 from refund_agent.agent.report import action_taken, statement
 from refund_agent.backends.remote import retry_after
 from refund_agent.changes.kinds import form_of
@@ -37,6 +37,15 @@ KEEP_TRYING_FOR = timedelta(days=3)
 LONGEST_RETRY_AFTER_SECONDS = 3600
 # What each answers when the address is gone for good, or Slack's channel is archived.
 _FOR_GOOD = {"webhook": (410,), "slack": (400, 403, 404, 410)}
+_OF_A_RUN = {"run_id", "request_id", "customer_id", "profile", "thread_id"}
+_OF_A_REPORT = {"status", "customer_message", "ready_to_send", "urgent"}
+# The kind of letter that each type of event carries, and which of its details is the letter's key.
+_LETTERS: dict[str, tuple[letters.Kind, str]] = {
+    "run.finished": ("reply", ""),
+    "question.asked": ("question", "call_id"),
+    "notice.ready": ("notice", "key"),
+    "reply.sent": ("staff", "position"),
+}
 _OF_A_REFUND = ("intent_id", "order_id", "payment_id", "amount", "currency", "state", "refund_id")
 
 
@@ -73,6 +82,8 @@ class EventActivities:
             if give_up or failing_for > CASE_AFTER:
                 async with ledger.transaction() as db:
                     await outbox.record_undelivered(db, receiver, event, str(error))
+                    if receiver == "webhook":
+                        await _note_delivery(db, event, "failed")
             if give_up:
                 return None
             raise TryAgain(str(error), error.retry_after_seconds) from None
@@ -92,13 +103,17 @@ class EventActivities:
         if not (url and secret):
             raise _NotDelivered("This worker has no REFUND_AGENT_WEBHOOK_URL.")
         message = {"id": event.event_id, "type": event.type, "timestamp": event.at.isoformat()}
-        body, now = json.dumps(message | {"data": await self._data(event)}), datetime.now(UTC)
+        data = await self._data(event)
+        body, now = json.dumps(message | {"data": data}), datetime.now(UTC)
         headers = {
             "webhook-id": event.event_id,
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": Webhook(secret.get_secret_value()).sign(event.event_id, now, body),
         }
         await self._post(url.get_secret_value(), body, headers)
+        async with self._services.ledger.transaction() as db:
+            was_current = data.get("ready_to_send", True)
+            await _note_delivery(db, event, "taken" if was_current else "withdrawn")
 
     async def _tell_approvers(self, post: SlackPost) -> float:
         if not (url := self._settings.slack_webhook_url):
@@ -132,15 +147,15 @@ class EventActivities:
         async with self._services.ledger.reading() as db:
             run = await runs.get(db, event.run_id)
             terms = await runs.terms_of(self._services.ledger, db, run)
-        data: Json = run.model_dump(include={"run_id", "request_id", "customer_id", "profile"})
+        data: Json = run.model_dump(include=_OF_A_RUN)
         data["gateway"] = self._services.backends.shop(run.shop or "").gateway.name
         async with self._services.ledger.reading() as db:
             if event.type == "run.finished":
                 refunds = await grant_store.of_run(db, run.run_id)
-                transcript = await closing.transcript_now(db, run, terms)
-                report = await closing.report_now(db, run, terms, transcript, refunds)
+                transcript = await drafts.transcript_now(db, run, terms)
+                report = await drafts.report_now(db, run, terms, transcript, refunds)
                 assert report
-                data |= report.model_dump(include={"status", "customer_message", "ready_to_send"})
+                data |= report.model_dump(include=_OF_A_REPORT)
                 data |= {"gateway": refunds[-1].gateway} if refunds else {}
                 words = statement(transcript, refunds)
                 return data | {
@@ -152,6 +167,12 @@ class EventActivities:
                     event.detail["position"]
                 ]
                 return data | {"text": reply.text, "sent_by": reply.sent_by}
+            if event.type == "notice.ready":
+                notice = await letters.get(db, run.run_id, "notice", event.detail["key"])
+                assert notice
+                # A notice that it waits for approval must not arrive after the run's reply.
+                is_current = notice.key != "approval" or not run.status
+                return data | {"text": notice.text, "ready_to_send": is_current}
             if event.type == "question.asked":
                 asked = {one.call_id: one for one in await questions.of_run(db, run.run_id)}
                 question = asked[event.detail["call_id"]]
@@ -188,6 +209,14 @@ class EventActivities:
                     raise _NotDelivered(why, reply.status_code, retry_after(reply))
         except (httpx2.HTTPError, TimeoutError) as error:
             raise _NotDelivered(f"The receiver did not answer ({type(error).__name__}).") from None
+
+
+async def _note_delivery(db: Connection, event: Event, delivery: letters.Delivery) -> None:
+    if event.type in _LETTERS:
+        kind, detail = _LETTERS[event.type]
+        await letters.note_delivery(
+            db, event.run_id, kind, str(event.detail.get(detail, "")), delivery
+        )
 
 
 async def _still_waiting(db: Connection, event: Event) -> Pending | None:

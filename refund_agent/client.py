@@ -249,14 +249,22 @@ class RunHandle:
     ) -> Receipt:
         """`token` is a verified approver's, and only its proof is sent. `messages_seen` is how many
         of the status's `messages` they have read. To approve less, give a lower `amount`, the
-        units to keep by line as `items`, or both. `tell` goes into the customer's letter, and `note`
-        never does."""
+        units to keep by line as `items`, or both. `tell` goes into the customer's letter, and
+        `note` never does."""
         kept = None
         if items is not None:
             kept = [checked(Item, line_id=line, quantity=units) for line, units in items.items()]
         shown = _shown(pending)
         ruled = ruling_for(
-            shown, True, approver, note, token, messages_seen, lower_to=amount, items=kept, tell=tell
+            shown,
+            True,
+            approver,
+            note,
+            token,
+            messages_seen,
+            lower_to=amount,
+            items=kept,
+            tell=tell,
         )
         return await self._rule(ruled)
 
@@ -271,7 +279,9 @@ class RunHandle:
         tell: str | None = None,
     ) -> Receipt:
         """With `take_over` a case opens, and the reply says that a colleague will be in touch."""
-        ruled = ruling_for(_shown(pending), False, approver, note, token, take_over=take_over, tell=tell)
+        ruled = ruling_for(
+            _shown(pending), False, approver, note, token, take_over=take_over, tell=tell
+        )
         return await self._rule(ruled)
 
     async def cancel(self) -> RunResult:

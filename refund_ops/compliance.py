@@ -72,6 +72,7 @@ async def erase_customer(desk: Desk, customer_id: str) -> Json:
     await delete_refused_of_customer(client, desk.ledger, desk.settings.task_queue, customer_id)
     async with desk.ledger.transaction() as db:
         closed_cases = await privacy.erase_on_request(db, closed, orders)
+        await privacy.erase_account(db, customer_id)
         if closed or orders:
             await notes.write(db, notes.Erased(run_ids=closed, orders=orders, refunded=refunded))
     await desk.send_notes()

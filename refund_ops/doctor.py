@@ -66,7 +66,7 @@ async def examine() -> list[Check]:
             AsyncExitStack() as exits,
         ):
             await desk.ledger.database.prove_writable()
-            paused, _, open_cases = await desk.workload()
+            paused, _, open_cases, _ = await desk.workload()
             checks.append(Check(step, True, f"The ledger is up to date. Open cases: {open_cases}."))
             checks.append(
                 Check("refunds", not paused, "Paused: see `resume`." if paused else "Not paused.")

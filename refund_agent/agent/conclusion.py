@@ -100,8 +100,9 @@ def _is_about_orders(transcript: Transcript, say: list[str]) -> bool:
     """False for a question about parcels or policy, since a doubt about money does not affect its
     answer."""
     sentences = {name.partition(":")[0] for name in say} - set(SYMPATHY)
-    of_goods = {*PARCELS, *RETURN_TERMS}
-    if sentences & of_goods and sentences <= of_goods | set(QUOTING.values()):
+    of_goods = {*PARCELS, *RETURN_TERMS, "return_would_pay"}
+    of_policy = {*QUOTING.values(), "how_to_return"}
+    if sentences & of_goods and sentences <= of_goods | of_policy:
         return False
     asked_itself = any(call.arguments.get("order_id") for call in transcript.proposed_calls)
-    return asked_itself or not sentences or not sentences <= set(QUOTING.values())
+    return asked_itself or not sentences or not sentences <= of_policy

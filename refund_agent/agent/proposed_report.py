@@ -16,7 +16,10 @@ from refund_agent.core.transcript import Call
 from refund_agent.replies.case_file import AnsweredCall, CaseFile
 from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of
 from refund_agent.replies.letter import OUTCOME, facts_named_in, models_letter, tidied
-from refund_agent.replies.reply import in_language, paragraphs_of
+from refund_agent.replies.paragraphs import paragraphs_of
+from refund_agent.replies.reply import in_language
+
+_IN_ITS_OWN_WORDS = (*SYMPATHY, *QUOTING.values(), "how_to_return")
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,12 @@ class ProposedReport:
             fact
             for fact in concluded.facts
             if fact.always_told
-            or (OUTCOME in self.words and fact.sentence not in (*SYMPATHY, *QUOTING.values()))
+            or (OUTCOME in self.words and fact.sentence not in _IN_ITS_OWN_WORDS)
         ]
         handed_over = concluded.stop.reason.needs_a_person
-        paragraphs = paragraphs_of(outcome, terms=terms, handed_over=handed_over, in_own_words=True)
+        paragraphs = paragraphs_of(
+            terms, outcome, self.language, handed_over=handed_over, in_own_words=True
+        )
         known = in_language(terms, list(facts_of(terms, self.case_file).values()), self.language)
         letter = models_letter(
             terms, self.words, {fact.id: fact for fact in known}, paragraphs, self.language

@@ -11,7 +11,8 @@ from refund_agent.core.transcript import Call
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import facts_of
 from refund_agent.replies.letter import OUTCOME, Letter, codes_letter, models_letter
-from refund_agent.replies.reply import facts_to_tell, paragraphs_of, which_item, which_order
+from refund_agent.replies.paragraphs import paragraphs_of
+from refund_agent.replies.reply import facts_to_tell, which_item, which_order
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,18 @@ def question_of(terms: Terms, case_file: CaseFile, call: Call) -> Question:
     language = case_file.transcript.language or asked.language
     # Until the run has changed something, what it will have to tell is not settled.
     has_news = case_file.legs or case_file.actions or OUTCOME in (asked.question or "")
-    news = paragraphs_of(facts_to_tell(terms, case_file, []) if has_news else [], terms=terms)
+    told = facts_to_tell(terms, case_file, []) if has_news else []
+    news = paragraphs_of(terms, told, language, in_own_words=asked.about == "other")
     if asked.about != "other":
         paragraphs = news + _worded_by_code(terms, case_file, asked)
         letter = codes_letter(terms, paragraphs, language, case_file.customer_name)
-        return Question(letter, None, may_go_unread=letter.as_asked)
+        return Question(letter, None, may_go_unread=letter.as_asked and not letter.play_money)
 
     assert asked.question
     letter = models_letter(terms, asked.question, facts_of(terms, case_file), news, language)
     own = OwnLetter(call, asked.question, letter, terms, case_file)
-    return Question(letter, own, may_go_unread=letter.as_asked and terms.replies == "prose")
+    may_go = letter.as_asked and not letter.play_money and terms.replies == "prose"
+    return Question(letter, own, may_go_unread=may_go)
 
 
 def _worded_by_code(

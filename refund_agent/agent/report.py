@@ -1,4 +1,4 @@
-"""A run's report: written when it closes, and compared with the ledger whenever it is read."""
+"""A run's report: written when it closes. `drafts` brings it up to date whenever it is read."""
 
 from refund_agent.agent.conclusion import Conclusion, conclude
 from refund_agent.agent.own_words import OwnLetter
@@ -15,8 +15,9 @@ from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.letter import Letter, codes_letter
+from refund_agent.replies.paragraphs import paragraphs_of
 from refund_agent.replies.rendering import ENGLISH
-from refund_agent.replies.reply import facts_to_tell, findings_of, in_language, paragraphs_of
+from refund_agent.replies.reply import findings_of, in_language
 
 _ONLY_ITS_WORDS = (Code.UNSUPPORTED_FIGURE, Code.OTHER_OUTCOME)
 _RAN_OUT = (StopReason.BUDGET_EXHAUSTED, StopReason.TIMED_OUT, StopReason.FAILED)
@@ -49,7 +50,7 @@ def final_report(stop: Stop, terms: Terms | None, case_file: CaseFile) -> Report
 
     concluded = conclude(stop, terms, case_file, proposed.picks, proposed.language)
     handed_over = concluded.stop.reason.needs_a_person
-    letter = _codes_reply(terms, case_file, concluded.facts, proposed.language, handed_over)
+    letter = codes_reply(terms, case_file, concluded.facts, proposed.language, handed_over)
     report = _with_a_suggestion(_report(terms, case_file, concluded, letter), own, objections)
     return _with_the_deciders_notes(report, proposed, written_by="code")
 
@@ -72,12 +73,13 @@ def _last_report(
 
 def _without_a_report(stop: Stop, terms: Terms, case_file: CaseFile) -> Report:
     transcript = case_file.transcript
-    language = transcript.language or ENGLISH
+    language = transcript.known_language or ENGLISH
     concluded = conclude(stop, terms, case_file, [], language)
     handed_over = concluded.stop.reason.needs_a_person
-    letter = _codes_reply(terms, case_file, concluded.facts, language, handed_over)
+    letter = codes_reply(terms, case_file, concluded.facts, language, handed_over)
     by_code = {
         "findings": _findings_by_code(case_file),
+        "urgent": transcript.is_urgent,
         "open_questions": concluded.open_questions + _failed_calls(transcript),
     }
     report = _report(terms, case_file, concluded, letter).model_copy(update=by_code)
@@ -89,11 +91,13 @@ def _without_a_report(stop: Stop, terms: Terms, case_file: CaseFile) -> Report:
     return report
 
 
-def _codes_reply(
+def codes_reply(
     terms: Terms, case_file: CaseFile, facts: list[Fact], language: str, handed_over: bool
 ) -> Letter:
     worded = in_language(terms, facts, language)
-    paragraphs = paragraphs_of(worded, terms=terms, handed_over=handed_over)
+    paragraphs = paragraphs_of(terms, worded, language, handed_over=handed_over)
+    if not handed_over:
+        paragraphs[-1].append(Fact.of("more_help").optional())
     return codes_letter(terms, paragraphs, language, case_file.customer_name)
 
 
@@ -109,7 +113,7 @@ def _report(terms: Terms, case_file: CaseFile, concluded: Conclusion, letter: Le
         lacks_sentences=not letter.as_asked,
         play_money=letter.play_money,
         ready_to_send=terms.send_replies and not stop.reason.needs_a_person and letter.as_asked,
-        told=_states(case_file),
+        told=states_of(case_file),
     )
 
 
@@ -131,27 +135,7 @@ def _with_the_deciders_notes(report: Report, proposed: ProposedReport, written_b
     return report.model_copy(update=notes)
 
 
-def as_it_stands(report: Report, terms: Terms | None, case_file: CaseFile) -> Report:
-    """Once a refund or action that a reply tells of has changed, the reply is written afresh, and
-    is only a draft. `case_file.other_legs` must have the other runs' legs in `report.told`."""
-    states = _states(case_file)
-    if report.told:
-        changed = {state for key, state in states.items() if report.told.get(key, state) != state}
-    else:  # 0.1.0 did not store `told`, but it never completed a run whose refund had failed
-        changed = set() if report.status.needs_a_person else {State.FAILED} & {*states.values()}
-    if not (changed and terms and case_file.transcript.turns):
-        return report
-    now = {"ready_to_send": False}
-    if report.written_by == "decider" and changed == {State.SUCCEEDED}:
-        return report.model_copy(update=now)
-    facts = facts_to_tell(terms, case_file, report.say)
-    has_case = report.status.needs_a_person or State.FAILED in changed
-    letter = _codes_reply(terms, case_file, facts, report.language or ENGLISH, has_case)
-    afresh = {"customer_message": letter.text, "play_money": letter.play_money}
-    return report.model_copy(update=now | afresh | {"written_by": "code"})
-
-
-def _states(case_file: CaseFile) -> dict[str, State]:
+def states_of(case_file: CaseFile) -> dict[str, State]:
     actions = {action.action_id: action.state for action, _ in case_file.actions}
     return {leg.intent_id: leg.state for leg in case_file.all_legs} | actions
 

@@ -4,7 +4,7 @@ These classes are the public JSON, and the API's reference shows their names and
 """
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from refund_agent.core.budget import StopReason
 from refund_agent.core.documents import (
@@ -22,7 +22,7 @@ from refund_agent.core.record import Json
 from refund_agent.core.report import ActionTaken, Finding
 from refund_agent.core.runs import RunState, WaitKind
 from refund_agent.ledger.cases import Case
-from refund_agent.ledger.letters import StaffReply
+from refund_agent.ledger.letters import NOT_SENT, Delivery, Kind, SentLetter, StaffReply
 from refund_agent.ledger.questions import Question
 from refund_agent.ledger.signals import SentRuling
 
@@ -63,6 +63,21 @@ class Attempt(Part):
     finished_at: datetime | None
 
 
+class Letter(Part):
+    """A letter that the agent released, or that staff sent. It never changes."""
+
+    text: str
+    by: str = about("`agent`, or the name of a member of staff.")
+    at: datetime
+    kind: Kind
+    key: str = about("Tells a run's letters of one kind apart.")
+    delivery: Delivery = about("What became of it. See docs/letters.md.")
+
+    @classmethod
+    def of(cls, sent: SentLetter) -> Self:
+        return cls(**dict(sent), by=sent.sent_by or "agent", at=sent.sent_at)
+
+
 class Run(Part):
     """The same document that `refund-agent show --json` prints."""
 
@@ -86,6 +101,8 @@ class Run(Part):
     statement: str = about("The money facts, worded by code alone.")
     customer_message: str | None = about("The reply. Empty if the ticket needs none.")
     ready_to_send: bool = about("Whether the profile lets the reply go out unread.")
+    play_money: bool = about("Whether the reply tells of what only a sandbox did.")
+    urgent: bool = about("Whether the decider asks staff to see to it first.")
     written_by: Literal["decider", "code"] | None
     language: str | None = about("Of the reply.")
     suggested_reply: str | None = about(
@@ -106,6 +123,7 @@ class Run(Part):
     signals: list[Receipt] = about("Each ruling and message, and whether it counted.")
     untaken_rulings: list[SentRuling] = about("Those that still wait for a worker.")
     questions: list[Question] = about("All that the run put to the customer.")
+    letters: list[Letter] = about("All that was released or sent to the customer.")
     staff_replies: list[StaffReply] = about("What staff wrote to the customer.")
     asked_by: str | None = about("The member of staff whose refund it is. Null for a ticket.")
     cases: list[Case] = about("What a person has to look at.")
@@ -117,6 +135,10 @@ class Run(Part):
     def waiting(self) -> Pending | None:
         """The request that waits for a person, whichever form it has."""
         return self.pending_approval or self.pending_action
+
+    def has_sent(self, text: str) -> bool:
+        """Whether these very words have been released to the customer."""
+        return any(one.text == text and one.delivery not in NOT_SENT for one in self.letters)
 
     def as_json(self) -> Json:
         return self.model_dump(mode="json")

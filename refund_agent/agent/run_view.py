@@ -2,9 +2,9 @@
 
 import json
 
-from refund_agent.agent import closing
+from refund_agent.agent import drafts
 from refund_agent.agent.report import action_taken, statement
-from refund_agent.agent.run_document import Allowance, Attempt, Budget, RunDocument
+from refund_agent.agent.run_document import Allowance, Attempt, Budget, Letter, RunDocument
 from refund_agent.changes.refund.views import approval_view, refund_view
 from refund_agent.core.actions import with_actions
 from refund_agent.core.budget import Spend
@@ -46,7 +46,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         asked = await questions.of_run(db, run_id)
         sent, untaken = await letters.of_run(db, run_id), await signals.untaken(db, [run_id])
         raised = await cases.of_run(db, run_id)
-        report = await closing.report_now(db, run, terms, transcript, legs)
+        report = await drafts.report_now(db, run, terms, transcript, legs)
 
     waiting_grants = (
         PendingApproval(**approval_view(grant, grant.waiting))
@@ -60,7 +60,11 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
     )
     question = None
     if run.state == "waiting_for_reply":
-        question = PendingQuestion(text=asked[-1].text, expires_at=asked[-1].expires_at)
+        last, released = asked[-1], letters.find(sent, "question", asked[-1].call_id)
+        is_ready = bool(released and released.delivery not in letters.NOT_SENT)
+        question = PendingQuestion(
+            text=last.text, expires_at=last.expires_at, ready_to_send=is_ready
+        )
     costs = [attempt.cost_microusd for attempt in tried if attempt.cost_microusd is not None]
     return RunDocument(
         run_id=run.run_id,
@@ -87,6 +91,8 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         language=report.language if report else None,
         suggested_reply=report.suggested_reply if report else None,
         ready_to_send=report.ready_to_send if report else False,
+        play_money=bool(report and report.play_money),
+        urgent=report.urgent if report else transcript.is_urgent,
         objections=report.objections if report else [],
         findings=report.findings if report else [],
         hypotheses=report.hypotheses if report else [],
@@ -105,6 +111,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         signals=receipts,
         untaken_rulings=untaken,
         questions=asked,
+        letters=[Letter.of(letter) for letter in sent],
         staff_replies=letters.by_staff(sent),
         cases=raised,
         temporal_url=temporal_url,

@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from refund_agent.backends.goods import MAX_URL_CHARACTERS, as_code, as_label, as_note, with_goods
 from refund_agent.backends.store import ShopRows
+from refund_agent.core.customers import Address, Customer
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import (
     MAX_QUANTITY,
@@ -26,6 +27,7 @@ from refund_agent.core.goods import (
     ReturnStatus,
     Shipment,
     ShipmentStatus,
+    Variant,
 )
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json
@@ -41,7 +43,9 @@ from refund_agent.core.shop import (
 )
 
 T = TypeVar("T")
-Table = Literal["orders", "payments", "refunds", "lines", "shipments", "returns"]
+Table = Literal[
+    "orders", "payments", "refunds", "lines", "shipments", "returns", "customers", "variants"
+]
 
 
 class Columns(NamedTuple):
@@ -52,6 +56,8 @@ class Columns(NamedTuple):
 
 
 ESTIMATE = ("total_at_least", "total_at_most")  # the bounds of a line total that is not certain
+# An address is an object in JSON. In a table, each of its fields has a column.
+ADDRESS = ("address", *(f"address_{name}" for name in Address.model_fields))
 TABLES: dict[Table, Columns] = {
     "orders": Columns(
         ["order_id", "customer_id", "status", "total", "currency", "placed_at"],
@@ -64,6 +70,7 @@ TABLES: dict[Table, Columns] = {
             "shipping",
             "edited_at",
             "time_zone",
+            *ADDRESS,
         ],
         amounts=["total", "refunded_amount", "outstanding_balance", "shipping"],
         dates=["placed_at", "cancelled_at", "edited_at"],
@@ -84,8 +91,8 @@ TABLES: dict[Table, Columns] = {
     "lines": Columns(
         ["line_id", "order_id", "title", "quantity", "total"],
         # `order --json` prints `refunded`, which is never read: the books work it out.
-        ["sku", "currency", "removed", "ships", *ESTIMATE, "refunded"],
-        amounts=["total", *ESTIMATE],
+        ["sku", "currency", "removed", "ships", *ESTIMATE, "refunded", "variant_id", "unit_price"],
+        amounts=["total", *ESTIMATE, "unit_price"],
     ),
     "shipments": Columns(
         ["shipment_id", "order_id", "status", "shipped_at"],
@@ -93,10 +100,18 @@ TABLES: dict[Table, Columns] = {
         dates=["shipped_at", "delivered_at"],
     ),
     "returns": Columns(
-        ["return_id", "order_id", "line_id", "quantity", "status"], ["closed_unpaid"]
+        ["return_id", "order_id", "line_id", "quantity", "status"],
+        ["closed_unpaid", "exchange_for"],
+    ),
+    "customers": Columns(["customer_id"], ["name", *ADDRESS]),
+    "variants": Columns(
+        ["variant_id", "product_id", "title", "price", "currency"],
+        ["options", "stock", "sku", "description"],
+        amounts=["price"],
     ),
 }
 
+MAX_OPTIONS = 20
 _YES_NO = dict.fromkeys(["true", "yes", "y", "t", "1"], True)
 _YES_NO |= dict.fromkeys(["false", "no", "n", "f", "0"], False)
 _DAYS_AGO = re.compile(r"-(\d{1,5})d(?:\+(\d{1,9})s)?")
@@ -125,6 +140,14 @@ class Fields(ABC):
     @abstractmethod
     def item_rows(self) -> "Iterable[Fields] | None":
         """The rows within the column `items`. None if the row gives none."""
+
+    @abstractmethod
+    def inner_row(self, column: str) -> "Fields | None":
+        """The object in this column. None if the row gives none."""
+
+    @abstractmethod
+    def options(self) -> Mapping[str, object]:
+        """The column `options`, such as a variant's size and colour."""
 
     def filled(self, column: str) -> bool:
         return bool(self.text(column))
@@ -168,6 +191,17 @@ class Fields(ABC):
                 column, f"a quantity is a whole number from {least} to {MAX_QUANTITY}"
             )
         return int(whole[1])
+
+    def stock(self, column: str) -> int | None:
+        """A shop that has sold more than it had counts below zero, which is none."""
+        if not self.filled(column):
+            return None
+        if not (whole := re.fullmatch(r"'?(-?[0-9]{1,9})(?:[.,]00?)?", self.text(column))):
+            raise self.refuse(column, "stock is a whole number, or empty if it is not counted")
+        return max(0, int(whole[1]))
+
+    def identifier_if_any(self, column: str) -> str | None:
+        return self.identifier(column) if self.filled(column) else None
 
     def currency(self, column: str) -> str:
         if not re.fullmatch("[A-Za-z]{3}", code := self.value(column)):
@@ -224,6 +258,16 @@ class JsonRow(Fields):
             raise self.refuse("items", 'write them like [{"line_id": "L1", "quantity": 2}]')
         return [JsonRow(f"{self.place}, item {n}", item) for n, item in enumerate(items, 1)]
 
+    def inner_row(self, column: str) -> Fields | None:
+        if (inner := self.row.get(column)) is not None and not isinstance(inner, dict):
+            raise self.refuse(column, "write it as an object")
+        return JsonRow(f"{self.place}, {column}", inner) if inner else None
+
+    def options(self) -> Mapping[str, object]:
+        if not isinstance(options := self.row.get("options") or {}, dict):
+            raise self.refuse("options", 'write them like {"size": "M"}')
+        return options
+
 
 @cache
 def _words_of(literal: Any) -> dict[str, str]:
@@ -246,7 +290,31 @@ def order_of(row: Fields) -> Order:
         cancelled_at=row.moment("cancelled_at") if row.filled("cancelled_at") else None,
         edited_at=row.moment("edited_at") if row.filled("edited_at") else None,
         time_zone=row.order_time_zone(),
+        address=address_of(row),
     )
+
+
+def customer_of(row: Fields) -> Customer:
+    name = as_label(row.text("name")) if row.filled("name") else None
+    return Customer(customer_id=row.identifier("customer_id"), name=name, address=address_of(row))
+
+
+def address_of(row: Fields) -> Address | None:
+    inner = row.inner_row("address")
+    columns = {name: name if inner else f"address_{name}" for name in Address.model_fields}
+    return address_in(inner or row, columns)
+
+
+def address_in(row: Fields, columns: Mapping[str, str]) -> Address | None:
+    """`columns` names the column of each field. An address that lacks a field is still the
+    shop's record of where the goods go, so none is refused for that."""
+    given = {name: as_code(row.text(column)) for name, column in columns.items()}
+    if not any(map(row.filled, columns.values())):
+        return None
+    # A spreadsheet keeps a postal code's leading zero behind an apostrophe.
+    given["postal_code"] = given["postal_code"].removeprefix("'")
+    optional = {name: given[name] or None for name in ("line2", "region")}
+    return Address.model_validate(given | optional)
 
 
 def payment_of(row: Fields) -> Payment:
@@ -286,13 +354,13 @@ def line_of(row: Fields, currency: str) -> Line:
         **line_without_price(row),
         total_minor=row.minor("total", currency),
         total_between_minor=(min(bounds), max(bounds)) if bounds else None,
+        unit_price_minor=row.minor("unit_price", currency) if row.filled("unit_price") else None,
     )
 
 
 def line_without_price(row: Fields) -> Json:
     """The fields of a `Line` that can be read before its order, and so its currency, is known."""
-    if not (title := as_label(row.text("title"))):
-        raise row.refuse("title", "a value is needed")
+    title = _title_of(row)
     quantity = row.quantity("quantity")
     removed = row.quantity("removed", least=0) if row.filled("removed") else 0
     if removed > quantity:
@@ -306,7 +374,31 @@ def line_without_price(row: Fields) -> Json:
         "quantity": quantity,
         "removed": removed,
         "ships": row.flag("ships", default=True),
+        "variant_id": row.identifier_if_any("variant_id"),
     }
+
+
+def _title_of(row: Fields) -> str:
+    if not (title := as_label(row.text("title"))):
+        raise row.refuse("title", "a value is needed")
+    return title
+
+
+def variant_of(row: Fields) -> Variant:
+    options = list(row.options().items())
+    if len(options) > MAX_OPTIONS:
+        raise row.refuse("options", f"a variant has up to {MAX_OPTIONS} options")
+    return Variant(
+        variant_id=row.identifier("variant_id"),
+        product_id=row.identifier("product_id"),
+        title=_title_of(row),
+        currency=(currency := row.currency("currency")),
+        price_minor=row.minor("price", currency),
+        options={as_code(name): as_code(str(value)) for name, value in options},
+        stock=row.stock("stock"),
+        sku=as_code(row.text("sku")) if row.filled("sku") else None,
+        description=as_note(row.text("description")),
+    )
 
 
 def estimate_columns(row: Fields) -> Sequence[str]:
@@ -340,6 +432,7 @@ def return_of(row: Fields) -> Return:
         quantity=row.quantity("quantity"),
         status=row.one_of("status", ReturnStatus),
         closed_unpaid=row.flag("closed_unpaid"),
+        exchange_for=row.identifier_if_any("exchange_for"),
     )
 
 
@@ -364,6 +457,8 @@ def whole_shop(tables: Mapping[Table, Sequence[Fields]]) -> ShopRows:
     _require_owners(tables, {"order_id": orders, "payment_id": payments})
 
     shop = ShopRows([], list(payments.values()), list(refunds.values()))
+    shop.customers = list(_by_id("customers", map(customer_of, tables["customers"])).values())
+    shop.variants = list(_by_id("variants", map(variant_of, tables["variants"])).values())
     for order_id, order in orders.items():
         line_rows = [row for row in tables["lines"] if row.order_id("order_id") == order_id]
         order, _, orphans = with_goods(
@@ -396,8 +491,10 @@ def _require_owners(
         for row in rows:
             if table == "refunds":
                 column, key = "payment_id", row.identifier("payment_id")
-            else:
+            elif "order_id" in TABLES[table].required:
                 column, key = "order_id", row.order_id("order_id")
+            else:
+                continue
             if key not in owners[column]:
                 raise BadInput(f"shop.{table}: the {column} {key} is not in this shop")
 

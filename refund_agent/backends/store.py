@@ -1,15 +1,19 @@
 """The copy of a shop's records that Postgres holds, in the `sandbox` schema."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
+from refund_agent.core.customers import Customer
 from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.goods import Variant
 from refund_agent.core.grants import MAIN_SHOP as MAIN_SHOP
 from refund_agent.core.record import Record
-from refund_agent.core.shop import Order, Payment, Principal, Refund
+from refund_agent.core.shop import Order, Payment, Principal, Refund, customer_key
 from refund_agent.ledger.database import Connection, Database, DatabaseDown, columns
 
 SAMPLE_SHOP = "sample"
@@ -17,10 +21,11 @@ SERVED_SHOP = "served"  # the sandbox gateway's copy of what the shop's endpoint
 # Starts the id of a payment that only an orders export vouches for. No gateway knows it.
 STAND_IN = "shopify_"
 _BATCH_ROWS = 5_000
-ORDER_COLUMNS = columns(Order)
+ORDER_COLUMNS = columns(Order, "customer")
 PAYMENT_COLUMNS = columns(Payment, "other_ids")
 REFUND_COLUMNS = columns(Refund, "may_be_released_hold", "awaits_customer")
 _COLUMNS = {"orders": ORDER_COLUMNS, "payments": PAYMENT_COLUMNS, "refunds": REFUND_COLUMNS}
+_COLUMNS["variants"] = columns(Variant, "counted_at")
 
 
 @dataclass
@@ -28,6 +33,8 @@ class ShopRows:
     orders: list[Order] = field(default_factory=list)
     payments: list[Payment] = field(default_factory=list)
     refunds: list[Refund] = field(default_factory=list)
+    customers: list[Customer] = field(default_factory=list)
+    variants: list[Variant] = field(default_factory=list)
 
     def order_and_payment_ids(self) -> tuple[Order, list[str]]:
         """For the rows of a single order."""
@@ -65,13 +72,32 @@ async def save(db: Connection, shop: str, rows: ShopRows) -> int:
         "orders": rows.orders,
         "payments": rows.payments,
         "refunds": rows.refunds,
+        "variants": rows.variants,
     }
     changed = 0
     for table, records in tables.items():
         for start in range(0, len(records), _BATCH_ROWS):
             batch = records[start : start + _BATCH_ROWS]
             changed += await _upsert(db, shop, table, batch)
-    return changed
+    return changed + (await _save_customers(db, shop, rows.customers) if rows.customers else 0)
+
+
+async def _save_customers(db: Connection, shop: str, customers: list[Customer]) -> int:
+    """A row keeps the name or the address that a later one leaves out."""
+    latest = {customer_key(customer.customer_id): customer for customer in customers}
+    merged = "(coalesce(excluded.name, old.name), coalesce(excluded.address, old.address))"
+    status = await db.execute(
+        f"""insert into sandbox.customers as old (shop, customer_id, name, address)
+        select $1, customer_id, name, address
+        from json_populate_recordset(null::sandbox.customers, $2::json)
+        where ledger.customer_key(customer_id) not in (
+            select customer_key from sandbox.erased_customers where shop = $1)
+        on conflict (shop, ledger.customer_key(customer_id)) do update
+        set (name, address) = {merged} where (old.name, old.address) is distinct from {merged}""",
+        shop,
+        _as_json(list(latest.values())),
+    )
+    return int(status.split()[-1])
 
 
 async def replace_order(db: Connection, shop: str, rows: ShopRows) -> None:
@@ -106,9 +132,13 @@ async def _upsert(db: Connection, shop: str, table: str, records: Sequence[Recor
         on conflict (shop, {key}) do update set ({names}) = ({new})
         where ({old}) is distinct from ({new}) {not_ours}""",
         shop,
-        f"[{','.join(record.model_dump_json() for record in records)}]",
+        _as_json(records),
     )
     return int(status.split()[-1])
+
+
+def _as_json(records: Sequence[Record]) -> str:
+    return f"[{','.join(record.model_dump_json() for record in records)}]"
 
 
 _THEIRS = "shop = $1 and ledger.customer_key(customer_id) = ledger.customer_key($2)"
@@ -121,6 +151,14 @@ _MEANT = f"""coalesce(
         in (lower(order_id), regexp_replace(lower(order_id), '^[^0-9]+(?=[0-9])', ''))
         having count(*) = 1),
     $3)"""
+_ORDER_AND_CUSTOMER = f"""{ORDER_COLUMNS}, (
+    select to_json(customers)::text from sandbox.customers where shop = orders.shop
+        and ledger.customer_key(customer_id) = ledger.customer_key(orders.customer_id))
+    as customer"""
+
+
+def _order_from(row: Any) -> Order:
+    return Order.model_validate(dict(row) | {"customer": json.loads(row["customer"] or "null")})
 
 
 @dataclass
@@ -136,7 +174,7 @@ class ImportedOrders:
             await asyncio.sleep(self.delay_seconds)
         async with reading(self.database) as db:
             row = await db.fetchrow(
-                f"""select {ORDER_COLUMNS}, array(select payment_id from sandbox.payments
+                f"""select {_ORDER_AND_CUSTOMER}, array(select payment_id from sandbox.payments
                     where shop = $1 and order_id = orders.order_id order by payment_id)
                     as payment_ids
                 from sandbox.orders where shop = $1 and order_id = {_MEANT}""",
@@ -144,18 +182,18 @@ class ImportedOrders:
                 principal.customer_id,
                 order_id,
             )
-        return (Order.model_validate(dict(row)), row["payment_ids"]) if row else None
+        return (_order_from(row), row["payment_ids"]) if row else None
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         async with reading(self.database) as db:
             rows = await db.fetch(
-                f"""select {ORDER_COLUMNS} from sandbox.orders where {_THEIRS}
+                f"""select {_ORDER_AND_CUSTOMER} from sandbox.orders where {_THEIRS}
                 order by placed_at desc, order_id limit $3""",
                 self.shop,
                 principal.customer_id,
                 limit,
             )
-        return [Order.model_validate(dict(row)) for row in rows]
+        return [_order_from(row) for row in rows]
 
     async def placed_between(
         self,

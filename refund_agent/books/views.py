@@ -29,7 +29,7 @@ def order_row(order: Order) -> OrderRow:
 def history_row(order: Order) -> OrderRow:
     """An order with a few of its titles, because a ticket may name the goods and not the order."""
     titles = [title[:TITLE_CHARACTERS] for title in order.titles[:TITLES_SHOWN]]
-    return order_row(order).with_any(titles=titles)
+    return order_row(order.model_copy(update={"address": None})).with_any(titles=titles)
 
 
 def line_rows(books: Books) -> list[LineRow]:

@@ -227,6 +227,7 @@ class ActionRow(Part):
 class PendingQuestion(Part):
     text: str = about("Put this to the customer, and post their answer as a message.")
     expires_at: datetime
+    ready_to_send: bool = Field(False, description="Whether the profile lets it go out unread.")
 
 
 class Refund(Part):

@@ -10,8 +10,10 @@ from refund_agent.core.record import Record
 
 
 class Value(Record):
-    kind: Literal["amount", "count", "date", "id", "text", "passage", "link", "items"]
+    kind: Literal["amount", "count", "date", "id", "text", "passage", "words", "link", "items"]
     text: str
+    # The text of `words` in each language that has one. If this is empty, `text` does for all.
+    by_language: dict[str, str] = Field(default_factory=dict, exclude=True)
     currency: str | None = None
     items: list[tuple[str, int]] = Field(default_factory=list)  # each item's title and quantity
 
@@ -28,6 +30,13 @@ def identifier(text: str) -> Value:
     return Value(kind="id", text=text)
 
 
+def words(text: str | dict[str, str]) -> Value:
+    """The profile's own words, or code's. Unlike any other text, they are not quoted."""
+    if isinstance(text, str):
+        return Value(kind="words", text=text)
+    return Value(kind="words", text=text.get("en") or next(iter(text.values())), by_language=text)
+
+
 class Fact(Record):
     id: str  # the decider picks a fact by listing this in `say`
     sentence: str
@@ -38,6 +47,8 @@ class Fact(Record):
     part_of: str = ""  # the id of the fact that this one continues, and is told with
     remark: str = ""  # shown only to staff, beside the finding
     play_money: bool = Field(False, exclude=True)  # it tells of what only a sandbox did
+    # A letter does without it in a language that lacks its sentence.
+    is_optional: bool = Field(False, exclude=True)
 
     @classmethod
     def of(cls, sentence: str, about: str = "", /, **values: Value | int | date | str) -> Self:
@@ -47,6 +58,9 @@ class Fact(Record):
         """
         typed = {name: _typed(value) for name, value in values.items()}
         return cls(id=f"{sentence}:{about}" if about else sentence, sentence=sentence, values=typed)
+
+    def optional(self) -> Self:
+        return self.model_copy(update={"is_optional": True})
 
 
 def _typed(value: Value | int | date | str) -> Value:

@@ -1,19 +1,15 @@
-"""An order's goods: its lines, parcels and returns."""
+"""Goods: an order's lines, parcels and returns, and the catalogue's variants."""
 
-import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from refund_agent.core.money import to_major
-from refund_agent.core.record import Json, Record
-
-T = TypeVar("T")
-# A list that is stored as JSON in one column of its owner's row.
-Nested = Annotated[list[T], BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v)]
+from refund_agent.core.record import Json, Record, Stored
 
 Count = Counter[str]  # units, by line id
 MAX_QUANTITY = 1_000_000
@@ -44,6 +40,8 @@ class Line(Record):
     # The lowest and highest that `total_minor` could be. Set only if we had to allocate a discount
     # or tax among the lines ourselves, and other allocations fit the records too.
     total_between_minor: tuple[int, int] | None = None
+    variant_id: str | None = None
+    unit_price_minor: int | None = None  # the catalogue's, when it was bought
 
     @property
     def kept(self) -> int:
@@ -55,11 +53,13 @@ class Line(Record):
         return self.total_minor * self.removed // self.quantity
 
     def row(self, currency: str) -> Json:
-        hidden = {"total_minor", "total_between_minor"}
+        hidden = {"total_minor", "total_between_minor", "unit_price_minor"}
         row = self.model_dump(mode="json", exclude=hidden, exclude_defaults=True)
         if self.total_between_minor:
             least, most = (to_major(total, currency) for total in self.total_between_minor)
             row |= {"total_at_least": least, "total_at_most": most}
+        if self.unit_price_minor is not None:
+            row["unit_price"] = to_major(self.unit_price_minor, currency)
         return row | {"total": to_major(self.total_minor, currency)}
 
 
@@ -87,9 +87,36 @@ class Return(Record):
     quantity: Quantity
     status: ReturnStatus
     closed_unpaid: bool = False  # the shop has closed it, and shows no refund for it
+    exchange_for: str | None = None  # the variant that the customer gets, in place of money
 
     def row(self) -> Json:
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Variant(Record):
+    """One version of a product in the catalogue, such as a size."""
+
+    variant_id: str
+    product_id: str
+    title: str
+    price_minor: int = Field(ge=0)
+    currency: str
+    options: Stored[dict[str, str]] = Field(default_factory=dict)
+    stock: int | None = None  # None if it is not counted
+    sku: str | None = None
+    description: str | None = None
+    counted_at: datetime | None = Field(None, exclude=True)  # None if `stock` was read live
+
+    @property
+    def name(self) -> str:
+        """The title, and any options that the title does not give."""
+        words = {word.casefold() for word in re.findall(r"\w+", self.title)}
+        more = [v for v in self.options.values() if {*re.findall(r"\w+", v.casefold())} - words]
+        return f"{self.title} ({', '.join(more)})" if more else self.title
+
+    def row(self) -> Json:
+        row = self.model_dump(exclude={"price_minor"}, exclude_defaults=True)
+        return row | {"price": to_major(self.price_minor, self.currency)}
 
 
 def count_of(items: Iterable[Item]) -> Count:

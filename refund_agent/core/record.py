@@ -1,14 +1,17 @@
 """The base classes of every model that is stored or crosses a process boundary."""
 
+import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from refund_agent.core.errors import BadInput
 
 Json = dict[str, Any]
 T = TypeVar("T")
+# A value that is stored as JSON in one column of its owner's row.
+Stored = Annotated[T, BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v)]
 
 
 class Record(BaseModel):

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from refund_agent.core.customers import Address, Customer
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, Return, Shipment
 from refund_agent.core.grants import PROVED_REASONS, Doubt
@@ -64,8 +65,13 @@ class OrderRow(Result):
     cancelled_at: datetime | None = None
     edited_at: datetime | None = None
     time_zone: str | None = None
+    address: Address | None = None  # never in a history
     confirmation_number: str | None = None  # only in a history
     titles: list[str] = Field(default_factory=list)  # only in a history
+
+    @field_serializer("address")
+    def _as_row(self, address: Address | None) -> Json | None:
+        return address.row() if address else None
 
 
 class LineRow(Result):
@@ -78,6 +84,8 @@ class LineRow(Result):
     ships: bool = True
     total_at_least: Decimal | None = None  # these two are set where `total` is an estimate
     total_at_most: Decimal | None = None
+    variant_id: str | None = None
+    unit_price: Decimal | None = None
     total: Decimal
     refunded: int = 0  # units
 
@@ -141,6 +149,11 @@ class OneOrder(Result):
 
 class History(Result):
     orders: list[OrderRow]
+    customer: Customer | None = None
+
+    @field_serializer("customer")
+    def _as_row(self, customer: Customer | None) -> Json | None:
+        return customer.row() if customer else None
 
 
 class Charges(Result):
@@ -156,7 +169,7 @@ class Charges(Result):
 
 
 class OrderBooks(Result):
-    """An order's refunds and what it is owed. The gate's short answer lacks the last four fields,
+    """An order's refunds and what it is owed. The gate's short answer lacks the last five fields,
     and so do some results that 0.1.0 and 0.2.0 stored."""
 
     already_refunding: bool = False  # the gate's answer when another ticket's refund came first
@@ -174,6 +187,7 @@ class OrderBooks(Result):
     order: OrderRow | None = None
     payments: list[PaymentRow] | None = None
     gateway: str | None = None
+    customer_name: str | None = None
 
     @field_serializer("shipments", "returns")
     def _as_rows(self, records: list[Shipment] | list[Return]) -> list[Json]:

@@ -9,9 +9,10 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
-from refund_agent.core.goods import Item, Line, Nested, Return, Shipment
+from refund_agent.core.customers import Address, Customer
+from refund_agent.core.goods import Item, Line, Return, Shipment
 from refund_agent.core.money import to_major
-from refund_agent.core.record import Json, Record
+from refund_agent.core.record import Json, Record, Stored
 
 OrderStatus = Literal["pending", "paid", "shipped", "delivered", "cancelled"]
 PaymentStatus = Literal["authorized", "captured", "failed", "voided", "pending"]
@@ -81,9 +82,12 @@ class Order(Record):
     # The zone of the order's records: an offset such as "-08:00", or a name such as "Asia/Kolkata".
     # `None` if they were all in UTC.
     time_zone: str | None = None
-    lines: Nested[Line] = Field(default_factory=list)
-    shipments: Nested[Shipment] = Field(default_factory=list)
-    returns: Nested[Return] = Field(default_factory=list)
+    address: Stored[Address | None] = None  # where its goods go
+    # Comes with every read of the order, and is stored apart from it.
+    customer: Customer | None = Field(None, exclude=True)
+    lines: Stored[list[Line]] = Field(default_factory=list)
+    shipments: Stored[list[Shipment]] = Field(default_factory=list)
+    returns: Stored[list[Return]] = Field(default_factory=list)
 
     @property
     def has_shipped(self) -> bool:
@@ -116,7 +120,7 @@ class Order(Record):
         return min(moments, default=None)
 
     def row(self) -> Json:
-        return _row(self, self.currency)
+        return _row(self, self.currency) | ({"address": self.address.row()} if self.address else {})
 
     def goods_rows(self) -> Json:
         return {
@@ -178,7 +182,7 @@ class Refund(Record):
     note: str | None = None
     intent_id: str | None = None  # from the refund's metadata, when the agent made it
     reason: Reason | None = None
-    items: Nested[Item] = Field(default_factory=list)
+    items: Stored[list[Item]] = Field(default_factory=list)
     # The amount equals the uncaptured part of its payment. Older Stripe accounts list the release
     # of that hold as a refund.
     may_be_released_hold: bool = False
@@ -232,8 +236,10 @@ class OrderRecords(Record):
         return {name: payment for payment in self.payments for name in payment.ids}
 
     def rows(self) -> Json:
+        customer = self.order.customer or Customer(customer_id=self.order.customer_id)
         return {
             "order": self.order.row(),
+            "customer": customer.row(),
             "payments": [payment.row() for payment in self.payments],
             "refunds": [refund.row() for refund in self.refunds],
         } | self.order.goods_rows()

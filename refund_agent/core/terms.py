@@ -19,6 +19,8 @@ Route = Literal["read", "refund", "draft", "action", "question", "report"]
 Replies = Literal["prose", "facts"]
 Sentences = dict[str, dict[str, list[str]]]  # each sentence's plural forms, by language and name
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+Language = Annotated[str, StringConstraints(pattern="^[a-z]{2,3}$")]
+ByLanguage = Words | Annotated[dict[Language, Words], Field(min_length=1)]
 Hours = Annotated[float, Field(gt=0, le=24 * 90, strict=True)]
 
 
@@ -48,7 +50,7 @@ class Policy(Strict):
     window_from: Literal["payment", "delivery"] = "payment"
     cancels_orders: bool = Field(False, strict=True)
     return_refunds_shipping: bool = Field(False, strict=True)  # when a whole order comes back
-    return_instructions: Words | None = None  # how to send goods back, as the customer is told
+    return_instructions: ByLanguage | None = None  # how to send goods back, as the customer is told
     time_zone: TimeZone | None = None  # copied from the profile, so that the gate has it
     limits: dict[str, Limits]
 
@@ -89,7 +91,7 @@ class Voice(Strict):
     shop_name: Words | None = None
     signature: Words | None = None  # the last lines of every letter
     tone: Words | None = None  # told to the model
-    refund_arrival: Words | None = None  # how long a refund takes to show
+    refund_arrival: ByLanguage | None = None  # how long a refund takes to show: "5 to 10 days"
 
 
 class ToolSpec(Record):

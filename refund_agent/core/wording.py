@@ -63,6 +63,17 @@ REASON_TITLES = {
     "edited": "Edited order",
     "goodwill": "Goodwill",
 }
+DELIVERIES = {
+    "no_receiver": "Recorded only",
+    "pending": "On its way",
+    "unknown": "Released",
+    "taken": "Taken by the webhook",
+    "failed": "Not delivered",
+    "withdrawn": "Out of date, not sent",
+    "posted": "Sent",
+    "held": "Held, not sent",
+    "refused": "Refused, not sent",
+}
 _RULINGS = {
     "approve_refund": "approved",
     "approve_action": "approved",

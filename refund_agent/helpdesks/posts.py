@@ -12,7 +12,9 @@ from refund_agent.core.runs import Run
 from refund_agent.core.shop import customer_key
 from refund_agent.core.text import clip
 from refund_agent.helpdesks import Comment, Ticket
+from refund_agent.ledger.cases import Case
 from refund_agent.ledger.conversations import HelpdeskEvent, same_words
+from refund_agent.ledger.letters import Kind
 from refund_agent.ledger.privacy import ERASED
 
 # The agent's replies on one ticket are capped, so that two machines cannot write to each other.
@@ -23,7 +25,9 @@ SENDERS_UNCHECKED = (
     "Turn it on in the helpdesk's email settings."
 )
 HANDED_OVER, NEEDS_APPROVAL = "refund_agent_handed_over", "refund_agent_needs_approval"  # tags
+URGENT = "refund_agent_urgent"
 NOTE_CHARACTERS = 20_000
+_FINISHED = ("completed", "refused")
 # A webhook may announce a comment that was written up to this long before the first worker started.
 PUSHED_WITHIN = timedelta(days=1)
 _AGENTS_MARK = re.compile(r"\bRef: ra-[0-9a-f]{12}\b")
@@ -44,6 +48,7 @@ class Post:
     public: bool = False
     tags: tuple[str, ...] = ()
     run_id: str | None = None
+    letter: tuple[Kind, str] | None = None  # the kind and key of the run's letter that it carries
 
 
 def mark_of(installation: str, thread_id: str, key: str) -> str:
@@ -145,13 +150,19 @@ class RunOnTicket:
     def posts(self) -> list[Post]:
         if self.run.ticket == ERASED:
             return []
-        return [*self._question(), *self._approval(), *self._ending(), *self._staff_replies()]
+        for_staff = [*self._approval(), *self._cases()]
+        if self.run.urgent:
+            for_staff = [replace(note, tags=(*note.tags, URGENT)) for note in for_staff]
+        letters = [*self._question(), *self._notice(), *self._reply(), *self._staff_replies()]
+        return for_staff + letters
 
     def _question(self) -> Iterator[Post]:
-        if self.run.pending_question:
-            question = self.run.questions[-1]
-            key = f"question:{self.run.run_id}:{question.call_id}"
-            yield self._reply_or_draft(key, question.text, self.send_replies and not question.draft)
+        if pending := self.run.pending_question:
+            call_id = self.run.questions[-1].call_id
+            post = self._reply_or_draft(
+                f"question:{self.run.run_id}:{call_id}", pending.text, pending.ready_to_send
+            )
+            yield replace(post, letter=("question", call_id))
 
     def _approval(self) -> Iterator[Post]:
         if pending := self.run.waiting:
@@ -159,30 +170,55 @@ class RunOnTicket:
             key = f"approval:{pending.change_id}:{expires_at}"
             yield self._note(key, [*pending.paragraphs, *self._findings()], NEEDS_APPROVAL)
 
-    def _ending(self) -> Iterator[Post]:
-        """A note for each open case, or else the reply."""
-        run, message = self.run, self.run.customer_message or ""
-        if not run.status:
-            return
-        cases = [case for case in run.cases if not case.handled_at and case.kind != "undelivered"]
-        for case in cases:
-            paragraphs = [
+    def _notice(self) -> Iterator[Post]:
+        """Only while it is true. A notice that cannot go is of no use to staff as a draft."""
+        run, occasion = self.run, "handed_over" if self.run.status else "approval"
+        is_true = run.waiting or any(not case.handled_at for case in run.cases)
+        for letter in run.letters if is_true and not self._why_not_sent() else []:
+            if (letter.kind, letter.key) == ("notice", occasion):
+                key = f"notice:{run.run_id}:{occasion}"
+                yield Post(key, letter.text, True, run_id=run.run_id, letter=("notice", occasion))
+
+    def _cases(self) -> Iterator[Post]:
+        """A note for each of the run's open cases, and for what it added to its thread's."""
+        run = self.run
+        draft = f"A draft of a reply, as things stand:\n{run.customer_message}"
+        for case in self._open_cases():
+            lead, key = (
                 f"Handed over, as case {case.case_id}. {case.detail}",
-                *self._findings(),
-                f"A draft of a reply, as things stand:\n{message}",
-            ]
-            yield self._note(f"case:{case.case_id}", paragraphs, HANDED_OVER)
-        if run.status in ("completed", "refused") and not (run.staff_replies or cases):
-            yield self._reply_or_draft(f"finished:{run.run_id}", message, run.ready_to_send)
+                f"case:{case.case_id}",
+            )
+            if case.run_id != run.run_id:
+                lead = f"Added to case {case.case_id}. {' '.join(run.open_questions)}"
+                key += f":{run.run_id}"
+            yield self._note(key, [lead, *self._findings(), draft], HANDED_OVER)
+
+    def _open_cases(self) -> list[Case]:
+        run = self.run
+        return [
+            case
+            for case in (run.cases if run.status else [])
+            if not case.handled_at
+            and case.kind != "undelivered"
+            and (case.run_id == run.run_id or run.status not in _FINISHED)
+        ]
+
+    def _reply(self) -> Iterator[Post]:
+        run, key = self.run, f"finished:{self.run.run_id}"
+        if run.status not in _FINISHED or run.staff_replies or self._open_cases():
+            return
+        if run.customer_message:
+            post = self._reply_or_draft(key, run.customer_message, run.ready_to_send)
+            yield replace(post, letter=("reply", ""))
 
     def _staff_replies(self) -> Iterator[Post]:
         for reply in self.run.staff_replies:
             key = f"staff:{self.run.run_id}:{reply.position}"
+            post = Post(key, reply.text, public=True, run_id=self.run.run_id)
             if self._requester_has_changed():
                 why = f"{reply.sent_by}'s reply was not sent, as the requester has changed:"
-                yield self._note(key, [why, reply.text], HANDED_OVER)
-            else:
-                yield Post(key, reply.text, public=True, run_id=self.run.run_id)
+                post = self._note(key, [why, reply.text], HANDED_OVER)
+            yield replace(post, letter=("staff", str(reply.position)))
 
     def _reply_or_draft(self, key: str, text: str, is_ready: bool) -> Post:
         why = self._why_not_sent() if is_ready else "It is a draft."
@@ -195,6 +231,8 @@ class RunOnTicket:
 
     def _why_not_sent(self) -> str | None:
         comments = self.ticket.comments
+        if self.run.play_money:
+            return "It tells of play money: the gateway is the sandbox, or in test mode."
         if self._requester_has_changed():
             return "The ticket's requester has changed."
         if comments and comments[0].author not in ("requester", "staff"):

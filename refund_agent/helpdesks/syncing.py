@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from refund_agent.agent import closing, threads
+from refund_agent.agent import drafts, threads
 from refund_agent.agent.run_view import run_view
 from refund_agent.core.errors import BadInput, Refused
 from refund_agent.core.record import checked
@@ -18,6 +18,7 @@ from refund_agent.helpdesks import Comment, Helpdesk, HelpdeskSettings, Ticket, 
 from refund_agent.helpdesks.posts import Post, RunOnTicket
 from refund_agent.ledger import Ledger, cases, conversations, letters, runs, signals
 from refund_agent.ledger import helpdesk as store
+from refund_agent.ledger.letters import Delivery
 
 Posted = dict[str, bool]  # for the key of each post already made, whether it was public
 
@@ -107,12 +108,16 @@ class Syncing:
             known_texts = []
             if any(map(posts.is_staffs_answer, ticket.comments)):
                 for run in earlier:
-                    known_texts += await closing.drafts_of(self.ledger, db, run)
+                    known_texts += await drafts.drafts_of(self.ledger, db, run)
                     known_texts += [sent.text for sent in await letters.of_run(db, run.run_id)]
             events = posts.events_of(ticket, known_texts)
             if ticket.is_solved and earlier:
                 events.append(conversations.HelpdeskEvent("solved", earlier[-1].now))
             await conversations.record(db, thread_id, events)
+            answered = [one.created_at for one in ticket.comments if posts.is_staffs_answer(one)]
+            answered += [event.at for event in events if event.kind == "solved"]
+            if answered:
+                await letters.unqueue_answered(db, thread_id, max(answered))
 
     async def _is_taken(self, thread_id: str, comment: Comment, is_retry: bool) -> bool:
         """Whether a run has the comment, and needs neither starting nor waking for it."""
@@ -165,6 +170,9 @@ class Syncing:
                 await self.helpdesk.tag(ticket.ticket_id, post.tags)
         async with self.ledger.transaction() as db:
             await store.note_posted(db, thread_id, post.key, is_public)
+            if post.run_id and post.letter:
+                delivery: Delivery = "refused" if refusal else "posted" if is_public else "held"
+                await letters.note_delivery(db, post.run_id, *post.letter, delivery)
             # A tagged post needs no case: it is about a case or a request that staff already see.
             if refusal and post.run_id and not post.tags:
                 detail = f"A reply could not be put on ticket {ticket.ticket_id}. {refusal}"

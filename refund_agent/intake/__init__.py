@@ -4,11 +4,18 @@ Each step returns the text unchanged if it does not apply, and imports its libra
 """
 
 from refund_agent.intake.encodings import from_encoded_words, from_quoted_printable
-from refund_agent.intake.history import is_quoted, mark_history, own_words, with_subject
+from refund_agent.intake.history import (
+    is_automatic,
+    is_quoted,
+    mark_history,
+    own_words,
+    with_subject,
+)
 from refund_agent.intake.markup import from_html
 
 __all__ = [
-    "decoded", "from_encoded_words", "is_quoted", "mark_history", "own_words", "with_subject",
+    "decoded", "from_encoded_words", "is_automatic", "is_quoted", "mark_history", "own_words",
+    "with_subject",
 ]  # fmt: skip
 
 _NO_BREAK_SPACES = str.maketrans("\u00a0\u202f", "  ")

@@ -52,6 +52,12 @@ def own_words(text: str) -> str:
     return "\n".join(line for line in text.split("\n") if not is_quoted(line))
 
 
+def is_automatic(text: str) -> bool:
+    """Whether the text is an auto-reply or a bounce, which `mark_history` has quoted whole."""
+    is_all_quoted = not own_words(text).strip()
+    return is_all_quoted and bool(_AUTOMATIC_SUBJECT.match(text.lstrip("> \n")))
+
+
 def with_subject(subject: str | None, body: str) -> str:
     """Join a subject to its body.
 

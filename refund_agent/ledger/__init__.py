@@ -17,6 +17,7 @@ from refund_agent.ledger.schema import migrate
 EVENT_TYPES = {
     "refund_awaiting_approval": "approval.needed",
     "question_asked": "question.asked",
+    "notice_released": "notice.ready",
     "run_closed": "run.finished",
     "reply_sent": "reply.sent",
     "refund_succeeded": "refund.settled",

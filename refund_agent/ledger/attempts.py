@@ -269,6 +269,7 @@ async def of_run(db: Connection, run_id: str) -> list[Attempt]:
 _EARLIER_RUNS = """select json_agg(told order by received_at)::text from (
     select received_at, left(ticket, 600) as ticket, status,
         left(report::json ->> 'customer_message', 1200) as reply,
+        report::json ->> 'language' as language,
         (select left(text, 1200) from ledger.letters where run_id = earlier.run_id
             and kind = 'staff' order by sent_at desc limit 1) as staff_reply,
         array(select order_id from ledger.grants where run_id = earlier.run_id
@@ -290,6 +291,8 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
         union all select case name when 'customer_message' then 'message' else 'note' end,
                 text, position, null, null, null
             from ledger.signals where run_id = $1 and counted and text is not null
+        union all select 'tell', tell, position, null, null, null
+            from ledger.signals where run_id = $1 and counted and tell is not null
         union all select 'take_over', sender, position, null, null, null
             from ledger.signals where run_id = $1 and counted and name = 'take_over'
         union all select 'ticket', ticket, 0,
@@ -304,6 +307,7 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
     seen = [Observation.model_validate_json(row[1]) for row in rows if row[0] in ("tool", "gate")]
     read_first = [row for row in rows if row[0] == "tool" and row[3].startswith(FIRST_READ)]
     of_model = [row for row in rows if row[0] == "model"]
+    turns = [Turn.model_validate_json(row[1]) for row in of_model if row[4] != REVIEW]
     return Transcript(
         ticket=rows[0][1],
         language=rows[0][5],
@@ -313,11 +317,13 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
         lost_send=next((row[1] for row in rows if row[0] == "lost_send"), None),
         messages=[row[1] for row in rows if row[0] == "message"],
         approver_notes=[row[1] for row in rows if row[0] == "note"],
+        approver_words=[row[1] for row in rows if row[0] == "tell"],
         first_reads=[
             Call(call_id=row[3], name=row[4], arguments=json.loads(row[5]))
             for row in sorted(read_first, key=lambda row: row[3])
         ],
-        turns=[Turn.model_validate_json(row[1]) for row in of_model if row[4] != REVIEW],
+        turns=turns,
+        memory=turns[0].inbox.memory if turns else None,
         verdicts={
             row[3]: Verdict.model_validate_json(row[1]) for row in of_model if row[4] == REVIEW
         },

@@ -1,6 +1,5 @@
 """Cases: what a person has to look at."""
 
-import json
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
@@ -8,7 +7,7 @@ from asyncpg import UniqueViolationError
 from pydantic import BeforeValidator, Field
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.record import Record
+from refund_agent.core.record import Record, Stored
 from refund_agent.core.report import SHIPMENT_TO_STOP
 from refund_agent.ledger import Ledger, audit
 from refund_agent.ledger.database import Connection
@@ -55,10 +54,6 @@ class FollowUp(Record):
     joined_at: datetime
 
 
-def _from_json(given: object) -> object:
-    return json.loads(given) if isinstance(given, str) else given
-
-
 class Case(Record):
     case_id: int
     kind: Kind
@@ -78,7 +73,7 @@ class Case(Record):
     was_made: bool | None = None
     urgent: bool = False
     # The latest, and any older one with money or a shipment to stop. The oldest comes first.
-    follow_ups: Annotated[list[FollowUp], BeforeValidator(_from_json)] = Field(default_factory=list)
+    follow_ups: Stored[list[FollowUp]] = Field(default_factory=list)
     follow_up_count: int = 0
 
     def may_be_about(self, order_id: str) -> bool:

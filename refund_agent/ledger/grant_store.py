@@ -75,6 +75,13 @@ async def with_ids(db: Connection, intent_ids: list[str]) -> list[Leg]:
     return await _legs(db, "intent_id = any($1)", intent_ids)
 
 
+async def made_since(
+    db: Connection, shop: str | None, order_ids: list[str], since: datetime
+) -> list[Leg]:
+    condition = "shop = $1 and order_id = any($2) and created_at > $3"
+    return await _legs(db, condition, shop, order_ids, since) if order_ids else []
+
+
 async def on_order(
     db: Connection, account: Account, order_id: str, payment_ids: list[str] | None = None
 ) -> list[Leg]:

@@ -42,6 +42,10 @@ class StaffReply(Record):
     announced: bool  # False means that no webhook or helpdesk was set up to deliver the reply
 
 
+class AlreadySent(BadInput):
+    """The same form was posted twice."""
+
+
 async def record(
     db: Connection,
     run_id: str,
@@ -81,8 +85,8 @@ async def send_as_staff(
 ) -> StaffReply:
     """Record a reply by staff, and queue it for delivery.
 
-    Posting the same form twice sends one reply. Raises `BadInput` if another reply was sent after
-    the `replies_seen` that the sender had read.
+    Raises `BadInput` if another reply was sent after the `replies_seen` that the sender had read,
+    and `AlreadySent` if that was this same reply.
     """
     run = await runs.lock(db, run_id)
     if run.dry_run:
@@ -90,7 +94,7 @@ async def send_as_staff(
     earlier = by_staff(await of_run(db, run_id))
     if len(earlier) != replies_seen:
         if [(reply.text, reply.sent_by) for reply in earlier[replies_seen:]] == [(text, by)]:
-            return earlier[-1]
+            raise AlreadySent("You had already sent this reply. Nothing was sent twice.")
         raise BadInput("Another reply has been sent since you opened the page. Read it first.")
     question_id = None
     if run.state == "waiting_for_reply":
@@ -106,6 +110,7 @@ async def send_as_staff(
         in_own_words=in_own_words,
         question_id=question_id,
     )
+    await unqueue_draft(db, run_id)
     await audit(db, "reply_sent", run_id, position=len(earlier), by=by)
     return by_staff(await of_run(db, run_id))[-1]
 
@@ -148,13 +153,35 @@ async def note_delivery(
     db: Connection, run_id: str, kind: Kind, key: str, delivery: Delivery
 ) -> None:
     """Record what became of a letter, if there is one. A webhook's answer never replaces a
-    helpdesk's, since the helpdesk is what writes to the customer."""
-    await db.execute(
+    helpdesk's, since the helpdesk is what writes to the customer. A question or a reply that did
+    not go out joins the queue of drafts."""
+    was_noted = await db.fetchval(
         """update ledger.letters set delivery = $4 where (run_id, kind, key) = ($1, $2, $3)
-            and ($4 = any($5) or delivery <> all($5))""",
+            and ($4 = any($5) or delivery <> all($5)) returning true""",
         run_id,
         kind,
         key,
         delivery,
         _OF_A_HELPDESK,
+    )
+    if was_noted and delivery in NOT_SENT and kind in ("question", "reply"):
+        await queue_draft(db, run_id)
+
+
+async def queue_draft(db: Connection, run_id: str) -> None:
+    query = "update ledger.runs set draft_since = clock_timestamp() where run_id = $1"
+    await db.execute(query, run_id)
+
+
+async def unqueue_draft(db: Connection, run_id: str) -> None:
+    await db.execute("update ledger.runs set draft_since = null where run_id = $1", run_id)
+
+
+async def unqueue_answered(db: Connection, thread_id: str, answered_at: datetime) -> None:
+    """Staff have dealt with the thread in the helpdesk, and so with its drafts until then."""
+    await db.execute(
+        """update ledger.runs set draft_since = null
+        where thread_id = $1 and date_trunc('second', draft_since) <= $2""",
+        thread_id,
+        answered_at,
     )

@@ -84,7 +84,7 @@ async def finish(db: Connection, run: Run, status: StopReason, report: str) -> N
     await db.execute(
         """update ledger.runs
         set state = 'finished', waiting_for = null, status = $2, report = $3, closed_at = $4,
-            request = null
+            request = null, draft_since = null
         where run_id = $1""",
         run.run_id,
         status,

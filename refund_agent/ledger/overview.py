@@ -21,6 +21,8 @@ _IS_REAL_RUN = """not exists (
         and (dry_run or runs.shop like 'scratch:%') and (dry_run or not $2))"""
 # The runs that closed since $1. $2 says whether runs on scratch shops count.
 _CLOSED = "closed_at >= $1 and not dry_run and ($2 or coalesce(shop, '') not like 'scratch:%')"
+_HAS_A_DRAFT = """draft_since is not null and state in ('finished', 'waiting_for_reply')
+    and coalesce(shop, '') not like 'scratch:%'"""
 _FINISHED_BY_THE_AGENT = "status in ('completed', 'refused')"
 # A refund that staff paid by hand was never sent, so its day is the day that they recorded it.
 _PAID_AT = "coalesce(first_sent_at, moved_at)"
@@ -252,6 +254,17 @@ async def latest_runs(db: Connection, limit: int, skip: int, named: str = "") ->
     return await _runs(db, limit, skip, "true")
 
 
+async def with_drafts(db: Connection, limit: int, skip: int) -> list[Run]:
+    """Questions come first, since their runs stop waiting."""
+    order = "state = 'finished', draft_since"
+    return await _runs(db, limit, skip, _HAS_A_DRAFT, order=order)
+
+
+async def count_drafts(db: Connection, most: int) -> int:
+    query = f"select count(*) from (select from ledger.runs where {_HAS_A_DRAFT} limit $1) as few"
+    return int(await db.fetchval(query, most))
+
+
 async def runs_of_customer(db: Connection, shop: str, customer_id: str, limit: int) -> list[Run]:
     """Newest first, without dry runs."""
     theirs = "ledger.customer_key(customer_id) = ledger.customer_key($4)"
@@ -260,11 +273,16 @@ async def runs_of_customer(db: Connection, shop: str, customer_id: str, limit: i
 
 
 async def _runs(
-    db: Connection, limit: int, skip: int, condition: str, *values: object
+    db: Connection,
+    limit: int,
+    skip: int,
+    condition: str,
+    *values: object,
+    order: str = "received_at desc",
 ) -> list[Run]:
     rows = await db.fetch(
         f"""select {runs.COLUMNS}, now() from ledger.runs where {condition}
-        order by received_at desc limit $1 offset $2""",
+        order by {order} limit $1 offset $2""",
         limit,
         skip,
         *values,

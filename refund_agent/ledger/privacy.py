@@ -70,7 +70,8 @@ async def insert_placeholders_for_lost(db: Connection, erased_run_ids: list[str]
 async def erase_on_request(
     db: Connection, closed_run_ids: list[str], orders: list[tuple[str, str]]
 ) -> list[Case]:
-    """Erase a customer's runs and the notes on their orders. Return the cases that this closes."""
+    """Erase a customer's runs, name and addresses, and the notes on their orders. Return the cases
+    that this closes."""
     if closed_run_ids:
         await erase(db, closed_run_ids)
     if orders:
@@ -79,25 +80,38 @@ async def erase_on_request(
 
 
 async def _erase_notes_of(db: Connection, orders: list[tuple[str, str]]) -> None:
-    """Erase the notes on these orders.
+    """Erase the notes and addresses on these orders, and their customers' names.
 
-    Triggers drop the note whenever a row of an erased order is written, so rewriting each row is
-    enough, and a later import cannot bring a note back.
+    Triggers drop those whenever a row of an erased order is written, so rewriting each row is
+    enough, and a later import cannot bring them back.
     """
     await db.executemany(
         "insert into sandbox.erased_orders values ($1, $2) on conflict do nothing", orders
     )
     for rewrite in (
-        """orders set note = null where note is not null
+        """orders set note = null, address = null where (note is not null or address is not null)
             and (shop, order_id) in (table sandbox.erased_orders)""",
         """refunds set note = null where note is not null
             and (shop, payment_id) in (table sandbox.erased_payments)""",
-        """imported set body = body where kind in ('orders', 'sales') and body ~ '"note": ?"'
+        """imported set body = body where kind in ('orders', 'sales')
             and (shop, id) in (table sandbox.erased_orders)""",
         """imported set body = body where kind = 'refunds' and body ~ '"note": ?"'
             and (shop, body::json ->> 'payment_id') in (table sandbox.erased_payments)""",
     ):
         await db.execute(f"update sandbox.{rewrite}")
+    await db.execute(
+        """delete from sandbox.customers
+        where (shop, ledger.customer_key(customer_id)) in (table sandbox.erased_customers)"""
+    )
+
+
+async def erase_account(db: Connection, customer_id: str) -> None:
+    """Erase a customer's name and address, even if they have no order."""
+    await db.execute(
+        """delete from sandbox.customers
+        where ledger.customer_key(customer_id) = ledger.customer_key($1)""",
+        customer_id,
+    )
 
 
 async def past_retention(db: Connection, age: timedelta, limit: int) -> list[str]:
@@ -178,7 +192,7 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
     blank = Report(status=StopReason.COMPLETED, customer_message=ERASED).model_dump(mode="json")
     await db.execute(
         """update ledger.runs set ticket = $2, erased_at = coalesce(erased_at, now()),
-            staff_request = null,
+            staff_request = null, draft_since = null,
             report = ($3::jsonb || jsonb_build_object('status', status))::text
         where run_id = any($1)""",
         closed_run_ids,
@@ -195,6 +209,8 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
             digest = action_id, result = case when result is not null then '{{}}' end where""",
         "signals set digest = null where",  # a short text can be guessed from its hash
         f"signals set text = '{ERASED}' where text is not null and",
+        "signals set tell = null where",
+        f"follow_ups set detail = '{ERASED}' where detail is not null and",
         f"questions set text = '{ERASED}' where",
         f"letters set text = '{ERASED}' where",
         f"cases set detail = '{ERASED}' where kind = 'handed_over' and",

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from refund_agent.core.record import Record
-from refund_agent.ledger import audit, lifecycle, runs
+from refund_agent.ledger import audit, letters, lifecycle, runs
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection, columns
 
@@ -27,6 +27,7 @@ async def ask(
     hours: float,
     *,
     draft: bool = False,
+    send_replies: bool = False,
 ) -> None:
     """Record a question, and make the run wait for the answer.
 
@@ -47,6 +48,11 @@ async def ask(
     if is_new and not run.status and await runs.count_messages(db, run_id) <= messages_heard:
         await lifecycle.wait(db, run_id, "reply")
         await audit(db, "question_asked", run_id, call_id=call_id, draft=draft)
+        if send_replies and not draft:
+            await letters.record(db, run_id, "question", call_id, text, question_id=call_id)
+            await letters.unqueue_draft(db, run_id)
+        else:
+            await letters.queue_draft(db, run_id)
 
 
 async def of_run(db: Connection, run_id: str) -> list[Question]:

@@ -208,7 +208,7 @@ class SeenOrder:
 class CaseFile:
     transcript: Transcript
     legs: list[Leg]  # the run's own, as the ledger has them now
-    other_legs: list[Leg] = field(default_factory=list)  # other runs', which its reads showed
+    other_legs: list[Leg] = field(default_factory=list)  # other runs', on its orders
     answered: list[AnsweredCall] = field(default_factory=list)  # oldest first
     # By id, in the order in which the run first saw them.
     orders: dict[str, SeenOrder] = field(default_factory=dict)
@@ -256,7 +256,16 @@ class CaseFile:
         return self.orders_read.setdefault(order_id, self._order(order_id))
 
     def with_other_legs(self, other_legs: list[Leg]) -> Self:
-        return replace(self, other_legs=other_legs)
+        """Those that none of the run's reads showed are taken off what their order is owed."""
+        unseen = {leg.intent_id for leg in other_legs} - {*self.intent_ids_read}
+        if not unseen:
+            return replace(self, other_legs=other_legs)
+        case_file = replace(self.of(self.transcript, self.legs), other_legs=other_legs)
+        for leg in other_legs:
+            if leg.intent_id in unseen and (order := case_file.orders.get(leg.order_id)):
+                order.legs.append(leg)
+                order.legs_since_books.add(leg.intent_id)
+        return case_file
 
     @property
     def all_legs(self) -> list[Leg]:
@@ -289,7 +298,10 @@ class CaseFile:
 
     @property
     def customer_name(self) -> str | None:
-        return None
+        listed = self.latest(History, "fetch_order_history")
+        names = [listed.customer.name] if listed and listed.customer else []
+        read = (one.result for one in self.answered if isinstance(one.result, OrderBooks))
+        return next(filter(None, [*names, *(books.customer_name for books in read)]), None)
 
     @cached_property
     def actions(self) -> list[tuple[ActionAnswer, AnsweredCall]]:

@@ -14,10 +14,11 @@ from refund_agent.core.results import (
     Services,
 )
 from refund_agent.core.terms import Passage, Terms
-from refund_agent.core.transcript import Call
+from refund_agent.core.transcript import Call, Transcript
 from refund_agent.replies.case_file import AnsweredCall, CaseFile
 from refund_agent.replies.goods_facts import goods_facts
 from refund_agent.replies.order_facts import order_facts
+from refund_agent.replies.voice import how_to_return
 
 # These sentences rest on no record, so by themselves they answer nothing.
 SYMPATHY = ("sorry_damaged", "sorry_waiting", "sorry_trouble")
@@ -39,6 +40,7 @@ def facts_of(terms: Terms, case_file: CaseFile) -> dict[str, Fact]:
         evidence = {"evidence": [answered.call_id]}
         found += [fact.model_copy(update=evidence) for fact in _of_bundled_call(answered)]
     found += [*_of_the_profiles_tools(case_file), *_of_actions(case_file)]
+    found += _of_approvers(case_file.transcript)
     return {fact.id: fact for fact in found}
 
 
@@ -47,12 +49,20 @@ def standing_facts(terms: Terms) -> list[Fact]:
     found = [Fact.of(name) for name in SYMPATHY]
     if terms.tool("read_job_status"):
         found.append(Fact.of("which_job"))
+    if terms.handles_items and (instructions := how_to_return(terms)):
+        found.append(instructions)
     return found + [passage_fact("policy", one) for one in terms.passages if terms.policy_in_prompt]
 
 
 def passage_fact(sentence: str, passage: Passage) -> Fact:
     title, text = (Value(kind="passage", text=words) for words in (passage.title, passage.text))
     return Fact.of(sentence, passage.passage_id, title=title, text=text)
+
+
+def _of_approvers(transcript: Transcript) -> Iterator[Fact]:
+    for number, text in enumerate(transcript.approver_words, 1):
+        fact = Fact.of("approver_says", str(number), text=Value(kind="passage", text=text))
+        yield fact.model_copy(update={"always_told": True})
 
 
 def _of_the_profiles_tools(case_file: CaseFile) -> list[Fact]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import HOLDS_MONEY
@@ -9,7 +10,7 @@ from refund_agent.core.facts import Fact, Value, amount, identifier, titled
 from refund_agent.core.goods import Item, Shipment, count_of, items_of
 from refund_agent.core.grants import Leg, grants_of, total_minor
 from refund_agent.core.money import to_major
-from refund_agent.core.results import OrderBooks
+from refund_agent.core.results import LineRow, OrderBooks
 from refund_agent.core.terms import Policy
 from refund_agent.replies.case_file import SeenOrder
 from refund_agent.replies.order_facts import order_fact
@@ -23,6 +24,8 @@ PARCELS = (
 )  # fmt: skip
 RETURNS = ("return_requested", "return_received", "return_declined", "no_return")
 RETURN_TERMS = ("return_until", "return_too_late")
+MOST_LINES_PRICED = 10
+_HAS_LEFT = ("ready_to_collect", "undelivered")
 
 
 def goods_facts(seen: SeenOrder, ledger: list[Leg], policy: Policy | None) -> list[Fact]:
@@ -31,10 +34,12 @@ def goods_facts(seen: SeenOrder, ledger: list[Leg], policy: Policy | None) -> li
     goods = _GoodsFacts(seen, seen.books, seen.books_read_at, policy.time_zone if policy else None)
     return [
         *goods.removed(),
+        *goods.line_costs(),
         *(goods.shipping_kept() if policy and not policy.return_refunds_shipping else []),
         *_grouped(list(goods.parcels()), seen.order_id),
         *_grouped(list(goods.returns()), seen.order_id),
         *_grouped(list(goods.return_terms(policy)) if policy else [], seen.order_id),
+        *(goods.what_returns_would_pay(policy) if policy else []),
         *goods.what_refunds_are_for([leg for leg in ledger if leg.order_id == seen.order_id]),
     ]
 
@@ -73,6 +78,23 @@ class _GoodsFacts:
             is_about_money = self._books.owed_for("edited") or self._has_refunded("edited")
             yield fact.model_copy(update={"always_told": bool(is_about_money)})
 
+    def line_costs(self) -> Iterator[Fact]:
+        for line in self._lines_with_a_sure_price() if self._seen.captures else []:
+            yield self._about_line("line_cost", line, line.total)
+
+    def what_returns_would_pay(self, policy: Policy) -> Iterator[Fact]:
+        """Only for an order that nothing has been taken off, and that can all still be returned."""
+        books, sentences = self._books, {fact.sentence for fact in self.return_terms(policy)}
+        is_untouched = not (books.refunds or books.open_requests or self._seen.legs_shown)
+        has_arrived = all(one.status == "delivered" for one in books.shipments)
+        if not (is_untouched and has_arrived) or books.returns or self._not_shipped():
+            return
+        if "return_until" in sentences and "return_too_late" not in sentences:
+            fee = Decimal(to_major(policy.return_fee_minor(books.currency), books.currency))
+            for line in self._lines_with_a_sure_price():
+                if line.goods and fee < line.total <= books.on_request:
+                    yield self._about_line("return_would_pay", line, line.total - fee).optional()
+
     def shipping_kept(self) -> Iterator[Fact]:
         """That the shipping is not refunded. This is always told when the run refunds a return of
         the whole order."""
@@ -102,6 +124,8 @@ class _GoodsFacts:
         # A shop that records no lines may record no shipping either.
         elif self._goods and order.status != "cancelled" and not order.goods_left:
             yield self._fact("order_not_shipped", date=self._today)
+            if order.status == "paid" and books.on_request >= order.total:
+                yield self._fact("order_received_on", date=self._day_of(order.placed_at)).optional()
 
     def returns(self) -> Iterator[Fact]:
         for status in ("received", "requested", "declined"):
@@ -156,6 +180,8 @@ class _GoodsFacts:
             yield self._fact(
                 f"parcel_{state}", sent=self._day_of(parcel.shipped_at), date=self._today
             )
+        if (parcel.delivered_at and parcel.status == "delivered") or parcel.stage in _HAS_LEFT:
+            yield self._fact("parcel_left_on", sent=self._day_of(parcel.shipped_at)).optional()
         is_one_of_several = len(self._books.shipments) > 1 or self._not_shipped()
         if is_one_of_several and (named := self._titled(parcel.items or [])).items:
             yield self._fact("parcel_contents", items=named)
@@ -170,6 +196,17 @@ class _GoodsFacts:
             yield self._fact("_".join(["parcel", *known]), **known)
         if parcel.status == "in_transit" and PLAIN_LINK.fullmatch(parcel.tracking_url or ""):
             yield self._fact("parcel_link", link=Value(kind="link", text=parcel.tracking_url or ""))
+
+    def _lines_with_a_sure_price(self) -> list[LineRow]:
+        if self._seen.doubts:
+            return []
+        lines = [one for one in self._books.lines if not one.removed and one.total_at_least is None]
+        return [line for line in lines if line.total][:MOST_LINES_PRICED]
+
+    def _about_line(self, sentence: str, line: LineRow, major: Decimal) -> Fact:
+        items, figure = titled([(line.title, line.quantity)]), amount(major, self._books.currency)
+        fact = self._fact(sentence, items=items, amount=figure)
+        return fact.model_copy(update={"id": f"{fact.id}:{line.line_id}"})
 
     def _not_shipped(self) -> list[Item]:
         if not all(parcel.items for parcel in self._books.shipments):

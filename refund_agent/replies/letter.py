@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from refund_agent.core.facts import Fact
 from refund_agent.core.terms import Terms
+from refund_agent.replies.paragraphs import body_of, paragraph_of
 from refund_agent.replies.rendering import Writer, english, locale_of, writer_for
-from refund_agent.replies.reply import body_of, paragraph_of
 from refund_agent.replies.voice import greeting, play_money_warning, sign_off
 
 OUTCOME = "{outcome}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 from refund_agent.books.balance import surplus_of
@@ -60,6 +60,12 @@ class ToldRefund:
     lowered: bool = False  # an approver put a smaller grant in its place
     awaits_customer: bool = False
     play_money: bool = False
+    made_at: datetime | None = None
+
+    @property
+    def is_news(self) -> bool:
+        """Whether code must tell of it. A refund that was settled before this run is no news."""
+        return self.ours or self.state != State.SUCCEEDED
 
 
 def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
@@ -76,6 +82,7 @@ def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
             row.intent_id,
             row.reason,
             awaits_customer=row.awaits_customer,
+            made_at=row.created_at,
         )
     was_read = set(found)
     others = [(read, leg) for leg in (seen.books.open_requests if seen.books else [])]
@@ -121,7 +128,7 @@ def order_facts(seen: SeenOrder, ledger: list[Leg], zone: str | None) -> list[Fa
         *_about_charges(seen, refunds, zone),
         *_about_other_payments(seen),
         *_about_lowering(seen, ledger),
-        *_about_refunds(seen, [one for one in refunds if not one.lowered]),
+        *_about_refunds(seen, [one for one in refunds if not one.lowered], zone),
         *_about_what_is_left(seen),
     ]
 
@@ -146,8 +153,12 @@ def _about_charges(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None)
     total, calls = amount(order.total, order.currency), seen.calls("order", "payments")
     placed = shop_day(order.placed_at, zone, order.time_zone)
     yield order_fact(seen, "order_placed", calls[:1], amount=total, date=placed)
+    # A charge is told unasked only to explain money that is on its way, or still to come.
+    news = {one.reason for one in refunds if one.is_news}
+    is_settled = bool(refunds) and not seen.owed.to_tell_minor
     if order.status == "cancelled":
-        yield order_fact(seen, "order_cancelled", calls[:1], always_told=seen.payments is not None)
+        must_tell = seen.payments is not None and (bool(news) or not is_settled)
+        yield order_fact(seen, "order_cancelled", calls[:1], always_told=must_tell)
     if seen.payments is None:
         return
     count, extra, doubts = len(seen.captures), _extra_charges(seen), _doubt_codes(seen)
@@ -157,7 +168,9 @@ def _about_charges(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None)
             sentence = "overcharged"
         else:
             sentence = "charged_twice" if count == 2 else "charged_often"
-        yield order_fact(seen, sentence, calls, always_told=True, count=count)
+        is_owed = seen.owed.by_reason_minor.get("duplicate") or not refunds
+        must_tell = bool(is_owed or news & {"duplicate", "cancelled", None})
+        yield order_fact(seen, sentence, calls, always_told=must_tell, count=count)
     elif doubts - _NOT_OF_CHARGES:
         # Any other doubt could make "there is no extra charge" false.
         yield order_fact(seen, "in_doubt", calls)
@@ -229,7 +242,7 @@ def _about_lowering(seen: SeenOrder, ledger: list[Leg]) -> Iterator[Fact]:
             yield order_fact(seen, "refund_lowered", [grant.call_id], always_told=True, amount=paid)
 
 
-def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]:
+def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None) -> Iterator[Fact]:
     if seen.books and not refunds and "books_differ" not in {d.code for d in seen.doubts}:
         yield order_fact(seen, "no_refund", seen.calls("books"))
     groups: dict[tuple[str, str], list[ToldRefund]] = {}
@@ -244,17 +257,27 @@ def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund]) -> Iterator[Fact]
             own = "refund_completed" if one.state == State.SUCCEEDED else own
             figure, reference = amount(one.amount, currency), identifier(one.refund_id or "")
             fact = order_fact(
-                seen, own, [one.evidence], reference.text, True, amount=figure, reference=reference
+                seen, own, [one.evidence], reference.text, amount=figure, reference=reference
             )
-            yield _telling_of([one], fact)
+            yield (fact := _telling_of([one], fact))
+            if one.made_at and not one.ours and seen.order:
+                day = shop_day(one.made_at, zone, seen.order.time_zone)
+                yield _continued(fact, Fact.of("refund_made_on", date=day))
         if rest := [one for one in group if one not in named]:
             calls = list(dict.fromkeys(one.evidence for one in rest))
             total = amount(_total(rest), currency)
-            yield _telling_of(rest, order_fact(seen, sentence, calls, "", True, amount=total))
+            yield _telling_of(rest, order_fact(seen, sentence, calls, amount=total))
 
 
 def _telling_of(refunds: list[ToldRefund], fact: Fact) -> Fact:
-    return fact.model_copy(update={"play_money": any(one.play_money for one in refunds)})
+    is_news, is_play = any(one.is_news for one in refunds), any(one.play_money for one in refunds)
+    return fact.model_copy(update={"always_told": is_news, "play_money": is_play})
+
+
+def _continued(fact: Fact, more: Fact) -> Fact:
+    """A detail that is told right after the fact, and only with it."""
+    detail = {"sentence": more.sentence, "values": more.values, "is_optional": True}
+    return fact.model_copy(update=detail | {"id": f"{fact.id}+1", "part_of": fact.id})
 
 
 def _sentence_for(refund: ToldRefund) -> str:

@@ -6,12 +6,13 @@ Code adds this, so that it is true of the composer whichever release a profile w
 from refund_agent.core.terms import Terms
 from refund_agent.replies.facts import standing_facts
 from refund_agent.replies.rendering import english, languages
+from refund_agent.replies.voice import from_the_profile
 
 _IN_OWN_WORDS = """\
 You write the letter in `customer_message`, as plain text in the customer's language. Code writes
 every sentence about money or a change, and adds the signature.
 - `{{outcome}}` becomes a paragraph with all that code must tell: what this run did or failed to do,
-  refunds under way, money owed, when a refund shows, and that a colleague will take over. Give it a
+  refunds under way, money owed, where a refund goes, and that a colleague will take over. Give it a
   line of its own, and do not say those things yourself. Leave it out if there is none of that.
 - `{{FACT_ID}}` becomes that fact's whole sentence. Use it for any other fact about money.
 - Other facts and passages you may put in your own words.
@@ -46,10 +47,5 @@ def whole_prompt(instructions: str, terms: Terms) -> str:
 
 
 def _voice(terms: Terms) -> list[str]:
-    labelled = {
-        "The shop's name": terms.voice.shop_name,
-        "The shop's tone": terms.voice.tone,
-        "How long a refund takes to arrive": terms.voice.refund_arrival,
-        "How to return goods": terms.policy.return_instructions if terms.policy else None,
-    }
+    labelled = from_the_profile(terms) | {"The shop's tone": terms.voice.tone}
     return [f"{label}: {text}" for label, text in labelled.items() if text]

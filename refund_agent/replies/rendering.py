@@ -22,7 +22,7 @@ from babel.messages.pofile import PoFileError, read_po
 from babel.numbers import format_currency, format_decimal
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.facts import Fact, Value, amount, identifier, titled
+from refund_agent.core.facts import Fact, Value, amount, identifier, titled, words
 from refund_agent.core.terms import Sentences
 from refund_agent.core.text import printable
 from refund_agent.files import read_text
@@ -48,6 +48,9 @@ _SAMPLES: dict[str, Value | int | date] = {
     "job": identifier("J-1"),
     "code": identifier("SOME_ERROR"),
     "incident": identifier("INC-1"),
+    "name": words("Sam"),
+    "time": words("…"),
+    "each": words("…"),
 }
 
 
@@ -148,7 +151,8 @@ class Writer:
 
     def can_write(self, fact: Fact) -> bool:
         forms = forms_of(fact.sentence, self.language, self.own)
-        return bool(forms) and placeholders(forms or []) <= fact.values.keys()
+        has_values = placeholders(forms or []) <= fact.values.keys()
+        return bool(forms) and has_values and has_words_in(self.language, fact)
 
     def write(self, fact: Fact) -> str:
         forms = forms_of(fact.sentence, self.language, self.own)
@@ -174,6 +178,8 @@ class Writer:
                 return value.text
             case "link" if PLAIN_LINK.fullmatch(value.text):
                 return value.text
+            case "words":
+                return value.by_language.get(self.language, value.text)
             case "items":
                 return self._items(value.items)
             case "passage":  # the profile's own words are trusted, and are not cut
@@ -199,15 +205,22 @@ class Writer:
         return marks.format(text=text)
 
 
+def has_words_in(language: str, fact: Fact) -> bool:
+    """False if the fact holds words of the profile's that it lacks in this language."""
+    texts = [value.by_language for value in fact.values.values() if value.by_language]
+    return all(language in by_language for by_language in texts)
+
+
 def english(own: Sentences) -> Writer:
     return Writer(Locale(ENGLISH), own)
 
 
 def writer_for(language: str | None, facts: list[Fact], own: Sentences) -> Writer | None:
-    """A writer, or None unless the language has a sentence for every one of these facts."""
+    """A writer, or None unless the language has a sentence for every fact that is not optional."""
     locale = locale_of(language) or locale_of(re.split("[-_]", language or "")[0])
     writer = Writer(locale, own) if locale else None
-    return writer if writer and all(map(writer.can_write, facts)) else None
+    needed = (fact for fact in facts if not fact.is_optional)
+    return writer if writer and all(map(writer.can_write, needed)) else None
 
 
 def samples(language: str, own: Sentences) -> dict[str, str | None]:

@@ -14,6 +14,7 @@ from refund_agent.core.terms import Terms
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of
 from refund_agent.replies.rendering import ENGLISH, english, forms_of
+from refund_agent.replies.voice import from_the_profile, name_to_greet
 
 
 @dataclass(frozen=True)
@@ -21,20 +22,23 @@ class Sources:
     terms: Terms
     facts: list[Fact]
     results: list[tuple[str, Any]]  # of the profile's tools that have no facts, by the tool's name
+    name: str | None = None  # the customer's
 
     @classmethod
     def of(cls, terms: Terms, case_file: CaseFile, told: list[Fact]) -> "Sources":
         """`told` are the facts in the letter. Some, like what happens next, rest on no call."""
         facts = facts_of(terms, case_file) | {fact.id: fact for fact in told}
         kept = [fact for fact in facts.values() if fact.sentence not in SYMPATHY]
-        return cls(terms, kept, list(_results_without_facts(terms, case_file)))
+        results = list(_results_without_facts(terms, case_file))
+        return cls(terms, kept, results, name_to_greet(case_file.customer_name))
 
     def values(self) -> Iterator[Value]:
         """For the figure check."""
-        texts = [text for _, text in self._from_the_profile()]
+        texts = list(from_the_profile(self.terms).values())
         texts += [text for _, result in self.results for text in _texts_in(result)]
         for fact in self.facts:
             yield from fact.values.values()
+            texts += [text for one in fact.values.values() for text in one.by_language.values()]
             texts += forms_of(fact.sentence, ENGLISH, self.terms.sentences) or []
         yield from (Value(kind="text", text=text) for text in texts)
 
@@ -47,19 +51,10 @@ class Sources:
             else writer.write(fact)
             for fact in self.facts
         ]
-        lines += [f"{label}: {text}" for label, text in self._from_the_profile()]
+        lines += [f"{label}: {text}" for label, text in from_the_profile(self.terms).items()]
+        lines += [f"The customer's name: {self.name}"] if self.name else []
         lines += [f"{name} gave {json.dumps(r, ensure_ascii=False)}" for name, r in self.results]
         return list(dict.fromkeys(lines))
-
-    def _from_the_profile(self) -> list[tuple[str, str]]:
-        voice, policy = self.terms.voice, self.terms.policy
-        labelled = {
-            "The shop's name": voice.shop_name,
-            "The shop's signature": voice.signature,
-            "How long a refund takes to arrive": voice.refund_arrival,
-            "How to return goods": policy.return_instructions if policy else None,
-        }
-        return [(label, text) for label, text in labelled.items() if text]
 
 
 def _results_without_facts(terms: Terms, case_file: CaseFile) -> Iterator[tuple[str, Any]]:

@@ -1,8 +1,15 @@
-"""How a letter opens and closes."""
+"""How a letter opens and closes, and what the profile says in its own words."""
 
-from refund_agent.core.facts import Fact
+import re
+import unicodedata
+
+from refund_agent.core.facts import Fact, words
 from refund_agent.core.terms import Terms
-from refund_agent.replies.rendering import Writer, english
+from refund_agent.replies.rendering import ENGLISH, Writer, english
+
+MAX_NAME_CHARACTERS = 40
+MAX_NAME_WORDS = 4
+_HOW_TO_RETURN = re.compile(r"(?i)\bhow\b.*\breturn")
 
 
 def play_money_warning(writer: Writer, facts: list[Fact]) -> str:
@@ -13,7 +20,24 @@ def play_money_warning(writer: Writer, facts: list[Fact]) -> str:
     return (writer if writer.can_write(warning) else english(writer.own)).write(warning)
 
 
+def name_to_greet(name: str | None) -> str | None:
+    """Customers type their own names. Only one that cannot be a link, a figure or a sentence may
+    stand in a letter."""
+    parts = (name or "").split()
+    if not 0 < len(parts) <= MAX_NAME_WORDS or len(" ".join(parts)) > MAX_NAME_CHARACTERS:
+        return None
+    for part in parts:
+        letters = re.sub("['’-]", "", part.removesuffix(".") if len(part) <= 4 else part)
+        if not letters or any(unicodedata.category(c)[0] not in "LM" for c in letters):
+            return None
+    return " ".join(parts)
+
+
 def greeting(writer: Writer, name: str | None) -> str:
+    if name := name_to_greet(name):
+        by_name = Fact.of("greeting_by_name", name=words(name))
+        if writer.can_write(by_name):
+            return writer.write(by_name)
     return writer.write(Fact.of("greeting"))
 
 
@@ -24,3 +48,41 @@ def sign_off(terms: Terms, writer: Writer | None) -> str:
     closing = Fact.of("sign_off")
     lines = [writer.write(closing)] if writer and writer.can_write(closing) else []
     return "\n".join([*lines, terms.voice.shop_name or ""]).strip()
+
+
+def arrival(terms: Terms, language: str, *, may_be_told_already: bool) -> list[Fact]:
+    """Where a refund goes, and how long it takes. The letter must give only one answer to that."""
+    given = terms.voice.refund_arrival or {}
+    text = ({ENGLISH: given} if isinstance(given, str) else given).get(language)
+    goes_back = Fact.of("goes_back").optional()
+    if not text:
+        return [goes_back if may_be_told_already else Fact.of("arrival")]
+    if text.endswith((".", "!", "।")):  # a whole sentence
+        return [goes_back, Fact.of("arrival_in_own_words", text=words(text)).optional()]
+    return [Fact.of("arrival_time", time=words(text)).optional()]
+
+
+def how_to_return(terms: Terms) -> Fact | None:
+    """The policy's `return_instructions`, or else its passage on how to return goods."""
+    if terms.policy and terms.policy.return_instructions:
+        return Fact.of("how_to_return", text=words(terms.policy.return_instructions))
+    if not (passage := next((p for p in terms.passages if _HOW_TO_RETURN.search(p.title)), None)):
+        return None
+    texts = {ENGLISH: passage.text} | {
+        language: one.text
+        for language, passages in terms.translations.items()
+        for one in passages
+        if one.passage_id == passage.passage_id
+    }
+    return Fact.of("how_to_return", text=words(texts))
+
+
+def from_the_profile(terms: Terms) -> dict[str, str]:
+    """What the model's words may repeat, by what it is."""
+    voice = terms.voice
+    labelled = {
+        "The shop's name": voice.shop_name,
+        "The shop's signature": voice.signature,
+        "How long a refund takes to arrive": voice.refund_arrival,
+    }
+    return {label: words(text).text for label, text in labelled.items() if text}

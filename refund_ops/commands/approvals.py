@@ -81,7 +81,9 @@ def reject(
     tell: Tell = None,
 ) -> None:
     """Reject a waiting refund or action."""
-    _rule(run_id, False, approver, note, False, print_signal, as_json, take_over=take_over, tell=tell)
+    _rule(
+        run_id, False, approver, note, False, print_signal, as_json, take_over=take_over, tell=tell
+    )
 
 
 def _rule(

@@ -67,6 +67,10 @@ def evaluate(
         float, typer.Option(min=0, max=1, help="Exit 1 if a rule's rate is under this.")
     ] = 0,
     parallel: Annotated[int, typer.Option(min=1, max=32, help="Runs at a time.")] = 4,
+    reviewer: Annotated[
+        bool,
+        typer.Option("--reviewer", help="Measure the reviewer on the bundled letters instead."),
+    ] = False,
     html: Annotated[Path | None, typer.Option(help="Also write a page with charts here.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -78,6 +82,11 @@ def evaluate(
 
     if not 0 <= min_pass_rate <= 1:
         raise BadInput("--min-pass-rate is a share from 0 to 1. Write 90% as 0.9.")
+    if reviewer:
+        if files or decider or rung or repeat > 1 or compare or html or min_rule_rate:
+            raise BadInput("--reviewer takes only --model, --parallel, --min-pass-rate and --json.")
+        _measure_reviewer(model, parallel, min_pass_rate, as_json)
+        return
     if html and (html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK)):
         raise BadInput(f"{html} cannot be written. Give --html a file in a folder of yours.")
     real = load_settings()
@@ -115,6 +124,25 @@ def evaluate(
     for line in results.broken_rules(document, 1):
         err.print(plain(line, "yellow"))
     if missed or results.broken_rules(document, min_rule_rate):
+        raise typer.Exit(1)
+
+
+def _measure_reviewer(model: str | None, parallel: int, least: float, as_json: bool) -> None:
+    import asyncio
+
+    from refund_agent.settings import load_settings
+    from refund_ops.evals import reviewer, screens
+    from refund_ops.screens import print_json
+
+    settings = load_settings()
+    terms = reviewer.reviewer_terms(settings, model)
+    cases = reviewer.load_review_cases(terms)
+    with screens.progress_bar(len(cases)) as advance:
+        document = asyncio.run(reviewer.measure_reviewer(settings, terms, cases, parallel, advance))
+    if document["all"]["errors"] == len(cases):
+        raise SetupError(f"The reviewer judged nothing. {document['reviews'][0]['reasons'][0]}")
+    print_json(document) if as_json else screens.show_reviews(document)
+    if document["pass_rate"] < least:
         raise typer.Exit(1)
 
 

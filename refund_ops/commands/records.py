@@ -1,5 +1,6 @@
 """The shop's records: importing them, reading an order, exporting and erasing."""
 
+import re
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -49,7 +50,7 @@ def import_files(
         list[Path],
         typer.Argument(
             metavar="FILE…",
-            help="Shopify orders, Stripe payments, or a shop file: CSV, xlsx or JSON.",
+            help="Shopify orders or products, Stripe payments, or a shop file: CSV, xlsx or JSON.",
         ),
     ],
     check: Check = False,
@@ -59,9 +60,15 @@ def import_files(
     decimal: DecimalMark = None,
     date_order: DateOrder = None,
     timezone: Timezone = None,
+    currency: Annotated[
+        str | None,
+        typer.Option(
+            help="Of Shopify's products export. By default the orders'.", rich_help_panel=SPELLING
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Load or update the shop's orders, payments, refunds, lines, shipments and returns."""
+    """Load or update the shop's orders with their money and goods, its customers and catalogue."""
     on_ctrl_c("Stopped. Nothing was loaded.")
     from refund_ops.importers import load
     from refund_ops.importers.formats import read_file
@@ -69,6 +76,10 @@ def import_files(
     from refund_ops.importers.spool import room_to_work
 
     spelling = spelling_of(decimal, date_order, timezone)
+    if (currency := currency and currency.strip().upper()) and not re.fullmatch(
+        "[A-Z]{3}", currency
+    ):
+        raise BadInput("--currency is a three-letter code, such as USD.")
     with room_to_work(), Bars() as bars:
         files = [read_file(path, spelling, bars.over) for path in paths]
 
@@ -78,7 +89,12 @@ def import_files(
     async def work(desk: "Desk") -> "Json":
         with Bars() as bars:
             report = await load.load(
-                desk.ledger.database, files, overwrite=overwrite, step=bars.step, last=committing
+                desk.ledger.database,
+                files,
+                overwrite=overwrite,
+                currency=currency,
+                step=bars.step,
+                last=committing,
             )
         on_ctrl_c("Stopped, but the import had finished. Everything was loaded.")
         if "REFUND_AGENT_ORDERS_URL" in desk.settings.as_environment():
@@ -87,7 +103,7 @@ def import_files(
 
     with room_to_work():
         if check:
-            report = load.check(files, overwrite=overwrite, records=as_json)
+            report = load.check(files, overwrite=overwrite, records=as_json, currency=currency)
         else:
             report = at_desk(work, may_create=True)
     return print_report(report) if as_json else show_import(report)
@@ -160,7 +176,7 @@ def erase(
     if not (done["erased_runs"] or done["open_runs"]):
         lines = [f"The ledger has no run of {customer}. Check the id."]
     if orders := done["erased_orders"]:
-        lines.append(f"Orders whose notes are erased: {len(orders)}.")
+        lines.append(f"Orders whose notes and addresses are erased: {len(orders)}.")
     lines += [
         f"{run_id} is still open. Cancel it or let it end, then erase again."
         for run_id in done["open_runs"]

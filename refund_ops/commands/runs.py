@@ -8,6 +8,7 @@ from refund_ops.commands.common import AsJson, RunId, answer, at_desk, report_re
 from refund_ops.commands.ctrl_c import on_ctrl_c
 
 if TYPE_CHECKING:
+    from refund_agent.agent.run_document import RunDocument
     from refund_agent.ledger.cases import Case
     from refund_ops.desk import Desk
 
@@ -120,6 +121,10 @@ def list_runs(
     needs_attention: Annotated[
         bool, typer.Option("--needs-attention", help="Every open case instead.")
     ] = False,
+    drafts: Annotated[
+        bool,
+        typer.Option("--drafts", help="Only the runs whose letter waits for staff to send it."),
+    ] = False,
     search: Annotated[
         str, typer.Option(help="An order, payment, refund, case, customer, request or run id.")
     ] = "",
@@ -129,8 +134,26 @@ def list_runs(
     """List the latest runs, or the cases that need a person."""
     if needs_attention:
         _list_cases(search.strip(), limit, as_json)
+    elif drafts:
+        _list_drafts(limit, as_json)
     else:
         _list_runs(search.strip(), limit, as_json)
+
+
+def _list_drafts(limit: int, as_json: bool) -> None:
+    from refund_ops.screens import print_json, say
+
+    async def read(desk: "Desk") -> "list[RunDocument]":
+        return [await desk.document(run.run_id) for run in await desk.waiting_drafts(limit)]
+
+    waiting = at_desk(read)
+    if as_json:
+        return print_json([run.as_json() for run in waiting])
+    for run in waiting:
+        question = run.pending_question
+        say(f"{run.run_id} · {'question' if question else 'reply'} to {run.customer_id}", "bold")
+        say(f"{question.text if question else run.customer_message}\n")
+    return say("Send or dismiss them in the console." if waiting else "No draft waits.")
 
 
 def _list_runs(search: str, limit: int, as_json: bool) -> None:

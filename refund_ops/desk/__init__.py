@@ -94,6 +94,8 @@ class Desk:
     mark_handled = cases.mark_handled
     reopen_case = cases.reopen_case
     send_reply = cases.send_reply
+    waiting_drafts = cases.waiting_drafts
+    dismiss_draft = cases.dismiss_draft
     resolve = cases.resolve
     resolve_any = cases.resolve_any
 

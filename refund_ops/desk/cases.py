@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from refund_agent.agent import closing
+from refund_agent.agent import drafts
 from refund_agent.changes import gate
 from refund_agent.changes.kind import Form
 from refund_agent.changes.kinds import form_of
@@ -13,8 +13,8 @@ from refund_agent.changes.refund.paid_by_hand import Recorder, unrecorded
 from refund_agent.core.effects import Effect
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json, checked
-from refund_agent.core.runs import Person
-from refund_agent.ledger import cases, conversations, letters, overview, runs, staff_refunds
+from refund_agent.core.runs import Person, Run
+from refund_agent.ledger import audit, cases, conversations, letters, overview, runs, staff_refunds
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.letters import StaffReply
 from refund_agent.ledger.overview import CaseFilter, CaseRow
@@ -46,10 +46,12 @@ async def refunds_from_cases(desk: Desk) -> dict[int, CaseRefund]:
         return await staff_refunds.under_way(db)
 
 
-async def mark_handled(desk: Desk, case_id: int, by: str, note: str | None) -> Case:
+async def mark_handled(
+    desk: Desk, case_id: int, by: str, note: str | None, follow_ups_seen: int | None = None
+) -> Case:
     person = checked(Person, name=by, note=(note or "").strip() or None)
     async with desk.ledger.transaction() as db:
-        return await cases.mark_handled(db, case_id, person.name, person.note)
+        return await cases.mark_handled(db, case_id, person.name, person.note, follow_ups_seen)
 
 
 async def reopen_case(desk: Desk, case_id: int, by: str) -> Case:
@@ -66,11 +68,24 @@ async def send_reply(
     text = as_typed(text.replace("\r\n", "\n"), keep_numbers=keep_numbers)
     person = checked(Person, name=by, note=text)
     async with desk.ledger.transaction() as db:
-        drafts = await closing.drafts_of(desk.ledger, db, await runs.get(db, run_id))
-        is_draft = any(conversations.same_words(text, draft) for draft in drafts)
+        ours = await drafts.drafts_of(desk.ledger, db, await runs.get(db, run_id))
+        is_draft = any(conversations.same_words(text, draft) for draft in ours)
         return await letters.send_as_staff(
             db, run_id, text, person.name, replies_seen, in_own_words=not is_draft
         )
+
+
+async def waiting_drafts(desk: Desk, limit: int, skip: int = 0) -> list[Run]:
+    """The runs whose question or reply waits for staff to send it, the oldest first."""
+    async with desk.ledger.reading() as db:
+        return await overview.with_drafts(db, limit, skip)
+
+
+async def dismiss_draft(desk: Desk, run_id: str, by: str) -> None:
+    """Take a draft out of the queue, and send nothing."""
+    async with desk.ledger.transaction() as db:
+        await letters.unqueue_draft(db, (await runs.get(db, run_id)).run_id)
+        await audit(db, "draft_dismissed", run_id, by=checked(Person, name=by).name)
 
 
 async def resolve(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
+from refund_agent.agent.run_document import Letter
 from refund_agent.core.documents import Receipt
 from refund_agent.core.grants import Grant, grants_of, superseded, total_minor
 from refund_agent.core.money import to_major
@@ -14,7 +15,6 @@ from refund_agent.core.runs import Run
 from refund_agent.ledger import cases, grant_store, letters, money_lock, overview, search, signals
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.database import Connection
-from refund_agent.ledger.letters import StaffReply
 from refund_agent.ledger.overview import Cost, FinishedBy, Outcomes, Refunded, Sum
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 RUNS_SEARCHED = 500
 MOST_SHOWN = 25
 MOST_REFUNDS = 10
+MOST_COUNTED = 1000
 _LISTED_FIELDS = {
     "run_id", "request_id", "profile", "rung", "customer_id", "workspace", "ticket", "dry_run",
     "state", "waiting_for", "status", "received_at", "closed_at", "asked_by", "thread_id",
@@ -55,7 +56,7 @@ class PastTicket(ListedRun):
     rulings: list[Receipt]
     messages: list[Receipt]
     cases: list[Case]
-    replies: list[StaffReply]
+    letters: list[Letter]
 
     @property
     def rejections(self) -> list[Receipt]:
@@ -75,6 +76,7 @@ class Workload(NamedTuple):
     paused: bool
     waiting_count: int
     case_count: int
+    draft_count: int  # at most `MOST_COUNTED`
 
 
 class Totals(NamedTuple):
@@ -112,7 +114,8 @@ async def history(desk: Desk, shop: str, customer_id: str, order_id: str, but: s
 async def workload(desk: Desk) -> Workload:
     async with desk.ledger.reading() as db:
         paused, waiting = await money_lock.is_paused(db), await overview.count_waiting(db)
-        return Workload(paused, waiting, await cases.count_open(db))
+        draft_count = await overview.count_drafts(db, MOST_COUNTED)
+        return Workload(paused, waiting, await cases.count_open(db), draft_count)
 
 
 async def totals(desk: Desk, since: datetime) -> Totals:
@@ -148,5 +151,5 @@ async def _past(db: Connection, row: ListedRun) -> PastTicket:
         rulings=[signal for signal in counted if signal.sender],
         messages=[signal for signal in counted if not signal.sender],
         cases=await cases.of_run(db, run_id),
-        replies=letters.by_staff(await letters.of_run(db, run_id)),
+        letters=[Letter.of(sent) for sent in await letters.of_run(db, run_id)],
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities import starting
-from refund_agent.agent import closing, threads
+from refund_agent.agent import drafts, threads
 from refund_agent.agent.context import inbox_for
 from refund_agent.agent.own_words import ToReview
 from refund_agent.agent.run_document import RunDocument
@@ -233,7 +233,7 @@ async def forecast(desk: Desk, run_id: str) -> Forecast:
     async with desk.ledger.database.snapshot() as db:
         run = await runs.get(db, run_id)
         terms = await runs.terms_of(desk.ledger, db, run)
-        transcript = await closing.transcript_now(db, run, terms)
+        transcript = await drafts.transcript_now(db, run, terms)
         legs, actions = (
             await grant_store.of_run(db, run_id),
             await action_store.of_run(db, run_id),

@@ -63,6 +63,24 @@ def show_results(document: Json) -> None:
         say(f"{len(misses) - MAX_MISSES_SHOWN} more. --html and --json have them all.", "dim")
 
 
+def show_reviews(document: Json) -> None:
+    columns = document["languages"] | {"all": document["all"]}
+    rows = [
+        [name.replace("_", " "), *(_share(counts[name]) for counts in columns.values())]
+        for name in document["all"]
+    ]
+    out.print(table([printable(document["model"]), *columns], rows))
+    for review in (review for review in document["reviews"] if not review["right"]):
+        words = f"{review['outcome']}: {review['case']} {' '.join(review['reasons'])}"
+        out.print(one_line(words, 400), soft_wrap=True)
+    cost = f"about ${document['cost_usd']}" if document["cost_usd"] else "no price is known"
+    say(f"Model calls: {document['model_calls']} ({document['tokens']:,} tokens, {cost}).", "dim")
+
+
+def _share(count: Json | int) -> str:
+    return str(count) if isinstance(count, int) else f"{count['count']} of {count['of']}"
+
+
 def show_replay(document: Json) -> None:
     original, replayed = document["original"], document["replay"]
     rows: list[list[object]] = [

@@ -11,6 +11,7 @@ from refund_agent.backends.store import MAIN_SHOP, REFUND_COLUMNS, SAMPLE_SHOP, 
 from refund_agent.core.record import Json
 from refund_agent.core.shop import REFUNDED_SUM, Payment, Refund
 from refund_agent.ledger.database import Connection, Database
+from refund_ops.importers import standalone
 from refund_ops.importers.formats import ShopFile
 from refund_ops.importers.join import Joined, join
 from refund_ops.importers.plain import LAYOUTS
@@ -24,15 +25,28 @@ Step = Callable[[str, int], Callable[[int], None]]
 _TIMEOUT_SECONDS = 3600
 
 
-def check(files: Sequence[ShopFile], *, overwrite: bool = False, records: bool = True) -> Json:
+def check(
+    files: Sequence[ShopFile],
+    *,
+    overwrite: bool = False,
+    records: bool = True,
+    currency: str | None = None,
+) -> Json:
     """What these files alone would load."""
     staging, report = Staging(overwrite=overwrite), Report(files)
     listed: dict[str, Spool] = {name: Spool() for name in LAYOUTS}
     _stage_files(staging, files)
+    currencies: set[str] = set()
     for joined in map(join, staging.batches()):
         report.add(joined)
+        currencies |= {order.currency for order in joined.rows.orders}
         for name, order_id, row in joined.records() if records else ():
             listed[name].add(order_id, row)
+    for rows in standalone.batches(files, [currency] if currency else sorted(currencies)):
+        for name in standalone.TABLES:
+            report.counts[name] += len(getattr(rows, name))
+            for record in getattr(rows, name) if records else ():
+                listed[name].add("", record.row())
     return report.document(staging.stale) | ({"records": listed} if records else {})
 
 
@@ -41,13 +55,14 @@ async def load(
     files: Sequence[ShopFile],
     *,
     overwrite: bool = False,
+    currency: str | None = None,
     step: Step = lambda name, size: lambda done: None,
     last: Callable[[], None] = lambda: None,
 ) -> Json:
     """Load the files, and return the report. `last` is called just before the commit."""
     staging, report, changed = Staging(overwrite=overwrite), Report(files), 0
     # An empty export may have failed, so it must not remove the sample shop.
-    if not any(file.entries for file in files):
+    if not any(files):
         return report.document(staging.stale) | {"changed": 0, "sample_removed": False}
     async with database.transaction() as db:
         # Sorting a large shop keeps the transaction idle for longer than a worker may.
@@ -68,6 +83,10 @@ async def load(
             replaced.add("", _replaced(sources, joined))
             advance(len(sources))
         changed += await _delete_replaced(db, replaced)
+        currencies = [currency] if currency else await standalone.currencies_of_orders(db, files)
+        for rows in standalone.batches(files, currencies):
+            changed += await store.save(db, MAIN_SHOP, rows)
+        report.counts.update(await standalone.counts(db))
         last()
     return report.document(staging.stale) | {"changed": changed, "sample_removed": sample_removed}
 
@@ -153,13 +172,13 @@ _EXAMPLES = 5
 class Report:
     def __init__(self, files: Sequence[ShopFile]) -> None:
         self._files = files
-        self._counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
         self._not_joined, self._outranked = Spool(), Spool()
         for row in (row for file in files for row in file.skipped):
             self._not_joined.add("", row)
 
     def add(self, joined: Joined) -> None:
-        self._counts.update(joined.counts())
+        self.counts.update(joined.counts())
         for row in joined.not_joined:
             self._not_joined.add(f"{row['kind']}\t{row['id']}\t{row['why']}", row)
         for key in joined.outranked:
@@ -178,7 +197,7 @@ class Report:
             )
         return {
             "files": [file.summary() for file in self._files],
-            "shop": {name: self._counts[name] for name in LAYOUTS},
+            "shop": {name: self.counts[name] for name in LAYOUTS},
             "not_joined": self._not_joined,
             "notes": notes,
         }

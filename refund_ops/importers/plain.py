@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, TextIO
 
 from refund_agent.backends import rows as schema
@@ -16,13 +17,19 @@ from refund_ops.importers.sources import WrittenLine
 from refund_ops.importers.tables import Layout
 
 LAYOUTS = {table: Layout(table, *columns) for table, columns in TABLES.items()}
-_LISTS: dict[str, Table] = {"order": "orders", **{table: table for table in TABLES}}
+# A table of orders that lacks a column must be refused, and not read as one of customers.
+LAYOUTS["customers"] = replace(LAYOUTS["customers"], unless=["order_id", "total", "amount"])
+# `order --json` prints each of these as one row, and not as a list.
+_SINGLE: dict[str, Table] = {"order": "orders", "customer": "customers"}
+_LISTS = _SINGLE | {table: table for table in TABLES}
 _READERS: dict[Table, Callable[[Row], Record]] = {
     "orders": schema.order_of,
     "payments": schema.payment_of,
     "refunds": schema.refund_of,
     "shipments": schema.shipment_of,
     "returns": schema.return_of,
+    "customers": schema.customer_of,
+    "variants": schema.variant_of,
 }
 
 
@@ -48,7 +55,7 @@ def shop_file_rows(sheet: Sheet, text: str | TextIO) -> Iterator[tuple[Table, Ro
 
 def _entries(sheet: Sheet, document: Document, name: str) -> Iterable[Any]:
     key, is_list = key_of(name), document.peek() == "["
-    if key == "order":  # as `order --json` prints it
+    if key in _SINGLE:
         return [document.value()]
     if key in LAYOUTS and is_list:
         return document.items()
@@ -82,4 +89,5 @@ def _written_line(row: Row) -> WrittenLine:
         **schema.line_without_price(row),
         total=f"{currency or symbol} {row.major('total', currency)}".strip(),
         total_between=[row.major(column, currency) for column in schema.estimate_columns(row)],
+        unit_price=row.major("unit_price", currency) if row.filled("unit_price") else None,
     )

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
@@ -15,8 +15,10 @@ from refund_agent.core.text import MAX_ID_CHARACTERS, clip, storable
 from refund_ops.importers.amounts import decimal_shown_by, read_amount
 from refund_ops.importers.dates import order_shown_by, read_moment, zone_named
 from refund_ops.importers.documents import values_in
+from refund_ops.importers.spool import Spool
 
 _ITEMS = 'write them like L1=2; L2=1, or as [{"line_id": "L1", "quantity": 2}]'
+_OPTIONS = 'write them like size=M; colour=blue, or as {"size": "M"}'
 _NOTHING = frozenset(["null", "none", "nan", "na", "n/a", "-", "\\n"])
 _SPOILT_ID = re.compile(r"\d([.,]\d+)?E\+\d+|\d+\.0+|#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
 
@@ -171,18 +173,54 @@ class Row(Fields):
             for number, entry in enumerate(listed, 1)
         )
 
+    def inner_row(self, column: str) -> "Row | None":
+        if column in self.nested:
+            return row_of(self.sheet, f"{self.place}, {column}", self.nested[column])
+        if self.filled(column):
+            why = f"give each of its fields a column, such as {column}_city, or write an object"
+            raise self.refuse(column, why)
+        return None
+
+    def options(self) -> Mapping[str, object]:
+        if "options" not in self.nested and not self.filled("options"):
+            return {}
+        options = (
+            self.nested.get("options") if "options" in self.nested else self._written("options")
+        )
+        if isinstance(options, list) and all(isinstance(pair, tuple) for pair in options):
+            options = dict(options)
+        if not isinstance(options, dict) or None in map(_cell, options.values()):
+            raise self.refuse("options", _OPTIONS)
+        return options
+
     def _written_items(self) -> Any:
-        """From a cell that holds JSON or "L1=2; L2=1". None if it holds neither."""
-        if (text := self.text("items")).startswith(("[", "{")):
+        if not isinstance(listed := self._written("items"), list):
+            return None
+        names = ("line_id", "quantity")
+        return [dict(zip(names, x, strict=True)) if isinstance(x, tuple) else x for x in listed]
+
+    def _written(self, column: str) -> Any:
+        """The JSON that a cell holds, or the pairs in "L1=2; L2=1". None if it holds neither."""
+        if (text := self.text(column)).startswith(("[", "{")):
             try:
-                ((_, listed),) = values_in(self.sheet.name, text)
+                ((_, value),) = values_in(self.sheet.name, text)
             except (BadInput, ValueError):
                 return None
-            return listed
-        pairs = [part.split("=") for part in re.split("[;,\n]", text) if part.strip()]
-        if any(len(pair) != 2 for pair in pairs):
-            return None
-        return [{"line_id": line_id, "quantity": quantity} for line_id, quantity in pairs]
+            return value
+        parts = [part for part in re.split("[;,\n]", text) if part.strip()]
+        pairs = [tuple(part.split("=")) for part in parts]
+        return pairs if all(len(pair) == 2 for pair in pairs) else None
+
+
+def grouped(sheet: Sheet, rows: Iterable[Row], key: Callable[[Row], str]) -> Iterator[list[Row]]:
+    """Group the rows on disk. In a sheet that was sorted, the rows of one group are far apart."""
+    spool = Spool()
+    columns: Mapping[str, int] = {}
+    for row in rows:
+        columns = row.columns
+        spool.add(key(row), (row.place, row.cells))
+    for group in spool.groups():
+        yield [Row(sheet, place, columns, cells) for place, cells in group]
 
 
 def row_of(sheet: Sheet, place: str, value: Any) -> Row:

@@ -67,7 +67,7 @@ def show_import(report: Json) -> None:
 
 
 def _counts(found: Json) -> str:
-    names = ("order", "payment", "refund", "line", "shipment", "return")
+    names = ("order", "payment", "refund", "line", "shipment", "return", "customer", "variant")
     counts = {name: found[f"{name}s"] for name in names}
     words = [
         f"{count:,} {name}{'s' if count > 1 else ''}" for name, count in counts.items() if count

@@ -4,19 +4,20 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 
 from refund_agent.backends.goods import as_code, as_label, as_note
+from refund_agent.backends.rows import address_in
 from refund_agent.backends.store import STAND_IN
+from refund_agent.core.customers import Customer
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Line
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Order, OrderStatus, Payment, PaymentStatus, Tender
-from refund_ops.importers.rows import Row, Sheet, key_of
+from refund_ops.importers.rows import Row, key_of
 from refund_ops.importers.shopify_prices import OrderSums, Price, SoldLine, prices_of
+from refund_ops.importers.shopify_products import variant_id_of
 from refund_ops.importers.sources import Sale
-from refund_ops.importers.spool import Spool
 from refund_ops.importers.tables import Layout
 
 _AMOUNTS = ("Total", "Refunded Amount", "Outstanding Balance")
@@ -36,6 +37,14 @@ _LINE_COLUMNS = (
     "Lineitem taxable",
     "Lineitem requires shipping",
 )
+_ADDRESS = {
+    "line1": "Shipping Address1",
+    "line2": "Shipping Address2",
+    "city": "Shipping City",
+    "region": "Shipping Province",
+    "postal_code": "Shipping Zip",
+    "country": "Shipping Country",
+}
 LAYOUT = Layout(
     "Shopify orders",
     ["Name", "Email", "Financial Status", "Currency", "Total", "Created at"],
@@ -50,6 +59,8 @@ LAYOUT = Layout(
         "Payment Method",
         *_PHONES,
         *_LINE_COLUMNS,
+        "Billing Name",
+        *_ADDRESS.values(),
     ],
     amounts=[*_AMOUNTS, *_LINE_AMOUNTS],
     dates=_DATES,
@@ -74,16 +85,10 @@ _SHIPPED = ("fulfilled", "partial", "partially_fulfilled", "partially fulfilled"
 _STATUSES = {word: word for word in _PAYMENTS}
 
 
-def rows_by_order(sheet: Sheet, rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Group the rows by order, on disk. In a sheet that was sorted, an order's rows are far
-    apart."""
-    spool = Spool()
-    columns: Mapping[str, int] = {}
-    for row in rows:
-        columns = row.columns
-        spool.add(row.order_id("Name"), (row.place, row.cells))
-    for group in spool.groups():
-        yield [Row(sheet, place, columns, cells) for place, cells in group]
+def customer_of(row: Row) -> Customer | None:
+    """The name on the bill. A parcel may be a gift, and bear someone else's."""
+    name = as_label(row.text("Billing Name"))
+    return Customer(customer_id=_customer(row), name=name) if name else None
 
 
 def sale_of(lines: list[Row]) -> tuple[Row, Sale | None, str | None]:
@@ -134,6 +139,7 @@ def _sale(row: Row, lines: list[Row]) -> Sale:
         origin="export",
         cancelled_at=row.moment_if_any("Cancelled at"),
         time_zone=row.time_zone(_DATES),
+        address=address_in(row, _ADDRESS),
     )
     paid_at = row.moment_if_any("Paid at") or order.placed_at
     stand_in = None
@@ -275,6 +281,8 @@ def _with_priced_lines(
             total_minor=price.paid_minor,
             total_between_minor=price.between_minor,
             ships=item.ships,
+            variant_id=variant_id_of(item.sku and item.sku.removeprefix("'"), item.title),
+            unit_price_minor=item.price_minor // item.quantity,
         )
         for line_id, item, price in zip(_line_ids(items), items, prices, strict=True)
     ]

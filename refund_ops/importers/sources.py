@@ -31,11 +31,14 @@ class WrittenLine(Record):
     removed: int = 0
     ships: bool = True
     total_between: list[str] = Field(default_factory=list)  # the least and the most, or empty
+    variant_id: str | None = None
+    unit_price: str | None = None
 
     def priced(self, currency: str) -> Line:
         between = [self._minor(total, currency) for total in self.total_between]
         return Line(
-            **self.model_dump(exclude={"total", "total_between"}),
+            **self.model_dump(exclude={"total", "total_between", "unit_price"}),
+            unit_price_minor=self._minor(self.unit_price, currency) if self.unit_price else None,
             total_minor=self._minor(self.total, currency),
             total_between_minor=(min(between), max(between)) if between else None,
         )

@@ -34,6 +34,7 @@ class Layout:
     amounts: Sequence[str] = ()
     dates: Sequence[str] = ()
     renamed: Mapping[str, str] = field(default_factory=dict)  # a column's older name, and today's
+    unless: Sequence[str] = ()  # a file with any of these columns is of another kind
 
     @property
     def keys(self) -> list[str]:
@@ -64,6 +65,8 @@ class Header:
 
     @property
     def fit(self) -> tuple[bool, int, int]:
+        if any(map(self.has, self.layout.unless)):
+            return False, 0, 0
         known = set(self.layout.keys) & set(self.keys)
         return not self.missing, len(known), -len(self.missing)
 

@@ -13,7 +13,7 @@ from refund_agent.core.grants import Grant
 from refund_agent.core.money import format_money
 from refund_agent.core.text import clip
 from refund_agent.core.transcript import REVIEW
-from refund_agent.core.wording import label
+from refund_agent.core.wording import DELIVERIES, label
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.staff_refunds import CaseRefund
 from refund_ops.desk.history import ListedRun
@@ -64,6 +64,11 @@ def show_trace(run: RunDocument) -> None:
         note = f" ({signal.text})" if signal.sender and signal.text else ""
         note += f" (for the customer: {signal.tell})" if signal.tell else ""
         out.print(plain(f"signal  {signal.name}{sender}{note} {verdict}"))
+    for letter in run.letters:
+        when, delivery = moment(letter.at), DELIVERIES[letter.delivery].lower()
+        out.print(plain(f"letter  {letter.kind} by {letter.by}, {when}: {delivery}"))
+        if letter.text != run.customer_message:
+            out.print(Padding(plain(letter.text), (0, 0, 0, 4), expand=False))
 
 
 def show_report(run: RunDocument) -> None:
@@ -71,6 +76,8 @@ def show_report(run: RunDocument) -> None:
     found = [f"{finding.claim} [{', '.join(finding.evidence)}]" for finding in run.findings]
     rows = [
         ("Reply" if run.ready_to_send else "Reply (draft)", run.customer_message),
+        ("Reply", run.customer_message == "" and "None. The message asks for nothing."),
+        ("Urgent", run.urgent and "Yes"),
         ("Suggested (staff)", run.suggested_reply),
         ("Objections", " ".join(run.objections)),
         ("Money", run.statement),

@@ -35,6 +35,7 @@ async def close_case(
     reference: Field = "",
     back: Field = "/cases",
     keep_numbers: Annotated[bool, Form()] = False,
+    follow_ups_seen: Annotated[int | None, Form()] = None,
 ) -> Response:
     """A form that has `review` in place of `outcome` leads to the confirmation page first."""
     desk, by, back = visit.desk, visit.who.approver.name, on_this_site(back)
@@ -51,7 +52,7 @@ async def close_case(
         if outcome == "handled":
             if case.amount_minor and case.kind == "handed_over" and not note.strip():
                 raise BadInput("Say in the note how the amount was paid, or why it will not be.")
-            await desk.mark_handled(case_id, by, note)
+            await desk.mark_handled(case_id, by, note, follow_ups_seen)
             return visit.go_on(back, Notice("good", f"Case {case_id} is marked as handled."))
         if case.kind not in TO_RESOLVE:
             raise BadInput(f"Case {case_id} can only be marked as handled.")

@@ -15,6 +15,7 @@ from refund_agent.core.grants import PROVED_REASONS, total_minor
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.text import clip
 from refund_agent.core.wording import (
+    DELIVERIES,
     DOUBT_TITLES,
     REASON_TITLES,
     describe_items,
@@ -25,6 +26,7 @@ from refund_agent.core.wording import (
     ruled,
     what_approving_does,
 )
+from refund_agent.ledger.letters import NOT_SENT
 
 JSON_CHARACTERS = 6_000
 
@@ -40,6 +42,12 @@ _TONES = {
 
 def tone(word: str) -> str:
     return next((name for name, words in _TONES.items() if word in words.split()), "plain")
+
+
+def delivery_tone(delivery: str) -> str:
+    if delivery in ("failed", *NOT_SENT):
+        return "bad"
+    return "good" if delivery in ("taken", "posted") else "plain"
 
 
 def moment(when: datetime) -> str:
@@ -132,6 +140,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (order_path, share, ruled, ruled_on_it, addressed_to, has_lowering)},
     "what_approving_does": what_approving_does,
     "is_proved": PROVED_REASONS.__contains__,
+    "delivery": DELIVERIES.get,
+    "delivery_tone": delivery_tone,
     "counted": counted,
     "json": partial(json.dumps, ensure_ascii=False),
     "dollars": dollars,

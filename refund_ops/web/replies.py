@@ -1,4 +1,4 @@
-"""A reply that staff write, or edit, and send."""
+"""The queue of drafts, and a reply that staff write, or edit, and send."""
 
 import hashlib
 import json
@@ -8,15 +8,29 @@ from fastapi import APIRouter, Form, Response
 
 from refund_agent.agent.run_document import RunDocument
 from refund_agent.core.errors import BadInput
+from refund_agent.ledger.letters import AlreadySent
 from refund_ops.desk.card_check import WARNING, LooksLikeACard
 from refund_ops.web.access import known_run
 from refund_ops.web.filters import run_path
 from refund_ops.web.kept_forms import Typed
-from refund_ops.web.pages import Field, Notice, ThisVisit, Visit
+from refund_ops.web.pages import Field, Notice, PageNumber, ThisVisit, Visit, limit_and_offset
 
 router = APIRouter()
 
 _CHANGED = "A refund has changed, or the customer has written, since you opened the page. Check it."
+
+
+@router.get("/drafts")
+async def queue(visit: ThisVisit, page: PageNumber = 1) -> Response:
+    rows = await visit.desk.waiting_drafts(*limit_and_offset(page))
+    return await visit.show("drafts.html", rows=rows, page=page)
+
+
+@router.post("/drafts/dismiss")
+async def dismiss(visit: ThisVisit, run_id: Field) -> Response:
+    await known_run(visit.desk, run_id)
+    await visit.desk.dismiss_draft(run_id, visit.who.approver.name)
+    return visit.go_to("/drafts", Notice("good", "The draft is dismissed.", "Nothing was sent."))
 
 
 @router.post("/replies")
@@ -42,6 +56,8 @@ async def send_reply(
     except LooksLikeACard:
         typed = visit.typed | {"text": text, "replies_seen": str(replies_seen)}
         return await visit.ask_to_confirm("/replies/confirm", _confirmation, typed)
+    except AlreadySent as error:
+        return visit.go_keeping(page, Notice("good", str(error)), _without_the_reply(visit.typed))
     except BadInput as error:
         return visit.go_back(page, Notice("warn", "Your reply was not sent.", str(error)))
     notice = Notice("good", "Your reply is on its way.")
@@ -73,8 +89,8 @@ def _without_the_reply(typed: Typed) -> Typed:
 
 
 def money_told(document: RunDocument) -> str:
-    """A digest of the states and messages that staff saw when they wrote a reply."""
-    states = [refund.state for refund in document.refunds] + [
-        action.state for action in document.actions
-    ]
-    return hashlib.sha256(json.dumps([states, len(document.messages)]).encode()).hexdigest()[:16]
+    """A digest of what staff saw when they wrote a reply. The draft changes with any run's refund
+    on its orders."""
+    states = [one.state for one in document.refunds] + [one.state for one in document.actions]
+    seen = [states, len(document.messages), document.customer_message]
+    return hashlib.sha256(json.dumps(seen).encode()).hexdigest()[:16]

@@ -126,12 +126,14 @@ def _form_that_carries_the_reply(document: RunDocument) -> str | None:
 
 
 def _conversation(document: RunDocument) -> list[Json]:
-    """The messages, questions and replies that followed the ticket, the oldest first."""
+    """The messages and letters that followed the ticket, the oldest first."""
     said = [
         {"kind": "message", "at": one.received_at, **dict(one)}
         for one in document.signals
         if one.name == "customer_message" and one.text
     ]
-    said += [{"kind": "question", "at": one.asked_at, **dict(one)} for one in document.questions]
-    said += [{"kind": "reply", "at": one.sent_at, **dict(one)} for one in document.staff_replies]
+    released = {one.key for one in document.letters if one.kind == "question"}
+    unsent = [one for one in document.questions if one.call_id not in released]
+    said += [{"kind": "draft", "at": one.asked_at, **dict(one)} for one in unsent]
+    said += [{"kind": "letter", "at": one.at, "letter": one} for one in document.letters]
     return sorted(said, key=itemgetter("at"))

@@ -138,7 +138,10 @@ def _first_in_each(bodies, pattern):
 
 def _reviews_not_debited(storm, runs, recorded):
     model = storm.world.model
-    requests, reviews = _first_in_each(model.requests, TICKET), _first_in_each(model.reviews, r"Mx\w+")
+    requests, reviews = (
+        _first_in_each(model.requests, TICKET),
+        _first_in_each(model.reviews, r"Mx\w+"),
+    )
     if not 0 < len(model.reviews) <= recorded.total():
         yield f"there were {len(model.reviews)} reviews, and {recorded.total()} were debited"
     for case in storm.cases:

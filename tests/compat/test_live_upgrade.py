@@ -47,9 +47,15 @@ def model_of_0_2_0(body):
     """Keeps to the tools that the run was opened with."""
     fields, seen = fields_of(body, "submit_report"), results_in(body)
     if "findings" not in fields:
-        return report(suggested_reply=WORDS) if seen and "suggested_reply" in fields else diligent(body)
+        return (
+            report(suggested_reply=WORDS)
+            if seen and "suggested_reply" in fields
+            else diligent(body)
+        )
     assert fields_of(body, "ask_customer") == {"question"}
-    return calls(use("ask_customer", question=QUESTION)) if len(seen) == 1 else report_with_findings()
+    return (
+        calls(use("ask_customer", question=QUESTION)) if len(seen) == 1 else report_with_findings()
+    )
 
 
 def check_out(version, tmp_path):

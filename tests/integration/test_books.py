@@ -13,11 +13,11 @@ from tests.support.exports import EMAIL, NOW, WHEN, charge, import_texts, shopif
 from tests.support.fakes.claude import (
     calls,
     look_ups,
-    verdict,
     refund,
     report,
     results_in,
     use,
+    verdict,
 )
 from tests.support.fakes.razorpay import FakeRazorpay
 from tests.support.fakes.stripe import FakeStripe

@@ -55,7 +55,9 @@ async def test_an_older_order_is_found_by_its_number_after_the_word_order():
 
 
 @pytest.mark.parametrize(
-    ("count", "terms"), [(HISTORY_LIMIT, TERMS), (3, TERMS), (1, NO_FIRST_READS)], ids=["full", "3", "1"]
+    ("count", "terms"),
+    [(HISTORY_LIMIT, TERMS), (3, TERMS), (1, NO_FIRST_READS)],
+    ids=["full", "3", "1"],
 )
 async def test_no_other_order_stands_in_for_a_number_that_is_not_found(count, terms):
     desk = ExactShop(latest()[:count], terms)

@@ -15,6 +15,7 @@ from refund_agent.backends.rows import (
     Fields,
     JsonRow,
     Table,
+    customer_of,
     id_column,
     line_of,
     order_of,
@@ -26,7 +27,7 @@ from refund_agent.backends.rows import (
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.record import Json
-from refund_agent.core.shop import GOODS, Order, Principal, Refund
+from refund_agent.core.shop import GOODS, Order, Principal, Refund, customer_key
 from refund_agent.core.text import storable
 
 R = TypeVar("R")
@@ -70,9 +71,7 @@ class HttpOrders:
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         reply = await self._get(customer_id=principal.customer_id, limit=str(limit))
-        orders = [
-            with_time_zone(one, [one.placed_at]) for one in _listed(reply, "orders", order_of)
-        ]
+        orders = [with_time_zone(one, [one.placed_at]) for one in _orders_in(reply)]
         return sorted(orders, key=lambda order: order.placed_at, reverse=True)
 
     async def placed_between(
@@ -110,7 +109,7 @@ class HttpOrders:
         """One order's rows. Whatever else the reply holds is left out."""
         asker = {"customer_id": principal.customer_id} if principal.customer_id else {}
         reply = await self._get(order_id=order_id, **asker)
-        orders = [one for one in _listed(reply, "orders", order_of) if one.order_id == order_id]
+        orders = [one for one in _orders_in(reply) if one.order_id == order_id]
         if not orders:
             return None
         payments = [
@@ -144,6 +143,15 @@ class HttpOrders:
         if not isinstance(reply, dict):
             raise _unreadable("it is not a JSON object")
         return reply
+
+
+def _orders_in(reply: Json) -> list[Order]:
+    listed = _listed({"customers": []} | reply, "customers", customer_of)
+    customers = {customer_key(customer.customer_id): customer for customer in listed}
+    return [
+        order.model_copy(update={"customer": customers.get(customer_key(order.customer_id))})
+        for order in _listed(reply, "orders", order_of)
+    ]
 
 
 def _with_goods(reply: Json, order: Order, refunds: list[Refund]) -> tuple[Order, list[Refund]]:

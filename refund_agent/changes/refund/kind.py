@@ -175,13 +175,14 @@ async def _was_overtaken(runtime: Runtime, grant: Grant) -> bool:
 async def _with_books(
     runtime: Runtime, seen: Observation, shop: CheckedShop, records: OrderRecords, policy: Policy
 ) -> Observation:
-    """Add the order's books, so that the reply rests on no older read. Its notes are left out,
-    because `erase` keeps the gate's observations."""
+    """Add the order's books, so that the reply rests on no older read. Its notes and its address
+    are left out, because `erase` keeps the gate's observations."""
     async with runtime.ledger.reading() as db:
         ours = await grant_store.relevant_to(db, shop.account, records)
     books = whole_view(balance(records, ours, policy), shop.gateway.name).as_json()
     for row in (books["order"], *books["refunds"]):
         row["note"] = None
+    books["order"].pop("address", None)
     return seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})
 
 

@@ -1,11 +1,13 @@
 """A decider made of rules. It needs no key, and hands over what it does not understand."""
 
-from refund_agent.core.transcript import DeciderResponse
+from refund_agent.core.transcript import DeciderResponse, Proposal
 from refund_agent.deciders import Context
 from refund_agent.deciders.rules import refunds, triage
 from refund_agent.deciders.rules.outcomes import hand_over, submit
 from refund_agent.deciders.rules.progress import Progress
+from refund_agent.deciders.rules.silence import needs_no_reply
 from refund_agent.replies.case_file import CaseFile
+from refund_agent.replies.rendering import ENGLISH
 
 _NEEDS_A_MODEL = "The rules know none of this profile's tools. Set ANTHROPIC_API_KEY, and run `up`."
 
@@ -20,6 +22,9 @@ class RulesDecider:
         run = Progress(context.terms, CaseFile.of(context.transcript))
         if run.report_was_rejected:
             proposals = submit(run, [hand_over("The reply that the rules drafted was rejected.")])
+        elif not context.transcript.turns and needs_no_reply(context.transcript):
+            silence = {"status": "no_reply", "language": ENGLISH, "say": []}
+            proposals = [Proposal(name="submit_report", arguments=silence)]
         elif run.offers("read_job_status"):
             proposals = triage.next_calls(run)
         elif not any(map(run.offers, refunds.TOOLS)):

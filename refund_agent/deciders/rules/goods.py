@@ -16,6 +16,7 @@ from refund_agent.deciders.rules.titles import lines_named, only_lists, quantity
 from refund_agent.intake import own_words
 from refund_agent.replies.goods_facts import PARCELS, RETURN_TERMS, RETURNS
 from refund_agent.replies.rendering import ENGLISH
+from refund_agent.replies.voice import how_to_return
 
 # A ticket is about the first of these that it mentions. Each but `damaged` is a kind of phrase.
 Topic = Literal[
@@ -86,7 +87,8 @@ def plan_for(run: Progress, file: OrderFile, said: Said) -> Plan | None:
         stopped_here = run.case_file.calls_to(
             "issue_refund", order_id=file.order_id, reason="unshipped"
         )
-        return Plan() if stopped_here or (books.lines and topic == "to_stop") else None
+        plan = Plan(Outcome(wanted=[f"order_cancelled:{file.order_id}"]))
+        return plan if stopped_here or (books.lines and topic == "to_stop") else None
     if not (books.lines or has_parcels):
         return None
     if not (topic or said.concern.asks_about_the_purchase):
@@ -223,10 +225,12 @@ class _Planner:
             if self.said.topic not in ("to_return", "to_stop"):  # it may be a complaint
                 return self.left_to_a_person(question="Why does the customer want a refund")
             plan = self.telling(*RETURN_TERMS, *RETURNS[:3])
-            how = [one for one in self.run.terms.passages if says("to_return", plain(one.title))]
-            if not how:
+            if not how_to_return(self.run.terms):
                 return self.left_to_a_person(*RETURN_TERMS, question="How is an item returned")
-            plan.outcome.wanted += [f"policy:{how[0].passage_id}"]
+            named = [fits[0] for fits in self._lines_meant(self.said.words) if len(fits) == 1]
+            for line in named or (self.file.lines if len(self.file.lines) == 1 else []):
+                plan.outcome.say(f"{self.file.order_id}:{line.line_id}", "return_would_pay")
+            plan.outcome.wanted.append("how_to_return")
             plan.topics, plan.takes_a_reason = frozenset({"to_return", "to_stop"}), True
             return plan
         # "Cancel the mug. I still want the lamp" names every line too, so any title is a doubt.

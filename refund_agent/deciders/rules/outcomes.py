@@ -17,8 +17,10 @@ from refund_agent.deciders.rules.order_file import (
     order_file,
     still_to_ask,
 )
+from refund_agent.deciders.rules.phrases import plain, says
 from refund_agent.deciders.rules.progress import Progress
 from refund_agent.deciders.rules.reading import Concern
+from refund_agent.intake import own_words
 from refund_agent.replies.case_file import REFUND_TOOLS, AnsweredCall
 from refund_agent.replies.facts import facts_of
 from refund_agent.replies.goods_facts import PARCELS, RETURNS
@@ -64,8 +66,11 @@ def hand_over_clauses(clauses: list[Clause]) -> list[Outcome]:
 def submit(run: Progress, outcomes: list[Outcome]) -> list[Proposal]:
     wanted = tuple(f"{name}:" for outcome in outcomes for name in outcome.wanted)
     facts = facts_of(run.terms, run.case_file)
+    status = min((outcome.status for outcome in outcomes), key=WORST_FIRST.index)
+    written = plain(own_words("\n".join(run.transcript.texts)))
     report = ReportArguments(
-        status=min((outcome.status for outcome in outcomes), key=WORST_FIRST.index),
+        status=status,
+        urgent=status == "escalated" and says("urgent", written),
         language=ENGLISH,
         say=[name for name in facts if f"{name}:".startswith(wanted)][:MAX_PICKS],
         hypotheses=[guess for o in outcomes for guess in o.hypotheses],
@@ -74,7 +79,7 @@ def submit(run: Progress, outcomes: list[Outcome]) -> list[Proposal]:
     return [
         Proposal(
             name="submit_report",
-            arguments=report.model_dump(exclude={"customer_message", "urgent"}),
+            arguments=report.model_dump(exclude={"customer_message"}),
         )
     ]
 
@@ -87,7 +92,9 @@ def outcome_of(run: Progress, order_id: str, concern: Concern, of_goods: bool = 
     answers = [
         one for one in gate_answers(run, file.order_id) if not isinstance(one.result, OrderBooks)
     ]
-    _tell_the_past(outcome, file)
+    if concern.about_money or file.books.proved_owed or not of_goods:
+        _tell_the_past(outcome, file)
+    _raise_open_requests(outcome, file)
     outcome.wanted += ["sorry_trouble"] if Sign.GOODS in concern.signs else []
     for answer in answers:
         _judge_answer(outcome, file, answer)
@@ -126,7 +133,6 @@ def _raise_open_matters(outcome: Outcome, file: OrderFile, concern: Concern) -> 
 def _tell_the_past(outcome: Outcome, file: OrderFile) -> None:
     """Pick the facts about the order's past. That makes the reply about this order, however the
     ticket pointed to it."""
-    order = f"order {file.order_id}"
     outcome.say(file.order_id, "order_cancelled", "charged_twice", "charged_often", "overcharged")
     if file.owed("lost"):
         outcome.say(file.order_id, *PARCELS)
@@ -134,6 +140,11 @@ def _tell_the_past(outcome: Outcome, file: OrderFile) -> None:
         outcome.say(file.order_id, *RETURNS)
     for refund in file.books.refunds:
         outcome.say(refund.refund_id, "refund_processing", "refund_completed")
+    outcome.say(file.order_id, "refunded")
+
+
+def _raise_open_requests(outcome: Outcome, file: OrderFile) -> None:
+    order = f"order {file.order_id}"
     for request in file.books.open_requests:
         if request.state == State.UNKNOWN:
             outcome.escalate(f"What became of the earlier request on {order}?")

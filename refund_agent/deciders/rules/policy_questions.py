@@ -5,8 +5,9 @@ from refund_agent.core.terms import Passage
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Clause
 from refund_agent.deciders.rules.outcomes import Outcome, hand_over
-from refund_agent.deciders.rules.phrases import pattern, table, without
+from refund_agent.deciders.rules.phrases import pattern, plain, says, table, without
 from refund_agent.deciders.rules.progress import Progress, call
+from refund_agent.replies.voice import how_to_return
 
 MAX_SEARCHES = 3
 MAX_QUERY = 300
@@ -47,7 +48,12 @@ def _answer(run: Progress, query: str, question: Clause) -> Outcome:
     unanswered = f"What does policy say to this? “{question.text[:MAX_QUERY]}”"
     found = run.case_file.latest(Passages, "search_policy", query=query)
     passage = next((p for p in found.passages if _bears_on(p, query)), None) if found else None
-    return Outcome(wanted=[f"policy:{passage.passage_id}"]) if passage else hand_over(unanswered)
+    if not passage:
+        return hand_over(unanswered)
+    instructions = how_to_return(run.terms) if run.terms.handles_items else None
+    if instructions and says("to_return", plain(passage.title)):
+        return Outcome(wanted=[instructions.id])
+    return Outcome(wanted=[f"policy:{passage.passage_id}"])
 
 
 def _bears_on(passage: Passage, query: str) -> bool:

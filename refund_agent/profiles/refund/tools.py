@@ -42,14 +42,16 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> OrderBooks:
     async with context.ledger.reading() as db:
         ours = await grant_store.relevant_to(db, shop.account, records)
     books = balance(records, ours, context.terms.policy)
-    return whole_view(books, shop.gateway.name)
+    customer = records.order.customer
+    return whole_view(books, shop.gateway.name).with_any(customer_name=customer and customer.name)
 
 
 @tool
 async def fetch_order_history(context: ToolContext) -> History:
     """List this customer's latest orders, newest first."""
     orders = await context.shop.history(context.principal, HISTORY_LIMIT)
-    return History(orders=[history_row(order) for order in orders])
+    listed = History(orders=[history_row(order) for order in orders])
+    return listed.with_any(customer=orders and orders[0].customer)
 
 
 @tool
