@@ -323,3 +323,21 @@ async def test_a_bulk_edit_is_read_at_a_steady_pace_and_holds_up_no_customer(wor
     await world.sql("update ledger.helpdesks set next_read_at = now()")
     assert (await next_turn())[0] == "by the next poll"
     assert len(await world.sql("table ledger.helpdesk_hints")) == 1001 - 2 * helpdesk.POLLED_AT_ONCE
+
+
+async def test_play_money_is_only_a_private_note_that_says_so(world, desk):
+    await world.add_order("1", "400.00", customer=CARA)
+    await desk.hook(ticket_id := desk.open_ticket(TWICE))
+    [note], [run] = desk.ours(ticket_id, public=False), await runs(world)
+    assert "play money" in note and not desk.ours(ticket_id, public=True)
+    assert (run["letters"][0]["delivery"], run["ready_to_send"]) == ("held", False)
+    assert [one.run_id for one in await world.desk.waiting_drafts(5)] == [run["run_id"]]
+
+
+async def test_thanks_get_nothing_and_a_threat_gets_a_notice_and_a_tag(world, desk):
+    await desk.hook(thanks := desk.open_ticket("Thank you!", subject="Re: Your refund"))
+    assert desk.ours(thanks, public=True) + desk.ours(thanks, public=False) == []
+
+    await desk.hook(threat := desk.open_ticket("My lawyer will be in touch."))
+    [notice] = desk.ours(threat, public=True)
+    assert "passed your message" in notice and posts.URGENT in desk.tickets[threat]["tags"]
