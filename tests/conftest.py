@@ -21,7 +21,11 @@ for name in [name for name in os.environ if name.startswith(OUTSIDE)]:
 @pytest.fixture(scope="session")
 def servers(refund_agent_servers):
     # No test cuts the machine's power, and flushing hundreds of databases takes minutes.
-    quick = ("alter system set fsync = off", "select pg_reload_conf()")
+    quick = (
+        "alter system set fsync = off",
+        "alter system set full_page_writes = off",
+        "select pg_reload_conf()",
+    )
     aside(execute(refund_agent_servers, *quick))
     return refund_agent_servers
 

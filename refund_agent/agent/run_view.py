@@ -131,7 +131,12 @@ def _budget(run: Run, terms: Terms | None) -> Budget:
 
 def _attempt(attempt: attempts.Attempt) -> Attempt:
     observation = json.loads(attempt.result) if attempt.result else None
-    if attempt.kind == "model" and attempt.name != REVIEW and attempt.outcome == "ok":
+    if (
+        observation
+        and attempt.kind == "model"
+        and attempt.name != REVIEW
+        and attempt.outcome == "ok"
+    ):
         observation = _turn_in_brief(Turn.model_validate(observation))
     parsed = {"arguments": json.loads(attempt.arguments), "observation": observation}
     return Attempt.model_validate(dict(attempt) | parsed)

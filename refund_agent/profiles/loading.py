@@ -4,6 +4,7 @@ import re
 import tomllib
 import unicodedata
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -60,6 +61,15 @@ def replaced_profiles(own: Path | None) -> list[str]:
 
 
 def load_profile(folder: Path) -> Profile:
+    return _load_bundled(folder) if folder.parent == BUNDLED else _load(folder)
+
+
+@cache
+def _load_bundled(folder: Path) -> Profile:
+    return _load(folder)
+
+
+def _load(folder: Path) -> Profile:
     source = folder / "profile.toml"
     file = read_profile_file(source)
     if file.based_on and file.based_on not in profile_folders(None):

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, get_type_hints, overload
 
 from pydantic import BaseModel, create_model
@@ -65,15 +66,20 @@ class Tool:
     plays_back: bool = False  # an eval's stand-in, which reaches nothing
 
     def spec(self) -> ToolSpec:
-        from anthropic import transform_schema  # slow to import, and only a worker gets here
-
         return ToolSpec(
             name=self.name,
             description=self.description,
-            input_schema=transform_schema(self.arguments),
+            input_schema=_schema_of(self.arguments),
             route=self.route,
             expands_to=self.expands_to,
         )
+
+
+@cache
+def _schema_of(arguments: type[BaseModel]) -> Json:
+    from anthropic import transform_schema  # slow to import, and only a worker gets here
+
+    return transform_schema(arguments)
 
 
 @dataclass(frozen=True)

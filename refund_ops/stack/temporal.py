@@ -20,6 +20,9 @@ _TUNING = (
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
     "--dynamic-config-value=frontend.WorkflowPauseEnabled=true",
+    # One process serves every task queue, so more partitions would only add forwarding.
+    "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
+    "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
     "--sqlite-pragma=journal_mode=WAL",
 )
 
@@ -40,6 +43,7 @@ class Temporal(Server):
             "HOME": str(self._folder),
             "PATH": os.environ.get("PATH", os.defpath),
             "TEMPORAL_VERSION_CHECK_DISABLED": "1",
+            "GOGC": "250",  # collecting garbage at Go's usual pace takes a fifth of its time
         }
 
     @cached_property

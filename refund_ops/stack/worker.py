@@ -5,6 +5,7 @@ import os
 import secrets
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from refund_agent.core.errors import BadInput, SetupError
@@ -19,17 +20,19 @@ START_SECONDS = 120
 # A stopping worker gets the timeout of a refund in flight, plus this long to record the outcome.
 RECORD_SECONDS = 15
 _BAD_INPUT_STATUS = 2
+# Starts a command, given its log, its folder and its environment.
+Start = Callable[[list[str | Path], Path, Path, dict[str, str]], subprocess.Popen[bytes]]
 
 
 def spawn_worker(
-    settings: Settings, log: Path, withheld: tuple[str, ...] = ()
+    settings: Settings, log: Path, withheld: tuple[str, ...] = (), start: Start = detach
 ) -> subprocess.Popen[bytes]:
     """Start a worker with exactly these settings, and return once it polls.
 
     It inherits no variable that starts with one of `withheld`.
     """
     tail = LogTail(log)
-    process = _launch(settings, log, withheld)
+    process = _launch(settings, log, withheld, start)
     _wait_until_ready(process, tail)
     return process
 
@@ -98,7 +101,7 @@ def _environment(settings: Settings) -> dict[str, str]:
 
 
 def _launch(
-    settings: Settings, log: Path, withheld: tuple[str, ...] = ()
+    settings: Settings, log: Path, withheld: tuple[str, ...] = (), start: Start = detach
 ) -> subprocess.Popen[bytes]:
     # An empty `.env` keeps any file above it from bringing back a setting that was left out.
     empty = log.with_suffix(".cwd")
@@ -109,7 +112,7 @@ def _launch(
         for k, v in _environment(settings).items()
         if k in variables() or not k.startswith(withheld)
     }
-    return detach([sys.executable, STARTER, "worker"], log, empty, environment)
+    return start([sys.executable, STARTER, "worker"], log, empty, environment)
 
 
 def _wait_until_ready(process: subprocess.Popen[bytes], tail: LogTail) -> None:

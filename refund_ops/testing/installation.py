@@ -22,7 +22,8 @@ from refund_agent.client import AgentClient
 from refund_agent.core.history_keys import new_key
 from refund_agent.settings import Settings, read_settings, variables
 from refund_ops.stack import LocalStack
-from refund_ops.stack.worker import STARTER, spawn_worker
+from refund_ops.stack.processes import detach
+from refund_ops.stack.worker import STARTER, Start, spawn_worker
 from refund_ops.testing.claude import FakeClaude
 
 PATIENCE_SECONDS = 90  # only so that a hang fails the test instead of blocking it
@@ -60,6 +61,7 @@ class Installation:
         self.model: FakeClaude | None = None
         self.processes: list[subprocess.Popen[bytes]] = []
         self._numbers = count()
+        self._start: Start = detach
 
     def set(self, **changes: object) -> None:
         """Change fields of `Settings`, such as `profiles`."""
@@ -93,7 +95,7 @@ class Installation:
         """A real worker process, which a test may kill."""
         settings = self.settings.model_copy(update={"heartbeat_seconds": 2} | changes)
         log = self.folder / f"worker-{next(self._numbers)}.log"
-        process = await asyncio.to_thread(spawn_worker, settings, log, withheld=OUTSIDE)
+        process = await asyncio.to_thread(spawn_worker, settings, log, OUTSIDE, self._start)
         self.processes.append(process)
         return process
 

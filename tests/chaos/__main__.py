@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from refund_ops.stack import worker as local_worker
+from refund_ops.stack.processes import detach
 from refund_ops.testing.installation import throwaway_stack
 from tests.chaos.checks import owed_refunds_paid, violations
 from tests.chaos.storm import Storm
@@ -56,6 +57,7 @@ async def chaos(folder, seed, tickets):
     began = time.monotonic()
     with throwaway_stack() as stack:
         async with open_world(stack.servers(), folder) as world:
+            world._start = detach  # a forked worker would not run from a copy of the source
             storm = Storm(world, stack, seed, tickets)
             await asyncio.wait_for(storm.run(), 600 + 3 * tickets)
             found = await violations(storm)

@@ -5,7 +5,6 @@ import html
 import os
 import re
 import shutil
-import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ import starter
 from refund_agent.ledger import approvers
 from refund_ops.stack import ports
 from refund_ops.web.app import build_app
+from tests.support import forked
 from tests.support.world import CUSTOMER, PATIENCE_SECONDS, eventually
 
 API_TOKEN = "test-api-token"
@@ -105,10 +105,7 @@ class Server:
     async def start(self):
         command = [sys.executable, starter.__file__, "serve", "--port", str(self.port)]
         environment = self._world.environment | {"REFUND_AGENT_API_TOKEN": API_TOKEN}
-        with self.log.open("a") as log:
-            self._process = subprocess.Popen(
-                command, env=environment, cwd=self._world.folder, stdout=log, stderr=log
-            )
+        self._process = forked.detach(command, self.log, self._world.folder, environment)
         await eventually(self._answers)
 
     async def stop(self):

@@ -26,6 +26,7 @@ from refund_ops.desk import ruling_on as ruling_on
 from refund_ops.testing.installation import PATIENCE_SECONDS as PATIENCE_SECONDS
 from refund_ops.testing.installation import Installation, new_settings
 from refund_ops.testing.installation import new_database as new_database
+from tests.support import forked
 
 CUSTOMER = "cus_1"
 
@@ -121,6 +122,7 @@ class World(Installation):
         self.gateway = self.services = self._worker = None
         self.interceptors = []
         self.changes = {}
+        self._start = forked.detach
 
     @property
     def settings(self):
@@ -129,6 +131,10 @@ class World(Installation):
     @settings.setter
     def settings(self, settings):
         self.desk.settings = settings
+
+    async def cli(self, *args, input="", **environment):
+        given = args, self.environment | environment, self.folder, input, PATIENCE_SECONDS * 2
+        return await asyncio.to_thread(forked.run, *given)
 
     def change_profile(self, name="refund", **values):
         """Replace the first value of each key in a bundled profile. Changes add up."""
