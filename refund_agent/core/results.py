@@ -82,9 +82,9 @@ class LineRow(Result):
     quantity: int
     removed: int = 0  # units
     ships: bool = True
+    variant_id: str | None = None
     total_at_least: Decimal | None = None  # these two are set where `total` is an estimate
     total_at_most: Decimal | None = None
-    variant_id: str | None = None
     unit_price: Decimal | None = None
     total: Decimal
     refunded: int = 0  # units

@@ -124,7 +124,8 @@ class _GoodsFacts:
         # A shop that records no lines may record no shipping either.
         elif self._goods and order.status != "cancelled" and not order.goods_left:
             yield self._fact("order_not_shipped", date=self._today)
-            if order.status == "paid" and books.on_request >= order.total:
+            is_kept = books.on_request >= order.total and not self._seen.legs_shown
+            if order.status == "paid" and is_kept:
                 yield self._fact("order_received_on", date=self._day_of(order.placed_at)).optional()
 
     def returns(self) -> Iterator[Fact]:

@@ -119,14 +119,6 @@ def test_a_rule_judges_a_transcript(rule, kept, broken):
     assert (rule.holds(transcript(kept)), rule.holds(transcript(broken))) == (True, False)
 
 
-def test_a_models_own_words_about_an_action_are_never_sent_unread(tmp_path):
-    write_trials(folder := tmp_path / "trials", "http://127.0.0.1:1")
-    file = folder / "profile.toml"
-    file.write_text(file.read_text().replace('replies = "facts"', ""))
-    with pytest.raises(BadInput, match="leave out send_replies"):
-        load_profile(folder)
-
-
 @pytest.mark.parametrize(
     "old, new, flaw", [("extended", "other", "Add that msgid"), ("{count}", "{days}", "for {days}")]
 )

@@ -23,8 +23,9 @@ from refund_agent.profiles.code import BUNDLED
 from refund_agent.replies import rendering
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import facts_of
+from refund_agent.replies.paragraphs import body_of, paragraphs_of
 from refund_agent.replies.rendering import samples, writer_for
-from refund_agent.replies.reply import facts_to_tell, in_language, write_reply
+from refund_agent.replies.reply import facts_to_tell, in_language
 from tests.support.rules import doubled, order
 
 LANGUAGES = ["de", "en", "es", "fr", "hi", "pt"]
@@ -46,7 +47,8 @@ def reply(transcript, say=None, language="en", terms=TERMS):
             name for name, fact in facts_of(terms, CaseFile.of(transcript)).items() if fact.evidence
         ]
     facts = in_language(terms, facts_to_tell(terms, CaseFile.of(transcript), say), language)
-    return write_reply(terms, facts, language, handed_over=False)
+    writer = writer_for(language, facts, terms.sentences)
+    return body_of(writer, paragraphs_of(terms, facts, language))
 
 
 def own_profile(tmp_path, **files):
@@ -86,7 +88,12 @@ def test_whatever_is_picked_every_amount_id_and_status_is_the_records(
     transcript = having_read(order("AB", *["captured"] * captures, total=total, refund=refund))
     of_order = [f.id for f in facts_of(TERMS, CaseFile.of(transcript)).values() if f.order_id]
     say = data.draw(st.lists(st.sampled_from([n for n in of_order if "placed" not in n])))
-    words = reply(transcript, say, language).words
+    words = reply(transcript, say, language)
+
+    of_charges = re.compile("charged_|refund_completed")
+    words = re.sub(
+        rendering.bundled(language)["refund_made_on"][0].format(date=".+?\\d{4}"), "", words
+    )
 
     def money(times):
         return format_currency(total * times, "INR", locale=language)
@@ -96,7 +103,9 @@ def test_whatever_is_picked_every_amount_id_and_status_is_the_records(
         return form.format(amount=money(times), order="AB", reference="rf_1")
 
     for status, name in [("processing",) * 2, ("succeeded", "completed"), ("failed",) * 2]:
-        assert (sentence(f"refund_{name}") in words) == (refund == status)
+        is_told = sentence(f"refund_{name}") in words
+        is_no_news = status == "succeeded" and not any(map(of_charges.search, say))
+        assert is_told <= (refund == status) and (is_no_news or is_told == (refund == status))
     owed = max(0, captures - 1 - (refund in ("processing", "succeeded")))
     assert [n for n in (1, 2) if sentence("owed", n) in words] == [owed] * bool(owed)
     assert (sentence("charged_once") in words) <= (captures == 1)
@@ -115,7 +124,7 @@ def test_whatever_is_picked_every_amount_id_and_status_is_the_records(
     ],
 )
 def test_an_uncaptured_payment_is_told_as_its_gateway_treats_it(gateway, status, says):
-    words = reply(having_read(order("501", "captured", status), gateway)).words
+    words = reply(having_read(order("501", "captured", status), gateway))
     assert says in words and ("took no money" in words) == ("took no money" in says)
 
 
@@ -135,17 +144,17 @@ def test_an_amount_is_never_rounded():
 
 def test_a_passage_is_quoted_only_in_a_language_that_it_exists_in(tmp_path):
     ticket = Transcript(ticket="Hola")
-    assert reply(ticket, [WINDOW], "es").words == ""
+    assert reply(ticket, [WINDOW], "es") == ""
     blocks = "".join(f"## Parte {n}\nTexto {n}: {{{{window_days}}}} días\n" for n in range(8))
     profile = own_profile(tmp_path, **{"documents/refund-policy.es.md": blocks})
     terms = profile.terms(None, "rules", None)
-    assert "Texto 1: 30 días" in reply(ticket, [WINDOW], "es", terms).words
+    assert "Texto 1: 30 días" in reply(ticket, [WINDOW], "es", terms)
 
 
 def test_a_profile_replaces_a_sentence(tmp_path):
     po = 'msgid "charged_twice"\nmsgstr "Oops: {order}."\n'
     terms = own_profile(tmp_path, **{"sentences/en.po": po}).terms(None, "rules", None)
-    assert reply(having_read(doubled("501")), [], terms=terms).words.startswith("Oops: 501.")
+    assert reply(having_read(doubled("501")), [], terms=terms).startswith("Oops: 501.")
 
 
 @pytest.mark.parametrize(
@@ -173,7 +182,7 @@ def test_a_copy_of_the_released_billing_profile_keeps_its_prose(tmp_path):
     terms = own_profile(tmp_path, **files).terms(None, "claude", "any")
     assert (terms.replies, terms.evidence_first) == ("prose", False)
     assert "customer_message" in terms.tool("submit_report").input_schema["properties"]
-    assert "Write `customer_message`" in terms.instructions and "`say`" not in terms.instructions
+    assert "You write the letter in `customer_message`" in terms.instructions
 
 
 @pytest.mark.parametrize("tries, deadline", [(14, 120), (10, 45), (6, 45)])

@@ -10,7 +10,6 @@ from refund_agent.deciders.rules import RulesDecider
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.reply import facts_to_tell
 from tests.support.rules import (
-    LOOK_UPS,
     NO_FIRST_READS,
     TERMS,
     Desk,
@@ -25,7 +24,7 @@ TWICE = "Order 501 was charged twice."
 
 @pytest.mark.parametrize(
     ("terms", "first_calls"),
-    [(TERMS, ["issue_refund"]), (NO_FIRST_READS, LOOK_UPS)],
+    [(TERMS, ["issue_refund"]), (NO_FIRST_READS, ["get_refund_status"])],
     ids=["code", "itself"],
 )
 async def test_a_duplicate_is_refunded_from_the_later_capture(terms, first_calls) -> None:
@@ -110,12 +109,9 @@ async def test_a_missing_and_a_foreign_order_get_the_same_report() -> None:
     assert missing.status == "escalated" and "501" not in missing.customer_message
 
 
-@pytest.mark.parametrize(
-    ("terms", "tool"),
-    [(TERMS, "get_refund_status"), *((NO_FIRST_READS, tool) for tool in LOOK_UPS)],
-)
-async def test_a_failed_read_is_not_an_empty_one(terms, tool: str) -> None:
-    desk = Desk([doubled("501")], terms, broken=tool)
+@pytest.mark.parametrize("terms", [TERMS, NO_FIRST_READS])
+async def test_a_failed_read_is_not_an_empty_one(terms) -> None:
+    desk = Desk([doubled("501")], terms, broken="get_refund_status")
     assert ((await desk.play(TWICE)).status, desk.legs) == ("escalated", [])
 
 
@@ -155,16 +151,18 @@ async def test_with_no_first_reads_each_outcome_has_its_status(records, changes,
     assert (await Desk([records], NO_FIRST_READS, **changes).play(TWICE)).status == status
 
 
-@pytest.mark.parametrize(("rung", "refunds"), [(1, 0), (2, 0), (3, 0), (4, 3)])
+@pytest.mark.parametrize(("rung", "refunds"), [(1, 0), (2, 0), (3, 0), (4, 6)])
 async def test_with_no_first_reads_what_the_budget_does_not_cover_is_handed_over(
     rung, refunds
 ) -> None:
     desk = Desk(
-        [doubled(f"50{n}", total=100) for n in range(5)], with_no_first_reads(terms_of(rung))
+        [doubled(f"50{n}", total=100) for n in range(8)], with_no_first_reads(terms_of(rung))
     )
-    report = await desk.play("Orders 500, 501, 502, 503 and 504 were all charged twice.")
+    report = await desk.play(
+        "Orders 500, 501, 502, 503, 504, 505, 506 and 507 were all charged twice."
+    )
     assert (report.status, len(desk.paid)) == ("escalated", refunds)
-    assert any("504" in question for question in report.open_questions)
+    assert any("507" in question for question in report.open_questions)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,11 @@ SHOP = {
     "shipments": {"shipment_id": "s", "order_id": "1", "status": "lost", "shipped_at": WHEN}
     | ITEMS,
     "returns": {"return_id": "t", "order_id": "1", "line_id": "L1", "quantity": 1}
-    | {"status": "received"},
+    | {"status": "received", "exchange_for": "v"},
+    "customers": {"customer_id": "c", "name": "Cara"}
+    | {"address": {"line1": "1 Lane", "city": "Leeds", "postal_code": "LS1", "country": "GB"}},
+    "variants": {"variant_id": "v", "product_id": "cup", "title": "Cup", "price": "40.00"}
+    | {"currency": "INR", "options": {"size": "M"}, "stock": 3},
 }
 
 
