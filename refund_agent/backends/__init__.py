@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # every command imports this package for its settings, so it 
 
     from refund_agent.backends.payers import Marks
     from refund_agent.backends.store import ShopRows
+    from refund_agent.core.customers import Customer
+    from refund_agent.core.goods import Variant
     from refund_agent.core.grants import Grant, Leg
     from refund_agent.core.shop import (
         Order,
@@ -36,6 +38,10 @@ class Abilities:
     cancel: bool = False
     # The shop itself records the agent's refunds, so `OrderRecords.shop_refunds` may hold them.
     record_refunds: bool = False
+    store_credit: bool = False
+    # The names of the changes that are made once the ledger has them, with nothing to send. The
+    # ledger can hold a return for any shop, and every change for one that is only a sandbox.
+    in_the_ledger: frozenset[str] = frozenset({"start_return"})
 
 
 @runtime_checkable
@@ -70,6 +76,15 @@ class Shop(Protocol):
 
         An `end` of None means up to now. The orders need no lines, and the rows no refunds.
         """
+
+    async def customer(self, principal: Principal) -> Customer | None:
+        """The customer's account, whether or not they have an order."""
+
+    async def variants_of(self, principal: Principal, order: Order) -> list[Variant]:
+        """Every version of the products on the order's lines."""
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]:
+        """The variants with this id, SKU or product id, or else those that best fit these words."""
 
     async def objection_to(self, grant: Grant) -> str | None:
         """Why the grant's items must not be refunded: the shop prices them differently, or cannot

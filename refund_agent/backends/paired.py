@@ -10,6 +10,8 @@ from typing import Protocol
 from refund_agent.backends import Abilities, FoundOrder, Gateway
 from refund_agent.backends.payers import unmatched
 from refund_agent.backends.store import ShopRows
+from refund_agent.core.customers import Customer
+from refund_agent.core.goods import Variant
 from refund_agent.core.errors import Refused
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.shop import (
@@ -19,6 +21,7 @@ from refund_agent.core.shop import (
     Payment,
     Principal,
     Refund,
+    RefundRequest,
     seems_to_be_for_another_order,
     unexplained_part_of,
 )
@@ -41,6 +44,12 @@ class OrderSource(Protocol):
     ) -> ShopRows:
         """As `Shop.placed_between`."""
 
+    async def customer(self, principal: Principal) -> Customer | None: ...
+
+    async def variants_of(self, principal: Principal, order: Order) -> list[Variant]: ...
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]: ...
+
 
 class ShopBooks(OrderSource, Protocol):
     """A source of orders that keeps its own list of their payments and refunds."""
@@ -56,10 +65,16 @@ class PairedShop:
     # Set beside a real gateway. The sandbox's payments and refunds are already the shop's own.
     own_books: ShopBooks | None = None
     cancel_order: Callable[[Principal, str], Awaitable[None]] | None = None
+    pay_credit: Callable[[RefundRequest], Awaitable[Refund]] | None = None
+    in_the_ledger: frozenset[str] = Abilities.in_the_ledger
 
     @property
     def can(self) -> Abilities:
-        return Abilities(cancel=self.cancel_order is not None)
+        return Abilities(
+            cancel=self.cancel_order is not None,
+            store_credit=self.pay_credit is not None,
+            in_the_ledger=self.in_the_ledger,
+        )
 
     async def order(self, principal: Principal, order_id: str) -> Order | None:
         found = await self.orders.order(principal, order_id)
@@ -87,11 +102,23 @@ class PairedShop:
     ) -> ShopRows:
         return await self.orders.placed_between(principal, start, end, with_payments=with_payments)
 
+    async def customer(self, principal: Principal) -> Customer | None:
+        return await self.orders.customer(principal)
+
+    async def variants_of(self, principal: Principal, order: Order) -> list[Variant]:
+        return await self.orders.variants_of(principal, order)
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]:
+        return await self.orders.find_variants(query, limit)
+
     async def objection_to(self, grant: Grant) -> str | None:
         """A gateway knows nothing of an order's items."""
         return None
 
     async def pay(self, grant: Grant, leg: Leg) -> Refund:
+        if leg.paid_to == "store_credit":
+            assert self.pay_credit, "the leg would have been handed to staff"
+            return await self.pay_credit(leg.request)
         return await self.gateway.send_refund(leg.principal, leg.request)
 
     async def cancel(self, principal: Principal, order_id: str) -> None:

@@ -23,6 +23,7 @@ from refund_agent.core.goods import (
     MAX_QUANTITY,
     Item,
     Line,
+    PaidTo,
     Return,
     ReturnStatus,
     Shipment,
@@ -84,7 +85,7 @@ TABLES: dict[Table, Columns] = {
     "refunds": Columns(
         ["refund_id", "payment_id", "amount", "currency", "status", "created_at"],
         # `order --json` prints `intent_id`, which is never read: only the ledger knows our refunds.
-        ["note", "intent_id", "reason", "items"],
+        ["note", "intent_id", "reason", "items", "to"],
         amounts=["amount"],
         dates=["created_at"],
     ),
@@ -101,7 +102,7 @@ TABLES: dict[Table, Columns] = {
     ),
     "returns": Columns(
         ["return_id", "order_id", "line_id", "quantity", "status"],
-        ["closed_unpaid", "exchange_for"],
+        ["closed_unpaid", "exchange_for", "to", "change_id"],
     ),
     "customers": Columns(["customer_id"], ["name", *ADDRESS]),
     "variants": Columns(
@@ -341,6 +342,7 @@ def refund_of(row: Fields) -> Refund:
         created_at=row.moment("created_at"),
         reason=reason_named(row.text("reason")),
         items=_items_of(row) or [],
+        to=row.one_of("to", PaidTo) if row.filled("to") else "original",
         note=as_note(row.text("note")),
     )
 
@@ -433,6 +435,7 @@ def return_of(row: Fields) -> Return:
         status=row.one_of("status", ReturnStatus),
         closed_unpaid=row.flag("closed_unpaid"),
         exchange_for=row.identifier_if_any("exchange_for"),
+        to=row.one_of("to", PaidTo) if row.filled("to") else "original",
     )
 
 

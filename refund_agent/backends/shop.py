@@ -7,6 +7,13 @@ from datetime import timedelta
 from typing import Self, TypeVar
 
 from refund_agent.backends import Abilities, FindsOwnRefunds, FoundOrder, Gateway, Payments, Shop
+from refund_agent.backends.store import reading
+from refund_agent.books.changed import customer_with_changes, order_with_changes, with_changes
+from refund_agent.core.changes import OrderChange
+from refund_agent.core.customers import Customer
+from refund_agent.core.goods import Variant
+from refund_agent.ledger import order_changes
+from refund_agent.ledger.database import Database
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.grants import Account, Decision, Grant, Leg
 from refund_agent.core.shop import (
@@ -34,6 +41,7 @@ _STAFF = Principal(customer_id="")
 class CheckedShop:
     name: str  # the ledger keeps each shop's order ids apart
     _shop: Shop
+    _database: Database | None = None  # has the ledger's changes, which every read shows
     _is_read_only: bool = False
 
     def read_only(self) -> Self:
@@ -63,16 +71,43 @@ class CheckedShop:
         if not (order := await self._shop.order(principal, order_id)):
             raise _no_such_order(Code.NOT_FOUND)
         _require_owner(principal, order)
-        return order
+        return order_with_changes(order, await self._changes_of(principal))
 
     async def order_for_staff(self, order_id: str) -> Order | None:
         """Any customer's order. This is the only read that checks no owner."""
         self._refuse_a_tool("A tool reads only its own customer's orders.")
-        return await self._shop.order(_STAFF, order_id)
+        if not (order := await self._shop.order(_STAFF, order_id)):
+            return None
+        owner = Principal(customer_id=order.customer_id)
+        return order_with_changes(order, await self._changes_of(owner))
 
     async def history(self, principal: Principal, limit: int) -> list[Order]:
         orders = await self._shop.history(principal, limit)
-        return [order for order in orders if principal.owns(order)][:limit]
+        changes = await self._changes_of(principal) if orders else []
+        return [order_with_changes(one, changes) for one in orders if principal.owns(one)][:limit]
+
+    async def customer(self, principal: Principal) -> Customer:
+        """With nothing but its id, if the shop has no record of the account."""
+        known = await self._shop.customer(principal) or Customer(customer_id=principal.customer_id)
+        return customer_with_changes(known, await self._changes_of(principal))
+
+    async def with_catalogue(self, principal: Principal, records: OrderRecords) -> OrderRecords:
+        """Add the versions of the order's products, with the stock that the shop shows."""
+        if not any(line.variant_id for line in records.order.lines):
+            return records
+        variants = await self._shop.variants_of(principal, records.order)
+        return records.model_copy(update={"variants": variants})
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]:
+        return await self.with_stock_left(await self._shop.find_variants(query, limit))
+
+    async def with_stock_left(self, variants: list[Variant]) -> list[Variant]:
+        """Less what the agent's changes have taken or reserved."""
+        if not (self._database and variants):
+            return variants
+        async with reading(self._database) as db:
+            taking = await order_changes.taking_stock_of(db, self.account, variants)
+        return order_changes.with_stock_left(variants, taking)
 
     async def payments(self, principal: Principal, order_id: str) -> tuple[Order, Payments]:
         found = await self._find(principal, order_id)
@@ -83,16 +118,20 @@ class CheckedShop:
         """As `records`, but without asking the gateway for refunds."""
         found = await self._find(principal, order_id)
         records = await self._with_unpaid_orders(principal, await found.with_payments([]))
-        return await self._with_twins(principal, records)
+        return await self._changed(principal, await self._with_twins(principal, records))
 
     async def records(self, principal: Principal, order_id: str) -> OrderRecords:
         """The order, all its money, and what the customer's other orders say about it."""
-        return await self._with_twins(principal, await self._read(principal, order_id, []))
+        records = await self._with_twins(principal, await self._read(principal, order_id, []))
+        return await self._changed(principal, records)
 
     async def reread(self, seconds: float, leg: Decision) -> OrderRecords:
         """A fresh read of a grant's order, with every payment that a search found for it."""
         read = self._read(leg.principal, leg.order_id, leg.order_payments)
-        return await _within(seconds, read)
+        records = await self._changed(leg.principal, await _within(seconds, read))
+        if leg.reason != "price_drop":
+            return records
+        return await _within(seconds, self.with_catalogue(leg.principal, records))
 
     async def find_refund(self, seconds: float, leg: Leg) -> Refund | None:
         """Asks the gateway alone, so it works even when the order is gone."""
@@ -106,7 +145,7 @@ class CheckedShop:
 
     async def objection_to(self, seconds: float, grant: Grant) -> str | None:
         """Asked only before the first send, which may itself change the shop's prices."""
-        if not grant.items or any(leg.sends for leg in grant.legs):
+        if not grant.units_used or any(leg.sends for leg in grant.legs):
             return None
         return await _within(seconds, self._shop.objection_to(grant))
 
@@ -125,6 +164,15 @@ class CheckedShop:
     def _refuse_a_tool(self, why: str) -> None:
         if self._is_read_only:
             raise ToolError(Code.PERMISSION_DENIED, why)
+
+    async def _changes_of(self, principal: Principal) -> list[OrderChange]:
+        if not self._database:
+            return []
+        async with reading(self._database) as db:
+            return await order_changes.of_customer(db, self.account, principal.customer_id)
+
+    async def _changed(self, principal: Principal, records: OrderRecords) -> OrderRecords:
+        return with_changes(records, await self._changes_of(principal))
 
     async def _find(self, principal: Principal, order_id: str) -> FoundOrder:
         if not (found := await self._shop.find(principal, order_id)):

@@ -14,6 +14,7 @@ from refund_agent.core.goods import Variant
 from refund_agent.core.grants import MAIN_SHOP as MAIN_SHOP
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Order, Payment, Principal, Refund, customer_key
+from refund_agent.core.text import storable
 from refund_agent.ledger.database import Connection, Database, DatabaseDown, columns
 
 SAMPLE_SHOP = "sample"
@@ -23,7 +24,9 @@ STAND_IN = "shopify_"
 _BATCH_ROWS = 5_000
 ORDER_COLUMNS = columns(Order, "customer")
 PAYMENT_COLUMNS = columns(Payment, "other_ids")
-REFUND_COLUMNS = columns(Refund, "may_be_released_hold", "awaits_customer")
+REFUND_COLUMNS = columns(Refund, "may_be_released_hold", "awaits_customer", "to") + ', "to"'
+VARIANT_COLUMNS = columns(Variant)
+_MOST_RANKED = 500  # a common word fits too much of a large catalogue to rank it all
 _COLUMNS = {"orders": ORDER_COLUMNS, "payments": PAYMENT_COLUMNS, "refunds": REFUND_COLUMNS}
 _COLUMNS["variants"] = columns(Variant, "counted_at")
 
@@ -222,6 +225,41 @@ class ImportedOrders:
                 )
                 rows.payments = [Payment.model_validate(dict(row)) for row in payments]
         return rows
+
+    async def customer(self, principal: Principal) -> Customer | None:
+        query = f"select {columns(Customer)} from sandbox.customers where {_THEIRS}"
+        async with reading(self.database) as db:
+            row = await db.fetchrow(query, self.shop, principal.customer_id)
+        return Customer.model_validate(dict(row)) if row else None
+
+    async def variants_of(self, principal: Principal, order: Order) -> list[Variant]:
+        return await self._variants(
+            f"""select {VARIANT_COLUMNS} from sandbox.variants where shop = $1 and product_id in (
+                select product_id from sandbox.variants where shop = $1 and variant_id = any($2))
+            order by product_id, variant_id""",
+            [line.variant_id for line in order.lines],
+        )
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]:
+        by_id = f"""select {VARIANT_COLUMNS} from sandbox.variants
+            where shop = $1 and (variant_id = $2 or product_id = $2 or sku = $2)
+            order by variant_id limit $3"""
+        by_words = f"""with fitting as materialized (
+                select * from sandbox.variants where shop = $1 and words @@ {{0}}
+                limit {_MOST_RANKED})
+            select {VARIANT_COLUMNS} from fitting
+            order by ts_rank(words, {{0}}) desc, product_id, variant_id limit $3"""
+        every_word = "plainto_tsquery('english', $2)"
+        any_word = f"replace({every_word}::text, ' & ', ' | ')::tsquery"
+        for search in (by_id, by_words.format(every_word), by_words.format(any_word)):
+            if found := await self._variants(search, storable(query), limit):
+                return found
+        return []
+
+    async def _variants(self, query: str, *values: object) -> list[Variant]:
+        async with reading(self.database) as db:
+            rows = await db.fetch(query, self.shop, *values)
+        return [Variant.model_validate(dict(row)) for row in rows]
 
     async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
         """The shop's own rows, without the refunds of play money that the agent made in the

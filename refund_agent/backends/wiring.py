@@ -68,13 +68,13 @@ class Backends:
     def shop(self, name: str) -> CheckedShop:
         """Only the main shop can reach a real gateway, or the shop's endpoint."""
         gateway = self.gateways.get(self.settings.gateway) if name == MAIN_SHOP else None
-        return CheckedShop(name, self._shop_with(name, gateway))
+        return CheckedShop(name, self._shop_with(name, gateway), self.database)
 
     def shop_as_it_was(
         self, name: str, gateway: str, mode: Mode | None = None
     ) -> CheckedShop | None:
         """The shop with the gateway that a refund was granted on, if that can still be reached."""
-        shop = CheckedShop(name, self._shop_with(name, self.gateways.get(gateway)))
+        shop = CheckedShop(name, self._shop_with(name, self.gateways.get(gateway)), self.database)
         return shop if shop.is_at(Account(name, gateway, mode)) else None
 
     def _shop_with(self, name: str, real_gateway: Gateway | None) -> Shop:

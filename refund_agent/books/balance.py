@@ -7,9 +7,11 @@ and every screen for staff call it. The ways in which its records may mislead ar
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from refund_agent.books.changed import added_minor, raised_by
 from refund_agent.books.doubts import doubts_about_order, doubts_about_request
 from refund_agent.books.earlier import earlier_refunds, purpose_of
 from refund_agent.books.items import RefundedUnits, Units
+from refund_agent.core.changes import OrderChange, difference_of
 from refund_agent.core.effects import ACCEPTED
 from refund_agent.core.goods import Item, count_of
 from refund_agent.core.grants import PROVED_REASONS, Doubt, Leg
@@ -34,6 +36,13 @@ class Books:
     left: dict[str, int]  # the unrefunded part of each capture, by payment id
     units: Units
     doubts: list[Doubt]
+    raised: int = 0  # how much more our own changes have made the customer pay
+    balance_due: int = 0  # the part of that which is unpaid
+
+    @property
+    def most_lowered(self) -> int:
+        """How far edits and exchanges can have taken the total below what was paid."""
+        return _most_lowered(self.records, self.raised)
 
     @property
     def captured(self) -> int:
@@ -67,6 +76,9 @@ class Books:
         """
         return replace(self, units=replace(self.units, for_staff=True, unnamed_minor=0))
 
+    def for_credit(self) -> "Books":
+        return replace(self, units=replace(self.units, for_credit=True))
+
     def format(self, amount_minor: int) -> str:
         return format_money(amount_minor, self.records.order.currency)
 
@@ -79,10 +91,25 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None) -> Bo
     order, payments = records.order, records.payments_by_id()
     legs = [leg for leg in legs if leg.payment_id in payments or _is_by_hand_on(order, leg)]
     captures = oldest_first(p for p in records.payments if p.status == "captured")
-    surplus = surplus_of(captures, order.total_minor, order.removed_minor)
+    raises = [(one, n) for one in records.changes if (n := raised_by(one, records.changes))]
+    raised = sum(amount for _, amount in raises)
+    # A payment that came after a raise may be its balance, so it is never taken for a duplicate.
+    first_raise = min((change.created_at for change, _ in raises), default=None)
+    before = [p for p in captures if not (first_raise and p.captured_at) or p.captured_at < first_raise]
+    surplus = surplus_of(before, order.total_minor - raised, _most_lowered(records, raised))
     earlier = earlier_refunds(records, legs, surplus)
     listed, unlisted, shop_only = earlier.listed, earlier.unlisted, earlier.shop_only_minor
-    order = _without_our_own_edits(order, earlier.taken)
+    order = _without_our_own_edits(order, earlier.taken, records.changes)
+    units = Units(
+        order,
+        earlier.taken,
+        unnamed_minor=0,
+        return_fee_minor=_return_fee(records, policy),
+        return_refunds_shipping=bool(policy and policy.return_refunds_shipping),
+        changes=records.changes,
+        drops=earlier.drops,
+        variants={variant.variant_id: variant for variant in records.variants},
+    )
 
     by_purpose = Counter({"unknown": shop_only})
     left = {payment.payment_id: payment.amount_minor for payment in captures}
@@ -93,13 +120,17 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None) -> Bo
         if (payment := payments.get(refund.payment_id)) and payment.payment_id in left:
             left[payment.payment_id] = max(0, left[payment.payment_id] - refund.amount_minor)
     _take_from_other_tenders(left, captures, shop_only)
+    # The price drop of a unit that an edit then removed has paid for that much of the edit.
+    dropped = sum(units.dropped_on(line.line_id, line.removed) for line in order.lines)
+    by_purpose.update(edited=dropped, other=-dropped)
 
     # A refund of unknown purpose counts against the duplicate first, then against an edit, and
     # then against the purchase, so that every refund counts exactly once.
     unrefunded = max(0, _sum(captures) - by_purpose.total())
     duplicate = _sum(surplus) - by_purpose["duplicate"] - by_purpose["unknown"]
     price_paid = min(order.total_minor, _sum(captures) - _sum(surplus))
-    was_edited = any(line.removed for line in order.lines)
+    was_edited = any(line.removed for line in order.lines) or bool(difference_of(units.resends))
+    was_edited = was_edited or bool(raised)
     lowered_by_edit = _sum(captures) - _sum(surplus) - price_paid if was_edited else 0
     edited = lowered_by_edit - by_purpose["edited"] + min(0, duplicate)
     purchase = max(0, price_paid - by_purpose["other"] + min(0, edited))
@@ -114,14 +145,11 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None) -> Bo
     # goods.
     goodwill = sum(b.amount_minor for b in paid_back if b.reason == "goodwill" and not b.items)
     for_the_edit = sum(b.amount_minor for b in paid_back if b.items and _is_for_an_edit(b, order))
-    for_items = max(0, earlier.for_items_minor - for_the_edit)
-    units = Units(
-        order,
-        earlier.taken,
-        unnamed_minor=max(0, price_paid - purchase - for_items - goodwill),
-        return_fee_minor=policy.return_fee_minor(order.currency) if policy else 0,
-        return_refunds_shipping=bool(policy and policy.return_refunds_shipping),
-    )
+    for_items = max(0, earlier.for_items_minor - for_the_edit - dropped)
+    overpaid_for_edits = min(raised, max(0, by_purpose["edited"] - lowered_by_edit))
+    balance_due = min(raised, order.total_minor - price_paid + overpaid_for_edits)
+    unnamed = price_paid - purchase - for_items - goodwill - overpaid_for_edits
+    units = replace(units, unnamed_minor=max(0, unnamed))
     unclaimed = purchase - owed["cancelled"]  # so that no amount is proved owed for two reasons
     for reason in ("returned", "lost"):
         if amount := units.owed_minor(reason, unclaimed):
@@ -139,6 +167,8 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None) -> Bo
         left=left,
         units=units,
         doubts=[],
+        raised=raised,
+        balance_due=balance_due if order.status != "cancelled" else 0,
     )
     doubts = doubts_about_order(
         books,
@@ -171,6 +201,17 @@ def over_refunded(books: Books) -> int:
     return max(repeated, _sum(refunds) - justified)
 
 
+def _most_lowered(records: OrderRecords, raised: int) -> int:
+    return max(0, records.order.removed_minor - added_minor(records.changes) + raised)
+
+
+def _return_fee(records: OrderRecords, policy: Policy | None) -> int:
+    """A return that we started keeps the fee that the customer was told, if that is lower."""
+    told = [one.effects.fee_minor for one in records.changes if one.effects.payout_minor]
+    fee = policy.return_fee_minor(records.order.currency) if policy else 0
+    return min(fee, max(told)) if told else fee
+
+
 def _is_by_hand_on(order: Order, leg: Leg) -> bool:
     """Whether staff pay this leg by hand, for this order.
 
@@ -180,7 +221,9 @@ def _is_by_hand_on(order: Order, leg: Leg) -> bool:
     return leg.tender != "card" and leg.order_id == order.order_id
 
 
-def _without_our_own_edits(order: Order, taken: list[RefundedUnits]) -> Order:
+def _without_our_own_edits(
+    order: Order, taken: list[RefundedUnits], changes: list[OrderChange]
+) -> Order:
     """The order without the edits that only followed our own refunds.
 
     Staff remove a unit that we have refunded so that it does not ship. Counting that edit would
@@ -188,9 +231,12 @@ def _without_our_own_edits(order: Order, taken: list[RefundedUnits]) -> Order:
     """
     lines = {line.line_id: line for line in order.lines}
     for grant in (refund.grant for refund in taken if refund.grant):
+        later = [one for one in changes if one.stage == "made" and one.created_at > grant.created_at]
+        by_agreement = count_of(removal for one in later for removal in one.effects.removals)
         for item in grant.to_stop:
             line, basis = lines.get(item.line_id), grant.lines_basis.get(item.line_id)
-            if line and basis and (removed_since := basis.quantity - line.kept) > 0:
+            kept = line.kept + by_agreement[item.line_id] if line else 0
+            if line and basis and (removed_since := basis.quantity - kept) > 0:
                 removed = max(0, line.removed - min(item.quantity, removed_since))
                 lines[item.line_id] = line.model_copy(update={"removed": removed})
     unedited = order.model_copy(update={"lines": list(lines.values())})
@@ -201,6 +247,8 @@ def _without_our_own_edits(order: Order, taken: list[RefundedUnits]) -> Order:
 def _is_for_an_edit(refund: Refund | Leg, order: Order) -> bool:
     """Whether a refund was for an edit: by its reason, or because it names only removed lines."""
     gone = {line.line_id for line in order.lines if not line.kept}
+    if refund.reason == "price_drop":
+        return False
     return refund.reason == "edited" or bool(refund.items and count_of(refund.items).keys() <= gone)
 
 

@@ -7,6 +7,7 @@ about lines, parcels and returns are in `item_doubts`.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, get_args
@@ -18,7 +19,7 @@ from refund_agent.books.item_doubts import (
     settled_otherwise,
 )
 from refund_agent.core.effects import ACCEPTED
-from refund_agent.core.goods import Item, count_of
+from refund_agent.core.goods import Count, Item, count_of
 from refund_agent.core.grants import ITEM_REASONS, PROVED_REASONS, Doubt
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Payment, Reason, Refund, oldest_first
@@ -50,6 +51,7 @@ def doubts_about_order(
         *_doubts_about_refunding(books),
         *_doubts_about_what_is_proved(books, goodwill_minor),
         *_doubts_about_missing_records(books),
+        *_doubts_about_our_changes(books),
         *(doubts_about_delivery(books.units) if purchase or not price_paid_minor else []),
         *(doubts_about_items(books.units) if purchase else []),
     ]
@@ -58,11 +60,44 @@ def doubts_about_order(
 def doubts_about_request(books: Books, reason: Reason, items: list[Item]) -> list[Doubt]:
     """The doubts that arise only once this refund is asked for."""
     more = list(estimated_price(books.units, reason, count_of(items) & books.units.ordered))
+    more += _sent_again(books, reason, count_of(items) if items else books.units.ordered)
     if reason in _CAN_BE_SETTLED:
         owed = books.most_for(reason, items)
         more += settled_otherwise(books.records, books.units, owed, _CAN_BE_SETTLED)
     raised = {doubt.code for doubt in books.doubts if reason in doubt.needs_person_for}
     return [doubt for doubt in more if doubt.code not in raised]
+
+
+def _doubts_about_our_changes(books: Books) -> Iterator[Doubt]:
+    if books.balance_due:
+        yield Doubt(
+            code="balance_due",
+            detail=f"A change raised the order's total, and {books.format(books.balance_due)} of "
+            "it is unpaid. A refund at the new price would pay back money that never came.",
+            needs_person_for=[*ITEM_REASONS, "customer_request", "price_drop"],
+            hand_over="no",
+        )
+    if any(change.progress.came_late for change in books.records.changes):
+        yield Doubt(
+            code="late_return",
+            detail="A return arrived after it had lapsed. The shop may still accept it, or not.",
+            needs_person_for=["returned"],
+            hand_over="no",
+        )
+
+
+def _sent_again(books: Books, reason: Reason, wanted: Count) -> Iterator[Doubt]:
+    """A unit's replacement takes its place, and only a person can tell which of the two is meant."""
+    units = books.units
+    made_good = units.sent_again + (units.being_made_good if reason == "cancelled" else Counter())
+    if reason not in ("duplicate", "edited") and (lines := wanted & made_good):
+        yield Doubt(
+            code="sent_again",
+            detail=f"Line {min(lines)} has been replaced, exchanged or returned. If this is about "
+            "the units that were first sent, they have been made good. If it is about the new ones, "
+            "they have not.",
+            needs_person_for=[reason],
+        )
 
 
 def _doubts_about_payments(books: Books) -> Iterator[Doubt]:
@@ -113,7 +148,7 @@ def _why_unbalanced(books: Books) -> str | None:
         return f"The order is in {order.currency}, and a payment in {min(other)}."
     difference = books.captured - _sum(books.surplus) - order.total_minor
     edited_lines = sum(1 for line in order.lines if line.removed)  # each may be rounded up
-    if not 0 <= difference <= order.removed_minor + edited_lines:
+    if not -books.raised <= difference <= books.most_lowered + edited_lines:
         taken = f"{books.format(books.captured)} was captured"
         if books.surplus:
             taken += f", {books.format(_sum(books.surplus))} of it twice"

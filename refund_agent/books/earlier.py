@@ -2,11 +2,12 @@
 the ledger has it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
-from refund_agent.books.items import RefundedUnits
+from refund_agent.books.items import PriceDrop, RefundedUnits
 from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY
 from refund_agent.core.goods import Item, count_of
 from refund_agent.core.grants import Leg, grants_of, total_minor
@@ -22,7 +23,8 @@ class EarlierRefunds:
     unlisted: list[Leg]  # our legs that hold money, and that no list of refunds shows yet
     shop_only_minor: int  # refunded according to the shop, but not at the gateway
     taken: list[RefundedUnits]
-    for_items_minor: int  # what was refunded for the units in `taken`
+    for_items_minor: int  # what was refunded for the units in `taken`, and in `drops`
+    drops: list[PriceDrop]
 
 
 def earlier_refunds(
@@ -32,12 +34,15 @@ def earlier_refunds(
     unlisted, ours = _match_legs_to_refunds(listed, legs)
     of_items = [leg for leg in [*unlisted, *ours.values()] if leg.items]
     by_others = [r for r in listed + only_in_shop if r.items and r.refund_id not in ours]
+    drops = list(_price_drops(of_items, by_others))
+    of_items = [leg for leg in of_items if leg.reason != "price_drop"]
+    by_others = [refund for refund in by_others if refund.reason != "price_drop"]
     # A grant's units stay used up while any of its legs holds money.
     taken = [
         RefundedUnits(grant.items, grant.reason, total_minor(grant.legs) < grant.price_minor, grant)
         for grant in grants_of(of_items)
     ]
-    paid = total_minor(of_items)
+    paid = total_minor(of_items) + sum(drop.amount_minor for drop in drops)
     for refund in by_others:
         worth = _worth(records.order, refund.items)
         # Whoever made the refund may have rounded each line down.
@@ -45,7 +50,25 @@ def earlier_refunds(
         taken.append(RefundedUnits(refund.items, refund.reason, is_short))
         # Anything above the items' price and the shipping was not for those items.
         paid += min(refund.amount_minor, worth + records.order.shipping_minor)
-    return EarlierRefunds(listed, unlisted, shop_only_minor, taken, paid)
+    return EarlierRefunds(listed, unlisted, shop_only_minor, taken, paid, drops)
+
+
+def _price_drops(legs: list[Leg], by_others: list[Refund]) -> Iterator[PriceDrop]:
+    """Each refund is shared out over its lines: by their drops if it is ours, or else evenly."""
+    for grant in grants_of([leg for leg in legs if leg.reason == "price_drop"]):
+        weights = [grant.lines_minor.get(item.line_id, 0) for item in grant.items]
+        yield from _shared_out(grant.items, weights, total_minor(grant.legs), grant.grant_id)
+    for refund in (refund for refund in by_others if refund.reason == "price_drop"):
+        weights = [item.quantity for item in refund.items]
+        yield from _shared_out(refund.items, weights, refund.amount_minor, None)
+
+
+def _shared_out(
+    items: list[Item], weights: list[int], amount_minor: int, grant_id: str | None
+) -> Iterator[PriceDrop]:
+    through = [amount_minor * weight // (sum(weights) or 1) for weight in accumulate([0, *weights])]
+    for item, (before, after) in zip(items, pairwise(through), strict=True):
+        yield PriceDrop(item.line_id, item.quantity, after - before, grant_id)
 
 
 def purpose_of(refund: Refund | Leg, surplus: list[Payment]) -> str:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from refund_agent.books.balance import Books, balance
 from refund_agent.books.owed import DecidedRefund, still_owed
+from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import State
-from refund_agent.core.goods import Item, count_of, items_of
+from refund_agent.core.goods import Item, PaidTo, count_of, items_of
 from refund_agent.core.grants import (
     COMPLAINTS,
     ITEM_REASONS,
@@ -62,10 +63,12 @@ class Request:
     can_cancel: bool = False  # whether the shop can cancel an order
     can_stop_units: bool = False  # whether the shop's refund also stops units from shipping
     requester: Requester | None = None
+    paid_to: PaidTo = "original"
+    can_issue_credit: bool = False  # otherwise staff issue store credit by hand
 
 
 class AutoApprovedLeg(NamedTuple):
-    """A leg that needed no approval."""
+    """A leg, or another change's value, that needed no approval."""
 
     intent_id: str
     order_id: str
@@ -85,6 +88,7 @@ class PolicyInputs:
     # This customer's legs within `CUSTOMER_PERIOD`.
     customers_auto_approved: list[AutoApprovedLeg] = field(default_factory=list)
     ledger_doubts: list[Doubt] = field(default_factory=list)  # doubts that only the ledger can show
+    customers_changes: list[OrderChange] = field(default_factory=list)  # on any of their orders
 
     def without(self, legs: list[Leg]) -> "PolicyInputs":
         ids = {leg.intent_id for leg in legs}
@@ -123,6 +127,7 @@ class Ask:
     is_complaint: bool = False  # a complaint about the goods, even if paid under another reason
     # set when staff ask, but not when their grant is judged again
     requester: Requester | None = None
+    paid_to: PaidTo = "original"
 
     @property
     def by_staff(self) -> bool:
@@ -143,6 +148,7 @@ class Ask:
         lines = sum(units.price(self.reason, self.items).lines_minor.values()) + odd_units
         most = lines + grant.shipping_minor - grant.fee_minor - units.offset_minor
         paid = total_minor(grant.legs) - self.amount_minor
+        most += units.offset_minor if self.reason == "price_drop" else 0
         return max(0, min(most - paid, self.books.refundable))
 
     @cached_property
@@ -165,7 +171,8 @@ class Ask:
 def ask_for(wanted: Request, policy: Policy, inputs: PolicyInputs) -> Ask:
     order = inputs.records.order
     books = balance(inputs.records, inputs.order_legs, policy)
-    reason, items = wanted.reason, items_of(count_of(wanted.items))
+    books = books.for_credit() if wanted.paid_to == "store_credit" else books
+    reason, items, paid_to = wanted.reason, items_of(count_of(wanted.items)), wanted.paid_to
     if requester := wanted.requester:
         books = books.for_staff()
         parts = split(books, reason, requester.amount_minor)
@@ -173,7 +180,7 @@ def ask_for(wanted: Request, policy: Policy, inputs: PolicyInputs) -> Ask:
         if parts:
             others = sum(part.amount_minor for part in parts[:-1])
             parts[-1] = PaymentShare(parts[-1].payment_id, requester.amount_minor - others)
-        return Ask(reason, items, parts, inputs, books, requester=requester)
+        return Ask(reason, items, parts, inputs, books, requester=requester, paid_to=paid_to)
     if reason in COMPLAINTS and not (order.lines or items):
         reason = "customer_request"
     elif policy.cancels_orders and _is_for_a_whole_unshipped_order(wanted, books):
@@ -181,7 +188,8 @@ def ask_for(wanted: Request, policy: Policy, inputs: PolicyInputs) -> Ask:
     elif reason in ("returned", "lost") and not (items or wanted.part):
         items = items_of(books.units.proved(reason) or books.units.left_for(reason))
     parts = [wanted.part] if wanted.part else split(books, reason, books.most_for(reason, items))
-    return Ask(reason, items, parts, inputs, books, is_complaint=wanted.reason in COMPLAINTS)
+    is_complaint = wanted.reason in COMPLAINTS
+    return Ask(reason, items, parts, inputs, books, is_complaint=is_complaint, paid_to=paid_to)
 
 
 def _is_for_a_whole_unshipped_order(wanted: Request, books: Books) -> bool:
@@ -243,6 +251,7 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
         items=items,
         **vars(units.price(ask.reason, items)),
         **_how_goods_are_stopped(wanted, policy, ask, items),
+        paid_to=wanted.paid_to,
         policy_version=policy.version,
         order_payments=[p.payment_id for p in records.payments if p.origin == "search"],
         denial=verdict.denial,
@@ -256,6 +265,7 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
     if verdict.denial:
         parts = [PaymentShare(parts[0].payment_id if parts else "", ask.amount_minor)]
     legs, known = [], records.payments_by_id()
+    is_credit_by_hand = wanted.paid_to == "store_credit" and not wanted.can_issue_credit
     for position, part in enumerate(parts):
         # Drop an unknown payment id: it could hold any text, and the audit trail cannot be erased.
         payment = known.get(part.payment_id)
@@ -265,7 +275,7 @@ def grant_for(wanted: Request, policy: Policy, ask: Ask, verdict: Verdict, now: 
             intent_id=intent_id_of(*ids, position),
             payment_id=payment.payment_id if payment else "",
             amount_minor=part.amount_minor,
-            tender=payment.tender if payment else "card",
+            tender="gift_card" if is_credit_by_hand else payment.tender if payment else "card",
             gateway=wanted.account.gateway,
             mode=wanted.account.mode,
             needs_approval=verdict.needs_approval,
@@ -288,6 +298,8 @@ def lowered(
     """
     if len(grant.waiting) < len(grant.legs):
         raise ValueError("Part of the refund has been sent. Approve or reject the rest.")
+    if grant.was_agreed:
+        raise ValueError("The customer agreed to exactly these terms. Approve them, or reject them.")
     changes, most = Json(), total_minor(grant.legs)
     if items and count_of(items) != count_of(grant.items):
         changes = _changes_for_fewer_items(grant, items_of(count_of(items)))
@@ -355,6 +367,8 @@ def _how_goods_are_stopped(wanted: Request, policy: Policy, ask: Ask, items: lis
     """How the grant keeps refunded goods from shipping: by cancelling the order, by a refund that
     stops its own units, or else by a case for staff."""
     order, units = ask.books.records.order, ask.books.units
+    if ask.reason == "price_drop":
+        return {}
     if items:
         to_stop = items_of(units.unshipped_among(ask.reason, items))
         tenders = {payment.payment_id: payment.tender for payment in ask.books.captures}

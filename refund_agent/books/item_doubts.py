@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 
+from refund_agent.books.changed import exchanged_minor
 from refund_agent.books.items import Units
 from refund_agent.core.goods import Count, Item, count_of
 from refund_agent.core.grants import ITEM_REASONS, Doubt, total_minor
@@ -31,7 +32,7 @@ def doubts_about_items(units: Units) -> Iterator[Doubt]:
         return raised if may_hand_over else raised.model_copy(update={"hand_over": "no"})
 
     summed = sum(line.total_minor - line.removed_minor for line in order.lines)
-    summed += order.shipping_minor
+    summed += order.shipping_minor + exchanged_minor(units.changes)
     # The shop may round the price of removed units the other way.
     if abs(summed - order.total_minor) > sum(1 for line in order.lines if line.removed):
         yield doubt(
@@ -239,6 +240,7 @@ def settled_otherwise(
 def _signs_of_settlement(records: OrderRecords, units: Units, owed_minor: int) -> Iterator[str]:
     order = records.order
     sent = count_of(item for parcel in order.shipments for item in parcel.items or [])
+    sent -= count_of(units.resends)
     for line in order.lines:
         if line.ships and (count := sent[line.line_id]) > line.kept:
             yield f"Of line {line.line_id}, the order has {line.kept} and its parcels held {count}."

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from refund_agent.core.goods import Count, Item, Line, count_of, items_of
+from refund_agent.core.changes import OrderChange, Swap, difference_of
+from refund_agent.core.goods import Count, Item, Line, Variant, count_of, items_of
 from refund_agent.core.grants import COMPLAINTS, ITEM_REASONS, Grant, LineBasis
 from refund_agent.core.shop import Order, Reason
 
@@ -20,6 +21,15 @@ class RefundedUnits(NamedTuple):
     reason: str | None
     is_short: bool = False  # the refund paid less than the units cost
     grant: Grant | None = None  # set if the refund is ours
+
+
+class PriceDrop(NamedTuple):
+    """What an earlier refund took off the price of some units of one line."""
+
+    line_id: str
+    units: int
+    amount_minor: int
+    grant_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,10 @@ class Units:
     return_fee_minor: int = 0
     return_refunds_shipping: bool = False
     for_staff: bool = False  # staff need no proof in the records
+    for_credit: bool = False  # the refund in question is paid in store credit
+    changes: list[OrderChange] = field(default_factory=list)
+    drops: list[PriceDrop] = field(default_factory=list)
+    variants: dict[str, Variant] = field(default_factory=dict)  # if the catalogue was read
 
     @cached_property
     def lines(self) -> dict[str, Line]:
@@ -102,10 +116,59 @@ class Units:
 
     @property
     def received_back(self) -> Count:
-        returns = [returned for returned in self.order.returns if returned.status == "received"]
+        """Those of an exchange are never owed as money, and those for credit never as cash."""
         return count_of(
-            Item(line_id=returned.line_id, quantity=returned.quantity) for returned in returns
+            row
+            for row in self.order.returns
+            if row.status == "received"
+            and (row.is_for_cash or (self.for_credit and not row.exchange_for))
         )
+
+    @cached_property
+    def resends(self) -> list[Swap]:
+        return [swap for one in self.changes if one.stage == "made" for swap in one.effects.resends]
+
+    @cached_property
+    def sent_again(self) -> Count:
+        """The units whose replacement or exchange has left, and has taken their place."""
+        shipped: Count = Counter()
+        made_at = [one.made_at for one in self.changes if one.made_at and one.effects.resends]
+        for parcel in self.order.shipments if made_at else []:
+            if parcel.shipped_at > min(made_at) and parcel.stage != "not_left":
+                shipped += count_of(parcel.items or self.resends)
+        by_the_shop = [row for row in self.order.returns if row.exchange_for and not row.change_id]
+        exchanged = count_of(row for row in by_the_shop if row.status == "received")
+        return (shipped & count_of(self.resends)) + exchanged
+
+    @cached_property
+    def being_made_good(self) -> Count:
+        """The shipped units that a return, an exchange or a replacement has reserved."""
+        rows = [row for row in self.order.returns if row.status != "declined"]
+        held = count_of(row for row in rows if row.exchange_for)
+        for change in self.changes:
+            if change.is_pending or (change.stage == "made" and not change.effects.returns):
+                held += change.effects.units - count_of(change.effects.removals + change.effects.held)
+        rows = [row for row in rows if not row.exchange_for]
+        # Staff may refund a return before it arrives.
+        awaited = [r for r in rows if r.status == "requested" and (r.change_id or not r.is_for_cash)]
+        held += count_of([] if self.for_staff else awaited)
+        return (held - self.sent_again) + (Counter() if self.for_credit else self.credit_due)
+
+    @cached_property
+    def credit_due(self) -> Count:
+        """The units that have come back for store credit, and have not had it."""
+        rows = [row for row in self.order.returns if row.status == "received"]
+        credited = [grant for grant in self.grants if grant.paid_to == "store_credit"]
+        due = count_of(row for row in rows if row.to == "store_credit" and not row.exchange_for)
+        due -= count_of(item for one in credited if one.reason == "returned" for item in one.items)
+        return due & (self.ordered - self.refunded())
+
+    @cached_property
+    def held(self) -> Count:
+        """All the units that a change has reserved."""
+        pending = [change.effects for change in self.changes if change.is_pending]
+        reserved = count_of(item for one in pending for item in (*one.removals, *one.held))
+        return self.being_made_good + reserved
 
     @property
     def offset_minor(self) -> int:
@@ -128,7 +191,8 @@ class Units:
             for refund in self.taken
             if not (refund.grant and refund.grant.grant_id == grant_id)
         ]
-        return replace(self, taken=others)
+        drops = [drop for drop in self.drops if drop.grant_id != grant_id]
+        return replace(self, taken=others, drops=drops)
 
     def in_parcels(self, *statuses: str) -> Count:
         parcels = [parcel for parcel in self.order.shipments if parcel.status in statuses]
@@ -143,15 +207,19 @@ class Units:
 
     def left_for(self, reason: Reason) -> Count:
         """The most units that could be refunded for this reason. No unit is ever refunded twice."""
-        left = self.refundable - self.refunded()
+        left = self.refundable - self.refunded() - self.held
+        if reason == "price_drop":
+            in_returns = count_of(row for row in self.order.returns if row.status != "declined")
+            kept = left & (self.ordered - in_returns - self.sent_again)
+            return kept - count_of(Item(line_id=one.line_id, quantity=one.units) for one in self.drops)
         if self.for_staff:
             return left
         if reason == "returned":
             return left & ((self.received_back & self.shipped) - self.refunded("returned"))
         if reason == "lost":
-            return left & (self.lost - self.refunded(*_DID_NOT_ARRIVE))
+            return left & (self.lost - self.refunded(*_DID_NOT_ARRIVE) - self.being_made_good)
         if reason in COMPLAINTS:
-            return left & (self.shipped - self.refunded(*ITEM_REASONS))
+            return left & (self.shipped - self.refunded(*ITEM_REASONS) - self.being_made_good)
         return left
 
     def proved(self, reason: Reason) -> Count:
@@ -163,6 +231,9 @@ class Units:
     def price(self, reason: Reason, items: list[Item]) -> Price:
         """The price of these items. Units that are not left for this reason count as nothing."""
         wanted = count_of(items) & self.left_for(reason)
+        if reason == "price_drop":
+            drops = {key: self._drop_on(self.lines[key], units) for key, units in wanted.items()}
+            return Price(drops, lines_basis={k: LineBasis(n, wanted[k], 0) for k, n in drops.items()})
         lines = {key: self._price_of(self.lines[key], units) for key, units in wanted.items()}
         shipping = 0
         if self.refunds_shipping(reason) and self._is_completed_by(wanted):
@@ -177,6 +248,17 @@ class Units:
         fee = min(gross, self.return_fee_minor) if takes_fee else 0
         basis = {key: self._basis_of(self.lines[key]) for key in wanted}
         return Price(lines, shipping, fee, min(gross - fee, self.offset_minor), basis)
+
+    def paid_for(self, line_id: str, units: int) -> int:
+        """What the customer paid for the line's next `units`."""
+        return self._price_of(self.lines[line_id], units)
+
+    def dropped_on(self, line_id: str, removed: int) -> int:
+        """The part of a line's price drops that was paid for its first `removed` units."""
+        drops = [drop for drop in self.drops if drop.line_id == line_id]
+        covered, kept = sum(drop.units for drop in drops), self.lines[line_id].quantity - removed
+        amount_minor = sum(drop.amount_minor for drop in drops)
+        return amount_minor - amount_minor * min(covered, kept) // covered if covered else 0
 
     def refunds_shipping(self, reason: Reason) -> bool:
         """Whether a grant for this reason pays the shipping back, if it completes the order."""
@@ -219,7 +301,22 @@ class Units:
 
     def _basis_of(self, line: Line) -> LineBasis:
         kept_minor = line.total_minor - line.removed_minor
-        return LineBasis(kept_minor, line.kept, self.refunded()[line.line_id])
+        drops = [drop for drop in self.drops if drop.line_id == line.line_id]
+        dropped = sum(d.amount_minor for d in drops) - self.dropped_on(line.line_id, line.removed)
+        exchanges = [swap for swap in self.resends if swap.line_id == line.line_id]
+        adjustments = [(sum(drop.units for drop in drops), -dropped)]
+        adjustments += [(swap.quantity, difference_of([swap])) for swap in exchanges]
+        kept = tuple((min(units, line.kept), minor) for units, minor in adjustments if minor)
+        return LineBasis(kept_minor, line.kept, self.refunded()[line.line_id], kept)
+
+    def _drop_on(self, line: Line, units: int) -> int:
+        """What brings these units down to the catalogue's price, if that has dropped."""
+        variant = self.variants.get(line.variant_id or "")
+        if not variant or variant.currency != self.order.currency:
+            return 0
+        if line.unit_price_minor is not None and variant.price_minor >= line.unit_price_minor:
+            return 0
+        return max(0, line.total_minor * units // line.quantity - variant.price_minor * units)
 
     def _price_of(self, line: Line, units: int) -> int:
         """The price of the line's next `units`, rounded so that all its refunds

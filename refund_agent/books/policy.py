@@ -18,6 +18,13 @@ from refund_agent.books.granting import (
     ask_for,
     grant_for,
 )
+from refund_agent.books.limits import (
+    given_by_the_agent,
+    given_on_the_order,
+    past_the_customers_total,
+    past_the_daily_total,
+    past_the_threshold,
+)
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import HOLDS_MONEY, State
 from refund_agent.core.goods import Shipment, count_of
@@ -26,8 +33,6 @@ from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.shop import Order, Payment, Reason
 from refund_agent.core.terms import Policy
 from refund_agent.core.wording import REASON_IN_WORDS
-
-MAX_REFUNDS_NAMED = 5
 
 
 def decide(wanted: Request, policy: Policy, inputs: PolicyInputs, now: datetime) -> Grant | Books:
@@ -40,7 +45,7 @@ def decide(wanted: Request, policy: Policy, inputs: PolicyInputs, now: datetime)
     ask = ask_for(wanted, policy, inputs)
     if not ask.by_staff and _is_covered(ask, policy):
         return ask.books
-    return grant_for(wanted, policy, ask, _judge(policy, ask), now)
+    return grant_for(wanted, policy, ask, judge(policy, ask), now)
 
 
 def judge_again(grant: Grant, policies: list[Policy], inputs: PolicyInputs) -> list[Verdict]:
@@ -48,8 +53,10 @@ def judge_again(grant: Grant, policies: list[Policy], inputs: PolicyInputs) -> l
     inputs = inputs.without(grant.to_pay)
     books = balance(inputs.records, inputs.order_legs, policies[0])
     books = books.for_staff() if grant.asked_by else books
-    ask = Ask(grant.reason, grant.items, _parts(grant), inputs, books, again=grant)
-    return [_judge(policy, ask) for policy in policies]
+    books = books.for_credit() if grant.paid_to == "store_credit" else books
+    parts, paid_to = _parts(grant), grant.paid_to
+    ask = Ask(grant.reason, grant.items, parts, inputs, books, again=grant, paid_to=paid_to)
+    return [judge(policy, ask) for policy in policies]
 
 
 def repeats(wanted: Request, held: Grant, policy: Policy, inputs: PolicyInputs) -> bool:
@@ -67,10 +74,10 @@ def repeats(wanted: Request, held: Grant, policy: Policy, inputs: PolicyInputs) 
         else _parts(held)
     )
     same = (ask.reason, ask.items, ask.parts) == (first.reason, first.items, parts)
-    return same and not wanted.draft
+    return same and wanted.paid_to == held.paid_to and not wanted.draft
 
 
-def _judge(policy: Policy, ask: Ask) -> Verdict:
+def judge(policy: Policy, ask: Ask) -> Verdict:
     for denial, why in _denials(policy, ask):
         return Verdict(why, denial=denial)
     if reasons := list(_reasons_of_staff(ask) or _reasons_for_a_person(policy, ask)):
@@ -111,6 +118,10 @@ def _denials(policy: Policy, ask: Ask) -> Iterator[tuple[str, str]]:
     rejected = [leg.run_id for leg in books.legs if leg.state == State.REJECTED]
     if inputs.run_id in rejected and not (ask.again and ask.again.supersedes):
         yield "already_rejected", "An approver rejected a refund on this order in this run."
+    if any(one.was_rejected and one.run_id == inputs.run_id for one in records.changes):
+        yield "already_rejected", "An approver rejected a change to this order in this run."
+    if ask.paid_to == "store_credit" and not policy.store_credit:
+        yield "no_store_credit", "Policy allows no store credit."
     yield from denials(policy, ask)
     yield from window_denials(policy, ask, times)
     yield from _denials_of_the_amount(policy, ask, payments)
@@ -140,9 +151,8 @@ def _denials_of_the_amount(
             f"The agent's refunds would pass the cap of {format_money(limits.cap, currency)}.",
         )
     cap = limits.staff_cap or limits.cap
-    if ask.amount_minor + _held(ask, books.legs) + _missing_from_ledger(ask) > to_minor(
-        cap, currency
-    ):
+    on_order = given_on_the_order(books)
+    if ask.amount_minor + on_order > to_minor(cap, currency):
         yield (
             "over_cap",
             f"The order's refunds would pass the cap of {format_money(cap, currency)}.",
@@ -157,36 +167,20 @@ def _reasons_of_staff(ask: Ask) -> list[str]:
 
 
 def _reasons_for_a_person(policy: Policy, ask: Ask) -> Iterator[str]:
-    currency = ask.books.records.order.currency
-    limits = policy.limits[currency]
     # Leave out later grants: each was judged on a total that included this grant.
-    total = _agents_total(ask, until=ask.again.created_at if ask.again else None)
-    if total > to_minor(limits.without_approval, currency):
-        limit = format_money(limits.without_approval, currency)
-        yield f"Refunds over {limit} in sum need approval."
+    until = ask.again.created_at if ask.again else None
+    yield from past_the_threshold(policy, ask.inputs, _agents_total(ask, until))
     if ask.reason not in policy.reasons_without_approval:
         yield f"A refund for {REASON_IN_WORDS[ask.reason]} needs approval."
+    lines = [ask.books.units.lines[item.line_id] for item in ask.items]
+    if ask.reason == "price_drop" and any(line.unit_price_minor is None for line in lines):
+        yield "Nothing shows what the catalogue asked when the order was placed."
     if _went_wrong_before(ask):
         yield "An earlier refund on this order failed or was rejected."
-    today = ask.inputs.auto_approved_today_minor + ask.amount_minor
-    if today > to_minor(limits.daily_total, currency):
-        limit = format_money(limits.daily_total, currency)
-        yield f"Refunds without approval would pass {limit} today."
-    yield from _past_the_customers_total(limits.customer_total, ask)
+    yield from past_the_daily_total(policy, ask.inputs, ask.amount_minor)
+    yield from past_the_customers_total(policy, ask.inputs, ask.amount_minor)
     if any(map(ask.needs_person_because_of, ask.doubts)):
         yield "The order's records leave a doubt."
-
-
-def _past_the_customers_total(limit: str | None, ask: Ask) -> Iterator[str]:
-    others, currency = ask.inputs.customers_auto_approved, ask.books.records.order.currency
-    so_far = sum(leg.amount_minor for leg in others)
-    if limit is not None and so_far + ask.amount_minor > to_minor(limit, currency):
-        yield (
-            f"This customer's refunds without approval would pass {format_money(limit, currency)} "
-            f"in {CUSTOMER_PERIOD.days} days."
-        )
-        for leg in others[-MAX_REFUNDS_NAMED:]:
-            yield f"They got {format_money(leg.amount_minor, currency)} on order {leg.order_id}."
 
 
 def _has_new_doubt(ask: Ask) -> bool:
@@ -205,40 +199,15 @@ def _went_wrong_before(ask: Ask) -> bool:
     own = {leg.intent_id for leg in ask.again.legs} if ask.again else set()
     ours = [leg for leg in ask.books.legs if leg.state in (State.REJECTED, State.FAILED)]
     listed = [refund for refund in ask.books.records.refunds if refund.status == "failed"]
+    if any(change.was_rejected for change in ask.books.records.changes):
+        return True
     return any(leg.intent_id not in own for leg in ours) or any(
         refund.intent_id not in own for refund in listed
     )
 
 
 def _agents_total(ask: Ask, until: datetime | None) -> int:
-    """The request plus the agent's other refunds in this run or on this order,
-    whichever is more.
-    """
-
-    def held(legs: list[Leg]) -> int:
-        in_time = [leg for leg in legs if not until or leg.created_at <= until]
-        return _held(ask, [leg for leg in in_time if not leg.asked_by])
-
-    return ask.amount_minor + max(
-        held(ask.inputs.run_legs), held(ask.books.legs) + _missing_from_ledger(ask)
-    )
-
-
-def _held(ask: Ask, legs: list[Leg]) -> int:
-    currency = ask.books.records.order.currency
-    return total_minor(
-        [leg for leg in legs if leg.currency == currency and leg.state in HOLDS_MONEY]
-    )
-
-
-def _missing_from_ledger(ask: Ask) -> int:
-    """Our refunds that the gateway lists, and that a ledger restored from a backup lacks."""
-    known = {leg.intent_id for leg in ask.books.legs if leg.state in HOLDS_MONEY}
-    return sum(
-        refund.amount_minor
-        for refund in ask.books.records.refunds
-        if refund.counts and refund.intent_id and refund.intent_id not in known
-    )
+    return ask.amount_minor + given_by_the_agent(ask.books, ask.inputs, until)
 
 
 def _is_covered(ask: Ask, policy: Policy) -> bool:
@@ -285,6 +254,7 @@ _CONDITION_FOR_UNITS = {
     "returned": "were shipped, have been received back, and are not refunded yet",
     "lost": "were in a parcel that is recorded as lost, and are not refunded yet",
     "customer_request": "are not refunded yet",
+    "price_drop": "are being kept, and have had no price drop yet",
 }
 
 
@@ -294,6 +264,10 @@ def denials(policy: Policy, ask: Ask) -> Iterator[Denial]:
         yield from _denials_of_items(ask)
     elif ask.reason == "goodwill":
         yield "staff_only", "Only staff can give a goodwill refund."
+    elif ask.reason == "price_drop":
+        yield from _denials_of_a_price_drop(policy, ask)
+    elif ask.reason in ("unshipped", "customer_request") and not ask.items and ask.books.units.held:
+        yield "needs_items", "Some units are being returned, replaced or changed. Name the others."
     elif ask.items and ask.reason not in (*ITEM_REASONS, "customer_request"):
         yield "no_items", "That reason is about the whole order. Leave `items` out."
     elif ask.reason == "unshipped":
@@ -314,7 +288,7 @@ def denials(policy: Policy, ask: Ask) -> Iterator[Denial]:
 
 
 def window_denials(policy: Policy, ask: Ask, captured: list[datetime]) -> Iterator[Denial]:
-    if ask.by_staff:
+    if ask.by_staff or ask.reason == "price_drop":
         return
     order, start, event = ask.books.records.order, min(captured, default=None), "payment"
     if policy.window_from == "delivery" and ask.reason != "duplicate":
@@ -337,6 +311,21 @@ def window_denials(policy: Policy, ask: Ask, captured: list[datetime]) -> Iterat
     yield "outside_window", late
 
 
+def _denials_of_a_price_drop(policy: Policy, ask: Ask) -> Iterator[Denial]:
+    order, days = ask.books.records.order, policy.price_drop_days
+    if not days:
+        yield "no_price_drops", "Policy refunds no price drops."
+    if not ask.items:
+        yield "needs_items", "Name the lines and quantities in `items`, and give no amount."
+    placed, asked = (
+        shop_day(moment, policy.time_zone, order.time_zone)
+        for moment in (order.placed_at, ask.inputs.received_at)
+    )
+    if (asked - placed).days > (days or 0):
+        yield "late_price_drop", f"The ticket came over {days} days after the order."
+    yield from _denials_of_items(ask)
+
+
 def _denials_of_items(ask: Ask) -> Iterator[Denial]:
     units = ask.books.units.without(ask.again.grant_id) if ask.again else ask.books.units
     left = units.left_for(ask.reason)
@@ -356,7 +345,8 @@ def _denials_of_items(ask: Ask) -> Iterator[Denial]:
                 )
             reason = "customer_request" if ask.by_staff else ask.reason
             needs = _CONDITION_FOR_UNITS.get(reason, "were shipped, and are not refunded yet")
-            yield "not_left", f"Line {item.line_id} has {left[item.line_id]} units that {needs}."
+            held = " A return or another change holds others." if units.held[item.line_id] else ""
+            yield "not_left", f"Line {item.line_id} has {left[item.line_id]} units that {needs}.{held}"
     price = units.price(ask.reason, ask.items)
     if price.offset_minor and not price.total_minor:
         yield "maybe_refunded", "An earlier refund that names no items may have been for these."

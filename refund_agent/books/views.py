@@ -3,6 +3,9 @@
 from decimal import Decimal
 
 from refund_agent.books.balance import Books, balance
+from refund_agent.books.changed import added_minor
+from refund_agent.core.changes import exchanges_to_send
+from refund_agent.core.goods import Resend, Variant, count_of, items_of
 from refund_agent.core.grants import Doubt
 from refund_agent.core.money import to_major
 from refund_agent.core.results import (
@@ -15,11 +18,14 @@ from refund_agent.core.results import (
     PaymentRow,
     Refundable,
     RefundRow,
+    VariantRow,
 )
 from refund_agent.core.shop import Order, OrderRecords
 
 TITLES_SHOWN = 4
 TITLE_CHARACTERS = 40
+VARIANTS_SHOWN = 20
+DESCRIPTION_CHARACTERS = 300
 
 
 def order_row(order: Order) -> OrderRow:
@@ -38,6 +44,21 @@ def line_rows(books: Books) -> list[LineRow]:
     return [
         LineRow(**line.row(order.currency), refunded=refunded[line.line_id]) for line in order.lines
     ]
+
+
+def variant_row(variant: Variant, *, described: bool = False) -> VariantRow:
+    row = VariantRow(**{k: v for k, v in variant.row().items() if k not in ("sku", "description")})
+    return row.with_any(description=described and (variant.description or "")[:DESCRIPTION_CHARACTERS])
+
+
+def with_variants(books: OrderBooks, variants: list[Variant]) -> OrderBooks:
+    """Add the versions of the order's products, as many as are worth the model's reading. Those
+    that were bought come first, and those that are sold out last."""
+    bought = {line.variant_id for line in books.lines}
+    ranked = sorted(variants, key=lambda one: (one.variant_id not in bought, one.stock == 0))
+    shown = {one.variant_id for one in ranked[:VARIANTS_SHOWN]}
+    rows = [variant_row(one) for one in variants if one.variant_id in shown]
+    return books.with_any(variants=rows, variants_left_out=len(variants) - len(rows))
 
 
 def doubt_rows(doubts: list[Doubt]) -> list[DoubtRow]:
@@ -66,7 +87,8 @@ def charges_view(records: OrderRecords) -> Charges:
 
 def books_view(books: Books) -> OrderBooks:
     """An order's refunds, with the sums, so that a decider has no arithmetic to get wrong."""
-    order = books.records.order
+    order, changes, resends = books.records.order, books.records.changes, books.units.resends
+    to_exchange = [s for one in changes for s in exchanges_to_send(one, changes, "held", "made")]
     return OrderBooks(
         order_id=order.order_id,
         currency=order.currency,
@@ -81,6 +103,11 @@ def books_view(books: Books) -> OrderBooks:
         lines=line_rows(books),
         shipments=order.shipments,
         returns=order.returns,
+        resends=[Resend(**swap.model_dump(include={*Resend.model_fields})) for swap in resends],
+        balance_due=_major(books.balance_due, order),
+        added_by_changes=_major(added_minor(changes), order),
+        credit_due_for=items_of(books.units.credit_due),
+        exchange_due_for=items_of(count_of(to_exchange)),
         doubts=doubt_rows(books.doubts),
     )
 

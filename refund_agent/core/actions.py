@@ -6,14 +6,17 @@ from datetime import datetime
 
 from pydantic import Field
 
+from refund_agent.core.documents import Card
+from refund_agent.core.money import to_major
 from refund_agent.core.effects import UNCONFIRMED, UNSENT, Effect, State
 from refund_agent.core.errors import Code
 from refund_agent.core.facts import Fact
-from refund_agent.core.record import Json, Record
+from refund_agent.core.record import Json, Record, Stored
 from refund_agent.core.results import ACTION_GATE, ActionAnswer
 from refund_agent.core.transcript import Failure, Observation, Transcript
 
 ID_PREFIX = "ra_"
+OF_A_PROFILE = "action"  # the kind of a profile's own action
 _HELD_BACK = (
     "It is approved and not done, because the customer has written again. Read their message. "
     "To do it, make the same call again; otherwise it is cancelled."
@@ -34,12 +37,22 @@ class Action(Effect):
     arguments: Json
     digest: str
     idempotent: bool
-    kind: str = "action"  # a profile's own, or a bundled kind that pays no refund
+    kind: str = OF_A_PROFILE  # a profile's own, or a bundled kind that pays no refund
     position: int = 0  # its place in its change's plan
     created_at: datetime
     result: Json | None = None
     facts: list[Fact] = Field(default_factory=list)
     erased: bool = False
+    order_id: str | None = None
+    value_minor: int = 0  # what an approver's limit must cover
+    currency: str | None = None
+    card: Stored[Card | None] = None
+    hands_over: bool = False  # it was denied for a reason that a person can overrule
+
+    @property
+    def is_a_profiles(self) -> bool:
+        """An approver needs the right to a profile's action by its name."""
+        return self.kind == OF_A_PROFILE
 
     @property
     def key(self) -> str:
@@ -55,7 +68,7 @@ class Action(Effect):
 
     @property
     def is_reserved(self) -> bool:
-        return bool(self.sends) or self.state in UNSENT
+        return bool(self.sends) or self.state in UNSENT | {State.BY_HAND}
 
     def describe(self) -> str:
         return self.answer().describe()
@@ -70,18 +83,21 @@ class Action(Effect):
     def request(self) -> Json:
         """What an approver is asked."""
         shown = {"run_id", "action_id", "name", "arguments", "digest", "created_at", "expires_at"}
-        return self.model_dump(mode="json", include=shown | {"round", "verdict"})
+        shown |= {"round", "verdict", "order_id", "currency", "card"}
+        amount = to_major(self.value_minor, self.currency) if self.currency else None
+        return self.model_dump(mode="json", include=shown) | {"amount": amount}
 
     def answer(self) -> ActionAnswer:
+        answer = ActionAnswer(action_id=self.action_id, name=self.name, state=self.state)
         result = {} if self.result is None else {"result": self.result}
-        return ActionAnswer(action_id=self.action_id, name=self.name, state=self.state, **result)
+        return answer.model_copy(update=result).with_any(hands_over=self.hands_over)
 
 
 def action_id_of(installation: str, run_id: str, call_id: str) -> str:
     return ID_PREFIX + _hash([installation, run_id, call_id])[:32]
 
 
-def digest_of(name: str, arguments: Json) -> str:
+def digest_of(name: str, arguments: object) -> str:
     return _hash([name, arguments])
 
 
@@ -105,13 +121,19 @@ def observation_of(
     )
 
 
+def with_books(seen: Observation, books: Json) -> Observation:
+    return seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})
+
+
 def with_actions(transcript: Transcript, actions: list[Action], now: datetime) -> Transcript:
     """The transcript with each action's current state, which may be newer than the decider saw."""
-    latest = {
-        call_id: observation_of(action, call_id, now)
-        for action in actions
-        for call_id in (action.call_id, *action.repeat_call_ids)
-    }
+    latest = {}
+    for action in actions:
+        for call_id in (action.call_id, *action.repeat_call_ids):
+            then = transcript.observations.get(call_id)
+            books = (then.data or {}).get("books") if then else None
+            seen = observation_of(action, call_id, then.observed_at if then and books else now)
+            latest[call_id] = with_books(seen, books) if books else seen
     return transcript.model_copy(update={"observations": transcript.observations | latest})
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from refund_agent.core.effects import State
-from refund_agent.core.goods import Item
+from refund_agent.core.goods import Item, PaidTo
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import RunState
@@ -38,7 +38,9 @@ class WaitingRequest(Part):
     """A change that waits for a person. The JSON has two forms of it: `Approval` for a change that
     pays a refund, and `PendingAction` for any other. Use these methods instead of testing which."""
 
-    can_be_lowered: ClassVar[bool]
+    @property
+    def can_be_lowered(self) -> bool:
+        return False
 
     @property
     @abstractmethod
@@ -91,8 +93,6 @@ class Doubt(Part):
 class Approval(WaitingRequest):
     """A refund that waits for a person."""
 
-    can_be_lowered = True
-
     intent_id: str
     order_id: str
     payment_id: str
@@ -109,6 +109,13 @@ class Approval(WaitingRequest):
     to_stop: list[Item] = Field(default_factory=list, description="Units that have not shipped.")
     stop_by_hand: bool = Field(False, description="Whether staff must stop the goods themselves.")
     asked_by: str | None = Field(None, description="A member of staff, or null for the agent.")
+    paid_to: PaidTo = "original"
+    edit_summary: str = Field("", description="The edit of the order that comes first, if any.")
+
+    @property
+    def can_be_lowered(self) -> bool:
+        """The customer agreed to the exact terms of an edit, and of store credit."""
+        return not self.edit_summary and self.paid_to == "original"
 
     @property
     def step_id(self) -> str:
@@ -158,10 +165,20 @@ class PendingApproval(Approval):
         return self.grant_id
 
 
+class Card(Part):
+    """A change to an order or an account, as staff read it."""
+
+    title: str
+    before: list[str]
+    after: list[str]
+
+    @property
+    def summary(self) -> str:
+        return f"Before: {'; '.join(self.before)}. After: {'; '.join(self.after)}."
+
+
 class PendingAction(WaitingRequest):
     """A ruling echoes `action_id`, `digest` and `round`."""
-
-    can_be_lowered = False
 
     run_id: str
     action_id: str
@@ -172,6 +189,10 @@ class PendingAction(WaitingRequest):
     round: Round = 1
     created_at: datetime
     expires_at: datetime
+    order_id: str | None = None
+    amount: str | None = Field(None, description="What an approver's limit must cover, if anything.")
+    currency: str | None = None
+    card: Card | None = Field(None, description="Null for a profile's own action.")
 
     @property
     def change_id(self) -> str:
@@ -187,23 +208,32 @@ class PendingAction(WaitingRequest):
 
     @property
     def subject(self) -> str:
-        return self.name
+        return f"the {self.card.title.lower()}" if self.card else self.name
 
     @property
     def headline(self) -> str:
-        return f"The action {self.name} needs approval"
+        what = self.subject.capitalize() if self.card else f"The action {self.name}"
+        worth = f" ({self.worth})" if self.worth else ""
+        return f"{what}{worth} needs approval"
 
     @property
     def explanation(self) -> str:
-        return f"Its arguments are {self.arguments_text}."
+        if not self.card:
+            return f"Its arguments are {self.arguments_text}."
+        order = f"Order {self.order_id}. " if self.order_id else ""
+        return f"{order}{self.card.summary} {self.verdict}"
 
     @property
     def paragraphs(self) -> list[str]:
-        return [f"{self.headline}. {self.verdict}".strip()]
+        return [f"{self.headline}. {self.explanation if self.card else self.verdict}".strip()]
 
     @property
     def question(self) -> str:
-        return f"Carry out {self.name}?"
+        return f"Carry out {self.subject}?"
+
+    @property
+    def worth(self) -> str | None:
+        return format_money(self.amount, self.currency) if self.amount and self.currency else None
 
     @property
     def arguments_text(self) -> str:
@@ -224,10 +254,18 @@ class ActionRow(Part):
     approver: str | None
 
 
+class ChangeRow(Part):
+    change_id: str
+    kind: str = about("`refund`, `cancel`, `action`, or the name of a bundled tool.")
+    order_id: str | None
+    state: State
+
+
 class PendingQuestion(Part):
     text: str = about("Put this to the customer, and post their answer as a message.")
     expires_at: datetime
     ready_to_send: bool = Field(False, description="Whether the profile lets it go out unread.")
+    offer_id: str | None = Field(None, description="Set if it is an offer, which a yes agrees to.")
 
 
 class Refund(Part):
@@ -250,6 +288,7 @@ class Refund(Part):
     gateway: str
     asked_by: str | None = Field(None, description="A member of staff, or null for the agent.")
     supersedes: str | None = Field(None, description="The grant that was lowered to this one.")
+    to: PaidTo = "original"
     reference: str | None = Field(None, description="Of a payment that staff made by hand.")
 
 

@@ -2,18 +2,21 @@
 
 from datetime import date
 from decimal import Decimal
+from operator import not_
 from typing import Literal, Self
 
 from pydantic import Field
 
+from refund_agent.core.customers import Address
+from refund_agent.core.money import to_major
 from refund_agent.core.record import Record
 
 
 class Value(Record):
-    kind: Literal["amount", "count", "date", "id", "text", "passage", "words", "link", "items"]
+    kind: Literal["amount", "count", "date", "id", "text", "passage", "words", "address", "link", "items"]
     text: str
     # The text of `words` in each language that has one. If this is empty, `text` does for all.
-    by_language: dict[str, str] = Field(default_factory=dict, exclude=True)
+    by_language: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
     currency: str | None = None
     items: list[tuple[str, int]] = Field(default_factory=list)  # each item's title and quantity
 
@@ -28,6 +31,14 @@ def titled(items: list[tuple[str, int]]) -> Value:
 
 def identifier(text: str) -> Value:
     return Value(kind="id", text=text)
+
+
+def money(minor: int, currency: str) -> Value:
+    return amount(to_major(minor, currency), currency)
+
+
+def postal(address: Address) -> Value:
+    return Value(kind="address", text=address.on_one_line())
 
 
 def words(text: str | dict[str, str]) -> Value:
@@ -46,9 +57,9 @@ class Fact(Record):
     always_told: bool = False  # told even if not picked, when the ticket is about its order
     part_of: str = ""  # the id of the fact that this one continues, and is told with
     remark: str = ""  # shown only to staff, beside the finding
-    play_money: bool = Field(False, exclude=True)  # it tells of what only a sandbox did
+    play_money: bool = Field(False, exclude_if=not_)  # it tells of what only a sandbox did
     # A letter does without it in a language that lacks its sentence.
-    is_optional: bool = Field(False, exclude=True)
+    is_optional: bool = Field(False, exclude_if=not_)
 
     @classmethod
     def of(cls, sentence: str, about: str = "", /, **values: Value | int | date | str) -> Self:

@@ -19,6 +19,7 @@ ShipmentStatus = Literal["in_transit", "delivered", "lost"]
 # printed. `undelivered` was given up by the carrier, or had its label voided.
 ParcelStage = Literal["not_left", "ready_to_collect", "undelivered"]
 ReturnStatus = Literal["requested", "received", "declined"]
+PaidTo = Literal["original", "store_credit"]  # where money goes back to
 
 
 class Item(Record):
@@ -88,9 +89,21 @@ class Return(Record):
     status: ReturnStatus
     closed_unpaid: bool = False  # the shop has closed it, and shows no refund for it
     exchange_for: str | None = None  # the variant that the customer gets, in place of money
+    to: PaidTo = "original"
+    change_id: str | None = None  # set if the agent started it
+
+    @property
+    def is_for_cash(self) -> bool:
+        return not self.exchange_for and self.to == "original"
 
     def row(self) -> Json:
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Resend(Item):
+    """Goods that go to the customer again: a replacement, or the new half of an exchange."""
+
+    variant_id: str | None
 
 
 class Variant(Record):
@@ -119,7 +132,7 @@ class Variant(Record):
         return row | {"price": to_major(self.price_minor, self.currency)}
 
 
-def count_of(items: Iterable[Item]) -> Count:
+def count_of(items: Iterable[Item | Return]) -> Count:
     counted: Count = Counter()
     for item in items:
         counted[item.line_id] += item.quantity

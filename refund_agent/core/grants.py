@@ -14,7 +14,7 @@ from refund_agent.core.effects import (
     to_send,
     waiting,
 )
-from refund_agent.core.goods import Item
+from refund_agent.core.goods import Item, PaidTo
 from refund_agent.core.money import format_money, to_major
 from refund_agent.core.record import Json, Record
 from refund_agent.core.shop import Principal, Reason, RefundRequest, Tender
@@ -55,10 +55,17 @@ class LineBasis(NamedTuple):
     total_minor: int
     quantity: int
     refunded: int  # units
+    # Price drops and exchanges: how many units each covers, and what it adds to their price. They
+    # count for the line's last units, so that no earlier refund's price changes.
+    adjustments: tuple[tuple[int, int], ...] = ()
 
     def price_through(self, units: int) -> int:
         """The price of the units already refunded, plus `units` more."""
-        return self.total_minor * (self.refunded + units) // self.quantity
+        through = self.refunded + units
+        return self.total_minor * through // self.quantity + sum(
+            minor * max(0, through - (self.quantity - covered)) // covered
+            for covered, minor in self.adjustments
+        )
 
 
 class Decision(Record):
@@ -83,6 +90,9 @@ class Decision(Record):
     cancels_order: bool = False  # the order is cancelled before the refund is paid
     to_stop: list[Item] = Field(default_factory=list)  # refunded units that have not shipped
     stop_by_hand: bool = False  # neither a cancellation nor the refund itself stops the goods
+    paid_to: PaidTo = "original"
+    edit_id: str | None = None  # the change that takes goods off the order before the refund
+    edit_summary: str = ""  # that change, for its approver
     policy_version: str
     # Payments that only a search found. Later reads ask for them by id, since another search may
     # miss them.
@@ -98,6 +108,16 @@ class Decision(Record):
     @property
     def principal(self) -> Principal:
         return Principal(customer_id=self.customer_id)
+
+    @property
+    def was_agreed(self) -> bool:
+        """Whether the customer agreed to exactly this refund, so that nobody may lower it."""
+        return bool(self.edit_id) or self.paid_to == "store_credit"
+
+    @property
+    def units_used(self) -> list[Item]:
+        """A price drop names units, and the customer keeps them."""
+        return [] if self.reason == "price_drop" else self.items
 
     @property
     def price_minor(self) -> int:
@@ -134,7 +154,7 @@ class Leg(Effect, Decision):
 
     @property
     def kind_name(self) -> str:
-        return "cancel" if self.cancels_order else "refund"
+        return "cancel" if self.cancels_order else "edit_and_refund" if self.edit_id else "refund"
 
     @property
     def is_reserved(self) -> bool:
@@ -174,7 +194,7 @@ class Leg(Effect, Decision):
             "state": self.state.value,
             "refund_id": self.refund_id,
             "verified": self.verified_at is not None,
-        }
+        } | ({"to": self.paid_to} if self.paid_to != "original" else {})
 
 
 class Grant(Decision):
@@ -248,9 +268,12 @@ def describe(leg: Leg) -> str:
     if leg.denial:  # its amount and payment may be the decider's invention
         return f"A refund on order {leg.order_id} was denied by policy and not sent."
     name = f"Refund {leg.refund_id}" if leg.refund_id else "A refund"
+    name += " in store credit" if leg.paid_to == "store_credit" else ""
     amount = format_money(leg.amount_minor, leg.currency)
     where = f"payment {leg.payment_id} of order {leg.order_id}"
     words = _IN_WORDS[leg.state]
+    if leg.state == State.BY_HAND and leg.paid_to == "store_credit":
+        words = "has to be issued by hand, as the agent cannot do that in this shop"
     if leg.state in ACCEPTED and not leg.sends:
         reference = f", reference {leg.reference}" if leg.reference else ""
         words = f"was paid by hand (recorded by {leg.resolved_by}{reference})"

@@ -18,7 +18,7 @@ from pydantic import (
 
 from refund_agent.core.customers import Address, Customer
 from refund_agent.core.effects import State
-from refund_agent.core.goods import Item, Return, Shipment
+from refund_agent.core.goods import Item, PaidTo, Resend, Return, Shipment
 from refund_agent.core.grants import PROVED_REASONS, Doubt
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, Record
@@ -119,6 +119,7 @@ class RefundRow(Result):
     reason: str | None = None
     items: list[Item] = Field(default_factory=list)
     awaits_customer: bool = False
+    to: PaidTo = "original"
 
 
 class LegRow(Result):
@@ -131,6 +132,7 @@ class LegRow(Result):
     state: State
     refund_id: str | None
     verified: bool
+    to: PaidTo = "original"
     needs_approval: bool = False
 
     @property
@@ -141,6 +143,21 @@ class LegRow(Result):
 class Refundable(Result):
     payment_id: str
     amount: Decimal
+
+
+class VariantRow(Result):
+    variant_id: str
+    product_id: str
+    title: str
+    options: dict[str, str] = Field(default_factory=dict)
+    price: Decimal
+    currency: str
+    stock: int | None = None  # absent if it is not counted
+    description: str | None = None
+
+
+class Products(Result):
+    variants: list[VariantRow]
 
 
 class OneOrder(Result):
@@ -182,6 +199,14 @@ class OrderBooks(Result):
     lines: list[LineRow] = Field(default_factory=list)
     shipments: list[Shipment] = Field(default_factory=list)
     returns: list[Return] = Field(default_factory=list)
+    resends: list[Resend] = Field(default_factory=list)
+    balance_due: Decimal = Decimal(0)
+    added_by_changes: Decimal = Decimal(0)  # to the order's total, by swaps and exchanges
+    # What returns that have arrived still call for, besides the cash in `owed`.
+    credit_due_for: list[Item] = Field(default_factory=list)
+    exchange_due_for: list[Item] = Field(default_factory=list)
+    variants: list[VariantRow] = Field(default_factory=list)  # of the order's own products
+    variants_left_out: int = 0
     doubts: list[DoubtRow] = Field(default_factory=list)
     refundable_on_request: Decimal | None = None
     order: OrderRow | None = None
@@ -242,6 +267,7 @@ _ACTION_STATES = {
     State.DRAFT: "was drafted and not carried out",
     State.AWAITING_APPROVAL: "is waiting for approval",
     State.APPROVED: "is approved and has not been carried out",
+    State.BY_HAND: "has to be done by hand, as the agent cannot do it in this shop",
     State.DISPATCHED: "was called, and the outcome is not known yet",
     State.UNKNOWN: "was called, and the outcome is unknown",
     State.SUCCEEDED: "was carried out",
@@ -258,6 +284,8 @@ class ActionAnswer(Result):
     name: str
     state: State
     result: dict[str, Any] | None = None
+    hands_over: bool = False  # it was denied for a reason that a person can overrule
+    books: OrderBooks | None = None  # of the order that it changed, read afresh
 
     def describe(self) -> str:
         """A sentence for staff. It quotes no argument, so `erase` need not remove it."""

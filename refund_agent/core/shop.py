@@ -9,8 +9,9 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
+from refund_agent.core.changes import OrderChange
 from refund_agent.core.customers import Address, Customer
-from refund_agent.core.goods import Item, Line, Return, Shipment
+from refund_agent.core.goods import Item, Line, PaidTo, Return, Shipment, Variant
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json, Record, Stored
 
@@ -23,7 +24,7 @@ Tender = Literal["card", "gift_card", "manual"]
 # What a refund is for.
 AgentReason = Literal[
     "duplicate", "cancelled", "customer_request", "returned", "lost", "damaged", "missing",
-    "wrong_item", "not_received", "unshipped", "edited",
+    "wrong_item", "not_received", "unshipped", "edited", "price_drop",
 ]  # fmt: skip
 Reason = Literal[AgentReason, "goodwill"]  # only staff can ask for goodwill
 # Where a record came from. `shop`: the shop's own file or endpoint. `export`: a platform's export.
@@ -38,7 +39,7 @@ INTERNAL = frozenset(
 GOODS = ("lines", "shipments", "returns")  # fields of an order, and tables of a shop file
 _SHOWN_IF_SET = frozenset(
     {"tender", "marketplace", "goods_left", "refunded_amount_minor", "outstanding_balance_minor"}
-    | {"shipping_minor", "items", "awaits_customer"}
+    | {"shipping_minor", "items", "awaits_customer", "to"}
 )
 
 # The prefix of the made-up id of a refund that stands for an export's total refunded amount.
@@ -187,6 +188,7 @@ class Refund(Record):
     # of that hold as a refund.
     may_be_released_hold: bool = False
     awaits_customer: bool = False  # `processing` until the customer acts on the gateway's mail
+    to: PaidTo = "original"
 
     @property
     def counts(self) -> bool:
@@ -230,6 +232,11 @@ class OrderRecords(Record):
     # What the shop owes the customer on this order, according to a platform that is read live.
     in_customers_favour_minor: int | None = None
     can_stop_units: bool = False  # whether the platform's refund can also stop units from shipping
+    # The catalogue's versions of the order's products. Only the reads that need them have them.
+    variants: list[Variant] = Field(default_factory=list)
+    # The ledger's changes to this order. `books.changed` has applied those that are made.
+    changes: list[OrderChange] = Field(default_factory=list)
+    unchanged: "OrderRecords | None" = None  # as the shop gave them, if any change was applied
 
     def payments_by_id(self) -> dict[str, Payment]:
         """The payments, each listed under every id that it has."""

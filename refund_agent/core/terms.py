@@ -51,6 +51,9 @@ class Policy(Strict):
     cancels_orders: bool = Field(False, strict=True)
     return_refunds_shipping: bool = Field(False, strict=True)  # when a whole order comes back
     return_instructions: ByLanguage | None = None  # how to send goods back, as the customer is told
+    return_days: int = Field(30, gt=0, le=365, strict=True)  # until a started return lapses
+    store_credit: bool = Field(False, strict=True)
+    price_drop_days: int | None = Field(None, gt=0, le=3650, strict=True)  # from the order
     time_zone: TimeZone | None = None  # copied from the profile, so that the gate has it
     limits: dict[str, Limits]
 

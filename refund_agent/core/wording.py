@@ -28,6 +28,8 @@ _LABELS = {
     "by_hand": "To pay by hand",
     "unpaid": "Approved, not paid",
     "not_done": "Not done",
+    "to_do": "To do by hand",
+    "balance_due": "Balance unpaid",
     "credential": "Credential refused",
     "undelivered": "Not delivered",
     "restored": "Ledger restored",
@@ -47,6 +49,7 @@ REASON_IN_WORDS: dict[Reason, str] = {
     "not_received": "goods that were not received",
     "unshipped": "an order that has not shipped",
     "edited": "an edited order",
+    "price_drop": "a price drop",
     "goodwill": "goodwill",
 }
 REASON_TITLES = {
@@ -61,6 +64,7 @@ REASON_TITLES = {
     "not_received": "Not received",
     "unshipped": "Cancel before shipping",
     "edited": "Edited order",
+    "price_drop": "Price drop",
     "goodwill": "Goodwill",
 }
 DELIVERIES = {
@@ -103,6 +107,10 @@ DOUBT_TITLES = {
     "old_import": "The import is out of date.",
     "not_searched": "There may be another payment.",
     "unsettled": "A payment has not settled.",
+    "sent_again": "These goods were sent again once already.",
+    "balance_due": "The customer still owes money on this order.",
+    "late_return": "A return arrived after it had lapsed.",
+    "repriced": "An item was not bought at the catalogue’s price.",
     "twin_order": "There is a second order like it.",
 }
 
@@ -140,7 +148,9 @@ def describe_parcel(order: Order, parcel: Shipment) -> str:
 
 def describe_return(order: Order, returned: Return) -> str:
     [what] = describe_items(order, [Item(line_id=returned.line_id, quantity=returned.quantity)])
-    return f"{returned.return_id}: {returned.status}. {what}."
+    instead = f" In exchange for {returned.exchange_for}." if returned.exchange_for else ""
+    credit = " For store credit." if returned.to == "store_credit" else ""
+    return f"{returned.return_id}: {returned.status}. {what}.{instead}{credit}"
 
 
 def describe_line(line: Line) -> str:
@@ -157,6 +167,10 @@ def describe_payout(leg: Leg | WaitingLeg, currency: str) -> str:
 
 def what_approving_does(request: Grant | Approval) -> str | None:
     """What happens to the order's goods if the refund goes ahead."""
+    if request.edit_summary:
+        return f"{request.edit_summary} The customer has agreed. The refund follows that edit."
+    if request.paid_to == "store_credit":
+        return "It is paid in store credit, as the customer has agreed."
     if request.cancels_order:
         return "The order is cancelled first. If it ships before that, nothing is paid."
     if request.stop_by_hand and request.reason == "unshipped":

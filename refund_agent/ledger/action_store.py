@@ -12,7 +12,7 @@ from refund_agent.ledger.database import Connection, columns
 MAX_CHECK_INTERVAL = timedelta(hours=12)
 _JSON_FIELDS = ("arguments", "result", "facts")
 _MUTABLE_FIELDS = [name for name in Effect.model_fields if name not in ("run_id", "call_id")]
-_MUTABLE_FIELDS += ["result", "facts"]
+_MUTABLE_FIELDS += ["result", "facts", "hands_over"]
 
 
 async def get(db: Connection, action_id: str) -> Action:
@@ -101,6 +101,6 @@ async def _where(db: Connection, condition: str, *values: object) -> list[Action
 
 def _stored(action: Action) -> dict[str, object]:
     values = action.model_dump()
-    return values | {
+    return values | {"card": action.card and action.card.model_dump_json()} | {
         key: json.dumps(values[key]) for key in _JSON_FIELDS if values[key] is not None
     }

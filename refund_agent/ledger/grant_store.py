@@ -1,6 +1,7 @@
 """The SQL of grants and legs. Any module may call the reads; only the gate may call the writes."""
 
 import json
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -12,6 +13,10 @@ from refund_agent.core.grants import Account, Decision, Doubt, Grant, Leg, total
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.text import storable
+from refund_agent.books.changed import with_changes
+from refund_agent.core.changes import OrderChange
+from refund_agent.ledger import order_changes
+from refund_agent.ledger.order_changes import IN_ACCOUNT
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection, columns
 
@@ -26,9 +31,7 @@ _LEG_FIELDS = [name for name in Leg.model_fields if name not in Decision.model_f
 _JSON_FIELDS = ("items", "lines_minor", "lines_basis", "to_stop", "doubts")
 _FROZEN_FIELDS = ("intent_id", "payment_id", "amount_minor", "tender", "gateway", "mode")
 _MUTABLE_FIELDS = [name for name in _LEG_FIELDS if name not in _FROZEN_FIELDS]
-# A refund in test mode counts only at the gateway that made it, and only in test mode. $1 to $3 are
-# an `Account`.
-_IN_ACCOUNT = "shop = $1 and (mode is distinct from 'test' or (gateway = $2 and $3 = 'test'))"
+
 
 
 def leg_from(row: Any) -> Leg:
@@ -86,7 +89,7 @@ async def on_order(
     db: Connection, account: Account, order_id: str, payment_ids: list[str] | None = None
 ) -> list[Leg]:
     """The legs on this order, and the legs on these payments even if their order had another id."""
-    condition = f"""{_IN_ACCOUNT} and grant_id = any(array(
+    condition = f"""{IN_ACCOUNT} and grant_id = any(array(
         select grant_id from ledger.grants where shop = $1 and order_id = $4
         union select grant_id from ledger.intents where payment_id = any($5)))"""
     return await _legs(db, condition, *account, order_id, payment_ids or [])
@@ -107,7 +110,7 @@ async def auto_approved(
     """The refunds paid or reserved without approval: their total in the last 24 hours, and this
     customer's legs within `CUSTOMER_PERIOD`.
     """
-    held = f"""{LEGS} where {_IN_ACCOUNT} and currency = $4 and not needs_approval
+    held = f"""{LEGS} where {IN_ACCOUNT} and currency = $4 and not needs_approval
         and state = any($5)"""
     unsent_or_since = "(state in ('approved', 'by_hand') or coalesce(first_sent_at, moved_at) > {})"
     [(today, customers)] = await db.fetch(
@@ -127,27 +130,65 @@ async def auto_approved(
 
 
 async def policy_inputs_of(
-    db: Connection, account: Account, records: OrderRecords, now: datetime, run: Run | None = None
+    db: Connection,
+    account: Account,
+    records: OrderRecords,
+    now: datetime,
+    run: Run | None = None,
+    *,
+    without_change: str | None = None,
+    supposing: Sequence[OrderChange] = (),
 ) -> PolicyInputs:
-    """What policy needs from the ledger. With no `run`, it is what a run starting now would see."""
-    today, customers = await auto_approved(db, account, records.order, now)
+    """What policy needs from the ledger. With no `run`, it is what a run starting now would see.
+
+    `without_change` is being judged, and so must not count against itself. `supposing` are taken to
+    be made.
+    """
+    order, run_id = records.order, run.run_id if run else ""
+    listed = await order_changes.of_customer(db, account, order.customer_id)
+    changes = [*as_seen_by(run_id, listed, without_change), *supposing]
+    today, customers = await auto_approved(db, account, order, now)
+    today += await order_changes.given_unattended_since(
+        db, account, order.currency, now - timedelta(days=1), without_change
+    )
+    customers += [
+        AutoApprovedLeg(one.change_id, one.order_id or "", one.given_minor)
+        for one in changes
+        if one.given_minor and one.currency == order.currency and one.stage in ("held", "made")
+        if not one.needed_approval and one.created_at > now - CUSTOMER_PERIOD
+    ]
+    records = with_changes(records, changes)
     return PolicyInputs(
-        run_id=run.run_id if run else "",
+        run_id=run_id,
         received_at=(run.as_of or run.received_at) if run else now,
         records=records,
         order_legs=await relevant_to(db, account, records),
-        run_legs=await of_run(db, run.run_id) if run else [],
+        run_legs=await of_run(db, run_id) if run else [],
         auto_approved_today_minor=today,
         customers_auto_approved=customers,
-        ledger_doubts=await ledger_doubts(db, account.shop, records.order.order_id, run),
+        ledger_doubts=await ledger_doubts(db, account.shop, order.order_id, run),
+        customers_changes=changes,
     )
+
+
+def as_seen_by(run_id: str, changes: list[OrderChange], without: str | None) -> list[OrderChange]:
+    """A run's own offer never stands in its way. Its refund for an edit is judged on the order as
+    that edit will leave it."""
+    seen = []
+    for change in changes:
+        is_own = change.run_id == run_id
+        if is_own and change.stage == "held" and change.pays_a_refund:
+            change = change.model_copy(update={"stage": "made"})
+        if change.change_id != without and not (is_own and change.stage == "offered"):
+            seen.append(change)
+    return seen
 
 
 async def refunded_alone_today(db: Connection, account: Account, name: str, currency: str) -> int:
     """What a person has refunded with no second approver in the last 24 hours."""
     started = await db.fetchval(
         f"""select coalesce(sum(amount_minor), 0) from {LEGS}
-        where {_IN_ACCOUNT} and asked_by = $4 and approver = $4 and currency = $5
+        where {IN_ACCOUNT} and asked_by = $4 and approver = $4 and currency = $5
             and state = any($6) and created_at > clock_timestamp() - interval '1 day'""",
         *account,
         name,

@@ -62,8 +62,8 @@ def _entries(sheet: Sheet, document: Document, name: str) -> Iterable[Any]:
     if key in LAYOUTS:
         document.value()
         raise BadInput(f'{sheet.name}: "{name}" must be a list of rows.')
-    # `order --json` prints doubts too. A misspelt "refunds" must not be passed over.
-    if is_list and key != "doubts":
+    # `order --json` prints these two as well. A misspelt "refunds" must not be passed over.
+    if is_list and key not in ("doubts", "resends"):
         raise BadInput(
             f'{sheet.name}: there is no list "{clip(name, 60)}", only {", ".join(LAYOUTS)}. '
             "Rename or remove it."

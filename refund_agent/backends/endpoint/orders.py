@@ -23,8 +23,11 @@ from refund_agent.backends.rows import (
     refund_of,
     return_of,
     shipment_of,
+    variant_of,
 )
 from refund_agent.backends.store import ShopRows
+from refund_agent.core.customers import Customer
+from refund_agent.core.goods import Variant
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import GOODS, Order, Principal, Refund, customer_key
@@ -105,6 +108,18 @@ class HttpOrders:
                 whole.payments += rows.payments
         return whole
 
+    async def customer(self, principal: Principal) -> Customer | None:
+        reply = await self._get(customer_id=principal.customer_id, limit="1")
+        return _customers_in(reply).get(customer_key(principal.customer_id))
+
+    async def variants_of(self, principal: Principal, order: Order) -> list[Variant]:
+        reply = await self._get(order_id=order.order_id, customer_id=principal.customer_id)
+        return _listed({"variants": []} | reply, "variants", variant_of)
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]:
+        reply = await self._get(products=query, limit=str(limit))
+        return _listed(reply, "variants", variant_of)[:limit]
+
     async def rows(self, principal: Principal, order_id: str) -> ShopRows | None:
         """One order's rows. Whatever else the reply holds is left out."""
         asker = {"customer_id": principal.customer_id} if principal.customer_id else {}
@@ -145,9 +160,13 @@ class HttpOrders:
         return reply
 
 
-def _orders_in(reply: Json) -> list[Order]:
+def _customers_in(reply: Json) -> dict[str, Customer]:
     listed = _listed({"customers": []} | reply, "customers", customer_of)
-    customers = {customer_key(customer.customer_id): customer for customer in listed}
+    return {customer_key(customer.customer_id): customer for customer in listed}
+
+
+def _orders_in(reply: Json) -> list[Order]:
+    customers = _customers_in(reply)
     return [
         order.model_copy(update={"customer": customers.get(customer_key(order.customer_id))})
         for order in _listed(reply, "orders", order_of)

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from refund_agent.ledger.database import Database
 
 Fault = Literal["stall_lookup", "stall_before_refund", "stall_after_refund"]
+_EVERY_CHANGE = frozenset(
+    {"start_return", "send_exchange", "replace_items", "edit_order", "change_address"}
+)
 
 
 class SandboxSettings(ShopConnector):
@@ -43,7 +46,11 @@ class SandboxSettings(ShopConnector):
 
         stored_as = SERVED_SHOP if served else shop_name
         sandbox = Sandbox(database, stored_as, self.sandbox_settle_seconds, self.sandbox_fault)
-        if served:
-            return PairedShop(MirroredOrders(served, database), sandbox)
-        imported = self.imported_orders(database, shop_name)
-        return PairedShop(imported, sandbox, cancel_order=sandbox.cancel)
+        orders = MirroredOrders(served, database) if served else self.imported_orders(database, shop_name)
+        return PairedShop(
+            orders,
+            sandbox,
+            cancel_order=None if served else sandbox.cancel,
+            pay_credit=sandbox.pay_credit,
+            in_the_ledger=_EVERY_CHANGE,
+        )

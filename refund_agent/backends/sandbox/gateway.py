@@ -13,12 +13,14 @@ from refund_agent.backends import Payments, store
 from refund_agent.backends.paired import ShopBooks
 from refund_agent.backends.store import ShopRows, payments_of, reading
 from refund_agent.core.errors import Code, RefundRefused, Refused, ToolError
+from refund_agent.core.customers import Customer
+from refund_agent.core.goods import PaidTo, Variant
 from refund_agent.core.grants import Mode
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, reason_named
 from refund_agent.ledger.database import Connection, Database, DatabaseDown
 
 _REFUNDS = """select refund_id, payment_id, amount_minor, currency, created_at, note, intent_id,
-    reason, items,
+    reason, items, "to",
     case when status = 'processing' and settles_at <= now() then 'succeeded' else status end
     as status from sandbox.refunds"""
 
@@ -49,10 +51,16 @@ class Sandbox:
         return found
 
     async def send_refund(self, principal: Principal, request: RefundRequest) -> Refund:
+        return await self._send(request, "original")
+
+    async def pay_credit(self, request: RefundRequest) -> Refund:
+        return await self._send(request, "store_credit")
+
+    async def _send(self, request: RefundRequest, to: PaidTo) -> Refund:
         await self._stall("stall_before_refund")
         try:
             async with self.database.transaction() as db:
-                refund = await self._make_refund(db, request)
+                refund = await self._make_refund(db, request, to)
         except DatabaseDown:
             raise ToolError(Code.UNAVAILABLE, "The sandbox did not answer.") from None
         await self._stall("stall_after_refund")
@@ -71,7 +79,7 @@ class Sandbox:
         if not stopped:
             raise Refused("Goods have left.")
 
-    async def _make_refund(self, db: Connection, request: RefundRequest) -> Refund:
+    async def _make_refund(self, db: Connection, request: RefundRequest, to: PaidTo) -> Refund:
         payment = await db.fetchrow(
             """select status, disputed, tender, amount_minor, currency from sandbox.payments
             where shop = $1 and payment_id = $2 for update""",
@@ -91,16 +99,17 @@ class Sandbox:
             raise RefundRefused("The amount is more than is left of the payment.")
         await db.execute(
             """insert into sandbox.refunds (shop, refund_id, payment_id, amount_minor, currency,
-                status, created_at, intent_id, settles_at, reason)
-            values ($1, $2, $3, $4, $5, 'processing', now(), $6, clock_timestamp() + $7, $8)""",
+                status, created_at, intent_id, settles_at, reason, "to")
+            values ($1, $2, $3, $4, $5, 'processing', now(), $6, clock_timestamp() + $7, $8, $9)""",
             self.shop,
             f"rf_{secrets.token_hex(6)}",
             request.payment_id,
             request.amount_minor,
             request.currency,
             request.intent_id,
-            timedelta(seconds=self.settle_seconds),
+            timedelta(seconds=self.settle_seconds if to == "original" else 0),
             reason_named(request.reason),
+            to,
         )
         return (await self._refunds(db, "intent_id", request.intent_id))[0]
 
@@ -142,6 +151,15 @@ class MirroredOrders:
         with_payments: bool = False,
     ) -> ShopRows:
         return await self.source.placed_between(principal, start, end, with_payments=with_payments)
+
+    async def customer(self, principal: Principal) -> Customer | None:
+        return await self.source.customer(principal)
+
+    async def variants_of(self, principal: Principal, order: Order) -> list[Variant]:
+        return await self.source.variants_of(principal, order)
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]:
+        return await self.source.find_variants(query, limit)
 
 
 def _unknown(payment_id: str) -> ToolError:
