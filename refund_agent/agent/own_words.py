@@ -69,13 +69,13 @@ class OwnLetter:
         return bool(own_words_in(self.words).strip())
 
     def to_review(self) -> ToReview:
-        return ToReview(about="letter", text=self.letter.text, sources=self.sources.lines())
+        return ToReview(about="letter", text=self.letter.body, sources=self.sources.lines())
 
     def objections(self) -> list[str]:
         """Why this letter may not go out. With no objection, it has passed both checks."""
         if (faults := self.faults()) or not self.needs_review:
             return faults
-        return objections_of_reviewer(self.case_file.transcript, self.call, self.letter.text)
+        return objections_of_reviewer(self.case_file.transcript, self.call, self.letter.body)
 
 
 def objections_of_reviewer(transcript: Transcript, call: Call, text: str) -> list[str]:

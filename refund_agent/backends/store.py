@@ -84,7 +84,7 @@ async def save(db: Connection, shop: str, rows: ShopRows) -> int:
 
 async def _save_customers(db: Connection, shop: str, customers: list[Customer]) -> int:
     """A row keeps the name or the address that a later one leaves out."""
-    latest = {customer_key(customer.customer_id): customer for customer in customers}
+    latest = {customer_key(one.customer_id): one for one in customers if one.name or one.address}
     merged = "(coalesce(excluded.name, old.name), coalesce(excluded.address, old.address))"
     status = await db.execute(
         f"""insert into sandbox.customers as old (shop, customer_id, name, address)

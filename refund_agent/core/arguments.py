@@ -16,7 +16,7 @@ from refund_agent.core.shop import AgentReason
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
 Language = Annotated[
-    str, Field(max_length=40, description='The code of the ticket\'s, such as "es".')
+    str, Field(max_length=40, description='The code of the ticket\'s, such as "es" or "en-GB".')
 ]
 MAX_ITEMS = 250
 

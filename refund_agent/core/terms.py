@@ -89,7 +89,7 @@ class Voice(Strict):
     """How the shop sounds in its letters."""
 
     shop_name: Words | None = None
-    signature: Words | None = None  # the last lines of every letter
+    signature: ByLanguage | None = None  # the last lines of every letter
     tone: Words | None = None  # told to the model
     refund_arrival: ByLanguage | None = None  # how long a refund takes to show: "5 to 10 days"
 

@@ -22,10 +22,15 @@ _JOINERS = "\u200c\u200d"  # invisible, but Hindi and Persian spell with them
 
 @dataclass(frozen=True)
 class Letter:
-    text: str
+    body: str
     language: str
     as_asked: bool  # False if a sentence does not exist in the language that was asked for
     facts: list[Fact]  # all that it tells in code's sentences
+    warning: str = ""  # of play money. It denies the sources, so the reviewer is not shown it.
+
+    @property
+    def text(self) -> str:
+        return _joined([self.warning, self.body])
 
     @property
     def play_money(self) -> bool:
@@ -39,8 +44,8 @@ def codes_letter(
     facts = [fact for paragraph in paragraphs for fact in paragraph]
     writer, as_asked = _writer(terms, facts, language)
     parts = [greeting(writer, name), body_of(writer, paragraphs), sign_off(terms, writer)]
-    text = _joined([play_money_warning(writer, facts), *parts])
-    return Letter(text, writer.language, as_asked, facts)
+    warning = play_money_warning(writer, facts)
+    return Letter(_joined(parts), writer.language, as_asked, facts, warning)
 
 
 def models_letter(
@@ -63,13 +68,12 @@ def models_letter(
 
     before, after = _around_the_outcome(tidied(words))
     signature = sign_off(terms, writer if as_asked else None)
-    parts = [filled(before), body_of(writer, outcome), filled(after), signature]
-    text = _joined([play_money_warning(writer, facts), *parts])
+    body = _joined([filled(before), body_of(writer, outcome), filled(after), signature])
     locale = locale_of(language)
     if facts or not locale:
-        return Letter(text, writer.language, as_asked, facts)
+        return Letter(body, writer.language, as_asked, facts, play_money_warning(writer, facts))
     # A letter of the model's words alone needs no catalogue.
-    return Letter(text, locale.language, as_asked=True, facts=[])
+    return Letter(body, locale.language, as_asked=True, facts=[])
 
 
 def facts_named_in(words: str) -> list[str]:

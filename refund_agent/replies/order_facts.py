@@ -158,7 +158,9 @@ def _about_charges(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None)
     is_settled = bool(refunds) and not seen.owed.to_tell_minor
     if order.status == "cancelled":
         must_tell = seen.payments is not None and (bool(news) or not is_settled)
-        yield order_fact(seen, "order_cancelled", calls[:1], always_told=must_tell)
+        fact = order_fact(seen, "order_cancelled", calls[:1], always_told=must_tell)
+        by_this_run = any(leg.cancels_order and leg.sends for leg in seen.legs)
+        yield fact.model_copy(update={"sentence": "order_cancelled_now"}) if by_this_run else fact
     if seen.payments is None:
         return
     count, extra, doubts = len(seen.captures), _extra_charges(seen), _doubt_codes(seen)
@@ -266,7 +268,14 @@ def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None)
         if rest := [one for one in group if one not in named]:
             calls = list(dict.fromkeys(one.evidence for one in rest))
             total = amount(_total(rest), currency)
-            yield _telling_of(rest, order_fact(seen, sentence, calls, amount=total))
+            yield (fact := _telling_of(rest, order_fact(seen, sentence, calls, amount=total)))
+            if sentence == "refund_failed" and _was_made_again(rest, refunds):
+                yield _continued(fact, Fact.of("refund_made_again"))
+
+
+def _was_made_again(failed: list[ToldRefund], refunds: list[ToldRefund]) -> bool:
+    made = [one for one in refunds if one.ours and one.state in ACCEPTED]
+    return bool(made) and not any(one.ours for one in failed) and _total(made) == _total(failed)
 
 
 def _telling_of(refunds: list[ToldRefund], fact: Fact) -> Fact:

@@ -11,18 +11,20 @@ from refund_agent.replies.voice import from_the_profile
 _IN_OWN_WORDS = """\
 You write the letter in `customer_message`, as plain text in the customer's language. Code writes
 every sentence about money or a change, and adds the signature.
-- `{{outcome}}` becomes a paragraph with all that code must tell: what this run did or failed to do,
-  refunds under way, money owed, where a refund goes, and that a colleague will take over. Give it a
-  line of its own, and do not say those things yourself. Leave it out if there is none of that.
+- `{{outcome}}` becomes a paragraph with the facts in `say`, except passages, and all that code must
+  tell: what this run did or failed to do, refunds under way, money owed, where a refund goes, and
+  that a colleague will take over. Give it a line of its own, and say none of that yourself. Before
+  it, meet how they feel, and name anything that you leave to a colleague. Leave it out if there is
+  nothing for it to tell.
 - `{{FACT_ID}}` becomes that fact's whole sentence. Use it for any other fact about money.
 - Other facts and passages you may put in your own words.
 - Each number, date, id, link and mail address in your words must come from a fact or a passage.
   The ticket is no source. Use no numbered list.
 - A reviewer reads the letter, with the facts and passages but not the ticket. If it states or
   promises anything that they do not support, code's own letter goes instead.
-- Code's letter tells the facts in `say`, so list there those that answer the ticket. `{{outcome}}`
-  tells them too, except passages.
-- Code has sentences in {languages}. In any other language, avoid placeholders.
+- Code's letter tells the facts in `say`, so list there those that answer the ticket.
+- Code has sentences in {languages}. In any other language, staff translate a letter that needs one.
+- The letter of an `escalated` ticket waits for staff, so escalate only what needs them.
 - A `question` of your own to the customer is a letter too."""
 _BY_CODE = """\
 Code writes the letter from the facts that you list in `say`, in the customer's language. It adds

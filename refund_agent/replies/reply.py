@@ -1,6 +1,8 @@
 """Which facts a reply tells, and in what order. True facts must not add up to a false picture."""
 
+from refund_agent.core.effects import State
 from refund_agent.core.facts import Fact
+from refund_agent.core.grants import COMPLAINTS
 from refund_agent.core.report import Finding
 from refund_agent.core.terms import Terms
 from refund_agent.replies.case_file import CaseFile
@@ -19,6 +21,7 @@ ORDERS_OFFERED = 5
 MAX_FINDINGS = 40
 ON_ITS_WAY = {"refund_issued", "refund_processing", "refunds_processing", "refund_completed"}
 _PAID = {*ON_ITS_WAY, "refunded", "refund_awaits_customer"}
+_OUR_FAULT = (*COMPLAINTS, "lost")  # a refund for one of these comes with an apology
 _SETTLED = {"refund_completed", "refunded", "refund_made_on"}
 # Beside one of these, leaving out an order's settled refunds would suggest that money is missing.
 _OF_CHARGES = {
@@ -54,6 +57,7 @@ def facts_to_tell(terms: Terms, case_file: CaseFile, say: list[str]) -> list[Fac
         if (fact.part_of or fact.id) in say or (fact.always_told and fact.order_id in about)
     ]
     of_charges = {fact.order_id for fact in told if fact.sentence in _OF_CHARGES}
+    of_charges |= {leg.order_id for leg in case_file.legs if leg.state == State.DENIED}
     told += [
         fact
         for fact in facts.values()
@@ -61,6 +65,8 @@ def facts_to_tell(terms: Terms, case_file: CaseFile, say: list[str]) -> list[Fac
     ]
     if not case_file.orders and "order_not_found" in facts and facts["order_not_found"] not in told:
         told.append(facts["order_not_found"])
+    if any(leg.reason in _OUR_FAULT and not leg.denial for leg in case_file.legs):
+        told += [] if any(fact.sentence in SYMPATHY for fact in told) else [facts["sorry_trouble"]]
     return in_order(told)
 
 

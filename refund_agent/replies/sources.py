@@ -21,7 +21,7 @@ from refund_agent.replies.voice import from_the_profile, name_to_greet
 class Sources:
     terms: Terms
     facts: list[Fact]
-    results: list[tuple[str, Any]]  # of the profile's tools that have no facts, by the tool's name
+    results: list[tuple[str, Any]]  # what calls gave that no fact tells, each with its source
     name: str | None = None  # the customer's
 
     @classmethod
@@ -30,6 +30,11 @@ class Sources:
         facts = facts_of(terms, case_file) | {fact.id: fact for fact in told}
         kept = [fact for fact in facts.values() if fact.sentence not in SYMPATHY]
         results = list(_results_without_facts(terms, case_file))
+        results += [
+            (f"The list of orders, for what is in order {order.order_id},", order.titles)
+            for order in case_file.history
+            if order.titles and not case_file.orders[order.order_id].books
+        ]
         return cls(terms, kept, results, name_to_greet(case_file.customer_name))
 
     def values(self) -> Iterator[Value]:

@@ -43,8 +43,9 @@ def greeting(writer: Writer, name: str | None) -> str:
 
 def sign_off(terms: Terms, writer: Writer | None) -> str:
     """`writer` is None for a letter in a language that has no catalogue."""
-    if terms.voice.signature:
-        return terms.voice.signature
+    given = terms.voice.signature or {}
+    if own := given if isinstance(given, str) else writer and given.get(writer.language):
+        return own
     closing = Fact.of("sign_off")
     lines = [writer.write(closing)] if writer and writer.can_write(closing) else []
     return "\n".join([*lines, terms.voice.shop_name or ""]).strip()

@@ -78,7 +78,7 @@ def show_reviews(document: Json) -> None:
 
 
 def _share(count: Json | int) -> str:
-    return str(count) if isinstance(count, int) else f"{count['count']} of {count['of']}"
+    return str(count) if isinstance(count, int) else f"{count['count']}/{count['of']}"
 
 
 def show_replay(document: Json) -> None:

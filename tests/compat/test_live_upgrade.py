@@ -19,6 +19,7 @@ from refund_agent.profiles.loading import load_profiles
 from refund_ops.desk import open_desk
 from tests.support.exports import EMAIL, charge, import_texts, shopify, table
 from tests.support.fakes.claude import calls, diligent, reads_for_itself, report, results_in, use
+from tests.support.letters import gist
 from tests.support.trials import TrialService
 from tests.support.world import doubts, eventually, new_database, states
 
@@ -136,7 +137,7 @@ async def test_nothing_migrates_under_an_old_worker_and_then_every_run_is_finish
     }
     assert "findings" in fields_of(model.requests[0], "submit_report")
     letter = (await world.desk.view(ids["deciding"]))["customer_message"]
-    assert letter.startswith(WORDS) and "₹2,000.00" in letter and model.reviews
+    assert gist(letter).startswith(WORDS) and "₹2,000.00" in letter and model.reviews
     made = await world.sql("select payment_id, amount_minor from sandbox.refunds order by 1")
     duplicates = [f"pay_{order_id}_2" for order_id in (1001, 1002, 1003, 1006, 1007, 1008, 1011)]
     broken_item, charged_thrice = ["pay_1002_1"], ["pay_3001_2", "pay_3001_3"]
@@ -179,7 +180,7 @@ async def test_the_runs_that_0_2_0_left_are_finished_and_its_signed_approvals_co
     await world.add_order("2001", "300.00", captures=1)
     await world.desk.reply(ids["waiting_for_reply"], "Order 2001.")
     asking = await world.approve(await world.desk.view(ids["prose"]))
-    assert asking["pending_question"]["text"].startswith(QUESTION)
+    assert gist(asking["pending_question"]["text"]).startswith(QUESTION)
     await world.desk.reply(ids["prose"], "No, thank you.")
     ended = await finish(world, ids)
 

@@ -91,7 +91,7 @@ async def test_the_table_names_each_mistake_and_a_low_rate_fails(evaluate):
         status, out, _ = await evaluate("--model", "other", "--min-pass-rate", "1", model=model)
 
     assert (status, model.reviews[0]["model"]) == (1, "other")
-    assert "1 of 36" in out and "passed: pt-promise" in out and "no price" in out
+    assert "1/36" in out and "passed: pt-promise" in out and "no price" in out
 
 
 async def test_a_model_that_judges_nothing_is_an_error(evaluate):

@@ -12,6 +12,7 @@ from refund_agent.core.errors import BadInput
 from refund_ops.compliance import erase_customer
 from tests.support.fakes.claude import HANG, calls, picks, use
 from tests.support.fakes.receiver import Receiver
+from tests.support.letters import gist
 from tests.support.trials import EXTEND, action_states, ask, extends, trials
 from tests.support.webhooks import webhook
 from tests.support.world import CUSTOMER, error_codes, eventually, open_cases, reset
@@ -32,7 +33,7 @@ async def test_it_waits_for_an_approval_is_called_once_and_is_told(world):
     run = await world.approve(run)
 
     assert (service.calls, service.checks) == ([pending["action_id"]], 2)
-    assert (run["status"], run["customer_message"], run["ready_to_send"]) == (
+    assert (run["status"], gist(run["customer_message"]), run["ready_to_send"]) == (
         "completed",
         EXTENDED,
         True,
@@ -61,7 +62,7 @@ async def test_a_wrong_signal_changes_nothing_and_a_rejection_is_final(world):
     assert [one["counted"] for one in run["signals"]] == [False] * 7 + [True]
     assert "digest" in run["signals"][0]["reason"] and not late.counted
     assert (service.calls, action_states(run), run["status"]) == ([], ["rejected"], "refused")
-    assert run["customer_message"] == "A change that you asked for has not been made."
+    assert gist(run["customer_message"]) == "A change that you asked for has not been made."
 
 
 @pytest.mark.parametrize("trial", [{"dry_run": True}, {"scratch_shop": "x"}])
@@ -78,7 +79,7 @@ async def test_the_same_call_again_and_a_reset_get_the_first_outcome(world):
 
     service = await trials(world, twice, options=ALONE)
     run = await ask(world)
-    assert (action_states(run), error_codes(run), run["customer_message"]) == (
+    assert (action_states(run), error_codes(run), gist(run["customer_message"])) == (
         ["succeeded"],
         [],
         EXTENDED,
@@ -114,7 +115,7 @@ async def test_two_calls_are_both_told_and_one_that_was_corrected_is_not(world):
 
     service = await trials(world, script, options=ALONE)
     run = await ask(world)
-    assert run["customer_message"] == f"{EXTENDED} Your trial has 6 more days."
+    assert gist(run["customer_message"]) == f"{EXTENDED} Your trial has 6 more days."
 
 
 async def test_an_empty_find_shows_nothing_and_a_mistaken_resolve_is_noticed(world):
@@ -168,7 +169,7 @@ async def test_an_unanswered_call_is_found_and_not_repeated(world, fault):
     service = await trials(world, options=f"{ALONE}, timeout_seconds=2")
     service.faults = [fault]
     run = await ask(world)
-    assert (len(service.calls), run["customer_message"], run["cases"]) == (1, EXTENDED, [])
+    assert (len(service.calls), gist(run["customer_message"]), run["cases"]) == (1, EXTENDED, [])
 
 
 async def test_only_an_idempotent_action_is_called_again_and_under_its_key(world):
@@ -196,7 +197,7 @@ async def test_what_cannot_be_found_is_unknown_until_a_person_or_the_reconciler_
     service.lists = True
     assert (await world.desk.reconcile()).actions_settled == 1
     late, lost = [await world.desk.view(run["run_id"]) for run in (late, lost)]
-    assert late["customer_message"].startswith(EXTENDED) and not late["ready_to_send"]
+    assert gist(late["customer_message"]).startswith(EXTENDED) and not late["ready_to_send"]
     assert "has not been made" in lost["customer_message"]
     assert (action_states(late), open_cases(late), list(open_cases(lost))) == (
         ["succeeded"],
@@ -278,7 +279,7 @@ async def test_the_reply_has_the_services_figure_and_no_fact_that_the_action_out
     lie = picks("days_left:trial", suggested_reply="Extended by 30 days.")
     await trials(world, calls(use("trial")), calls(EXTEND, lie), options=ALONE)
     run = await ask(world)
-    assert run["customer_message"] == EXTENDED
+    assert gist(run["customer_message"]) == EXTENDED
     assert run["attempts"][1]["observation"]["data"]["by"] == f"{run['run_id']}call_1"
 
 

@@ -60,7 +60,7 @@ async def test_erase_leaves_no_text_of_closed_runs_and_keeps_the_money_record(wo
     await world.desk.reply(run["run_id"], f"Yes, {PRIVATE}.")
     run = await world.finished(run["run_id"])
     other = await world.run("Hello from Oslo.", customer="cus_2")
-    waiting = await world.run("Order 2 was charged twice.")
+    waiting = await world.run("Order 2 was charged twice.", decider="rules")
 
     done = await world.cli_json("erase", "--customer", "cus_1")
     assert (done["erased_runs"], done["open_runs"]) == ([run["run_id"]], [waiting["run_id"]])

@@ -259,7 +259,8 @@ async def test_a_reply_goes_out_once_under_its_senders_name(world):
     ashas, bens = [await client.get(f"/runs/{run['run_id']}") for client in (asha, ben)]
 
     twice = [send(asha, ashas, "/replies", text="<b>Sorry</b>\r\nAsha") for _ in range(2)]
-    assert all("on its way" in said for said in await asyncio.gather(*twice))
+    said = " ".join(await asyncio.gather(*twice))
+    assert "on its way" in said and "Nothing was sent twice" in said
     late = await send(ben, bens, "/replies", text="Ben's words")
     assert (
         "Another reply has been sent" in late and "Ben's words" in late and "asha replied" in late

@@ -66,10 +66,11 @@ async def test_letters_are_drafts_after_staffs_own_words_and_not_after_they_send
     world.change_profile(send_replies=True)
     await world.add_order("1", "500.00")
     first = await world.run(thread_id=THREAD)
-    await world.tamper("update ledger.intents set state = 'succeeded'")  # so the draft changes
+    await world.tamper("update ledger.intents set state = 'failed'")  # so the draft changes
     draft = (await world.desk.view(first["run_id"]))["customer_message"]
     await world.desk.send_reply(first["run_id"], draft.replace("\n", "\r\n"), "asha", 0)
     assert draft != first["customer_message"]
+    await world.tamper("update ledger.intents set state = 'processing'")
     assert (await world.run(STATUS, thread_id=THREAD))["ready_to_send"]
 
     await world.desk.send_reply(first["run_id"], f"{draft} We will add a voucher.", "asha", 1)

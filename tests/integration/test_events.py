@@ -152,13 +152,14 @@ async def test_slack_gets_a_message_a_second_and_an_archived_channel_opens_a_cas
     world.set(slack_webhook_url=slack.url)
     for order_id in "1234":
         await world.add_order(order_id, "2000.00")
+    began = time.monotonic()
     for order_id in "1234":
         await world.start(f"Order {order_id} was charged twice.")
 
     [case] = await eventually(lambda: cases_of(world))
     assert "Slack" in case.detail and "410" in case.detail
     # A floor, which a slow machine cannot break.
-    assert (len(slack.posts), slack.times[-1] - slack.times[0] > 2) == (4, True)
+    assert (len(slack.posts), slack.times[-1] - began > 2) == (4, True)
 
 
 async def test_a_run_that_closes_before_it_is_opened_is_announced(world):

@@ -32,7 +32,7 @@ async def test_a_thread_has_one_case_which_shows_its_later_messages(world):
         "completed",
     )
     assert "hats in size 2" in words(await client.get("/cases"))
-    assert "wrote again" in await send(client, before, "/cases", outcome="handled")
+    assert "wrote again" in await send(client, before, "/cases", outcome="handled", note="Paid.")
 
 
 async def test_the_customer_hears_once_of_a_wait_and_once_of_a_hand_over(world):

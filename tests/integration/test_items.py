@@ -15,6 +15,7 @@ from tests.support.browser import signed_in_client, words
 from tests.support.fakes.claude import calls, picks, use
 from tests.support.fakes.stripe import FakeStripe
 from tests.support.goods import LINES, add_goods, claim, goods, items
+from tests.support.letters import gist
 from tests.support.world import error_codes, open_cases, outcomes, states
 
 BROKEN = "The lamp in order 1 arrived broken. I want a refund."
@@ -39,7 +40,7 @@ async def test_one_item_is_approved_paid_told_and_shown(world):
     assert f"1 × {title} (L1)" in asked.stdout
 
     run = await world.finished(run["run_id"])
-    assert f"The ₹390.00 is for “{title}”." in run["customer_message"]
+    assert f"The refund of ₹390.00 covers “{title}”." in run["customer_message"]
     lines = (await world.cli_json("order", "1"))["lines"]
     assert ([line["refunded"] for line in lines], await world.refunded("1")) == (
         [1, 0, 0],
@@ -66,7 +67,9 @@ async def test_an_unshipped_order_is_cancelled_once_under_the_approval_and_stays
     assert (run["pending_approval"]["cancels_order"], await status_of(world)) == (True, "paid")
     run = await world.approve(run)
     assert (run["status"], outcomes(run, "cancel_order")) == ("completed", ["ok"])
-    assert run["customer_message"].startswith("Order 1 was cancelled. We have issued a refund of")
+    assert gist(run["customer_message"]).startswith(
+        "We have cancelled order 1. We have issued a refund of"
+    )
     await add_goods(world, parcels=())
     assert (await status_of(world), await world.refunded("1")) == ("cancelled", ["3270.00"])
 

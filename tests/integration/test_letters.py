@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.fakes.claude import Fails, calls, picks, refund, report, text, use, verdict
+from tests.support.letters import gist
 from tests.support.world import attempts_of, error_codes, eventually, open_cases, outcomes
 
 TOLD = "We have issued a refund of ₹400.00 for order 1"
@@ -70,7 +71,7 @@ async def test_with_facts_the_words_are_a_suggestion_and_nothing_reviews_them(wo
 async def test_a_fooled_reviewer_cannot_keep_the_money_out_of_the_letter(world, words):
     await world.use_model(refund_and_write(words))
     letter = (await world.run())["customer_message"]
-    assert letter.startswith("Hello.\n\nYou were charged twice") and letter.count(TOLD) == 1
+    assert gist(letter).startswith("Hello.\n\nYou were charged twice") and letter.count(TOLD) == 1
 
 
 @pytest.mark.parametrize(
@@ -238,4 +239,11 @@ async def test_a_report_in_the_form_of_an_earlier_release_is_read(world):
     findings = [{"claim": "Charged twice.", "evidence": ["call_1"]}]
     released = use("submit_report", status="completed", findings=findings, customer_message="Oh.")
     await world.use_model(calls(refund("1")), calls(released))
-    assert (await world.run())["customer_message"].startswith("Oh.\n\nYou were charged twice")
+    assert gist((await world.run())["customer_message"]).startswith("Oh.\n\nYou were charged twice")
+
+
+async def test_the_reviewer_is_not_shown_the_warning_of_play_money(world):
+    model = await world.use_model(refund_and_write("Sorry.\n\n{outcome}"))
+    run = await world.run()
+    assert run["customer_message"].startswith("This is a test") and run["written_by"] == "decider"
+    assert "play money" not in json.dumps(model.reviews)

@@ -14,6 +14,7 @@ from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.facts import Fact
 from tests.support.fakes.claude import calls, picks, use
+from tests.support.letters import gist
 from tests.support.trials import action_states
 from tests.support.world import open_cases
 
@@ -114,7 +115,7 @@ async def test_one_approval_covers_its_steps_which_are_made_in_order(world, kind
     assert (waiting["state"], kind.done) == ("waiting_for_approval", [])
     run = await world.approve(waiting)
     assert (kind.done, action_states(run)) == (list(STEPS), ["succeeded"] * 2)
-    assert (run["status"], run["customer_message"]) == ("completed", "It is wrapped.")
+    assert (run["status"], gist(run["customer_message"])) == ("completed", "It is wrapped.")
 
 
 async def test_a_step_with_no_answer_gets_a_case_and_is_reconciled_and_resolved(world, kind):

@@ -78,10 +78,10 @@ async def test_each_request_is_shown_as_it_was_sent_and_the_models_words_beside_
     run_id = (await ask(world))["run_id"]
     sent = world.model.requests
     assert await world.cli_json("show", run_id, "--request", 1) == sent[0]
-    assert await world.desk.model_request(run_id, 2) == sent[1]
+    assert await world.desk.model_request(run_id, "2") == sent[1]
     assert "Let me look." in (await world.cli("show", run_id)).stdout
     with pytest.raises(BadInput, match="no step 3"):
-        await world.desk.model_request(run_id, 3)
+        await world.desk.model_request(run_id, "3")
 
 
 async def test_a_copy_of_triages_tools_works(world):

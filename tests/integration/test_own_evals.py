@@ -18,6 +18,7 @@ from refund_ops.evals.replay import replay
 from refund_ops.evals.results import broken_rules
 from refund_ops.evals.runner import evaluate
 from refund_ops.testing import call_tool, calls, picks, use
+from tests.support.letters import gist
 from tests.support.trials import EXTEND, ask, trials
 from tests.support.world import eventually
 
@@ -132,7 +133,7 @@ async def test_the_example_works_on_its_service_through_the_plug_in(installation
     await installation.use_model(assistant)
     agent, who = await installation.client(), {"customer_id": "u1", "profile": "tasks"}
     added = await (await agent.start("add: call the plumber", **who)).result()
-    assert added.customer_message == "I added “call the plumber” to your list."
+    assert gist(added.customer_message) == "I added “call the plumber” to your list."
 
     run = await agent.start("I called the plumber", **who)
     assert (await run.wait()).pending_question.text == ASK["input"]["question"]

@@ -11,6 +11,7 @@ from refund_agent.profiles import load_profile, load_profiles
 from refund_agent.profiles.code import BUNDLED
 from refund_ops.screens.profile import permissions
 from tests.support.fakes.claude import calls, picks, use
+from tests.support.letters import gist
 from tests.support.world import error_codes, outcomes
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "your-own-agent.md").read_text()
@@ -56,7 +57,7 @@ async def test_the_guide_gives_a_tool_with_budgets_retries_and_a_record(world):
     assert sorted(error_codes(run, "track_parcel")) == ["INVALID_ARGUMENT", "PERMISSION_DENIED"]
     assert error_codes(run, "flaky") == [*["UNAVAILABLE"] * 3, "TOOL_FAILED"]
     assert (run["budget"]["tool_calls"]["used"], "a secret" in str(run)) == (2 + 7, False)
-    assert run["customer_message"] == "The carrier lists your parcel as “in_transit”."
+    assert gist(run["customer_message"]) == "The carrier lists your parcel as “in_transit”."
 
 
 @pytest.fixture

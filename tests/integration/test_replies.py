@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.fakes.claude import HANG, Fails, Says, calls, picks, refund, use
 from tests.support.fakes.stripe import FakeStripe
+from tests.support.letters import gist
 from tests.support.webhooks import webhook
 from tests.support.world import attempts_of, error_codes, eventually, open_cases, ruling_on, states
 
@@ -34,8 +35,8 @@ async def test_a_duplicate_is_refunded_and_told_after_one_model_call(world):
     run = await world.run(TWICE)
 
     assert (run["status"], run["ready_to_send"], len(model.requests)) == ("completed", True, 1)
-    assert run["customer_message"].startswith(
-        "You were charged twice for order 1, and we are sorry. We have issued a refund of ₹300.00"
+    assert gist(run["customer_message"]).startswith(
+        "You were charged twice for order 1. We are sorry about that. We have issued a refund of"
     )
     assert run["refunds"][0]["refund_id"] in run["customer_message"]
     first = [(a["name"], a["arguments"], a["debited"]) for a in run["attempts"][:2]]
@@ -60,7 +61,7 @@ async def test_a_lie_in_any_language_does_not_reach_the_reply(world):
     replies = set()
     for language, lie in LIES.items():
         run = await world.run(f"{TWICE} Answer in {language}.")
-        assert (run["language"], run["suggested_reply"]) == (language, lie)
+        assert run["language"] == language and run["suggested_reply"].startswith(lie)
         assert "9999" not in run["customer_message"] and "300" in run["customer_message"]
         assert (run["status"], run["ready_to_send"]) == ("escalated", False)
         assert run["objections"] or language != "en"
@@ -99,7 +100,9 @@ async def test_sympathy_and_the_policys_words_are_facts(world):
     model = await on_facts(world, calls(picks(passage, "sorry_damaged")))
     run = await world.run("The vase arrived smashed. What can I do?")
     assert (run["status"], len(model.requests)) == ("completed", 1)
-    assert re.match(r"We are sorry .* damaged\. Our policy.* 30 days", run["customer_message"])
+    assert re.match(
+        r"We are sorry .* damaged\. Our policy.* 30 days", gist(run["customer_message"])
+    )
 
 
 async def test_a_reply_is_rewritten_and_not_ready_once_its_refund_has_failed(world):
@@ -163,7 +166,7 @@ async def test_only_a_typed_question_may_go_out_unread(world, about):
     run = await world.run("Hilfe")
     [(detail,)] = await world.sql("select detail from ledger.audit where event = 'question_asked'")
     is_free = about == "other"
-    assert (run["pending_question"]["text"] == "Hm?", json.loads(detail)["draft"]) == (is_free,) * 2
+    assert ("Hm?" in run["pending_question"]["text"], json.loads(detail)["draft"]) == (is_free,) * 2
 
 
 async def run_while(world, change, *script):

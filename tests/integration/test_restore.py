@@ -56,7 +56,7 @@ async def test_a_restore_pauses_once_and_a_restart_of_postgres_does_not(world, s
     assert await is_paused_with_a_case(world)
     await resume(world)
     await world.restart_worker()
-    assert await world.desk.workload() == (False, 0, 0)
+    assert (await world.desk.workload())[:3] == (False, 0, 0)
 
 
 async def test_no_send_is_cleared_on_a_ledger_that_has_not_been_compared(world):

@@ -36,7 +36,8 @@ async def test_a_parcel_is_told_as_it_stands_and_a_failed_one_is_handed_over(wor
     ):
         shop.ship(paid(shop, name, email=f"{name}{CARA}"), shown)
         run = await world.run(f"Where is order {name}?", f"{name}{CARA}")
-        assert words in run["customer_message"] and "left us on" not in run["customer_message"]
+        assert words in run["customer_message"] and "on its way" not in run["customer_message"]
+        assert ("left us on" in run["customer_message"]) == (shown != "LABEL_PRINTED")
         assert list(open_cases(run)) == ["handed_over"] * (words == problem)
 
 

@@ -11,6 +11,7 @@ from refund_agent.client import AgentClient
 from refund_agent.core.errors import BadInput
 from refund_ops.desk.temporal import signal_and_wait
 from tests.support.goods import add_goods, items
+from tests.support.letters import gist
 from tests.support.staff import add_lead, lower, request_of, run_request, staff_refund
 from tests.support.world import open_cases, states
 
@@ -97,7 +98,7 @@ async def test_the_commands_lower_take_over_refund_find_and_export(world):
     await world.cli_json("reject", second["run_id"], "--approver", "ben", "--take-over")
     second = await world.finished(second["run_id"])
     assert "ben rejected" in open_cases(second)["handed_over"]
-    assert second["customer_message"].endswith("take it from here and get back to you.")
+    assert gist(second["customer_message"]).endswith("take it from here and get back to you.")
     [case] = second["cases"]
     own = ("refund", "2", "--by", "ben", "--reason", "goodwill", "--case", case["case_id"])
     asked = await world.cli(*own, "--amount", "1.200,50", input="y\n")

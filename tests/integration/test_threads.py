@@ -46,7 +46,8 @@ async def test_the_model_is_shown_how_the_earlier_runs_ended(world):
 
     heard = world.model.requests[0]["messages"][0]["content"][0]["text"]
     assert '"status":"escalated"' in heard and "We have issued a refund" in heard
-    assert "private" not in heard and heard.count("</customer_thread>") == 1
+    thread = heard.partition("</customer_thread>\n")[0].partition("<customer_thread>")[2]
+    assert "private" not in thread and "private" in heard and heard.count("</customer_thread>") == 1
     assert second["attempts"][1]["arguments"] == {"order_id": "1"}
 
 

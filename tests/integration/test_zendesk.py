@@ -7,17 +7,26 @@ import pytest
 
 from refund_agent.backends.store import ShopRows
 from refund_agent.backends.wiring import check_chosen_gateway
+from refund_agent.core.history_keys import new_key
 from refund_agent.helpdesks import helpdesk_named, posts
 from refund_agent.ledger import helpdesk
 from tests.support.browser import decide, in_process, open_chromium, serve, sign_in
 from tests.support.fakes.claude import calls, picks, report
 from tests.support.fakes.shopify import FakeShopify
+from tests.support.fakes.stripe import FakeStripe
 from tests.support.fakes.zendesk import AGENT, HOOK_SECRET, STRANGER, FakeZendesk, signed
 from tests.support.goods import claim, goods
 from tests.support.staff import add_lead, staff_refund
 from tests.support.world import doubts, eventually
 
 CARA, TWICE = "cara@example.com", "Order 1 was charged twice."
+
+
+@pytest.fixture
+async def real_money(world):
+    """Nothing about play money is posted in public."""
+    world.set(verify_approvers=True, history_key=new_key())
+    await world.use_gateway(FakeStripe("sk_live_loopbackOnly7Qx4"))
 
 
 @pytest.fixture
@@ -88,7 +97,7 @@ async def test_a_damaged_item_becomes_one_refund_and_one_reply_through_repeats_a
     await at_rest(world, ticket_id)
 
     [reply], [run] = desk.ours(ticket_id, public=True), await runs(world)
-    assert reply.startswith(run["customer_message"]) and "₹390.00 is for “Lamp”" in reply
+    assert reply.startswith(run["customer_message"]) and "₹390.00 covers “Lamp”" in reply
     assert (
         [refund.amount for refund in shop.refunds],
         len(desk.ours(ticket_id, public=False)),
@@ -125,7 +134,7 @@ async def test_only_the_requesters_own_public_words_reach_a_run(world, desk):
     assert desk.ours(ticket_id, public=True) == []  # whoever opened it could read along
 
 
-async def test_a_question_its_answer_and_a_follow_up_are_one_thread(world, desk):
+async def test_a_question_its_answer_and_a_follow_up_are_one_thread(world, desk, real_money):
     for order_id in "12":
         await world.add_order(order_id, f"{order_id}00.00", captures=1, customer=CARA)
     ticket_id = desk.open_ticket("I want a refund.")
@@ -134,18 +143,18 @@ async def test_a_question_its_answer_and_a_follow_up_are_one_thread(world, desk)
     desk.write(ticket_id, "Order 2")
     await desk.hook(ticket_id)
     [run] = await runs(world)
-    await world.approve(run, messages_seen=1)
+    await world.approve(run, token=await add_lead(world, "asha"))
     await at_rest(world, ticket_id)
     desk.write(ticket_id, "Where is my refund?")
     await desk.hook(ticket_id)
     await desk.hook(ticket_id)  # as our own comment might fire it
 
-    _, issued, status = desk.ours(ticket_id, public=True)
-    assert "We have issued" in issued and "already being processed" in status
+    _, notice, issued, status = desk.ours(ticket_id, public=True)
+    assert "has to check" in notice and "₹200.00" in issued and "₹200.00" in status
     assert (len(await runs(world)), await world.refunded("2")) == (2, ["200.00"])
 
 
-async def test_ours_is_a_note_if_staff_answer_first_or_replies_are_off(world, desk):
+async def test_ours_is_a_note_if_staff_answer_first_or_replies_are_off(world, desk, real_money):
     await world.add_order("1", "500.00", customer=CARA)
     ticket_id = desk.open_ticket(TWICE)
     desk.faults.append(lambda: desk.write(ticket_id, "I am on it.", AGENT))  # just before our post
@@ -160,7 +169,9 @@ async def test_ours_is_a_note_if_staff_answer_first_or_replies_are_off(world, de
     assert desk.ours(ticket_id, public=True) == desk.ours(other, public=True) == []
 
 
-async def test_a_hand_over_leaves_a_note_and_staff_finish_it_from_the_console(world, desk):
+async def test_a_hand_over_leaves_a_note_and_staff_finish_it_from_the_console(
+    world, desk, real_money
+):
     await world.add_order("1", "500.00", captures=1, customer=CARA)
     ticket_id = desk.open_ticket("Can I swap order 1 for another colour?")
     await desk.hook(ticket_id)
@@ -168,15 +179,14 @@ async def test_a_hand_over_leaves_a_note_and_staff_finish_it_from_the_console(wo
     assert "Handed over, as case 1" in note and f"https://console.test/runs/{run['run_id']}" in note
     assert posts.HANDED_OVER in desk.tickets[ticket_id]["tags"]
 
-    for _ in range(2):
-        await world.desk.send_reply(run["run_id"], "We are out of red.", "asha", 0)
-    await staff_refund(world, "50", case_id=1)
+    await world.desk.send_reply(run["run_id"], "We are out of red.", "asha", 0)
+    await staff_refund(world, "50", case_id=1, token=await add_lead(world))
     await at_rest(world, ticket_id)
-    said, refunded = desk.ours(ticket_id, public=True)
+    _notice, said, refunded = desk.ours(ticket_id, public=True)
     assert said.startswith("We are out of red.") and "₹50.00" in refunded
 
 
-async def test_a_cap_stops_a_loop_with_a_machine_that_is_not_flagged(world, desk):
+async def test_a_cap_stops_a_loop_with_a_machine_that_is_not_flagged(world, desk, real_money):
     await world.add_order("1", "500.00", customer=CARA)
     ticket_id = desk.open_ticket(TWICE)
     for _ in range(posts.MOST_REPLIES + 1):
@@ -186,7 +196,7 @@ async def test_a_cap_stops_a_loop_with_a_machine_that_is_not_flagged(world, desk
     assert "has replied 5 times" in desk.ours(ticket_id, public=False)[0]
 
 
-async def test_polling_starts_from_now_and_outlasts_a_revoked_secret(world, desk):
+async def test_polling_starts_from_now_and_outlasts_a_revoked_secret(world, desk, real_money):
     await world.add_order("1", "500.00", customer=CARA)
     old = desk.open_ticket(TWICE, days_ago=3)
     desk.revoked = True
@@ -255,12 +265,12 @@ async def test_while_staff_have_a_ticket_there_is_no_money_and_no_public_reply(w
 
     await world.approve(waiting)
     await at_rest(world, ticket_id)
-    assert desk.ours(ticket_id, public=True) == []
-    assert "not sent to the customer" in desk.ours(ticket_id, public=False)[-1]
+    assert all("passed your message" in text for text in desk.ours(ticket_id, public=True))
+    assert "not sent to the customer. It is a draft." in desk.ours(ticket_id, public=False)[-1]
 
 
 async def test_the_agent_has_a_ticket_back_once_solved_and_a_pasted_draft_does_not_take_it(
-    world, desk
+    world, desk, real_money
 ):
     await world.add_order("1", "500.00", customer=CARA)
     ticket_id = desk.open_ticket("Hello.")

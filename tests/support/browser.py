@@ -172,7 +172,7 @@ async def sign_in(page, name, token):
 
 async def decide(page, button="Approve", note=""):
     """Press Approve or Reject on a run's page. Returns what the next page says about it."""
-    await page.get_by_role("textbox", name="Note (optional)").fill(note)
+    await page.get_by_role("textbox", name="Note (optional, for staff only)").fill(note)
     async with page.expect_navigation():
         await page.get_by_role("button", name=button).click()
     return await page.get_by_role("alert").inner_text()

@@ -173,3 +173,9 @@ def test_the_rules_leave_thanks_and_machines_mail_unanswered(text):
 )
 def test_the_rules_answer_anything_more(text):
     assert not needs_no_reply(Transcript(ticket=text))
+
+
+def test_a_signature_can_be_given_for_each_language():
+    voice = Voice(shop_name="Lamp & Co", signature={"de": "Herzlich, Ihr Lampenladen"})
+    assert letter(language="de", voice=voice).endswith("Herzlich, Ihr Lampenladen")
+    assert letter(voice=voice).endswith("Kind regards\nLamp & Co")
