@@ -16,7 +16,9 @@ from activities.attempt import attempt
 from activities.boundary import TryAgain, back_off
 from activities.messages import ToolCall, ToolResult, Wait
 from activities.services import Services
-from activities.tools import Job, call_tool
+from activities.tools import Job, call_tool, validated
+from activities.offers import Offers
+from refund_agent.core.errors import Code, ToolError
 from refund_agent.agent.context import shorten
 from refund_agent.agent.notices import acknowledge, sends_notices
 from refund_agent.agent.turns import check_probing
@@ -32,6 +34,10 @@ from refund_agent.ledger.attempts import CallSlot, Outcome, Started
 from refund_agent.ledger.database import Connection
 
 QUERY_TIMEOUT = timedelta(seconds=30)
+_NOT_AGREED = (
+    "Code offered this to the customer, and their answer was not a plain yes. Nothing was changed. "
+    "Read their message: ask for what they want now, or report."
+)
 
 
 class ChangeActivities:
@@ -44,8 +50,14 @@ class ChangeActivities:
         transcript = await self._services.transcript(call.run_id)
         if call.call_id not in transcript.observations:
             check_probing(transcript)
+            if await self._needs_agreement(call):
+                if waiting_for := await Offers(self._services).before(call):
+                    return waiting_for
+                transcript = await self._services.transcript(call.run_id)
 
         async def propose(job: Job) -> Observation:
+            if transcript.outcome_of_offer(call.call_id) == "dropped":
+                raise ToolError(Code.NOT_AGREED, _NOT_AGREED)
             is_draft = job.run.dry_run or job.tool.route == "draft"
             proposed = ProposedChange(
                 job.slot, job.run, job.terms, transcript, job.arguments, is_draft
@@ -78,6 +90,15 @@ class ChangeActivities:
     async def mark_stopping(self, call: ToolCall) -> None:
         async with self._ledger.transaction() as db:
             await lifecycle.mark_stopping(db, call.run_id)
+
+    async def _needs_agreement(self, call: ToolCall) -> bool:
+        terms = await self._services.terms(call.run_id)
+        profile = await self._services.profile(call.run_id, terms.profile)
+        try:
+            tool, arguments = validated(profile, terms, call)
+        except ToolError:
+            return False
+        return tool.needs_agreement(arguments)
 
     async def _send(self, call: ToolCall) -> ToolResult:
         """Temporal repeats this until each step is settled, or the run has the next move."""

@@ -11,7 +11,8 @@ from temporalio import activity
 
 from activities.changes import check_approval
 from activities.messages import ToolCall, ToolResult, Wait
-from activities.model_calls import ModelCall, Patience
+from activities.model_calls import PATIENCE_WITH_A_REVIEW, ModelCall
+from activities.offers import Offers
 from activities.run import close
 from activities.services import Services
 from activities.tools import Job, call_tool
@@ -21,7 +22,7 @@ from refund_agent.agent.questions import question_of
 from refund_agent.agent.turns import check_call, stop_after, stop_for_unsent, to_review
 from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.runs import Run, is_full
-from refund_agent.core.terms import Terms
+from refund_agent.core.terms import THROUGH_THE_GATE, Terms
 from refund_agent.core.transcript import REVIEW, Observation, observed
 from refund_agent.deciders.reviewer import review_context, verdict_in
 from refund_agent.ledger import attempts, questions, runs, signals
@@ -29,8 +30,6 @@ from refund_agent.ledger.attempts import CallSlot, Outcome
 from refund_agent.ledger.database import Connection
 from refund_agent.replies.case_file import CaseFile
 
-# Code's letter is ready to go instead, so a review is not worth a long wait.
-PATIENCE_WITH_A_REVIEW = Patience(timeout_seconds=45, max_tries=3, max_delay_seconds=3)
 _NO_ROOM = "The run can take no more messages, so it did not ask the customer this:"
 
 
@@ -51,6 +50,8 @@ class ConversationActivities:
     @activity.defn
     async def review_own_words(self, call: ToolCall) -> ToolResult:
         terms = await self._services.terms(call.run_id)
+        if terms.route_of(call.name) in THROUGH_THE_GATE:
+            return await Offers(self._services).review(call)
         case_file = await self._case_file(call.run_id)
         if asked := to_review(terms, case_file, case_file.transcript.call(call.call_id)):
             slot = CallSlot(call.run_id, call.call_id, "model", REVIEW)
@@ -71,6 +72,8 @@ class ConversationActivities:
                 return of_a_change
             terms = await runs.terms_of(ledger, db, run)
             assert terms
+            if terms.route_of(call.name) in THROUGH_THE_GATE:
+                return ToolResult(again=True)  # it waits for the answer to its offer
             return await _answer(db, run, terms, call)
 
     async def _check(self, job: Job) -> Observation:
@@ -96,7 +99,7 @@ class ConversationActivities:
                 question = question_of(terms, case_file, case_file.transcript.call(call.call_id))
                 if stop := stop_for_unsent(question):
                     return ToolResult(stop=stop)
-                if not await _can_take_an_answer(db, run.run_id):
+                if not await questions.can_take_an_answer(db, run.run_id):
                     detail = f"{_NO_ROOM} {question.letter.text}"
                     return ToolResult(stop=Stop(reason=StopReason.ESCALATED, detail=detail))
                 heard = case_file.transcript.turns[-1].inbox.messages_heard
@@ -110,6 +113,7 @@ class ConversationActivities:
                     terms.reply_hours,
                     draft=is_draft,
                     send_replies=terms.send_replies,
+                    play_money=question.letter.play_money,
                 )
         return await self.check_wait(call)
 
@@ -117,12 +121,6 @@ class ConversationActivities:
         terms = await self._services.terms(run_id)
         async with self._services.ledger.reading() as db:
             return await closing.case_file_now(db, run_id, terms)
-
-
-async def _can_take_an_answer(db: Connection, run_id: str) -> bool:
-    if is_full(await runs.count_messages(db, run_id)):
-        return False
-    return await signals.has_room_for_an_answer(db, run_id)
 
 
 async def _answer(db: Connection, run: Run, terms: Terms, call: ToolCall) -> ToolResult:

@@ -8,7 +8,8 @@ from temporalio.client import Client
 
 from refund_agent.changes.moves import SENT
 from refund_agent.core.effects import ACCEPTED, State
-from refund_agent.core.grants import Account, Leg
+from refund_agent.core.account import Account
+from refund_agent.core.grants import Leg
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest

@@ -78,7 +78,8 @@ class ToolResult(Record):
     wait: Wait | None = None
     reserved: bool = False  # a gate holds this call's refund or action, and has to see it through
     gate: FormName = "money"
-    to_review: bool = False  # the call holds the model's own words, so `review` comes next
+    to_review: bool = False  # the model's own words, or the answer to an offer, need `review` next
+    again: bool = False  # the call's offer has news, so the call's own activity runs again
     stop: Stop | None = None
     closed: RunResult | None = None  # an accepted report closes its run there and then
     first_reads: list[PlannedCall] = Field(default_factory=list)  # those that follow from this one
@@ -129,4 +130,5 @@ class Reconciled(Record):
     over_refunded: int = 0
     actions_checked: int = 0
     actions_settled: int = 0
+    returns_checked: int = 0
     open_cases: int = 0

@@ -28,6 +28,10 @@ class Patience:
     max_delay_seconds: float | None = None  # between two tries
 
 
+# Without a verdict the run goes on the safe way, so a review is not worth a long wait.
+PATIENCE_WITH_A_REVIEW = Patience(timeout_seconds=45, max_tries=3, max_delay_seconds=3)
+
+
 @dataclass(frozen=True)
 class ModelCall:
     services: Services

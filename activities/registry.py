@@ -42,6 +42,7 @@ def run_activities(client: Client, services: Services) -> list[Activity]:
         "read": reads.read,
         "refund": changes.request,
         "draft": changes.request,
+        "change": changes.request,
         "action": changes.request,
         "question": words.speak,
         "report": words.speak,

@@ -21,7 +21,7 @@ from refund_agent.core.documents import ActionRow, Receipt, Refund, RunResult
 from refund_agent.core.errors import BadInput, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import Principal
-from refund_agent.core.terms import STAFF, Terms
+from refund_agent.core.terms import FOLLOW_UP, STAFF, Terms
 from refund_agent.core.text import clip
 from refund_agent.ledger import kept_settings, lifecycle, recovery, runs
 
@@ -43,7 +43,8 @@ class RunActivities:
     async def open_run(self, opening: Opening) -> Opened:
         request, settings = opening.request, self._services.settings
         default_decider = "claude" if "claude" in self._services.deciders else "rules"
-        decider = STAFF if request.staff else request.decider or default_decider
+        decider = request.decider or default_decider
+        decider = STAFF if request.staff else FOLLOW_UP if request.follows else decider
         if settings.scratch_only and not request.scratch_shop:
             raise BadInput("This worker serves the demo alone. Unset REFUND_AGENT_SCRATCH_ONLY.")
         await self._require_profile(opening)
@@ -130,9 +131,8 @@ class RunActivities:
         settings, profiles = self._services.settings, self._services.profiles
         if (name, rung, decider) not in self._built_terms:
             profile, model = profiles[name], settings.model if decider == "claude" else None
-            terms = (
-                profile.staff_terms() if decider == STAFF else profile.terms(rung, decider, model)
-            )
+            is_fixed = decider in (STAFF, FOLLOW_UP)
+            terms = profile.fixed_terms(decider) if is_fixed else profile.terms(rung, decider, model)
             policy = terms.policy and terms.policy.for_approvers(settings.verify_approvers)
             of_settings: Json = {"verify_approvers": settings.verify_approvers, "policy": policy}
             of_settings["review_model"] = settings.review_model if model else None

@@ -73,6 +73,9 @@ class Services:
         shared = await self.resources.of(profile) if is_own else None
         return ToolContext(run.principal, terms, shop, self.ledger, run.run_id, call_id, shared)
 
+    def timeout_of(self, tool: Tool) -> float:
+        return tool.timeout_seconds or self.settings.tool_timeout_seconds
+
     def todays_policy(self, profile: str) -> Policy | None:
         return self.profiles[profile].file.policy if profile in self.profiles else None
 

@@ -66,6 +66,14 @@ async def start_admitted(
         raise SetupError(f"Temporal did not start the run ({error.message}). Try again.") from None
 
 
+async def start_follow_up(
+    client: Client, settings: Settings, run_id: str, request: RunRequest
+) -> None:
+    """The ledger keeps the run if this fails, and the reconciler then starts it."""
+    with suppress(WorkflowAlreadyStartedError, RPCError):
+        await start_workflow(client, settings.task_queue, run_id, request)
+
+
 async def add_to_thread(
     client: Client, ledger: Ledger, settings: Settings, messages: list[RunRequest]
 ) -> list[str]:

@@ -51,8 +51,8 @@ async def call_tool(services: Services, call: ToolCall, work: Work) -> Observati
 
     async def dispatch(started: Started) -> Outcome | FailedAttempt:
         try:
-            tool, arguments = _validated(profile, terms, call)
-            timeout_seconds = tool.timeout_seconds or services.settings.tool_timeout_seconds
+            tool, arguments = validated(profile, terms, call)
+            timeout_seconds = services.timeout_of(tool)
             async with asyncio.timeout(
                 min(timeout_seconds, started.run.seconds_left) if debit else None
             ):
@@ -67,7 +67,7 @@ async def call_tool(services: Services, call: ToolCall, work: Work) -> Observati
     return Observation.model_validate_json(result)
 
 
-def _validated(profile: Profile, terms: Terms, call: ToolCall) -> tuple[Tool, BaseModel]:
+def validated(profile: Profile, terms: Terms, call: ToolCall) -> tuple[Tool, BaseModel]:
     tool = profile.tools.get(call.name) if terms.may_run(call.name) else None
     if call.refusal:
         raise ToolError(refusal_code(terms, call.name), call.refusal)

@@ -16,7 +16,7 @@ from workflows.signals import SignalQueue
 from workflows.steps import Steps
 
 with workflow.unsafe.imports_passed_through():
-    from activities.messages import STOPPED, PlannedCall
+    from activities.messages import STOPPED, PlannedCall, ToolResult
     from refund_agent.core.budget import Stop, StopReason
     from refund_agent.core.documents import (
         RECEIPT,
@@ -83,12 +83,14 @@ class AgentRun:
         return then
 
     async def act(self, planned: PlannedCall) -> Stop | None:
-        taken = self.signals.taken
-        result = await self.steps.call(planned)
-        if result.to_review:
-            result = await self.steps.review(planned.call)
-        if result.wait:
-            result = await wait_for_person(self.steps, self.signals, planned.call, result, taken)
+        result = ToolResult(again=True)
+        while result.again:  # an offer comes before its call
+            taken = self.signals.taken
+            result = await self.steps.call(planned)
+            if result.to_review:
+                result = await self.steps.review(planned.call)
+            if result.wait:
+                result = await wait_for_person(self.steps, self.signals, planned.call, result, taken)
         if result.reserved:
             await see_through(self.steps, self.signals, result.gate, planned.call)
         return result.stop
@@ -122,6 +124,10 @@ class AgentRun:
     @workflow.signal(description='Add a message from the customer: {"text": "..."}.')
     def customer_message(self, *args: Any) -> None:
         self.signals.put("customer_message", args)
+
+    @workflow.signal(description='Say that the customer is shown the offer: {"offer_id": "..."}.')
+    def offer_shown(self, *args: Any) -> None:
+        self.signals.put("offer_shown", args)
 
     @workflow.query(name=STATUS, description="Its state, what it waits for, and its result.")
     def status(self) -> RunStatus:

@@ -52,6 +52,14 @@ def status(wait: Wait | None, messages: list[str], result: RunResult | None) -> 
 def waiting(wait: Wait) -> None:
     workflow.upsert_search_attributes([STATE.value_set(wait.state)])
     until = f"It expires at {wait.expires_at:%Y-%m-%d %H:%M} UTC."
+    if offer_id := wait.request.get("offer_id"):
+        workflow.set_current_details(
+            f"**Waiting for the customer** to agree to this offer. {until}\n\n"
+            f"{_code(wait.request['text'])}\n\n"
+            f'If you relay it, first send the signal `offer_shown` with `{{"offer_id": "{offer_id}"}}`. '
+            'Then send `customer_message` with `{"text": "their answer"}`.'
+        )
+        return
     if wait.state == "waiting_for_reply":
         workflow.set_current_details(
             f"**Waiting for the customer** to answer the last `ask_customer`. {until}\n\n"
@@ -60,15 +68,21 @@ def waiting(wait: Wait) -> None:
         return
     ask = wait.request
     if "action_id" in ask:
-        arguments = _code(json.dumps(ask["arguments"], ensure_ascii=False))
+        what = f"with {_code(json.dumps(ask['arguments'], ensure_ascii=False))}."
+        if card := ask.get("card"):
+            before, after = (_code("; ".join(card[side])) for side in ("before", "after"))
+            what = f"Before: {before}. After: {after}. {_code(ask['verdict'])}"
+        worth = f", worth {ask['currency']} {ask['amount']}" if ask.get("amount") else ""
         workflow.set_current_details(
-            f"**Waiting for approval: {_code(ask['name'])}** with {arguments}. {until}\n\n"
+            f"**Waiting for approval: {_code(ask['name'])}{worth}** {what} {until}\n\n"
             + _how_to_decide("approve_action", ask, "action_id", "digest")
         )
         return
     others = ask.get("payments", 1) - 1
     payments = _code(ask["payment_id"]) + (f" and {others} more" if others else "")
-    doubts = "".join(f"Doubt: {_code(doubt['detail'])}\n\n" for doubt in ask.get("doubts", []))
+    doubts = "It is paid in store credit.\n\n" if ask.get("paid_to") == "store_credit" else ""
+    doubts += f"The edit: {_code(ask['edit_summary'])}\n\n" if ask.get("edit_summary") else ""
+    doubts += "".join(f"Doubt: {_code(doubt['detail'])}\n\n" for doubt in ask.get("doubts", []))
     workflow.set_current_details(
         f"**Waiting for approval: refund {ask['currency']} {ask['amount']}** of payment "
         f"{payments} on order {_code(ask['order_id'])}, as `{ask['reason']}`.\n\n"

@@ -88,6 +88,8 @@ class Steps:
     async def review(self, call: ToolCall) -> ToolResult:
         self.raise_if_cancelled()
         summary = "May the model's own words go to the customer?"
+        if call.name not in ("ask_customer", "submit_report"):
+            summary = "Is the customer's answer a yes to the offer?"
         result = await self._start(
             "review_own_words", call, ToolResult, summary, queue=self._model_queue
         )

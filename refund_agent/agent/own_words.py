@@ -28,8 +28,8 @@ _MARKUP = re.compile(r"<[A-Za-z!/]")
 class ToReview(Record):
     """One question for the reviewer. This is all that it is shown."""
 
-    about: Literal["letter", "silence"]
-    text: str  # the finished letter, or the message that is to get no reply
+    about: Literal["letter", "silence", "agreement"]
+    text: str  # the finished letter, the message that is to get no reply, or the answer to an offer
     sources: list[str] = Field(default_factory=list)
 
 

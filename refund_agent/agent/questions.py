@@ -33,12 +33,12 @@ def question_of(terms: Terms, case_file: CaseFile, call: Call) -> Question:
     if asked.about != "other":
         paragraphs = news + _worded_by_code(terms, case_file, asked)
         letter = codes_letter(terms, paragraphs, language, case_file.customer_name)
-        return Question(letter, None, may_go_unread=letter.as_asked and not letter.play_money)
+        return Question(letter, None, may_go_unread=letter.as_asked)
 
     assert asked.question
     letter = models_letter(terms, asked.question, facts_of(terms, case_file), news, language)
     own = OwnLetter(call, asked.question, letter, terms, case_file)
-    may_go = letter.as_asked and not letter.play_money and terms.replies == "prose"
+    may_go = letter.as_asked and terms.replies == "prose"
     return Question(letter, own, may_go_unread=may_go)
 
 

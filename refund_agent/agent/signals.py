@@ -12,8 +12,8 @@ from refund_agent.core.approvals import Signal, contradiction
 from refund_agent.core.documents import Receipt
 from refund_agent.core.record import Json, explain
 from refund_agent.core.runs import TOO_MANY_MESSAGES, Message, Run, is_full
-from refund_agent.core.text import admitted
-from refund_agent.ledger import lifecycle, runs
+from refund_agent.core.text import admitted, storable
+from refund_agent.ledger import lifecycle, offers, runs
 from refund_agent.ledger.database import Connection, columns
 from refund_agent.ledger.runs import count_messages
 from refund_agent.ledger.signals import (
@@ -24,7 +24,7 @@ from refund_agent.ledger.signals import (
 )
 
 _RULINGS: dict[str, Signal] = {name: name for name in get_args(Signal)}
-NAMES = (*_RULINGS, "customer_message")
+NAMES = (*_RULINGS, "customer_message", "offer_shown")
 
 
 async def take(
@@ -71,6 +71,9 @@ async def _judge(db: Connection, run: Run, name: str, args: list[Any], verify: b
     try:
         if name == "customer_message":
             return await _take_message(db, run, Message.model_validate(args[0]))
+        if name == "offer_shown":
+            await offers.note_shown(db, run.run_id, storable(str(args[0].get("offer_id"))))
+            return Receipt(name=name, counted=True, reason="Noted.")
         return await _take_ruling(db, run, _RULINGS[name], args[0], verify)
     except ValidationError as error:
         return _refused(name, f"It is malformed ({explain(error)}).")

@@ -15,7 +15,8 @@ from refund_agent.core.goods import Variant
 from refund_agent.ledger import order_changes
 from refund_agent.ledger.database import Database
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.grants import Account, Decision, Grant, Leg
+from refund_agent.core.account import Account
+from refund_agent.core.grants import Decision, Grant, Leg
 from refund_agent.core.shop import (
     Order,
     OrderRecords,
@@ -128,26 +129,26 @@ class CheckedShop:
     async def reread(self, seconds: float, leg: Decision) -> OrderRecords:
         """A fresh read of a grant's order, with every payment that a search found for it."""
         read = self._read(leg.principal, leg.order_id, leg.order_payments)
-        records = await self._changed(leg.principal, await _within(seconds, read))
+        records = await self._changed(leg.principal, await within(seconds, read))
         if leg.reason != "price_drop":
             return records
-        return await _within(seconds, self.with_catalogue(leg.principal, records))
+        return await within(seconds, self.with_catalogue(leg.principal, records))
 
     async def find_refund(self, seconds: float, leg: Leg) -> Refund | None:
         """Asks the gateway alone, so it works even when the order is gone."""
         gateway = self._shop.gateway
         if isinstance(gateway, FindsOwnRefunds) and leg.refund_id:
-            found = await _within(seconds, gateway.own_refund(leg.request))
+            found = await within(seconds, gateway.own_refund(leg.request))
             if found and found.refund_id == leg.refund_id:
                 return found
-        refunds = await _within(seconds, gateway.refunds(leg.principal, leg.payment_id))
+        refunds = await within(seconds, gateway.refunds(leg.principal, leg.payment_id))
         return made_for(leg.intent_id, refunds, leg.refund_id)
 
     async def objection_to(self, seconds: float, grant: Grant) -> str | None:
         """Asked only before the first send, which may itself change the shop's prices."""
         if not grant.units_used or any(leg.sends for leg in grant.legs):
             return None
-        return await _within(seconds, self._shop.objection_to(grant))
+        return await within(seconds, self._shop.objection_to(grant))
 
     async def send_refund(self, grant: Grant, leg: Leg) -> Refund:
         self._refuse_a_tool(_NO_REFUNDS_FROM_TOOLS)
@@ -156,8 +157,8 @@ class CheckedShop:
     async def cancel(self, seconds: float, grant: Decision) -> None:
         """Raises `Refused`, or `ToolError` unless the order then shows as cancelled."""
         self._refuse_a_tool("A tool cannot cancel an order. Use issue_refund.")
-        await _within(seconds, self._shop.cancel(grant.principal, grant.order_id))
-        order = await _within(seconds, self.order(grant.principal, grant.order_id))
+        await within(seconds, self._shop.cancel(grant.principal, grant.order_id))
+        order = await within(seconds, self.order(grant.principal, grant.order_id))
         if order.status != "cancelled":
             raise ToolError(Code.UNAVAILABLE, "The shop does not show it as cancelled yet.")
 
@@ -290,7 +291,7 @@ def _gives_goods(order: Order) -> bool:
     return order.has_shipped or not (order.status == "cancelled" or awaits_payment)
 
 
-async def _within(seconds: float, read: Awaitable[T]) -> T:
+async def within(seconds: float, read: Awaitable[T]) -> T:
     try:
         return await asyncio.wait_for(read, seconds)
     except TimeoutError:

@@ -11,7 +11,7 @@ from refund_agent.books.changed import added_minor, raised_by
 from refund_agent.books.doubts import doubts_about_order, doubts_about_request
 from refund_agent.books.earlier import earlier_refunds, purpose_of
 from refund_agent.books.items import RefundedUnits, Units
-from refund_agent.core.changes import OrderChange, difference_of
+from refund_agent.core.changes import OrderChange, Swap, difference_of, exchanges_to_send
 from refund_agent.core.effects import ACCEPTED
 from refund_agent.core.goods import Item, count_of
 from refund_agent.core.grants import PROVED_REASONS, Doubt, Leg
@@ -75,6 +75,15 @@ class Books:
         refunded, whatever the reason.
         """
         return replace(self, units=replace(self.units, for_staff=True, unnamed_minor=0))
+
+    def exchanges_due(self) -> dict[str, list[Swap]]:
+        """By change id, the units that have come back and whose exchange can be sent now."""
+        changes, due = self.records.changes, {}
+        for change in changes:
+            swaps = exchanges_to_send(change, changes, "held", "made")
+            if swaps and not (self.balance_due and difference_of(swaps) > 0):
+                due[change.change_id] = swaps
+        return due
 
     def for_credit(self) -> "Books":
         return replace(self, units=replace(self.units, for_credit=True))

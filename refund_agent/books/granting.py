@@ -6,23 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from refund_agent.books.balance import Books, balance
+from refund_agent.books.changed import with_changes
 from refund_agent.books.owed import DecidedRefund, still_owed
 from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, PaidTo, count_of, items_of
-from refund_agent.core.grants import (
-    COMPLAINTS,
-    ITEM_REASONS,
-    Account,
-    Decision,
-    Doubt,
-    Grant,
-    Leg,
-    grant_id_of,
-    grants_of,
-    intent_id_of,
-    total_minor,
-)
+from refund_agent.core.account import Account
+from refund_agent.core.grants import COMPLAINTS, ITEM_REASONS, Decision, Doubt, Grant, Leg, grant_id_of, grants_of, intent_id_of, total_minor
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json
 from refund_agent.core.shop import OrderRecords, Reason
@@ -65,6 +55,7 @@ class Request:
     requester: Requester | None = None
     paid_to: PaidTo = "original"
     can_issue_credit: bool = False  # otherwise staff issue store credit by hand
+    up_to_minor: int | None = None  # what one edit calls for, where the order is owed more
 
 
 class AutoApprovedLeg(NamedTuple):
@@ -102,6 +93,10 @@ class PolicyInputs:
                 leg for leg in self.customers_auto_approved if leg.intent_id not in ids
             ],
         )
+
+    def supposing(self, *made: OrderChange) -> "PolicyInputs":
+        changes = [*self.customers_changes, *made]
+        return replace(self, records=with_changes(self.records, changes), customers_changes=changes)
 
     def held_back(self) -> Grant | None:
         """The run's grant on this order that is approved but not sent.
@@ -187,7 +182,8 @@ def ask_for(wanted: Request, policy: Policy, inputs: PolicyInputs) -> Ask:
         reason, items = "unshipped", []
     elif reason in ("returned", "lost") and not (items or wanted.part):
         items = items_of(books.units.proved(reason) or books.units.left_for(reason))
-    parts = [wanted.part] if wanted.part else split(books, reason, books.most_for(reason, items))
+    most = books.most_for(reason, items)
+    parts = [wanted.part] if wanted.part else split(books, reason, min(most, wanted.up_to_minor or most))
     is_complaint = wanted.reason in COMPLAINTS
     return Ask(reason, items, parts, inputs, books, is_complaint=is_complaint, paid_to=paid_to)
 

@@ -110,6 +110,12 @@ class Units:
         return sum(held, Counter[str]())
 
     @property
+    def in_untracked_parcels(self) -> Count:
+        parcels = [p for p in self.order.shipments if p.untracked and p.status == "in_transit"]
+        held = (count_of(parcel.items) if parcel.items else self.ordered for parcel in parcels)
+        return sum(held, Counter[str]())
+
+    @property
     def lost(self) -> Count:
         """The units in lost parcels, except those that were sent again."""
         return self.in_parcels("lost") & (self.ordered - self.in_parcels("in_transit", "delivered"))

@@ -60,6 +60,17 @@ def past_the_customers_total(
             yield f"They got {format_money(leg.amount_minor, currency)} on order {leg.order_id}."
 
 
+def past_any_limit(policy: Policy, books: Books, inputs: PolicyInputs, more: int) -> list[str]:
+    """Why giving this much more needs a person."""
+    if (currency := books.records.order.currency) not in policy.limits:
+        return [f"Policy sets no limits for {currency}."]
+    return [
+        *past_the_threshold(policy, inputs, given_by_the_agent(books, inputs) + more),
+        *past_the_daily_total(policy, inputs, more),
+        *past_the_customers_total(policy, inputs, more),
+    ]
+
+
 def _given(books: Books, legs: list[Leg], changes: list[OrderChange]) -> int:
     currency = books.records.order.currency
     held = [leg for leg in legs if leg.currency == currency and leg.state in HOLDS_MONEY]

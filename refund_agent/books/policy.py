@@ -290,6 +290,9 @@ def denials(policy: Policy, ask: Ask) -> Iterator[Denial]:
 def window_denials(policy: Policy, ask: Ask, captured: list[datetime]) -> Iterator[Denial]:
     if ask.by_staff or ask.reason == "price_drop":
         return
+    made = [change.effects for change in ask.books.records.changes if change.stage == "made"]
+    if ask.reason in ("returned", "edited") and any(one.returns or one.removals for one in made):
+        return  # the change was asked for in time, however long its parcel took
     order, start, event = ask.books.records.order, min(captured, default=None), "payment"
     if policy.window_from == "delivery" and ask.reason != "duplicate":
         if ask.reason in _NO_WINDOW:
@@ -357,7 +360,7 @@ def _denials_of_items(ask: Ask) -> Iterator[Denial]:
         yield "shipped", "Some of the units have shipped or been cancelled since the request."
 
 
-def _delivered_at(order: Order, line_ids: list[str]) -> datetime | None:
+def delivered_at(order: Order, line_ids: list[str]) -> datetime | None:
     """When the order was fully delivered or, if lines are given, when the first of them was."""
 
     def last_of(parcels: list[Shipment]) -> datetime | None:

@@ -88,7 +88,6 @@ def charges_view(records: OrderRecords) -> Charges:
 def books_view(books: Books) -> OrderBooks:
     """An order's refunds, with the sums, so that a decider has no arithmetic to get wrong."""
     order, changes, resends = books.records.order, books.records.changes, books.units.resends
-    to_exchange = [s for one in changes for s in exchanges_to_send(one, changes, "held", "made")]
     return OrderBooks(
         order_id=order.order_id,
         currency=order.currency,
@@ -107,7 +106,7 @@ def books_view(books: Books) -> OrderBooks:
         balance_due=_major(books.balance_due, order),
         added_by_changes=_major(added_minor(changes), order),
         credit_due_for=items_of(books.units.credit_due),
-        exchange_due_for=items_of(count_of(to_exchange)),
+        exchanges_due=list(books.exchanges_due()),
         doubts=doubt_rows(books.doubts),
     )
 

@@ -9,7 +9,7 @@ run has done in the meantime counts.
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from refund_agent.changes import moves
 from refund_agent.changes.kind import Form, Look, ProposedChange
@@ -35,7 +35,7 @@ from refund_agent.core.effects import (
 from refund_agent.core.errors import BadInput, Code, Refused, ToolError
 from refund_agent.core.runs import TOO_MANY_MESSAGES, Run, is_full
 from refund_agent.core.transcript import Observation
-from refund_agent.ledger import approvers, attempts, cases, lifecycle, runs
+from refund_agent.ledger import approvers, attempts, cases, lifecycle, offers, runs
 from refund_agent.ledger.attempts import CallSlot, Started
 from refund_agent.ledger.database import Connection
 from refund_agent.ledger.money_lock import holds_sends, lock_money
@@ -71,14 +71,16 @@ class Send(Generic[E]):
 
 
 async def request(
-    db: Connection, form: Form[E], proposed: ProposedChange, planner: Planner[E]
-) -> list[E] | Observation:
+    db: Connection, form: Form[E], proposed: ProposedChange, planner: Planner[E], *others: Form[Any]
+) -> list[Any] | Observation:
     """Plan a change and reserve it. Both happen under the lock that every kind and every run
-    shares, so no two plans can count on the same money or units (G3)."""
+    shares, so no two plans can count on the same money or units (G3). `others` are the forms that
+    the plan may turn out to have instead."""
     slot = proposed.slot
     run = await runs.lock(db, slot.run_id)
-    if known := await form.of_call(db, slot.run_id, slot.call_id):
-        return known
+    for one in (form, *others):
+        if known := await one.of_call(db, slot.run_id, slot.call_id):
+            return known
     await _require_current(db, run, proposed)
 
     planned = await planner(run, await lock_money(db))
@@ -86,10 +88,30 @@ async def request(
         await form.note_messages_seen(db, planned.plan, proposed.messages_seen, slot.call_id)
         return await form.plan_of(db, planned.plan[0])
     if not isinstance(planned, Observation):
+        form = next((one for one in others if planned[0].key.startswith(one.id_prefix)), form)
         await form.insert(db, planned)
         if waiting(planned):
             await lifecycle.wait(db, run.run_id, "approval")
     return planned
+
+
+async def require_agreement(db: Connection, proposed: ProposedChange, terms: str) -> None:
+    """Raises `ToolError` unless the customer has said yes to exactly these terms (G11). The call is
+    then tried again, which begins with a new offer."""
+    slot = proposed.slot
+    if proposed.has_a_customer_to_ask:
+        offer = await offers.covering(db, slot.run_id, slot.call_id)
+        if not (offer and offer.outcome == "agreed" and offer.terms[slot.call_id] == terms):
+            raise ToolError(Code.UNAVAILABLE, "The customer has not been offered these terms.")
+
+
+async def cancel_agreed(db: Connection, form: Form[E], run_id: str) -> None:
+    """Cancel the agreed changes that a later message held back. They need a new yes."""
+    offered = {call_id for offer in await offers.of_run(db, run_id) for call_id in offer.terms}
+    steps = await form.of_run(db, run_id) if offered else []
+    held = [step for step in steps if step.state == State.APPROVED and step.call_id in offered]
+    why = "The customer wrote again, and was then made a new offer."
+    await write(db, form, [moves.move(step, StepEvent.CANCELLED, why) for step in held])
 
 
 async def rule(
@@ -184,7 +206,7 @@ async def record_answer(db: Connection, form: Form[E], send: Send[E], answer: ob
     source, said = form.answer_row(step, answer)
     if isinstance(answer, Refused | ToolError):
         await attempts.finish_send(db, send.attempt, source, answer)
-        made = moves.on_failure(step, answer, send.step.last_sent_at)
+        made = form.on_failure(step, answer, send.step.last_sent_at)
     else:
         await attempts.finish_send(db, send.attempt, source, said)
         made = form.on_accepted(step, answer)

@@ -7,7 +7,7 @@ Kinds share the two forms: a change that pays a refund is a grant, and any other
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, NamedTuple, Protocol
@@ -15,9 +15,12 @@ from typing import Any, Generic, NamedTuple, Protocol
 from pydantic import BaseModel
 
 from refund_agent.backends.wiring import Backends
-from refund_agent.changes.moves import Hold, Move
+from refund_agent.changes.moves import Hold, Move, on_failure
 from refund_agent.core.actions import Done
 from refund_agent.core.approvals import AnyRuling, Approver, Signal
+from refund_agent.core.changes import OrderChange
+from refund_agent.core.errors import ActionRefused, Refused, ToolError
+from refund_agent.core.facts import Fact
 from refund_agent.core.documents import Pending
 from refund_agent.core.effects import E, FormName
 from refund_agent.core.record import Json
@@ -36,12 +39,16 @@ class ActionCode(Protocol):
     @property
     def idempotent(self) -> bool: ...
     @property
+    def is_offered(self) -> bool: ...
+    @property
     def is_trial(self) -> bool: ...
     @property
     def timeout_seconds(self) -> float: ...
 
     def needs_approval(self) -> bool: ...
-    async def refusal(self) -> str | None: ...
+    async def refusal(self) -> ActionRefused | None: ...
+    async def offer(self) -> list[Fact]: ...
+    async def value(self) -> tuple[int, str] | None: ...
     async def find(self) -> Done | None: ...
     async def perform(self) -> Done: ...
 
@@ -83,7 +90,28 @@ class ProposedChange:
 
     @property
     def messages_seen(self) -> int:
-        return self.transcript.turns[-1].inbox.messages_heard
+        return self.transcript.messages_seen
+
+    @property
+    def has_a_customer_to_ask(self) -> bool:
+        """Staff vouch for the customer's agreement, and a draft needs none."""
+        return not (self.is_draft or self.transcript.staff)
+
+
+class OfferedChange(NamedTuple):
+    """One call's part of an offer."""
+
+    terms: str  # a digest of all that a yes agrees to
+    facts: list[Fact]
+    needs_approval: bool
+    reserves: OrderChange | None = None
+
+
+# Plans a call's offer under the money lock, supposing that the turn's earlier changes are made.
+# None means that the call is denied, or needs no agreement.
+OfferMaker = Callable[
+    [Connection, Run, datetime, list[OrderChange]], Awaitable[OfferedChange | None]
+]
 
 
 class NewCase(NamedTuple):
@@ -191,6 +219,11 @@ class Form(ABC, Generic[E]):
     @abstractmethod
     def on_accepted(self, step: E, answer: Any) -> list[Move[E]]: ...
 
+    def on_failure(
+        self, step: E, answer: Refused | ToolError, sent_at: datetime | None
+    ) -> list[Move[E]]:
+        return on_failure(step, answer, sent_at)
+
     @abstractmethod
     def on_resolve(self, step: E, made: bool, by: str, reference: str | None) -> Move[E]: ...
 
@@ -224,6 +257,10 @@ class Kind(ABC, Generic[E]):
     name: str
     form: Form[E]
     errors_may_be_logged = True  # not if the other side's errors can quote the customer
+
+    async def prepare_offer(self, runtime: Runtime, proposed: ProposedChange) -> OfferMaker | None:
+        """Read what the offer of this call needs. Raises `ToolError`."""
+        return None
 
     @abstractmethod
     async def request(self, runtime: Runtime, proposed: ProposedChange) -> Observation:

@@ -6,12 +6,14 @@ from refund_agent.changes.action.form import ACTIONS
 from refund_agent.changes.action.kind import ProfileAction
 from refund_agent.changes.cancel import CancelOrder
 from refund_agent.changes.kind import Form, Kind
+from refund_agent.changes.order.edit_and_refund import EditAndRefund
+from refund_agent.changes.order.kind import OrderChangeKind
+from refund_agent.changes.order.planning import PLANNERS
 from refund_agent.changes.refund.form import GRANTS
 from refund_agent.changes.refund.kind import RefundOrder
 
-KINDS: dict[str, Kind[Any]] = {
-    kind.name: kind for kind in (RefundOrder(), CancelOrder(), ProfileAction())
-}
+_ALL: list[Kind[Any]] = [RefundOrder(), CancelOrder(), EditAndRefund(), ProfileAction()]
+KINDS = {kind.name: kind for kind in (*_ALL, *map(OrderChangeKind, PLANNERS))}
 FORMS: tuple[Form[Any], ...] = (GRANTS, ACTIONS)
 
 

@@ -17,6 +17,7 @@ from refund_agent.core.transcript import Failure, Observation, Transcript
 
 ID_PREFIX = "ra_"
 OF_A_PROFILE = "action"  # the kind of a profile's own action
+TERMS_CHANGED = "Its terms changed before it was carried out. The same call makes a new offer."
 _HELD_BACK = (
     "It is approved and not done, because the customer has written again. Read their message. "
     "To do it, make the same call again; otherwise it is cancelled."
@@ -42,6 +43,8 @@ class Action(Effect):
     created_at: datetime
     result: Json | None = None
     facts: list[Fact] = Field(default_factory=list)
+    facts_if_made: list[Fact] = Field(default_factory=list)  # of a bundled kind, from its plan
+    terms: str = ""  # the digest of its plan, or of its offer
     erased: bool = False
     order_id: str | None = None
     value_minor: int = 0  # what an approver's limit must cover
@@ -93,6 +96,16 @@ class Action(Effect):
         return answer.model_copy(update=result).with_any(hands_over=self.hands_over)
 
 
+def repeated(earlier: list[Action], digest: str, *, is_offered: bool) -> Action | None:
+    """The run's last action, if a call with this digest only asks for it again."""
+    if not earlier or (last := earlier[-1]).digest != digest:
+        return None
+    may_pass_now = last.state == State.DENIED and (is_offered or not last.is_a_profiles)
+    # The customer has written since their yes, so that yes no longer stands.
+    was_overtaken = is_offered and last.state in (State.APPROVED, State.CANCELLED)
+    return None if may_pass_now or was_overtaken else last
+
+
 def action_id_of(installation: str, run_id: str, call_id: str) -> str:
     return ID_PREFIX + _hash([installation, run_id, call_id])[:32]
 
@@ -117,7 +130,7 @@ def observation_of(
         observed_at=now,
         data=action.answer().model_dump(mode="json"),
         error=failure,
-        facts=action.facts,
+        facts=action.facts or (action.facts_if_made if action.state == State.SUCCEEDED else []),
     )
 
 

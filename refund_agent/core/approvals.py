@@ -19,7 +19,7 @@ from pydantic import Field, field_validator, model_validator
 
 from refund_agent.core.effects import Effect, State
 from refund_agent.core.errors import BadInput
-from refund_agent.core.goods import Item
+from refund_agent.core.goods import Item, PaidTo
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json, Record, checked
 from refund_agent.core.shop import Reason
@@ -29,7 +29,7 @@ Signal = Literal[
     "approve_refund", "reject_refund", "approve_less", "take_over",
     "approve_action", "reject_action",
 ]  # fmt: skip
-Act = Literal[Signal, "start_refund"]  # what a proof can sign
+Act = Literal[Signal, "start_refund", "start_change"]  # what a proof can sign
 MAX_ITEMS = 250
 MAX_TELL_CHARACTERS = 1000
 PLACEHOLDER = "YOUR NAME"  # in the payload that the Temporal UI offers
@@ -159,12 +159,53 @@ class StaffRequest(Signed):
     amount_minor: int = Field(gt=0, lt=10**18, strict=True)
     refunded_minor: int = Field(ge=0, strict=True)  # the order's total when they looked
     case_id: int | None = Field(None, gt=0, lt=10**18, strict=True)  # the case to close
+    to: PaidTo = "original"
+
+    @property
+    def act(self) -> Act:
+        return "start_refund"
+
+    @property
+    def conditions(self) -> list[object]:
+        return [*super().conditions, *([] if self.to == "original" else [{"to": self.to}])]
 
     @property
     def subject(self) -> list[str]:
         named = self.request_id, self.profile, self.order_id, self.reason
         figures = self.amount_minor, self.refunded_minor, self.case_id
         return [*named, *map(str, figures), *_items_as_text(self.items)]
+
+
+class StaffChange(Signed):
+    """Any other change that a person starts. They vouch that the customer agrees to its terms."""
+
+    request_id: Identifier
+    profile: Identifier
+    tool: Identifier
+    arguments: Json
+    terms: Identifier  # the digest of the plan that they were shown
+    case_id: None = None
+
+    @property
+    def act(self) -> Act:
+        return "start_change"
+
+    @property
+    def order_id(self) -> str:
+        return str(self.arguments.get("order_id") or "")
+
+    @property
+    def subject(self) -> list[str]:
+        arguments = json.dumps(self.arguments, sort_keys=True)
+        return [self.request_id, self.profile, self.tool, arguments, self.terms]
+
+
+ByStaff = StaffRequest | StaffChange
+
+
+def read_staff_request(stored: str) -> ByStaff:
+    given = json.loads(stored)
+    return (StaffChange if "tool" in given else StaffRequest).model_validate(given)
 
 
 class Approver(Record):

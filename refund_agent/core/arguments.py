@@ -1,5 +1,5 @@
-"""The arguments of the tools that the runtime itself carries out: refunds,
-questions and reports. A class has no docstring, since that would be sent to the model.
+"""The arguments of the tools that the runtime itself carries out: changes, questions and reports.
+A class has no docstring, since that would be sent to the model.
 """
 
 from typing import Annotated, Literal, Self
@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from refund_agent.core.budget import StopReason
-from refund_agent.core.goods import MAX_QUANTITY
+from refund_agent.core.goods import MAX_QUANTITY, PaidTo
 from refund_agent.core.grants import ITEM_REASONS
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import AgentReason
@@ -26,7 +26,14 @@ class ItemArguments(Strict):
     quantity: int = Field(gt=0, le=MAX_QUANTITY, strict=True)
 
 
-class RefundArguments(Strict):
+class ChangeArguments(Strict):
+    @property
+    def needs_agreement(self) -> bool:
+        """Whether a call like this may have to be offered to the customer first (G11)."""
+        return False
+
+
+class RefundArguments(ChangeArguments):
     order_id: Id
     payment_id: Id | None = Field(
         None, description="Only with amount, to refund less than is owed."
@@ -38,6 +45,11 @@ class RefundArguments(Strict):
     items: list[ItemArguments] | None = Field(
         None, max_length=MAX_ITEMS, description="The units to refund, where the order has lines."
     )
+    to: PaidTo = "original"
+
+    @property
+    def needs_agreement(self) -> bool:
+        return self.to == "store_credit"
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
@@ -45,7 +57,7 @@ class RefundArguments(Strict):
             raise ValueError("give both payment_id and amount, or neither for all that is owed")
         if self.items and self.amount is not None:
             raise ValueError("with items, code works out the amount: give no payment_id or amount")
-        if self.items and self.reason not in (*ITEM_REASONS, "customer_request"):
+        if self.items and self.reason not in (*ITEM_REASONS, "customer_request", "price_drop"):
             raise ValueError(f"{self.reason} is about the whole order: give no items")
         return self
 
@@ -54,6 +66,66 @@ class RefundArguments(Strict):
         if sum(item.quantity for item in self.items or []) > MAX_QUANTITY:
             raise ValueError("no order has that many units")
         return self
+
+
+class ReturnedItem(ItemArguments):
+    exchange_for: Id | None = Field(None, description="A variant of the same product.")
+
+
+class ReturnArguments(ChangeArguments):
+    order_id: Id
+    items: list[ReturnedItem] = Field(min_length=1, max_length=MAX_ITEMS)
+    to: PaidTo = "original"
+
+    @property
+    def needs_agreement(self) -> bool:
+        return self.to == "store_credit" or any(item.exchange_for for item in self.items)
+
+
+class ExchangeArguments(ChangeArguments):
+    order_id: Id
+    change_id: Id
+
+
+class ReplacementArguments(ChangeArguments):
+    order_id: Id
+    reason: Literal["damaged", "missing", "wrong_item", "not_received", "lost"]
+    items: list[ItemArguments] = Field(min_length=1, max_length=MAX_ITEMS)
+
+
+class EditedItem(ItemArguments):
+    swap_for: Id | None = Field(None, description="A variant of the same product.")
+
+
+class EditArguments(ChangeArguments):
+    order_id: Id
+    items: list[EditedItem] = Field(min_length=1, max_length=MAX_ITEMS)
+
+    @property
+    def needs_agreement(self) -> bool:
+        return True
+
+
+# Code judges an address, so that the customer is told what is wrong with it.
+AddressLine = Annotated[str | None, Field(None, max_length=1000)]
+
+
+class GivenAddress(Strict):
+    line1: AddressLine
+    line2: AddressLine
+    city: AddressLine
+    region: AddressLine
+    postal_code: AddressLine
+    country: AddressLine
+
+
+class AddressArguments(ChangeArguments):
+    order_id: Id | None = Field(None, description="Leave it out for the account's address.")
+    address: GivenAddress
+
+    @property
+    def needs_agreement(self) -> bool:
+        return True
 
 
 class QuestionArguments(Strict):

@@ -11,6 +11,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from refund_agent.core.account import Account, Mode
 from refund_agent.core.customers import Address
 from refund_agent.core.goods import Count, Item, count_of
 from refund_agent.core.record import Record, Stored
@@ -43,7 +44,7 @@ class Effects(Record):
     as_credit: bool = False  # whether those that are not exchanged are paid in store credit
     payout_minor: int = 0  # what they will pay
     fee_minor: int = 0
-    return_days: int = 0
+    return_days: int = 0  # how long a parcel or a balance may take
     resends: list[Swap] = Field(default_factory=list)  # to be sent to the customer
     exchange_id: str | None = None  # the change whose return these resends answer
     removals: list[Removal] = Field(default_factory=list)
@@ -91,7 +92,7 @@ class OrderChange(Record):
     kind: str
     shop: str
     gateway: str
-    mode: Literal["test", "live"] | None
+    mode: Mode | None
     customer_id: str
     order_id: str | None  # None for a change to the account
     currency: str | None
@@ -107,8 +108,13 @@ class OrderChange(Record):
     made_at: datetime | None = None
     by_staff: bool = False
     needed_approval: bool = False
+    approver: str | None = None
     was_rejected: bool = False
     pays_a_refund: bool = False
+
+    @property
+    def account(self) -> Account:
+        return Account(self.shop, self.gateway, self.mode)
 
     @property
     def is_pending(self) -> bool:
@@ -131,6 +137,11 @@ class OrderChange(Record):
     @property
     def lapses_at(self) -> datetime:
         return (self.made_at or self.created_at) + timedelta(days=self.effects.return_days)
+
+    def as_made(self, *, received: bool = False) -> "OrderChange":
+        """For working out what it would come to."""
+        progress = Progress(received=[s.quantity for s in self.effects.returns] if received else [])
+        return self.model_copy(update={"stage": "made", "progress": progress})
 
     def stock_taken_since(self, counted_at: datetime | None) -> Counter[str]:
         """What to take off a count of stock. `None` is a count that was read live."""

@@ -136,13 +136,19 @@ class Approval(WaitingRequest):
     @property
     def explanation(self) -> str:
         doubts = [doubt.detail for doubt in self.doubts]
-        return " ".join([f"Order {self.order_id}.", self.verdict, *doubts])
+        return " ".join([f"Order {self.order_id}.", *self.terms, self.verdict, *doubts])
+
+    @property
+    def terms(self) -> list[str]:
+        """What the customer has agreed to, besides the amount."""
+        credit = ["It is paid in store credit."] if self.paid_to == "store_credit" else []
+        return credit + ([self.edit_summary] if self.edit_summary else [])
 
     @property
     def paragraphs(self) -> list[str]:
         refund = f"{self.subject} on order {self.order_id} ({self.reason.replace('_', ' ')})"
         doubts = [doubt.detail for doubt in self.doubts]
-        return [f"A refund of {refund} needs approval. {self.verdict}", *doubts]
+        return [f"A refund of {refund} needs approval. {self.verdict}", *self.terms, *doubts]
 
     @property
     def question(self) -> str:

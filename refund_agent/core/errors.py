@@ -2,7 +2,12 @@
 
 import os
 import traceback
+from collections.abc import Sequence
 from enum import StrEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # every command imports this module, and pydantic is slow to load
+    from refund_agent.core.facts import Fact
 
 
 class BadInput(Exception):
@@ -31,6 +36,7 @@ class Code(StrEnum):
     OTHER_OUTCOME = "OTHER_OUTCOME"
     UNREAD_MESSAGE = "UNREAD_MESSAGE"
     ACTION_REFUSED = "ACTION_REFUSED"
+    NOT_AGREED = "NOT_AGREED"
 
 
 class ToolError(Exception):
@@ -67,7 +73,12 @@ class Refused(Exception):
 
 
 class ActionRefused(Refused):
-    """Raised by an action or its `check`. The model and staff read its message."""
+    """Raised by an action or its `check`. The model and staff read its message, and the customer
+    is told its `facts`."""
+
+    def __init__(self, *args: object, facts: "Sequence[Fact]" = ()) -> None:
+        super().__init__(*args)
+        self.facts = list(facts)
 
 
 class RefundRefused(Refused):

@@ -74,6 +74,15 @@ class Fact(Record):
         return self.model_copy(update={"is_optional": True})
 
 
+def told_together(facts: list[Fact], about: str) -> list[Fact]:
+    """Group facts under the first one's id, so that they are told in this order, or not at all."""
+    first = [fact.model_copy(update={"id": f"{fact.sentence}:{about}"}) for fact in facts[:1]]
+    return first + [
+        fact.model_copy(update={"id": f"{first[0].id}+{place}", "part_of": first[0].id})
+        for place, fact in enumerate(facts[1:], 1)
+    ]
+
+
 def _typed(value: Value | int | date | str) -> Value:
     if isinstance(value, Value):
         return value

@@ -12,6 +12,7 @@ from refund_agent.core.money import to_major
 from refund_agent.core.record import Json, Record, Stored
 
 Count = Counter[str]  # units, by line id
+MAX_NAME_CHARACTERS = 80
 MAX_QUANTITY = 1_000_000
 Quantity = Annotated[int, Field(gt=0, le=MAX_QUANTITY)]
 ShipmentStatus = Literal["in_transit", "delivered", "lost"]
@@ -125,7 +126,11 @@ class Variant(Record):
         """The title, and any options that the title does not give."""
         words = {word.casefold() for word in re.findall(r"\w+", self.title)}
         more = [v for v in self.options.values() if {*re.findall(r"\w+", v.casefold())} - words]
-        return f"{self.title} ({', '.join(more)})" if more else self.title
+        options = f" ({', '.join(more)})" if more else ""
+        # A letter cuts a long name at its end, and the options are what the customer chose.
+        room = max(20, MAX_NAME_CHARACTERS - len(options))
+        is_long = options and len(self.title) > room
+        return (self.title[: room - 1] + "…" if is_long else self.title) + options
 
     def row(self) -> Json:
         row = self.model_dump(exclude={"price_minor"}, exclude_defaults=True)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
 
+from refund_agent.core.account import Account, Mode
 from refund_agent.core.effects import (
     ACCEPTED,
     Effect,
@@ -23,16 +24,6 @@ from refund_agent.core.shop import Principal, Reason, RefundRequest, Tender
 PROVED_REASONS: tuple[Reason, ...] = ("duplicate", "cancelled", "returned", "lost", "edited")
 COMPLAINTS: tuple[Reason, ...] = ("damaged", "missing", "wrong_item", "not_received")
 ITEM_REASONS: tuple[Reason, ...] = ("returned", "lost", *COMPLAINTS)
-Mode = Literal["test", "live"]
-MAIN_SHOP = "main"  # the shop's own records, and not the sample shop or a scratch shop
-
-
-class Account(NamedTuple):
-    """The shop whose orders are refunded, and the gateway and mode that pay."""
-
-    shop: str
-    gateway: str
-    mode: Mode | None  # None where 0.1.0 did not record it
 
 
 class Doubt(Record):
@@ -173,11 +164,6 @@ class Leg(Effect, Decision):
     @property
     def account(self) -> Account:
         return Account(self.shop, self.gateway, self.mode)
-
-    @property
-    def is_play_money(self) -> bool:
-        """Whether it refunds one of the shop's own orders, and yet moves no real money."""
-        return self.shop == MAIN_SHOP and (self.gateway == "sandbox" or self.mode == "test")
 
     @property
     def request(self) -> RefundRequest:

@@ -204,7 +204,7 @@ class OrderBooks(Result):
     added_by_changes: Decimal = Decimal(0)  # to the order's total, by swaps and exchanges
     # What returns that have arrived still call for, besides the cash in `owed`.
     credit_due_for: list[Item] = Field(default_factory=list)
-    exchange_due_for: list[Item] = Field(default_factory=list)
+    exchanges_due: list[str] = Field(default_factory=list)  # by change id
     variants: list[VariantRow] = Field(default_factory=list)  # of the order's own products
     variants_left_out: int = 0
     doubts: list[DoubtRow] = Field(default_factory=list)

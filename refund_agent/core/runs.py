@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import AwareDatetime
 
-from refund_agent.core.approvals import StaffRequest
+from refund_agent.core.approvals import ByStaff
 from refund_agent.core.budget import Spend, StopReason
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Principal
@@ -51,7 +51,8 @@ class RunRequest(Mail):
     as_of: AwareDatetime | None = None  # when an old ticket arrived; used only in a dry run
     scratch_shop: Identifier | None = None  # a throwaway sandbox shop, for the demo and evals
     thread_id: Identifier | None = None  # the conversation that this ticket is a message in
-    staff: StaffRequest | None = None  # set for a refund by staff, which uses no model
+    staff: ByStaff | None = None  # set for a refund or a change by staff, which uses no model
+    follows: Identifier | None = None  # the order whose return it sees through, with no model
 
 
 class WorkflowPlace(NamedTuple):
@@ -93,8 +94,13 @@ class Run(Record):
     closed_at: datetime | None
     waiting_for: WaitKind | None = None
     thread_id: str | None = None
-    asked_by: str | None = None  # the member of staff who asked for this refund
+    asked_by: str | None = None  # the member of staff who asked for this change
+    follows: str | None = None  # the order whose return it sees through
     now: datetime  # by Postgres's clock, when this row was read
+
+    @property
+    def is_a_ticket(self) -> bool:
+        return not (self.asked_by or self.follows)
 
     @property
     def principal(self) -> Principal:

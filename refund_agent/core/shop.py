@@ -5,7 +5,7 @@ Each record's `row()` is its public form, as shop files and tool results show it
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 from pydantic import Field
 
@@ -237,6 +237,20 @@ class OrderRecords(Record):
     # The ledger's changes to this order. `books.changed` has applied those that are made.
     changes: list[OrderChange] = Field(default_factory=list)
     unchanged: "OrderRecords | None" = None  # as the shop gave them, if any change was applied
+
+    @classmethod
+    def of_account(cls, customer: Customer, currency: str = "") -> Self:
+        """Stands in for an order, so that a change to no order is judged like any other."""
+        order = Order(
+            order_id="",
+            customer_id=customer.customer_id,
+            customer=customer,
+            status="paid",
+            total_minor=0,
+            currency=currency,
+            placed_at=datetime.now(UTC),
+        )
+        return cls(order=order, payments=[], refunds=[])
 
     def payments_by_id(self) -> dict[str, Payment]:
         """The payments, each listed under every id that it has."""

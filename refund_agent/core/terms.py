@@ -13,8 +13,9 @@ from refund_agent.core.record import Json, Record, Strict
 from refund_agent.core.shop import AgentReason
 
 # How the loop carries out a call: in parallel with other reads, through the gate as a refund, a
-# draft or an action, by waiting for the customer, or as the run's report.
-Route = Literal["read", "refund", "draft", "action", "question", "report"]
+# draft, a bundled change or a profile's own action, by waiting for the customer, or as the report.
+Route = Literal["read", "refund", "draft", "change", "action", "question", "report"]
+THROUGH_THE_GATE: tuple[Route, ...] = ("refund", "draft", "change", "action")
 # Whether the model's own words may be in a letter. With "facts" they are only a suggestion.
 Replies = Literal["prose", "facts"]
 Sentences = dict[str, dict[str, list[str]]]  # each sentence's plural forms, by language and name
@@ -102,6 +103,7 @@ class ToolSpec(Record):
     description: str
     input_schema: Json
     route: Route = "read"
+    strict: bool = True  # whether the API is asked to hold the model to the schema
     # The calls that code makes in place of this tool, each with the arguments passed on to it.
     expands_to: dict[str, list[str]] = Field(default_factory=dict)
 
@@ -153,13 +155,12 @@ class Terms(Record):
         """Whether this tool may run, called either by the decider or by code on its behalf."""
         return any(name in (tool.expands_to or [tool.name]) for tool in self.tools)
 
-    @property
-    def moves_money(self) -> bool:
-        return any(tool.route == "refund" for tool in self.tools)
+    def has_route(self, *routes: Route) -> bool:
+        return any(tool.route in routes for tool in self.tools)
 
-    @property
-    def has_actions(self) -> bool:
-        return any(tool.route == "action" for tool in self.tools)
+    def route_of(self, name: str) -> Route | None:
+        return tool.route if (tool := self.tool(name)) else None
 
 
-STAFF = "staff"
+# The deciders of the runs that are no ticket. They take fixed steps.
+STAFF, FOLLOW_UP = "staff", "follow_up"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from refund_agent.core.approvals import StaffRequest
+from refund_agent.core.approvals import ByStaff
 from refund_agent.core.errors import Code
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Record
@@ -137,6 +137,16 @@ class EarlierRun(Record):
     order_ids: list[str] = Field(default_factory=list)
 
 
+OfferOutcome = Literal["agreed", "dropped", "expired"]
+
+
+class AnsweredOffer(Record):
+    call_ids: list[str]
+    outcome: OfferOutcome
+    agreed_through: int | None  # how many messages the run had once it was agreed
+    passed_over: list[int]  # the places of a bare yes and of machines' mail, which need no reader
+
+
 LostSend = Literal["money", "action"]
 
 
@@ -146,7 +156,9 @@ class Transcript(Record):
     language: str | None = None  # if the ticket came with one
     approver_notes: list[str] = Field(default_factory=list)  # never for the customer
     approver_words: list[str] = Field(default_factory=list)  # always for the customer
-    staff: StaffRequest | None = None  # set if the run is a refund by staff
+    staff: ByStaff | None = None  # set if the run is a refund or a change by staff
+    follows: str | None = None  # set if the run sees a change to this order through
+    offers: list[AnsweredOffer] = Field(default_factory=list)
     taken_over_by: str | None = None
     lost_send: LostSend | None = None  # what the run may have sent, if a restore lost that part
     earlier: list[EarlierRun] = Field(default_factory=list)  # oldest first
@@ -199,7 +211,19 @@ class Transcript(Record):
 
     @property
     def unheard(self) -> list[str]:
-        return self.messages[self.turns[-1].inbox.messages_heard if self.turns else 0 :]
+        heard = self.turns[-1].inbox.messages_heard if self.turns else 0
+        passed_over = {place for offer in self.offers for place in offer.passed_over}
+        return [text for at, text in enumerate(self.messages) if at >= heard and at not in passed_over]
+
+    @property
+    def messages_seen(self) -> int:
+        """How many messages the last turn's changes rest on: those that the decider had read, and
+        any yes to its offer."""
+        agreed = (offer.agreed_through or 0 for offer in self.offers)
+        return max([self.turns[-1].inbox.messages_heard, *agreed])
+
+    def outcome_of_offer(self, call_id: str) -> OfferOutcome | None:
+        return next((one.outcome for one in reversed(self.offers) if call_id in one.call_ids), None)
 
     def call(self, call_id: str) -> Call:
         return next(call for call in self.calls if call.call_id == call_id)

@@ -36,7 +36,8 @@ def review_context(terms: Terms, asked: ToReview) -> Context:
         sources = "\n".join(f"- {clip(line, MAX_SOURCE_CHARACTERS)}" for line in asked.sources)
         opening = f"{quoted('review_sources', sources)}\n{quoted('review_letter', asked.text)}"
     else:
-        opening = quoted("customer_message", asked.text)
+        offer = [quoted("review_offer", text) for text in asked.sources]
+        opening = "\n".join([*offer, quoted("customer_message", asked.text)])
     reviewing = {
         "model": terms.review_model or terms.model,
         "instructions": _instructions()[asked.about],

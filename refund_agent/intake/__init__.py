@@ -9,13 +9,14 @@ from refund_agent.intake.history import (
     is_quoted,
     mark_history,
     own_words,
+    quoted_words,
     with_subject,
 )
 from refund_agent.intake.markup import from_html
 
 __all__ = [
     "decoded", "from_encoded_words", "is_automatic", "is_quoted", "mark_history", "own_words",
-    "with_subject",
+    "quoted_words", "with_subject",
 ]  # fmt: skip
 
 _NO_BREAK_SPACES = str.maketrans("\u00a0\u202f", "  ")

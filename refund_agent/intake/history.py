@@ -52,6 +52,13 @@ def own_words(text: str) -> str:
     return "\n".join(line for line in text.split("\n") if not is_quoted(line))
 
 
+def quoted_words(text: str) -> str:
+    """The mail that the text quotes, without the header that a mail program put above it."""
+    lines = [line.lstrip("> ").strip() for line in text.split("\n") if is_quoted(line)]
+    start, end = next(_headers([line[:HEADER_CHARACTERS] for line in lines]), (0, 0))
+    return "\n".join(lines[:start] + lines[end:])
+
+
 def is_automatic(text: str) -> bool:
     """Whether the text is an auto-reply or a bounce, which `mark_history` has quoted whole."""
     is_all_quoted = not own_words(text).strip()

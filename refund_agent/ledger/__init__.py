@@ -25,6 +25,9 @@ EVENT_TYPES = {
     "action_awaiting_approval": "approval.needed",
     "action_succeeded": "action.settled",
     "action_failed": "action.failed",
+    "change_awaiting_approval": "approval.needed",
+    "change_succeeded": "change.settled",
+    "change_failed": "change.failed",
 }
 
 

@@ -10,14 +10,18 @@ from refund_agent.core.text import storable
 from refund_agent.ledger.database import Connection, columns
 
 MAX_CHECK_INTERVAL = timedelta(hours=12)
-_JSON_FIELDS = ("arguments", "result", "facts")
+_JSON_FIELDS = ("arguments", "result", "facts", "facts_if_made")
 _MUTABLE_FIELDS = [name for name in Effect.model_fields if name not in ("run_id", "call_id")]
 _MUTABLE_FIELDS += ["result", "facts", "hands_over"]
 
 
+async def find(db: Connection, action_id: str) -> Action | None:
+    return next(iter(await _where(db, "action_id = $1", storable(action_id))), None)
+
+
 async def get(db: Connection, action_id: str) -> Action:
-    if found := await _where(db, "action_id = $1", storable(action_id)):
-        return found[0]
+    if found := await find(db, action_id):
+        return found
     raise BadInput(f"There is no action {action_id}. See `refund-agent list --needs-attention`.")
 
 

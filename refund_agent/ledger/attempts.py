@@ -10,11 +10,12 @@ from typing import Literal, NamedTuple
 
 from asyncpg import UniqueViolationError
 
-from refund_agent.core.approvals import StaffRequest
+from refund_agent.core.approvals import read_staff_request
 from refund_agent.core.budget import Budget, Spend, Stopped, check_budget
 from refund_agent.core.errors import Code, NotSent, RefundRefused, Refused, ToolError
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import Run
+from refund_agent.core.transcript import AnsweredOffer
 from refund_agent.core.transcript import (
     FIRST_READ,
     REVIEW,
@@ -301,6 +302,13 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
             from ledger.runs where run_id = $1
         union all select 'lost_send', lost_send, 1, null, null, null
             from ledger.runs where run_id = $1 and lost_send is not null
+        union all select 'follows', follows, 1, null, null, null
+            from ledger.runs where run_id = $1 and follows is not null
+        union all select 'offer', json_build_object(
+                    'call_ids', array(select json_object_keys(terms::json)), 'outcome', outcome,
+                    'agreed_through', agreed_through, 'passed_over', passed_over)::text,
+                row_number() over (order by asked_at), null, null, null
+            from ledger.questions where run_id = $1 and outcome is not null
         order by 3""",
         run_id,
     )
@@ -312,7 +320,9 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
         ticket=rows[0][1],
         language=rows[0][5],
         earlier=json.loads(rows[0][3] or "[]"),
-        staff=rows[0][4] and StaffRequest.model_validate_json(rows[0][4]),
+        staff=rows[0][4] and read_staff_request(rows[0][4]),
+        follows=next((row[1] for row in rows if row[0] == "follows"), None),
+        offers=[AnsweredOffer.model_validate_json(row[1]) for row in rows if row[0] == "offer"],
         taken_over_by=next((row[1] for row in rows if row[0] == "take_over"), None),
         lost_send=next((row[1] for row in rows if row[0] == "lost_send"), None),
         messages=[row[1] for row in rows if row[0] == "message"],

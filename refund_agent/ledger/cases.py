@@ -14,7 +14,7 @@ from refund_agent.ledger.database import Connection
 
 Kind = Literal[
     "handed_over", "unpaid", "by_hand", "unknown", "failed", "failed_late", "over_refunded",
-    "contradicted", "not_done", "credential", "undelivered", "restored",
+    "contradicted", "not_done", "credential", "undelivered", "restored", "balance_due",
 ]  # fmt: skip
 # In these cases the outcome of a refund or an action is in doubt, so only `resolve` or an answer
 # from the other side closes them.

@@ -9,7 +9,8 @@ from refund_agent.books.doubts import ANY_REASON
 from refund_agent.books.granting import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.errors import BadInput
-from refund_agent.core.grants import Account, Decision, Doubt, Grant, Leg, total_minor
+from refund_agent.core.account import Account
+from refund_agent.core.grants import Decision, Doubt, Grant, Leg, total_minor
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.text import storable
@@ -137,16 +138,14 @@ async def policy_inputs_of(
     run: Run | None = None,
     *,
     without_change: str | None = None,
-    supposing: Sequence[OrderChange] = (),
 ) -> PolicyInputs:
     """What policy needs from the ledger. With no `run`, it is what a run starting now would see.
 
-    `without_change` is being judged, and so must not count against itself. `supposing` are taken to
-    be made.
+    `without_change` is being judged, and so must not count against itself.
     """
     order, run_id = records.order, run.run_id if run else ""
     listed = await order_changes.of_customer(db, account, order.customer_id)
-    changes = [*as_seen_by(run_id, listed, without_change), *supposing]
+    changes = as_seen_by(run_id, listed, without_change)
     today, customers = await auto_approved(db, account, order, now)
     today += await order_changes.given_unattended_since(
         db, account, order.currency, now - timedelta(days=1), without_change
@@ -185,7 +184,7 @@ def as_seen_by(run_id: str, changes: list[OrderChange], without: str | None) -> 
 
 
 async def refunded_alone_today(db: Connection, account: Account, name: str, currency: str) -> int:
-    """What a person has refunded with no second approver in the last 24 hours."""
+    """What a person has refunded or given with no second approver in the last 24 hours."""
     started = await db.fetchval(
         f"""select coalesce(sum(amount_minor), 0) from {LEGS}
         where {IN_ACCOUNT} and asked_by = $4 and approver = $4 and currency = $5
@@ -195,7 +194,7 @@ async def refunded_alone_today(db: Connection, account: Account, name: str, curr
         currency,
         list(HOLDS_MONEY),
     )
-    return int(started)
+    return int(started) + await order_changes.given_alone_today(db, account, name, currency)
 
 
 async def of_customer(db: Connection, shop: str, customer_id: str, most_grants: int) -> list[Leg]:

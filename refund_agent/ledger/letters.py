@@ -5,7 +5,7 @@ from typing import Literal
 
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Record
-from refund_agent.ledger import audit, runs
+from refund_agent.ledger import audit, offers, runs
 from refund_agent.ledger.database import Connection, columns
 
 Kind = Literal["reply", "question", "notice", "staff"]
@@ -110,6 +110,7 @@ async def send_as_staff(
         in_own_words=in_own_words,
         question_id=question_id,
     )
+    await offers.note_written(db, run_id, text)
     await unqueue_draft(db, run_id)
     await audit(db, "reply_sent", run_id, position=len(earlier), by=by)
     return by_staff(await of_run(db, run_id))[-1]
@@ -166,6 +167,9 @@ async def note_delivery(
     )
     if was_noted and delivery in NOT_SENT and kind in ("question", "reply"):
         await queue_draft(db, run_id)
+    if was_noted and delivery in _OF_A_HELPDESK and kind in ("question", "staff"):
+        sent = await get(db, run_id, kind, key)
+        await offers.note_written(db, run_id, sent.text if sent and delivery == "posted" else "")
 
 
 async def queue_draft(db: Connection, run_id: str) -> None:

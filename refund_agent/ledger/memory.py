@@ -29,7 +29,7 @@ _MEMORY = f"""
                     select distinct ledger.order_named(arguments) from ledger.attempts
                     where run_id = theirs.run_id and kind = 'tool' and outcome = 'ok'
                         and ledger.order_named(arguments) is not null))
-            from theirs where status is not null and asked_by is null
+            from theirs where status is not null and asked_by is null and follows is null
                 and (thread_id = $5) is not true
             order by received_at desc limit {MOST_TICKETS}))::text"""
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from refund_agent.core.changes import OrderChange, Progress
 from refund_agent.core.goods import Variant
-from refund_agent.core.grants import Account
+from refund_agent.core.account import Account
 from refund_agent.core.text import storable
 from refund_agent.ledger.database import Connection
 
@@ -15,7 +15,7 @@ CHECK_EVERY = timedelta(minutes=10)
 # $3 are an `Account`.
 IN_ACCOUNT = "shop = $1 and (mode is distinct from 'test' or (gateway = $2 and $3 = 'test'))"
 
-_DERIVED = ("stage", "made_at", "by_staff", "needed_approval", "was_rejected", "pays_a_refund")
+_DERIVED = ("stage", "made_at", "by_staff", "needed_approval", "approver", "was_rejected", "pays_a_refund")
 _STORED = [name for name in OrderChange.model_fields if name not in _DERIVED]
 _CHANGES = f"""(
     select {", ".join(f"changes.{name}" for name in _STORED)}, variant_ids, changes.checked_at,
@@ -30,7 +30,7 @@ _CHANGES = f"""(
             then coalesce(actions.first_sent_at, actions.decided_at, actions.created_at)
         end as made_at,
         runs.asked_by is not null as by_staff,
-        coalesce(actions.needs_approval, false) as needed_approval,
+        coalesce(actions.needs_approval, false) as needed_approval, actions.approver,
         coalesce(actions.state, paying.state, '') = 'rejected' as was_rejected,
         paying.state is not null as pays_a_refund
     from ledger.changes join ledger.runs using (run_id)
@@ -66,9 +66,15 @@ async def to_watch(
     return await _where(db, condition, since if everything else since - CHECK_EVERY, limit)
 
 
-async def mark_checked(db: Connection, change_ids: list[str]) -> None:
-    query = "update ledger.changes set checked_at = clock_timestamp() where change_id = any($1)"
-    await db.execute(query, change_ids)
+async def mark_checked(db: Connection, changes: list[OrderChange]) -> None:
+    """One that was never made needs no more checks."""
+    await db.execute(
+        """update ledger.changes
+        set checked_at = clock_timestamp(), is_open = is_open and change_id <> all($2)
+        where change_id = any($1)""",
+        [change.change_id for change in changes],
+        [change.change_id for change in changes if change.stage == "dropped"],
+    )
 
 
 async def given_unattended_since(
@@ -83,6 +89,20 @@ async def given_unattended_since(
         currency,
         since,
         but,
+    )
+    return int(total)
+
+
+async def given_alone_today(db: Connection, account: Account, name: str, currency: str) -> int:
+    """What a person has given with no second approver in the last 24 hours."""
+    total = await db.fetchval(
+        f"""select coalesce(sum(given_minor), 0) from {_CHANGES}
+        where {IN_ACCOUNT} and given_minor > 0 and currency = $5 and stage in ('held', 'made')
+            and created_at > clock_timestamp() - interval '1 day' and approver = $4
+            and (select asked_by from ledger.runs where run_id = changes.run_id) = $4""",
+        *account,
+        name,
+        currency,
     )
     return int(total)
 
@@ -128,14 +148,14 @@ async def save(db: Connection, change: OrderChange) -> None:
     await db.execute(query, *values.values())
 
 
-async def release_offered(db: Connection, run_id: str, change_id: str | None = None) -> None:
-    """Free the units and stock that a run's offer held: for this change, or for all."""
+async def release_offered(db: Connection, run_id: str, call_id: str | None = None) -> None:
+    """Free the units and stock that a run's offer held: for this call, or for all."""
     await db.execute(
         f"""delete from ledger.changes where change_id in (
             select change_id from {_CHANGES}
-            where run_id = $1 and stage = 'offered' and change_id = coalesce($2, change_id))""",
+            where run_id = $1 and stage = 'offered' and call_id = coalesce($2, call_id))""",
         run_id,
-        change_id,
+        call_id,
     )
 
 

@@ -104,7 +104,7 @@ _CASES: dict[CaseFilter, str] = {
 
 async def outcomes(db: Connection, since: datetime, *, scratch: bool) -> list[Outcomes]:
     rows = await db.fetch(
-        f"""select (closed_at at time zone 'UTC')::date, status, asked_by is not null, count(*)
+        f"""select (closed_at at time zone 'UTC')::date, status, coalesce(asked_by, follows) is not null, count(*)
         from ledger.runs where {_CLOSED} group by 1, 2, 3""",
         since,
         scratch,
@@ -141,7 +141,7 @@ async def ways(db: Connection, since: datetime, *, scratch: bool) -> FinishedBy:
             select {_FINISHED_BY_THE_AGENT} as finished, (
                 select bool_or(starts_with(name, 'approve_')) from ledger.signals
                 where run_id = runs.run_id and counted and name <> 'customer_message') as approved
-            from ledger.runs where {_CLOSED} and asked_by is null) as tickets""",
+            from ledger.runs where {_CLOSED} and asked_by is null and follows is null) as tickets""",
         since,
         scratch,
     )
@@ -181,7 +181,7 @@ async def causes(db: Connection, since: datetime, *, scratch: bool) -> list[tupl
                 union all select cause, 'handed_over', case_id from ledger.follow_ups
                 where run_id = runs.run_id and detail is not null) as its
             order by cause is null, case_id limit 1) as first_case on true
-        where {_CLOSED} and asked_by is null and not {_FINISHED_BY_THE_AGENT}
+        where {_CLOSED} and asked_by is null and follows is null and not {_FINISHED_BY_THE_AGENT}
         group by 1 order by 2 desc, 1""",
         since,
         scratch,

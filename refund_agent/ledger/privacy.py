@@ -107,9 +107,11 @@ async def _erase_notes_of(db: Connection, orders: list[tuple[str, str]]) -> None
 
 async def erase_account(db: Connection, customer_id: str) -> None:
     """Erase a customer's name and address, even if they have no order."""
+    theirs = "ledger.customer_key(customer_id) = ledger.customer_key($1)"
+    await db.execute(f"delete from sandbox.customers where {theirs}", customer_id)
     await db.execute(
-        """delete from sandbox.customers
-        where ledger.customer_key(customer_id) = ledger.customer_key($1)""",
+        f"""update ledger.changes set effects = (effects::jsonb - 'address' - 'replaces')::text
+        where {theirs} and effects::jsonb ? 'address'""",
         customer_id,
     )
 
@@ -135,6 +137,7 @@ async def past_retention(db: Connection, age: timedelta, limit: int) -> list[str
                 where run_id = runs.run_id and state = any($3))
             and not exists (select from ledger.actions
                 where run_id = runs.run_id and state = any($3))
+            and not exists (select from ledger.changes where run_id = runs.run_id and is_open)
         order by closed_at limit $2""",
         age,
         limit,
@@ -206,12 +209,15 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
         """attempts set result = null, final = false
             where name in ('perform_action', 'verify_action') and""",
         f"""actions set arguments = '{{}}', detail = '{ERASED}', facts = '[]', erased = true,
+            card = null, facts_if_made = '[]', terms = '',
             digest = action_id, result = case when result is not null then '{{}}' end where""",
         "signals set digest = null where",  # a short text can be guessed from its hash
         f"signals set text = '{ERASED}' where text is not null and",
         "signals set tell = null where",
         f"follow_ups set detail = '{ERASED}' where detail is not null and",
-        f"questions set text = '{ERASED}' where",
+        f"questions set text = '{ERASED}', terms = case when terms is not null then '{{}}' end where",
+        # The case of a change by hand may quote an address. While it is open, staff need it.
+        f"cases set detail = '{ERASED}' where subject like 'ra\\_%' and handled_at is not null and",
         f"letters set text = '{ERASED}' where",
         f"cases set detail = '{ERASED}' where kind = 'handed_over' and",
         f"cases set note = '{ERASED}' where note is not null and",

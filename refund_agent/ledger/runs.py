@@ -36,10 +36,10 @@ async def admit(
         f"""with made as (
             insert into ledger.runs (run_id, request_id, request_hash, ticket, customer_id,
                 workspace, profile, rung, dry_run, as_of, language, asked_by, staff_request,
-                thread_id, request, temporal, task_queue)
+                thread_id, request, temporal, task_queue, follows)
             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, coalesce($11, (
                 select language from ledger.runs where thread_id = $14 and language is not null
-                order by received_at desc limit 1)), $12, $13, $14, $15, $16, $17)
+                order by received_at desc limit 1)), $12, $13, $14, $15, $16, $17, $18)
             on conflict do nothing returning {shown})
         select * from made union all {known} $2""",
         run_id,
@@ -59,6 +59,7 @@ async def admit(
         request.model_dump_json(),
         place.temporal if place else None,
         place.task_queue if place else None,
+        request.follows,
     )
     # The statement above cannot see a conflicting row that was committed while it waited.
     row = row or await db.fetchrow(f"{known} $1", request_id)
@@ -178,6 +179,12 @@ async def terms_of(ledger: Ledger, db: Connection, run: Run) -> Terms | None:
         body = await db.fetchval("select body from ledger.terms where terms_id = $1", run.terms_id)
         ledger.known_terms[run.terms_id] = Terms.model_validate_json(body)
     return ledger.known_terms.get(run.terms_id or "")
+
+
+async def language_of(db: Connection, run: Run) -> str | None:
+    """The language that the ticket asked for, or else the one that it was answered in."""
+    asked = await db.fetchval("select language from ledger.runs where run_id = $1", run.run_id)
+    return asked or json.loads(run.report or "{}").get("language") or None
 
 
 async def count_messages(db: Connection, run_id: str) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from refund_agent.core.approvals import StaffRequest
+from refund_agent.core.approvals import read_staff_request
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.runs import Run
@@ -34,7 +34,7 @@ async def under_way(db: Connection) -> dict[int, CaseRefund]:
     found = {}
     for run_id, request, total_minor, currency in rows:
         asked, amount = (
-            StaffRequest.model_validate_json(request),
+            read_staff_request(request),
             format_money(total_minor, currency),
         )
         if asked.case_id:

@@ -156,7 +156,7 @@ class Profile:
         )
         return terms.model_copy(update={"instructions": whole_prompt(terms.instructions, terms)})
 
-    def staff_terms(self) -> Terms:
+    def.fixed_terms(STAFF)(self) -> Terms:
         """The terms of a refund that a person starts: only the profile's policy and sentences."""
         if not self.file.policy:
             raise BadInput(f"The profile {self.name} has no [policy], so it has no refunds.")

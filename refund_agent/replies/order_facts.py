@@ -117,7 +117,7 @@ def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
                 lowered=now.grant_id in superseded(ledger),
                 awaits_customer=(then if now.intent_id in was_read else now).awaits_customer,
             )
-        if now.is_play_money and now.state in ACCEPTED | UNCONFIRMED:
+        if now.account.is_play and now.state in ACCEPTED | UNCONFIRMED:
             found[now.intent_id] = replace(found.get(now.intent_id, new), play_money=True)
     return list(found.values())
 

@@ -67,8 +67,8 @@ async def objection_to_approver(
     desk: Desk, grant: Grant, approver: Approver, amount_minor: int
 ) -> str | None:
     async with desk.ledger.reading() as db:
-        on_order = await grant_store.on_order(db, grant.account, grant.order_id)
-    return people.beyond_their_right(grant, on_order, amount_minor, approver)
+        approved = await people.approved_on(db, grant.account, grant.customer_id, grant.order_id)
+    return people.beyond_their_right(grant, approved, amount_minor, approver)
 
 
 def ruling_on(

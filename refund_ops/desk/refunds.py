@@ -20,7 +20,7 @@ from refund_agent.core.money import format_money
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Person, Run, RunRequest
 from refund_agent.core.shop import Order, Principal, Reason
-from refund_agent.core.terms import Policy
+from refund_agent.core.terms import STAFF, Policy
 from refund_agent.core.wording import REASON_IN_WORDS
 from refund_agent.ledger import (
     approvers,
@@ -158,7 +158,7 @@ def _policy_of_profile(desk: Desk, name: str) -> Policy:
     folders = profile_folders(desk.settings.profiles)
     if name not in folders:
         raise BadInput(f"There is no profile {name} here. Check REFUND_AGENT_PROFILES.")
-    policy = load_profile(folders[name]).staff_terms().policy
+    policy = load_profile(folders[name]).fixed_terms(STAFF)().policy
     assert policy
     return policy
 

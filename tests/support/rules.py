@@ -20,7 +20,8 @@ from refund_agent.books.views import charges_view, history_row, order_row, whole
 from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.grants import Account, Grant, Leg
+from refund_agent.core.account import Account
+from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.record import Json
 from refund_agent.core.report import Report
 from refund_agent.core.results import OneOrder

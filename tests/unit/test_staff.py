@@ -12,7 +12,8 @@ from refund_agent.books.policy import decide
 from refund_agent.core.approvals import Lowering, StaffRequest, signed
 from refund_agent.core.effects import State
 from refund_agent.core.errors import BadInput
-from refund_agent.core.grants import Account, total_minor
+from refund_agent.core.account import Account
+from refund_agent.core.grants import total_minor
 from refund_agent.core.shop import Refund
 from refund_agent.profiles import load_profiles
 from refund_ops.typed import typed_amount, typed_item

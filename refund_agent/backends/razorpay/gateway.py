@@ -20,7 +20,7 @@ from refund_agent.backends.remote import (
     decimals_table,
 )
 from refund_agent.core.errors import ToolError
-from refund_agent.core.grants import Mode
+from refund_agent.core.account import Mode
 from refund_agent.core.record import Json
 from refund_agent.core.shop import (
     Order,

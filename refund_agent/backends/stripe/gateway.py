@@ -17,7 +17,7 @@ from refund_agent.backends.stripe.objects import (
     StripeRefund,
 )
 from refund_agent.core.errors import ToolError
-from refund_agent.core.grants import Mode
+from refund_agent.core.account import Mode
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, made_for
 
 _STRIPE = "Stripe"

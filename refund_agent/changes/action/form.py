@@ -8,12 +8,15 @@ from refund_agent.changes import moves as shared_moves
 from refund_agent.changes.kind import Form, NewCase
 from refund_agent.changes.moves import SENT, CaseKind, Move
 from refund_agent.core.actions import ID_PREFIX, Action, Done
-from refund_agent.core.approvals import ActionRuling, Approver
+from refund_agent.core.approvals import ActionRuling, Approver, above_limit
+from refund_agent.core.errors import ActionRefused, Refused, ToolError
+from refund_agent.ledger.cases import About
+from refund_agent.changes.refund.people import approved_on_the_order
 from refund_agent.core.documents import PendingAction
 from refund_agent.core.effects import UNCONFIRMED, State, StepEvent, waiting
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.ledger import action_store, audit
+from refund_agent.ledger import action_store, audit, runs
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
 
@@ -69,6 +72,10 @@ class Actions(Form[Action]):
                 if action.state in UNCONFIRMED:
                     advice += " Then resolve it."
                 opened.append(NewCase(case, action.key, f"{action.describe()} {advice}"))
+            elif case == "by_hand" and action.card:
+                detail = f"{action.card.title}, to be made in the shop. {action.card.summary}"
+                detail += f" Make it, then resolve {action.key}. Its goods stay reserved."
+                opened.append(NewCase(case, action.key, detail, About(action.order_id)))
             elif case and (action.approver or action.resolved_by):  # a person expects it done
                 opened.append(NewCase("not_done", action.key, action.describe()))
         return opened
@@ -89,7 +96,21 @@ class Actions(Form[Action]):
     async def limit_on(
         self, db: Connection, steps: list[Action]
     ) -> Callable[[Approver], str | None]:
-        return partial(_lacks_right, steps)
+        first, run = steps[0], await runs.get(db, steps[0].run_id)
+        theirs = await approved_on_the_order(db, first.action_id)
+
+        def beyond_their_right(approver: Approver) -> str | None:
+            if approver.name == run.asked_by:
+                return f"{approver.name} asked for it, so someone else has to approve it."
+            for step in steps:
+                if step.is_a_profiles and step.name not in approver.actions:
+                    fix = "See `refund-agent approvers add`."
+                    return f"{approver.name} may not approve {step.name}. {fix}"
+            if not (first.currency and first.value_minor):
+                return None
+            return above_limit(first.currency, theirs[approver.name] + first.value_minor, approver)
+
+        return beyond_their_right
 
     async def why_not_unattended(self, db: Connection, run: Run) -> str | None:
         return await why_conversation_is_with_staff(db, run)
@@ -110,6 +131,14 @@ class Actions(Form[Action]):
             shared_moves.move(step, StepEvent.SHOWN_SUCCEEDED, "It was carried out.", case, **shown)
         ]
 
+    def on_failure(
+        self, step: Action, answer: Refused | ToolError, sent_at: datetime | None
+    ) -> list[Move[Action]]:
+        made = super().on_failure(step, answer, sent_at)
+        if made and made[0].after.state == State.FAILED and isinstance(answer, ActionRefused):
+            return [made[0]._replace(after=made[0].after.model_copy(update={"facts": answer.facts}))]
+        return made
+
     def on_resolve(self, step: Action, made: bool, by: str, reference: str | None) -> Move[Action]:
         return shared_moves.resolved(step, made, by, confirmed=step.result is not None)
 
@@ -117,10 +146,17 @@ class Actions(Form[Action]):
 ACTIONS = Actions()
 
 
-def _lacks_right(steps: list[Action], approver: Approver) -> str | None:
-    for name in (step.name for step in steps if step.name not in approver.actions):
-        return f"{approver.name} may not approve {name}. See `refund-agent approvers add`."
-    return None
+def first_state(is_draft: bool, needs_approval: bool) -> State:
+    if is_draft:
+        return State.DRAFT
+    return State.AWAITING_APPROVAL if needs_approval else State.APPROVED
+
+
+def denied(action: Action, refusal: ActionRefused, *, hands_over: bool = False) -> list[Move[Action]]:
+    """Stop an approved action, and keep the facts that tell the customer why."""
+    [stop] = shared_moves.halt([action], StepEvent.DENIED, str(refusal))
+    told = {"facts": refusal.facts, "hands_over": hands_over}
+    return [stop if action.sends else stop._replace(after=stop.after.model_copy(update=told))]
 
 
 async def _audit(db: Connection, action: Action, was: State | None, asked: list[Action]) -> None:
@@ -128,4 +164,5 @@ async def _audit(db: Connection, action: Action, was: State | None, asked: list[
     steps that an approver is `asked` about together go out as one event."""
     shown = action.model_dump(include={"action_id", "name", "state", "approver", "round"})
     announce = was != action.state and action not in asked[1:]
-    await audit(db, f"action_{action.state}", action.run_id, announce=announce, **shown, was=was)
+    event = f"{'action' if action.is_a_profiles else 'change'}_{action.state}"
+    await audit(db, event, action.run_id, announce=announce, **shown, was=was)

@@ -112,8 +112,8 @@ class Grants(Form[Leg]):
 
     async def limit_on(self, db: Connection, steps: list[Leg]) -> Callable[[Approver], str | None]:
         grant = Grant.of(steps)
-        on_order = await grant_store.on_order(db, grant.account, grant.order_id)
-        return partial(people.beyond_their_right, grant, on_order, total_minor(steps))
+        approved = await people.approved_on(db, grant.account, grant.customer_id, grant.order_id)
+        return partial(people.beyond_their_right, grant, approved, total_minor(steps))
 
     def attempt_for(self, step: Leg) -> tuple[str, Json]:
         return "issue_refund", step.row()

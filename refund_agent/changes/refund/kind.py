@@ -9,13 +9,15 @@ from datetime import UTC, datetime
 
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.books.balance import Books, balance, over_refunded
-from refund_agent.books.granting import PaymentShare, Request
+from refund_agent.books.granting import PaymentShare, Request, Requester
+from refund_agent.core.actions import with_books
+from refund_agent.core.changes import OrderChange
 from refund_agent.books.policy import decide, repeats
 from refund_agent.books.views import books_view, whole_view
 from refund_agent.changes import gate
-from refund_agent.changes.kind import Kind, ProposedChange, Runtime
+from refund_agent.changes.kind import Kind, OfferedChange, OfferMaker, ProposedChange, Runtime
 from refund_agent.changes.moves import Hold, halt
-from refund_agent.changes.refund import paying, people
+from refund_agent.changes.refund import credit, paying, people
 from refund_agent.changes.refund.form import GRANTS
 from refund_agent.changes.refund.paying import OrderLook
 from refund_agent.changes.refund.views import grant_observation
@@ -30,7 +32,7 @@ from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords
 from refund_agent.core.terms import Policy
 from refund_agent.core.transcript import Observation, observed
-from refund_agent.ledger import cases, grant_store
+from refund_agent.ledger import cases, grant_store, order_changes
 from refund_agent.ledger.database import Connection
 from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
 
@@ -44,36 +46,24 @@ class RefundOrder(Kind[Leg]):
     form = GRANTS
     changes_the_order = False  # so that what the run read of it earlier is out of date
 
+    async def prepare_offer(self, runtime: Runtime, proposed: ProposedChange) -> OfferMaker:
+        shop, records, wanted = await _read(runtime, proposed)
+
+        async def make(
+            db: Connection, run: Run, now: datetime, supposed: list[OrderChange]
+        ) -> OfferedChange | None:
+            assert proposed.terms.policy
+            inputs = await grant_store.policy_inputs_of(db, shop.account, records, now, run)
+            decided = decide(wanted, proposed.terms.policy, inputs.supposing(*supposed), now)
+            return credit.offer_of(decided, inputs) if isinstance(decided, Grant) else None
+
+        return make
+
     async def request(self, runtime: Runtime, proposed: ProposedChange) -> Observation:
-        run, asked, policy = proposed.run, proposed.arguments, proposed.terms.policy
-        assert isinstance(asked, RefundArguments) and policy and run.shop
-        shop = runtime.backends.shop(run.shop)
-        records = await shop.records(run.principal, asked.order_id)
-        wanted = Request(
-            installation=runtime.ledger.installation,
-            call_id=proposed.slot.call_id,
-            account=shop.account,
-            reason=asked.reason,
-            part=_part(asked, records.order.currency),
-            draft=proposed.is_draft,
-            messages_seen=proposed.messages_seen,
-            items=[Item(**dict(item)) for item in asked.items or []],
-            can_cancel=shop.can.cancel,
-            can_stop_units=records.can_stop_units,
-        )
-        verify = proposed.terms.verify_approvers or runtime.settings.verify_approvers
+        shop, records, wanted = await _read(runtime, proposed)
         async with runtime.ledger.transaction() as db:
-            if staff := proposed.transcript.staff:
-                of_ticket = await policy_of_ticket(
-                    runtime.ledger,
-                    db,
-                    run.shop,
-                    run.customer_id,
-                    staff.case_id,
-                    runtime.todays_policy,
-                )
-                policy = capped_by(policy, of_ticket.policy, verify)
-            planner = _Planner(db, wanted, records, policy, staff, verify)
+            policy = await policy_for(runtime, db, proposed)
+            planner = _Planner(db, proposed, wanted, records, policy, verifies(runtime, proposed))
             planned = await gate.request(db, GRANTS, proposed, planner.plan)
         if isinstance(planned, Observation):
             return planned
@@ -127,21 +117,25 @@ class _Planner:
     since then is in the ledger, so it counts."""
 
     db: Connection
+    proposed: ProposedChange
     wanted: Request
     records: OrderRecords
     policy: Policy
-    staff: StaffRequest | None
     verify_approvers: bool
 
     async def plan(self, run: Run, now: datetime) -> list[Leg] | gate.Repeat[Leg] | Observation:
         db, wanted, account = self.db, self.wanted, self.wanted.account
         inputs = await grant_store.policy_inputs_of(db, account, self.records, now, run)
-        if staff := self.staff:
-            verify = self.verify_approvers
-            requester = await people.requester_of(db, run, staff, account, inputs, verify)
-            wanted = replace(wanted, reason=staff.reason, items=staff.items, requester=requester)
+        if isinstance(staff := self.proposed.transcript.staff, StaffRequest):
+            requester = Requester(staff.approver, staff.amount_minor, staff.refunded_minor)
+            requester = await people.requester_of(
+                db, run, staff, requester, account, inputs, self.verify_approvers
+            )
+            wanted = replace(
+                wanted, reason=staff.reason, items=staff.items, requester=requester, paid_to=staff.to
+            )
         if held := inputs.held_back():
-            if repeats(wanted, held, self.policy, inputs):
+            if repeats(wanted, held, self.policy, inputs) and not held.was_agreed:
                 return gate.Repeat(held.legs)
             why = "The customer wrote again, and the run then asked for another refund."
             await gate.write(db, GRANTS, halt(held.to_pay, StepEvent.CANCELLED, why))
@@ -151,7 +145,53 @@ class _Planner:
         if isinstance(decided, Books):  # another run's refund came first
             covered = books_view(decided).with_any(already_refunding=True)
             return observed(wanted.call_id, "refund gate", covered.as_json())
+        if offer := credit.offer_of(decided, inputs):
+            await gate.require_agreement(db, self.proposed, offer.terms)
+        if wanted.paid_to == "store_credit":
+            await order_changes.release_offered(db, run.run_id, wanted.call_id)
         return decided.legs
+
+
+async def _read(
+    runtime: Runtime, proposed: ProposedChange
+) -> tuple[CheckedShop, OrderRecords, Request]:
+    run, asked = proposed.run, proposed.arguments
+    assert isinstance(asked, RefundArguments) and run.shop
+    shop = runtime.backends.shop(run.shop)
+    records = await shop.records(run.principal, asked.order_id)
+    if asked.reason == "price_drop":
+        records = await shop.with_catalogue(run.principal, records)
+    wanted = Request(
+        installation=runtime.ledger.installation,
+        call_id=proposed.slot.call_id,
+        account=shop.account,
+        reason=asked.reason,
+        part=_part(asked, records.order.currency),
+        draft=proposed.is_draft,
+        messages_seen=proposed.messages_seen,
+        items=[Item(**dict(item)) for item in asked.items or []],
+        can_cancel=shop.can.cancel,
+        can_stop_units=records.can_stop_units,
+        paid_to=asked.to,
+        can_issue_credit=shop.can.store_credit,
+    )
+    return shop, records, wanted
+
+
+def verifies(runtime: Runtime, proposed: ProposedChange) -> bool:
+    return proposed.terms.verify_approvers or runtime.settings.verify_approvers
+
+
+async def policy_for(runtime: Runtime, db: Connection, proposed: ProposedChange) -> Policy:
+    """The run's own. Staff choose theirs, so it gets the cap of the customer's ticket."""
+    run, policy = proposed.run, proposed.terms.policy
+    assert policy and run.shop
+    if not (staff := proposed.transcript.staff):
+        return policy
+    of_ticket = await policy_of_ticket(
+        runtime.ledger, db, run.shop, run.customer_id, staff.case_id, runtime.todays_policy
+    )
+    return capped_by(policy, of_ticket.policy, verifies(runtime, proposed))
 
 
 def _part(asked: RefundArguments, currency: str) -> PaymentShare | None:
@@ -172,7 +212,7 @@ async def _was_overtaken(runtime: Runtime, grant: Grant) -> bool:
     return any(leg.items and leg.created_at > grant.created_at for leg in legs)
 
 
-async def _with_books(
+async def with_books_now(
     runtime: Runtime, seen: Observation, shop: CheckedShop, records: OrderRecords, policy: Policy
 ) -> Observation:
     """Add the order's books, so that the reply rests on no older read. Its notes and its address
@@ -183,7 +223,7 @@ async def _with_books(
     for row in (books["order"], *books["refunds"]):
         row["note"] = None
     books["order"].pop("address", None)
-    return seen.model_copy(update={"data": (seen.data or {}) | {"books": books}})
+    return with_books(seen, books)
 
 
 async def _reread_if_possible(runtime: Runtime, leg: Leg) -> OrderRecords | None:

@@ -46,6 +46,7 @@ def cases_for(moves: list[Move[Leg]]) -> list[NewCase]:
         leg = unpaid[0]
         amount = format_money(total_minor(unpaid), leg.currency)
         detail = f"An approved refund of {amount} on order {leg.order_id} was not paid."
+        detail += f" It was for this edit: {leg.edit_summary}" if leg.edit_summary else ""
         cases.append(NewCase("unpaid", leg.grant_id, f"{detail} {leg.detail}", _about(unpaid)))
     return cases
 

@@ -73,6 +73,8 @@ def approval_view(grant: Grant, legs: list[Leg]) -> Json:
         "to_stop": [item.model_dump() for item in grant.to_stop],
         "stop_by_hand": grant.stop_by_hand,
         "asked_by": grant.asked_by,
+        "paid_to": grant.paid_to,
+        "edit_summary": grant.edit_summary,
     }
 
 

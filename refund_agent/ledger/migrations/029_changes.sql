@@ -34,6 +34,8 @@ alter table ledger.actions
     add column value_minor bigint not null default 0,
     add column currency text,
     add column card text,
+    add column facts_if_made text not null default '[]',
+    add column terms text not null default '',
     add column hands_over boolean not null default false;
 create index actions_of_run on ledger.actions (run_id);
 
@@ -51,9 +53,9 @@ alter table ledger.questions
     add column terms text,  -- a digest for each call that it covers
     add column play_money boolean not null default false,
     add column out_at timestamptz,  -- since when it has been the last thing put to the customer
-    add column outcome text check (outcome in ('agreed', 'dropped')),
+    add column outcome text check (outcome in ('agreed', 'dropped', 'expired')),
     add column agreed_through integer,  -- how many messages the run had once it was agreed
     add column passed_over integer[] not null default '{}';  -- those the decider need not read
 
--- The change that a run sees through. Such a run has no ticket and no model.
+-- The order whose change a run sees through. Such a run has no ticket and no model.
 alter table ledger.runs add column follows text;

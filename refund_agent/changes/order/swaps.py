@@ -1,0 +1,82 @@
+"""The price of another version of the same product, for a swap or an exchange. Pure."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from refund_agent.changes.order.plan import HandOver, Situation
+from refund_agent.core.arguments import ItemArguments
+from refund_agent.core.changes import Swap
+from refund_agent.core.errors import ActionRefused
+from refund_agent.core.facts import Fact, titled
+from refund_agent.core.goods import Item, Variant
+
+
+def priced(now: Situation, wanted: Sequence[tuple[ItemArguments, str | None]]) -> list[Swap]:
+    """Each item with the variant that it is to become, if any. Like items are counted together."""
+    counted: Counter[tuple[str, str | None]] = Counter()
+    for item, variant_id in wanted:
+        counted[item.line_id, variant_id] += item.quantity
+    swaps = [_swap(now, *key, units) for key, units in counted.items()]
+    now.require_stock(swaps)
+    return swaps
+
+
+def reasons_about_the_price(now: Situation, swaps: Sequence[Swap]) -> Iterator[str]:
+    """After a discount, a tax or a change of price, the catalogue's difference may not be fair."""
+    for swap in swaps:
+        if not swap.variant_id:
+            continue
+        listed = _bought(now, swap.line_id).price_minor
+        paid = now.books.units.paid_for(swap.line_id, swap.quantity)
+        if swap.unit_price_minor != listed and paid != listed * swap.quantity:
+            yield (
+                f"{now.in_words(swap)} cost {now.books.format(paid)}, and the catalogue asks "
+                f"{now.books.format(listed * swap.quantity)}, so the difference may not be right."
+            )
+
+
+def facts_of_swaps(now: Situation, sentence: str, swaps: Sequence[Swap]) -> list[Fact]:
+    return [
+        now.fact(
+            sentence,
+            items=titled([(now.books.units.lines[swap.line_id].title, swap.quantity)]),
+            new=titled([(swap.title or "", swap.quantity)]),
+        )
+        for swap in swaps
+        if swap.variant_id
+    ]
+
+
+def new_goods(swaps: Sequence[Swap]) -> list[str]:
+    """For a card."""
+    return [f"{swap.quantity} × {swap.title}" for swap in swaps if swap.variant_id]
+
+
+def _swap(now: Situation, line_id: str, variant_id: str | None, units: int) -> Swap:
+    if not variant_id:
+        return Swap(line_id=line_id, quantity=units)
+    old, new = _bought(now, line_id), now.variants.get(variant_id)
+    if not new or new.product_id != old.product_id:
+        facts = now.facts("no_such_version", [Item(line_id=line_id, quantity=1)])
+        raise ActionRefused(f"That is no variant of the product on line {line_id}.", facts=facts)
+    if {old.currency, new.currency} != {now.order.currency}:
+        raise HandOver(f"The catalogue has no price in {now.order.currency} for that product.")
+    line = now.books.units.lines[line_id]
+    paid_each = min(now.books.units.paid_for(line_id, units) // units, line.total_minor // line.quantity)
+    return Swap(
+        line_id=line_id,
+        quantity=units,
+        variant_id=variant_id,
+        title=new.name,
+        unit_price_minor=new.price_minor,
+        difference_minor=max(new.price_minor - old.price_minor, -paid_each),
+    )
+
+
+def _bought(now: Situation, line_id: str) -> Variant:
+    units = now.books.units
+    if units.sent_again[line_id]:
+        raise HandOver(f"Line {line_id} was sent again before, so a person has to price this.")
+    if not (variant := now.variants.get(units.lines[line_id].variant_id or "")):
+        raise HandOver(f"The catalogue lacks the product on line {line_id}, so nothing prices it.")
+    return variant
