@@ -15,10 +15,9 @@ from temporalio.service import RPCError
 from activities.attempt import attempt
 from activities.boundary import TryAgain, back_off
 from activities.messages import ToolCall, ToolResult, Wait
+from activities.offers import Offers
 from activities.services import Services
 from activities.tools import Job, call_tool, validated
-from activities.offers import Offers
-from refund_agent.core.errors import Code, ToolError
 from refund_agent.agent.context import shorten
 from refund_agent.agent.notices import acknowledge, sends_notices
 from refund_agent.agent.turns import check_probing
@@ -27,6 +26,7 @@ from refund_agent.changes.kind import Form, ProposedChange
 from refund_agent.changes.kinds import FORMS, KINDS
 from refund_agent.core.documents import SIGNALS_WAITING
 from refund_agent.core.effects import Effect, waiting
+from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.runs import Run
 from refund_agent.core.transcript import Observation
 from refund_agent.ledger import lifecycle

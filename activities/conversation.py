@@ -21,11 +21,11 @@ from refund_agent.agent.context import shorten
 from refund_agent.agent.questions import question_of
 from refund_agent.agent.turns import check_call, stop_after, stop_for_unsent, to_review
 from refund_agent.core.budget import Stop, Stopped, StopReason
-from refund_agent.core.runs import Run, is_full
+from refund_agent.core.runs import Run
 from refund_agent.core.terms import THROUGH_THE_GATE, Terms
 from refund_agent.core.transcript import REVIEW, Observation, observed
 from refund_agent.deciders.reviewer import review_context, verdict_in
-from refund_agent.ledger import attempts, questions, runs, signals
+from refund_agent.ledger import attempts, questions, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome
 from refund_agent.ledger.database import Connection
 from refund_agent.replies.case_file import CaseFile

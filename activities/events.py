@@ -152,7 +152,7 @@ class EventActivities:
         async with self._services.ledger.reading() as db:
             if event.type == "run.finished":
                 refunds = await grant_store.of_run(db, run.run_id)
-                transcript = await drafts.transcript_now(db, run, terms)
+                transcript = await drafts.transcript_now(db, run.run_id, terms)
                 report = await drafts.report_now(db, run, terms, transcript, refunds)
                 assert report
                 data |= report.model_dump(include=_OF_A_REPORT)
@@ -178,12 +178,14 @@ class EventActivities:
                 question = asked[event.detail["call_id"]]
                 still_open = run.state == "waiting_for_reply" and question == [*asked.values()][-1]
                 data |= question.model_dump(mode="json", include={"text", "expires_at"})
+                data["offer_id"] = question.call_id if question.is_offer else None
                 may_go = bool(terms and terms.send_replies) and not event.detail.get("draft")
                 return data | {"ready_to_send": may_go and still_open}
             # A late event keeps its own round, so that no answer to it counts in a later round.
             as_asked = {"round": event.detail.get("round", 1)}
             if "action_id" in event.detail:
                 action = await action_store.get(db, event.detail["action_id"])
+                data |= {"change_id": action.action_id, "kind": action.kind}
                 return data | action.request() | {"state": event.detail["state"]} | as_asked
             grant = await _grant_of(db, event)
         data |= {key: event.detail[key] for key in _OF_A_REFUND} | {

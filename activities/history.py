@@ -7,8 +7,8 @@ from temporalio.api.common.v1 import Payloads
 from temporalio.client import Client
 
 from refund_agent.changes.moves import SENT
-from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.account import Account
+from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.grants import Leg
 from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json
@@ -136,6 +136,7 @@ def legs_from_history(
             call_id=call_id,
             customer_id=request.customer_id,
             amount_minor=to_minor(row["amount"], row["currency"]),
+            paid_to=row.get("to", "original"),
             tender="manual" if row["state"] == State.BY_HAND else "card",
             asked_by=asked_by,
             approver=send.approver or asked_by,

@@ -67,7 +67,9 @@ class Offers:
             context, read = review_context(terms, asked), partial(verdict_in, asked=asked)
             request = ModelCall(self._services, slot, context, read, PATIENCE_WITH_A_REVIEW)
             with suppress(Stopped):
-                verdict = Verdict.model_validate_json(await request.make(asked.model_dump(), steps=0))
+                verdict = Verdict.model_validate_json(
+                    await request.make(asked.model_dump(), steps=0)
+                )
                 agrees = not verdict.objections
             async with self._ledger.transaction() as db:
                 await runs.lock(db, call.run_id)
@@ -86,7 +88,11 @@ class Offers:
         async with self._ledger.transaction() as db:
             run = await runs.lock(db, run.run_id)
             is_overtaken = await runs.count_messages(db, run.run_id) > transcript.messages_seen
-            if run.status or is_overtaken or await offers.covering(db, run.run_id, call.call_id) != agreed:
+            if (
+                run.status
+                or is_overtaken
+                or await offers.covering(db, run.run_id, call.call_id) != agreed
+            ):
                 return None
             now, offered = await lock_money(db), dict[str, OfferedChange]()
             for form in FORMS:
@@ -102,8 +108,11 @@ class Offers:
     async def _makers(
         self, run: Run, terms: Terms, transcript: Transcript, call: ToolCall
     ) -> dict[str, OfferMaker]:
-        """A call that is wrong, or whose records cannot be read, is left to fail when it is made."""
-        profile, turn = await self._services.profile(run.run_id, terms.profile), transcript.turns[-1]
+        """A call that is wrong, or whose records cannot be read, is left to fail by itself."""
+        profile, turn = (
+            await self._services.profile(run.run_id, terms.profile),
+            transcript.turns[-1],
+        )
         first = next(at for at, one in enumerate(turn.calls) if one.call_id == call.call_id)
         makers = {}
         for one in turn.calls[first:][: terms.budget.tool_calls - run.tool_calls]:

@@ -11,14 +11,14 @@ from temporalio.service import RPCError
 from activities.messages import Reconciled, ReconcilePass
 from activities.recovery import Recovery, run_concurrently
 from activities.services import Services
-from refund_agent.changes.kind import Form
-from refund_agent.changes.kinds import FORMS, KINDS
-from refund_agent.changes.refund import paid_by_hand
-from refund_agent.core.effects import E, plans_of
 from activities.starting import start_follow_up, workflow_place
 from refund_agent.backends.shop import within
+from refund_agent.changes.kind import Form
+from refund_agent.changes.kinds import FORMS, KINDS
 from refund_agent.changes.order.follow_up import OpenOrder
+from refund_agent.changes.refund import paid_by_hand
 from refund_agent.core.changes import OrderChange
+from refund_agent.core.effects import E, plans_of
 from refund_agent.core.errors import ToolError
 from refund_agent.core.shop import Principal
 from refund_agent.ledger import cases, order_changes

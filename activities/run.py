@@ -132,7 +132,9 @@ class RunActivities:
         if (name, rung, decider) not in self._built_terms:
             profile, model = profiles[name], settings.model if decider == "claude" else None
             is_fixed = decider in (STAFF, FOLLOW_UP)
-            terms = profile.fixed_terms(decider) if is_fixed else profile.terms(rung, decider, model)
+            terms = (
+                profile.fixed_terms(decider) if is_fixed else profile.terms(rung, decider, model)
+            )
             policy = terms.policy and terms.policy.for_approvers(settings.verify_approvers)
             of_settings: Json = {"verify_approvers": settings.verify_approvers, "policy": policy}
             of_settings["review_model"] = settings.review_model if model else None

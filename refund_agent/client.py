@@ -198,13 +198,22 @@ class RunHandle:
 
     workflow: WorkflowHandle[Any, Any]
     _agent: AgentClient | None = field(default=None, repr=False)
+    _offers_shown: set[str] = field(default_factory=set, repr=False)
 
     @property
     def run_id(self) -> str:
         return self.workflow.id
 
     async def status(self) -> RunStatus:
-        """As it is now."""
+        """As it is now. An offer that this returns counts as put to the customer."""
+        status = await self._status()
+        offer_id = status.pending_question.offer_id if status.pending_question else None
+        if offer_id and offer_id not in self._offers_shown:
+            await self._signal("offer_shown", {"offer_id": offer_id})
+            self._offers_shown.add(offer_id)
+        return status
+
+    async def _status(self) -> RunStatus:
         has_ended = await self._has_ended()
         status = RunStatus.model_validate(await self._query(STATUS))
         return (
@@ -223,7 +232,7 @@ class RunHandle:
     async def reply(self, text: str) -> Receipt:
         """Add a message from the customer."""
         message = checked(Message, text=text)
-        earlier = len((await self.status()).messages)
+        earlier = len((await self._status()).messages)
         if is_full(earlier):
             return Receipt(name="customer_message", counted=False, reason=TOO_MANY_MESSAGES)
         # The client can only signal, and Temporal terminates a run whose history grows too large.
@@ -298,7 +307,7 @@ class RunHandle:
         except WorkflowFailureError as error:
             if self._move_to_the_run_named_in(error):
                 return await self.result()
-            if not (reported := (await self.status()).result):
+            if not (reported := (await self._status()).result):
                 raise RunFailed(f"{self.run_id} left no report. {_root_of(error)}") from error
             result = reported
         return result.model_copy(update={"run_id": self.run_id})

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from activities.erasing import delete_histories, delete_refused_of_customer
 from refund_agent.backends.wiring import SCRATCH_PREFIX
+from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
 from refund_agent.ledger import Ledger, notes, privacy
 from refund_agent.ledger.grant_store import LEG_COLUMNS, LEGS, leg_from
@@ -15,7 +16,7 @@ COLUMNS = [
     "reason", "policy_version", "verdict", "decider", "model", "approver", "received_at",
     "proposed_at", "decided_at", "sent_at", "verified_at", "gateway", "refund_id", "intent_id",
     "state", "resolved_by", "grant_id", "action_id", "action", "arguments", "asked_by", "items",
-    "supersedes", "reference",
+    "supersedes", "reference", "to", "value",
 ]  # fmt: skip
 
 
@@ -34,7 +35,7 @@ _SINCE = "created_at >= coalesce($2::timestamptz, '-infinity')"
 
 
 async def decisions(ledger: Ledger, since: datetime | None) -> AsyncIterator[Json]:
-    """One row for each leg of a refund, and then for each action, the oldest first.
+    """One row for each leg of a refund, and then for each action or other change, the oldest first.
 
     Dry runs and the demo's runs are left out.
     """
@@ -42,15 +43,20 @@ async def decisions(ledger: Ledger, since: datetime | None) -> AsyncIterator[Jso
     refunds = f"""select {LEG_COLUMNS}, {_SHARED_COLUMNS} from {LEGS} join {_RUNS} using (run_id)
         where {_SINCE} order by created_at, position"""
     actions = f"""select run_id, customer as customer_id, action_id, name as action, arguments,
-            state, approver, decided_at, resolved_by, {_SHARED_COLUMNS}
+            state, approver, decided_at, resolved_by, order_id, value_minor, currency, verdict,
+            {_SHARED_COLUMNS}
         from ledger.actions join {_RUNS} using (run_id) where {_SINCE} order by created_at"""
     async with ledger.database.snapshot() as db:
         async for row in db.cursor(refunds, *parameters):
             leg = leg_from(row)
             items = "; ".join(f"{item.quantity} x {item.line_id}" for item in leg.items)
-            yield _row(dict(row) | {"amount": leg.amount, "items": items or None})
+            yield _row(
+                dict(row) | {"amount": leg.amount, "items": items or None, "to": leg.paid_to}
+            )
         async for row in db.cursor(actions, *parameters):
-            yield _row(dict(row))
+            has_value = row["currency"] and row["value_minor"]
+            amount = to_major(row["value_minor"], row["currency"]) if has_value else None
+            yield _row(dict(row) | {"value": amount})
 
 
 def _row(values: Json) -> Json:

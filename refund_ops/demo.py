@@ -49,6 +49,7 @@ async def run_demo(real: Settings) -> None:
                 await tour.already_refunding()
                 await tour.approved_by_signal()
                 await tour.one_damaged_item()
+                await tour.return_seen_through()
             await tour.killed_mid_refund()
         finally:
             await tour.leave_nothing_open()
@@ -70,7 +71,7 @@ class _Tour:
         self._run_ids: list[str] = []
 
     async def already_refunding(self) -> None:
-        _heading("Act 1 of 4: a refund is already on its way, so nothing more is paid")
+        _heading("Act 1 of 5: a refund is already on its way, so nothing more is paid")
         ticket = (
             "Order 8472 was charged twice, and my refund has not arrived. "
             "Please investigate and resolve it."
@@ -79,13 +80,25 @@ class _Tour:
         show_report(await self._desk.watch(run_id, LiveSteps()))
 
     async def approved_by_signal(self) -> None:
-        _heading("Act 2 of 4: a large refund waits for a person")
+        _heading("Act 2 of 5: a large refund waits for a person")
         await self._with_approval("I was charged twice for order 8473. Please fix it.", "cus_205")
 
     async def one_damaged_item(self) -> None:
-        _heading("Act 3 of 4: one item is refunded, at the price that code works out")
+        _heading("Act 3 of 5: one item is refunded, at the price that code works out")
         ticket = "One of the tea glasses in order 8478 arrived broken. Please refund it."
         await self._with_approval(ticket, "cus_209")
+
+    async def return_seen_through(self) -> None:
+        _heading("Act 4 of 5: a return is started, and its refund follows with no second ticket")
+        order_id, shop = "8482", SCRATCH_PREFIX + self._name
+        ticket = f"I would like to return the teapot from order {order_id}."
+        show_report(
+            await self._desk.watch(await self._start(ticket, "customer@example.com"), LiveSteps())
+        )
+        if (await self._desk.books(order_id, shop)).awaited:  # a model may decide otherwise
+            say(f"\n  The parcel arrives. Staff run: refund-agent receive {order_id}", "yellow")
+            self._run_ids.append(await self._desk.receive(order_id, [], "demo", shop_name=shop))
+            show_report(await self._desk.watch(self._run_ids[-1], LiveSteps()))
 
     async def _with_approval(self, ticket: str, customer_id: str) -> None:
         run_id, live = await self._start(ticket, customer_id), LiveSteps()
@@ -99,7 +112,7 @@ class _Tour:
         show_report(run)
 
     async def killed_mid_refund(self) -> None:
-        _heading("Act 4 of 4: the worker is killed in the middle of a refund")
+        _heading("Act 5 of 5: the worker is killed in the middle of a refund")
         order_id, live = "8474", LiveSteps()
         async with self.worker(sandbox_fault="stall_after_refund") as process:
             run_id = await self._start(f"Order {order_id} was charged twice.", "cus_206")

@@ -90,7 +90,9 @@ class AgentRun:
             if result.to_review:
                 result = await self.steps.review(planned.call)
             if result.wait:
-                result = await wait_for_person(self.steps, self.signals, planned.call, result, taken)
+                result = await wait_for_person(
+                    self.steps, self.signals, planned.call, result, taken
+                )
         if result.reserved:
             await see_through(self.steps, self.signals, result.gate, planned.call)
         return result.stop

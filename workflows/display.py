@@ -56,7 +56,8 @@ def waiting(wait: Wait) -> None:
         workflow.set_current_details(
             f"**Waiting for the customer** to agree to this offer. {until}\n\n"
             f"{_code(wait.request['text'])}\n\n"
-            f'If you relay it, first send the signal `offer_shown` with `{{"offer_id": "{offer_id}"}}`. '
+            "If you relay it, first send the signal `offer_shown` with "
+            f'`{{"offer_id": "{offer_id}"}}`. '
             'Then send `customer_message` with `{"text": "their answer"}`.'
         )
         return

@@ -104,7 +104,7 @@ class SignalQueue:
             if is_new and receipt.counted and receipt.name == "customer_message":
                 self.messages.append(receipt.text or "")
             self.receipts[incoming.signal_id] = receipt
-            self.taken += receipt.counted
+            self.taken += receipt.counted and receipt.name != "offer_shown"  # it ends no wait
             self._queue.popleft()
 
 

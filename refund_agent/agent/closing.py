@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from refund_agent.agent.drafts import other_legs, transcript_now
+from refund_agent.agent.drafts import actions_of, other_legs, transcript_now
 from refund_agent.agent.hand_over import left_for_a_person
 from refund_agent.agent.notices import acknowledge, sends_notices
 from refund_agent.agent.report import final_report
@@ -12,14 +12,14 @@ from refund_agent.changes.action.form import ACTIONS
 from refund_agent.changes.refund.form import GRANTS
 from refund_agent.core.actions import Action, with_actions
 from refund_agent.core.budget import Stop, StopReason
-from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNSENT
+from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNSENT, State
 from refund_agent.core.errors import BadInput
 from refund_agent.core.grants import Leg, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.report import Report
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import customer_key
-from refund_agent.core.terms import Terms
+from refund_agent.core.terms import THROUGH_THE_GATE, Terms
 from refund_agent.core.transcript import Transcript
 from refund_agent.ledger import (
     Ledger,
@@ -34,7 +34,7 @@ from refund_agent.ledger import (
 )
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
-from refund_agent.replies.case_file import REFUND_TOOLS, CaseFile
+from refund_agent.replies.case_file import CaseFile
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,11 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
         if not may_cancel and any(leg.state in UNSENT for leg in legs):
             raise UnsentLegs(legs)
         terms = await runs.terms_of(ledger, db, run)
-        actions = await ACTIONS.of_run(db, run_id) if terms and terms.has_actions else []
+        transcript = await attempts.transcript_of(db, run_id)
+        actions = await actions_of(db, run_id, terms, transcript)
         if not run.status:
             actions = await gate.end_run(db, ACTIONS, run, actions)
-        transcript = with_actions(await attempts.transcript_of(db, run_id), actions, run.now)
+        transcript = with_actions(transcript, actions, run.now)
         if run.report:
             report = Report.model_validate_json(run.report)
             return Closure(run, terms, transcript, legs, report, is_new=False, actions=actions)
@@ -81,7 +82,7 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
         case_file = await _with_other_legs(db, CaseFile.of(transcript, legs))
         report = final_report(stop, terms, case_file)
         if report.ready_to_send and (
-            not _is_for_the_customer(run, report, legs)
+            not _is_for_the_customer(run, report, legs, actions)
             or await why_conversation_is_with_staff(db, run)
         ):
             report = report.model_copy(update={"ready_to_send": False})
@@ -97,10 +98,8 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
 
 async def case_file_now(db: Connection, run_id: str, terms: Terms) -> CaseFile:
     """An open run's case file, as closing the run would find it."""
-    transcript, legs = await attempts.transcript_of(db, run_id), []
-    if terms.has_actions:
-        transcript = await transcript_now(db, await runs.get(db, run_id), terms)
-    if any(call.name in REFUND_TOOLS for call in transcript.proposed_calls):
+    transcript, legs = await transcript_now(db, run_id, terms), []
+    if any(terms.route_of(call.name) in THROUGH_THE_GATE for call in transcript.proposed_calls):
         legs = await grant_store.of_run(db, run_id)
     return await _with_other_legs(db, CaseFile.of(transcript, legs))
 
@@ -115,6 +114,8 @@ def _lost_to_a_colleague(closure: Closure) -> bool:
     asked, denials = closure.transcript.staff, {leg.denial for leg in closure.legs}
     if not asked:
         return False
+    if closure.actions and not closure.legs:
+        return all(action.state == State.DENIED for action in closure.actions)
     return denials == {"stale"} or (denials == {"not_allowed"} and asked.case_id is not None)
 
 
@@ -124,15 +125,18 @@ async def _release_or_queue(db: Connection, closure: Closure) -> None:
     run, report = closure.run, closure.report
     if report.ready_to_send:
         await letters.record(db, run.run_id, "reply", "", report.customer_message)
-    waits = _is_for_the_customer(run, report, closure.legs) and not report.ready_to_send
+    waits = (
+        _is_for_the_customer(run, report, closure.legs, closure.actions)
+        and not report.ready_to_send
+    )
     if waits and not report.status.needs_a_person:
         await letters.queue_draft(db, run.run_id)
 
 
-def _is_for_the_customer(run: Run, report: Report, legs: list[Leg]) -> bool:
-    """The customer never asked for a person's refund, and need not hear of an unmade one."""
-    is_unmade = run.asked_by and not any(leg.state in ACCEPTED for leg in legs)
-    return bool(report.customer_message) and not (run.dry_run or is_unmade)
+def _is_for_the_customer(run: Run, report: Report, legs: list[Leg], actions: list[Action]) -> bool:
+    """The customer never asked for a person's own change, and need not hear of an unmade one."""
+    is_made = any(step.state in ACCEPTED for step in (*legs, *actions))
+    return bool(report.customer_message) and not (run.dry_run or (run.asked_by and not is_made))
 
 
 async def _hand_over(db: Connection, closure: Closure, case_file: CaseFile) -> None:
@@ -143,7 +147,7 @@ async def _hand_over(db: Connection, closure: Closure, case_file: CaseFile) -> N
         if terms and sends_notices(run, terms) and report.status != StopReason.CANCELLED:
             await acknowledge(db, run, terms, closure.transcript, "handed_over")
     left = left_for_a_person(terms, case_file, report, covered)
-    await follow_ups.open_or_join(db, run.run_id, None if run.asked_by else run.thread_id, left)
+    await follow_ups.open_or_join(db, run.run_id, run.thread_id if run.is_a_ticket else None, left)
     if report.urgent:
         await cases.mark_urgent(db, run.run_id)
 

@@ -79,9 +79,10 @@ def overruled(stop: Stop, issues: list[OpenIssue], legs: list[Leg]) -> Stop:
 
 
 def _refused_with_its_action(stop: Stop, case_file: CaseFile) -> Stop:
-    """A run whose last action was turned down has not completed."""
+    """A run whose last change was turned down has not completed."""
     for action, answered in case_file.actions[-1:]:
-        if stop.reason == StopReason.COMPLETED and action.state != State.SUCCEEDED:
+        since = case_file.answered[case_file.answered.index(answered) :]
+        if stop.reason == StopReason.COMPLETED and not any(one.is_made for one in since):
             why = f"{action.describe()} {answered.error.message if answered.error else ''}"
             return Stop(reason=StopReason.REFUSED, detail=why.strip())
     return stop
@@ -101,7 +102,7 @@ def _is_about_orders(transcript: Transcript, say: list[str]) -> bool:
     answer."""
     sentences = {name.partition(":")[0] for name in say} - set(SYMPATHY)
     of_goods = {*PARCELS, *RETURN_TERMS, "return_would_pay"}
-    of_policy = {*QUOTING.values(), "how_to_return"}
+    of_policy = {*QUOTING.values(), "how_to_return", "variant", "no_product_found"}
     if sentences & of_goods and sentences <= of_goods | of_policy:
         return False
     asked_itself = any(call.arguments.get("order_id") for call in transcript.proposed_calls)

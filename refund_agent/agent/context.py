@@ -170,7 +170,9 @@ def _facts_by_call(terms: Terms, case_file: CaseFile) -> FactsByCall:
 def _was_only_drafted(terms: Terms, answered: AnsweredCall) -> bool:
     """Whether a dry run drafted a change that the same call would have made in a real run."""
     tool = terms.tool(answered.call.name)
-    return bool(tool and tool.route in ("refund", "action") and State.DRAFT in answered.states)
+    return bool(
+        tool and tool.route in ("refund", "change", "action") and State.DRAFT in answered.states
+    )
 
 
 def _opening(transcript: Transcript) -> str:

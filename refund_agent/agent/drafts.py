@@ -1,7 +1,9 @@
 """A closed run's reply as it stands now. A draft follows its orders; a sent letter stays."""
 
+from datetime import UTC, datetime
+
 from refund_agent.agent.report import codes_reply, states_of
-from refund_agent.core.actions import with_actions
+from refund_agent.core.actions import Action, with_actions
 from refund_agent.core.effects import HOLDS_MONEY, State
 from refund_agent.core.grants import Leg
 from refund_agent.core.report import Report
@@ -27,10 +29,21 @@ OUTDATED = "The order's money has changed since the model wrote this."
 _SETTLED = (State.PROCESSING, State.SUCCEEDED)  # a move that makes no letter untrue
 
 
-async def transcript_now(db: Connection, run: Run, terms: Terms | None) -> Transcript:
+async def actions_of(
+    db: Connection, run_id: str, terms: Terms | None, transcript: Transcript
+) -> list[Action]:
+    """Most runs ask for none, and are spared the query."""
+    routes = {terms.route_of(call.name) for call in transcript.proposed_calls} if terms else set()
+    may_have_some = routes & {"change", "action"} or not transcript.turns  # as after an erasure
+    return await action_store.of_run(db, run_id) if may_have_some else []
+
+
+async def transcript_now(db: Connection, run_id: str, terms: Terms | None) -> Transcript:
     """A run's transcript, with each action in the state that the ledger has now."""
-    actions = await action_store.of_run(db, run.run_id) if terms and terms.has_actions else []
-    return with_actions(await attempts.transcript_of(db, run.run_id), actions, run.now)
+    transcript = await attempts.transcript_of(db, run_id)
+    return with_actions(
+        transcript, await actions_of(db, run_id, terms, transcript), datetime.now(UTC)
+    )
 
 
 async def report_now(
@@ -67,7 +80,7 @@ async def drafts_of(ledger: Ledger, db: Connection, run: Run) -> list[str]:
     if not run.report:
         return drafts
     terms, legs = await runs.terms_of(ledger, db, run), await grant_store.of_run(db, run.run_id)
-    now = await report_now(db, run, terms, await transcript_now(db, run, terms), legs)
+    now = await report_now(db, run, terms, await transcript_now(db, run.run_id, terms), legs)
     reports = filter(None, [Report.model_validate_json(run.report), now])
     return drafts + [report.customer_message for report in reports]
 

@@ -18,8 +18,8 @@ _SENTENCES = {"approval": "awaiting_approval", "handed_over": "all_handed_over"}
 
 
 def sends_notices(run: Run, terms: Terms | None) -> bool:
-    is_a_ticket = not (run.dry_run or run.asked_by)
-    return bool(terms and terms.acknowledge and terms.send_replies and is_a_ticket)
+    is_waited_on = run.is_a_ticket and not run.dry_run
+    return bool(terms and terms.acknowledge and terms.send_replies and is_waited_on)
 
 
 async def acknowledge(

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from functools import cache
 from typing import Literal, NamedTuple
 
 from refund_agent import intake

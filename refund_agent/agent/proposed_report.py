@@ -96,7 +96,7 @@ class ProposedReport:
     def objection_to_silence(self) -> str | None:
         """What code holds against sending no reply."""
         case_file = self.case_file
-        if case_file.legs or case_file.actions:
+        if case_file.legs or case_file.actions or case_file.transcript.offers:
             return "The run asked for a change, and the customer has to hear what came of it."
         if case_file.transcript.unheard:
             return "The customer wrote again, and the run did not read that message."

@@ -188,4 +188,5 @@ def _failed_calls(transcript: Transcript) -> list[str]:
         f"{call.call_id} ({call.name[:64]}) gave {seen.error.code}, so its answer is not known."
         for call, seen in transcript.observed()
         if seen.error and not seen.data and not seen.error.concealed
+        if seen.error.code != Code.NOT_AGREED
     ]

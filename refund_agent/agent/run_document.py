@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from refund_agent.core.budget import StopReason
 from refund_agent.core.documents import (
     ActionRow,
+    ChangeRow,
     Part,
     Pending,
     PendingAction,
@@ -91,7 +92,9 @@ class Run(Part):
     profile: str
     rung: int | None
     dry_run: bool
-    decider: str | None = about("claude, rules or staff. Null until a worker opens the run.")
+    decider: str | None = about(
+        "claude, rules, staff or follow_up. Null until a worker opens the run."
+    )
     model: str | None = about("Null for the rule-based decider.")
     state: RunState
     waiting_for: WaitKind | None = about("Why its clock is stopped, if it is.")
@@ -117,6 +120,8 @@ class Run(Part):
     pending_question: PendingQuestion | None
     refunds: list[Refund]
     actions: list[ActionRow]
+    changes: list[ChangeRow] = about("Every refund and every other change, in the order asked for.")
+    follows: str | None = about("The order whose return it sees through. Null for a ticket.")
     budget: Budget
     estimated_cost_usd: str | None
     attempts: list[Attempt]

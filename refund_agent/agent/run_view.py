@@ -1,22 +1,24 @@
 """Builds a run's document, which `start`, `show`, the API and the console all show."""
 
 import json
+from datetime import datetime
 
 from refund_agent.agent import drafts
 from refund_agent.agent.report import action_taken, statement
 from refund_agent.agent.run_document import Allowance, Attempt, Budget, Letter, RunDocument
 from refund_agent.changes.refund.views import approval_view, refund_view
-from refund_agent.core.actions import with_actions
+from refund_agent.core.actions import Action, with_actions
 from refund_agent.core.budget import Spend
 from refund_agent.core.documents import (
     ActionRow,
+    ChangeRow,
     PendingAction,
     PendingApproval,
     PendingQuestion,
     Refund,
 )
-from refund_agent.core.effects import State
-from refund_agent.core.grants import grants_of
+from refund_agent.core.effects import ACCEPTED, State
+from refund_agent.core.grants import Leg, grants_of
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
@@ -63,7 +65,10 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         last, released = asked[-1], letters.find(sent, "question", asked[-1].call_id)
         is_ready = bool(released and released.delivery not in letters.NOT_SENT)
         question = PendingQuestion(
-            text=last.text, expires_at=last.expires_at, ready_to_send=is_ready
+            text=last.text,
+            expires_at=last.expires_at,
+            ready_to_send=is_ready,
+            offer_id=last.call_id if last.is_offer else None,
         )
     costs = [attempt.cost_microusd for attempt in tried if attempt.cost_microusd is not None]
     return RunDocument(
@@ -91,7 +96,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         language=report.language if report else None,
         suggested_reply=report.suggested_reply if report else None,
         ready_to_send=report.ready_to_send if report else False,
-        play_money=bool(report and report.play_money),
+        play_money=report.play_money if report else bool(question and asked[-1].play_money),
         urgent=report.urgent if report else transcript.is_urgent,
         objections=report.objections if report else [],
         findings=report.findings if report else [],
@@ -105,6 +110,8 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         pending_question=question,
         refunds=[Refund(**refund_view(leg)) for leg in legs],
         actions=[ActionRow(**action.row()) for action in actions],
+        changes=_changes(legs, actions),
+        follows=run.follows,
         budget=_budget(run, terms),
         estimated_cost_usd=f"{sum(costs) / 1e6:.4f}" if costs else None,
         attempts=[_attempt(attempt) for attempt in tried],
@@ -116,6 +123,21 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         cases=raised,
         temporal_url=temporal_url,
     )
+
+
+def _changes(legs: list[Leg], actions: list[Action]) -> list[ChangeRow]:
+    """An edit that pays a refund is one change. Its state is that of its first unpaid leg."""
+    rows: list[tuple[datetime, ChangeRow]] = []
+    for grant in grants_of(legs):
+        leg = next((leg for leg in grant.legs if leg.state not in ACCEPTED), grant.legs[0])
+        kind = "edit_order" if grant.edit_id else leg.kind_name
+        row = ChangeRow(change_id=grant.grant_id, kind=kind, order_id=leg.order_id, state=leg.state)
+        rows.append((grant.created_at, row))
+    for action in actions:
+        if not any(leg.edit_id == action.action_id for leg in legs):
+            shown = action.model_dump(include={"kind", "order_id", "state"})
+            rows.append((action.created_at, ChangeRow(change_id=action.action_id, **shown)))
+    return [row for _, row in sorted(rows, key=lambda dated: dated[0])]
 
 
 def _budget(run: Run, terms: Terms | None) -> Budget:

@@ -42,7 +42,7 @@ async def place(
     if not await runs.find(db, run_id):
         joined = [run for run in earlier if await signals.receipt_of(db, run.run_id, signal_id)]
         open_runs = [
-            r for r in earlier if not (r.status or r.asked_by) and r.dry_run == message.dry_run
+            r for r in earlier if r.is_a_ticket and not r.status and r.dry_run == message.dry_run
         ]
         for run in joined or open_runs[-1:]:
             if joined or not (await runs.lock(db, run.run_id)).status:

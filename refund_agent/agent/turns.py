@@ -11,7 +11,7 @@ from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.record import Json, is_nested_too_deeply
-from refund_agent.core.terms import Terms
+from refund_agent.core.terms import THROUGH_THE_GATE, Terms
 from refund_agent.core.transcript import (
     FIRST_READ,
     Call,
@@ -108,11 +108,11 @@ def refusal_code(terms: Terms, name: str) -> Code:
 
 
 def _follows_refunds(terms: Terms, turn: Turn, call: Call) -> bool:
-    """Whether this is a report that ends a turn of refunds or actions. Code fills in their outcome
+    """Whether this is a report that ends a turn of changes. Code fills in their outcome
     once it is known, so the report need not wait for another turn."""
     *before, last = (tool.route if (tool := terms.tool(c.name)) else None for c in turn.calls)
     is_report = last == "report" and call == turn.calls[-1]
-    return is_report and set(before) <= {"refund", "draft", "action"}
+    return is_report and set(before) <= set(THROUGH_THE_GATE)
 
 
 def reads_after_history(terms: Terms, transcript: Transcript) -> list[Call]:

@@ -54,11 +54,7 @@ def unfinished(
     for grant in grants_of(case_file.legs):
         if grant.stop_by_hand and any(leg.state in HOLDS_MONEY for leg in grant.legs):
             issues.append(_shipment_to_stop(grant))
-    issues += [
-        OpenIssue(action.describe(), frozenset({action.action_id}), "An action that was not done")
-        for action, _ in case_file.actions
-        if action.state not in _ANSWERED
-    ]
+    issues += _undone(case_file)
     issues += [
         OpenIssue(f"{call.name} gave {seen.error.code}.", cause="A look-up that failed")
         for call, seen in transcript.observed()
@@ -71,6 +67,19 @@ def unfinished(
         text = f"{transcript.taken_over_by} rejected the refund, and took the ticket over."
         issues.append(OpenIssue(text, cause="Taken over by an approver"))
     return issues
+
+
+def _undone(case_file: CaseFile) -> Iterator[OpenIssue]:
+    for action, answered in case_file.actions:
+        subjects, order_id = frozenset({action.action_id}), answered.call.arguments.get("order_id")
+        order_id = next((known for known in case_file.orders if known == order_id), None)
+        is_stopped = action.hands_over or action.state == State.CANCELLED
+        if is_stopped and case_file.was_put_right(answered):
+            continue
+        if action.hands_over and answered.error:
+            yield OpenIssue(answered.error.message, subjects, "A change for a person", order_id)
+        elif action.state not in _ANSWERED:
+            yield OpenIssue(action.describe(), subjects, "An action that was not done", order_id)
 
 
 def _shipment_to_stop(grant: Grant) -> OpenIssue:

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 
 from refund_agent.backends import Gateway, Payments
 from refund_agent.connectors import GATEWAYS
-from refund_agent.core.errors import BadInput, Code, RefundRefused, ToolError, without_message
 from refund_agent.core.account import Mode
+from refund_agent.core.errors import BadInput, Code, RefundRefused, ToolError, without_message
 from refund_agent.core.shop import Order, Payment, Principal, Refund, RefundRequest
 from refund_agent.settings import Settings
 

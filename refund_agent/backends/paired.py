@@ -11,8 +11,8 @@ from refund_agent.backends import Abilities, FoundOrder, Gateway
 from refund_agent.backends.payers import unmatched
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.customers import Customer
-from refund_agent.core.goods import Variant
 from refund_agent.core.errors import Refused
+from refund_agent.core.goods import Variant
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.shop import (
     REFUNDED_SUM,

@@ -9,13 +9,11 @@ from typing import Self, TypeVar
 from refund_agent.backends import Abilities, FindsOwnRefunds, FoundOrder, Gateway, Payments, Shop
 from refund_agent.backends.store import reading
 from refund_agent.books.changed import customer_with_changes, order_with_changes, with_changes
+from refund_agent.core.account import Account
 from refund_agent.core.changes import OrderChange
 from refund_agent.core.customers import Customer
-from refund_agent.core.goods import Variant
-from refund_agent.ledger import order_changes
-from refund_agent.ledger.database import Database
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.account import Account
+from refund_agent.core.goods import Variant
 from refund_agent.core.grants import Decision, Grant, Leg
 from refund_agent.core.shop import (
     Order,
@@ -26,6 +24,8 @@ from refund_agent.core.shop import (
     UnpaidOrder,
     made_for,
 )
+from refund_agent.ledger import order_changes
+from refund_agent.ledger.database import Database
 
 T = TypeVar("T")
 NO_SUCH_ORDER = "This customer's account has no order with that id."

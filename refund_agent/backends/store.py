@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from refund_agent.core.account import MAIN_SHOP as MAIN_SHOP
 from refund_agent.core.customers import Customer
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.goods import Variant
-from refund_agent.core.grants import MAIN_SHOP as MAIN_SHOP
 from refund_agent.core.record import Record
 from refund_agent.core.shop import Order, Payment, Principal, Refund, customer_key
 from refund_agent.core.text import storable

@@ -13,8 +13,8 @@ from refund_agent.backends.sandbox import SandboxSettings
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP
 from refund_agent.connectors import GATEWAYS
-from refund_agent.core.errors import BadInput
 from refund_agent.core.account import Account, Mode
+from refund_agent.core.errors import BadInput
 from refund_agent.core.history_keys import KEY_NEEDED
 from refund_agent.ledger.database import Database
 from refund_agent.settings import Settings, connector_classes

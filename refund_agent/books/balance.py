@@ -13,7 +13,7 @@ from refund_agent.books.earlier import earlier_refunds, purpose_of
 from refund_agent.books.items import RefundedUnits, Units
 from refund_agent.core.changes import OrderChange, Swap, difference_of, exchanges_to_send
 from refund_agent.core.effects import ACCEPTED
-from refund_agent.core.goods import Item, count_of
+from refund_agent.core.goods import Count, Item, count_of
 from refund_agent.core.grants import PROVED_REASONS, Doubt, Leg
 from refund_agent.core.money import format_money
 from refund_agent.core.shop import Order, OrderRecords, Payment, Reason, Refund, oldest_first
@@ -76,6 +76,17 @@ class Books:
         """
         return replace(self, units=replace(self.units, for_staff=True, unnamed_minor=0))
 
+    @property
+    def awaited(self) -> Count:
+        """The units of our returns that have not arrived."""
+        made = (change for change in self.records.changes if change.stage == "made")
+        return count_of(swap for change in made for swap in change.awaited)
+
+    def due_for(self, change: OrderChange) -> int:
+        """The part of the balance that is this change's."""
+        raised = raised_by(change, self.records.changes)
+        return max(0, min(self.balance_due, raised - change.progress.paid_by_hand_minor))
+
     def exchanges_due(self) -> dict[str, list[Swap]]:
         """By change id, the units that have come back and whose exchange can be sent now."""
         changes, due = self.records.changes, {}
@@ -104,7 +115,9 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None) -> Bo
     raised = sum(amount for _, amount in raises)
     # A payment that came after a raise may be its balance, so it is never taken for a duplicate.
     first_raise = min((change.created_at for change, _ in raises), default=None)
-    before = [p for p in captures if not (first_raise and p.captured_at) or p.captured_at < first_raise]
+    before = [
+        p for p in captures if not (first_raise and p.captured_at) or p.captured_at < first_raise
+    ]
     surplus = surplus_of(before, order.total_minor - raised, _most_lowered(records, raised))
     earlier = earlier_refunds(records, legs, surplus)
     listed, unlisted, shop_only = earlier.listed, earlier.unlisted, earlier.shop_only_minor
@@ -240,7 +253,9 @@ def _without_our_own_edits(
     """
     lines = {line.line_id: line for line in order.lines}
     for grant in (refund.grant for refund in taken if refund.grant):
-        later = [one for one in changes if one.stage == "made" and one.created_at > grant.created_at]
+        later = [
+            one for one in changes if one.stage == "made" and one.created_at > grant.created_at
+        ]
         by_agreement = count_of(removal for one in later for removal in one.effects.removals)
         for item in grant.to_stop:
             line, basis = lines.get(item.line_id), grant.lines_basis.get(item.line_id)

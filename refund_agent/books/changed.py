@@ -40,7 +40,9 @@ def order_with_changes(order: Order, customers_changes: list[OrderChange]) -> Or
 def with_addresses(order: Order, changes: list[OrderChange]) -> Order:
     customer = order.customer
     if any(change.order_id is None for change in changes):
-        customer = customer_with_changes(customer or Customer(customer_id=order.customer_id), changes)
+        customer = customer_with_changes(
+            customer or Customer(customer_id=order.customer_id), changes
+        )
     address = _moved(order.address, [one for one in changes if one.order_id == order.order_id])
     return order.model_copy(update={"address": address, "customer": customer})
 
@@ -138,7 +140,9 @@ def _with_receipts_at_the_shop(
             change = _with_received(change, [match["received"] for match in matches])
             ours += _rows_of(change, matches)
         updated.append(change)
-    theirs = [r.model_copy(update={"quantity": n}) for r in order.returns if (n := left[r.return_id])]
+    theirs = [
+        r.model_copy(update={"quantity": n}) for r in order.returns if (n := left[r.return_id])
+    ]
     return updated, order.model_copy(update={"returns": theirs + ours})
 
 

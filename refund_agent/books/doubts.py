@@ -87,15 +87,15 @@ def _doubts_about_our_changes(books: Books) -> Iterator[Doubt]:
 
 
 def _sent_again(books: Books, reason: Reason, wanted: Count) -> Iterator[Doubt]:
-    """A unit's replacement takes its place, and only a person can tell which of the two is meant."""
+    """A unit's replacement takes its place, and only a person can tell which is meant."""
     units = books.units
     made_good = units.sent_again + (units.being_made_good if reason == "cancelled" else Counter())
     if reason not in ("duplicate", "edited") and (lines := wanted & made_good):
         yield Doubt(
             code="sent_again",
             detail=f"Line {min(lines)} has been replaced, exchanged or returned. If this is about "
-            "the units that were first sent, they have been made good. If it is about the new ones, "
-            "they have not.",
+            "the units that were first sent, they have been made good. If it is about the new "
+            "ones, they have not.",
             needs_person_for=[reason],
         )
 

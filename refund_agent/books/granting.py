@@ -8,11 +8,22 @@ from typing import NamedTuple
 from refund_agent.books.balance import Books, balance
 from refund_agent.books.changed import with_changes
 from refund_agent.books.owed import DecidedRefund, still_owed
+from refund_agent.core.account import Account
 from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import State
 from refund_agent.core.goods import Item, PaidTo, count_of, items_of
-from refund_agent.core.account import Account
-from refund_agent.core.grants import COMPLAINTS, ITEM_REASONS, Decision, Doubt, Grant, Leg, grant_id_of, grants_of, intent_id_of, total_minor
+from refund_agent.core.grants import (
+    COMPLAINTS,
+    ITEM_REASONS,
+    Decision,
+    Doubt,
+    Grant,
+    Leg,
+    grant_id_of,
+    grants_of,
+    intent_id_of,
+    total_minor,
+)
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json
 from refund_agent.core.shop import OrderRecords, Reason
@@ -183,7 +194,11 @@ def ask_for(wanted: Request, policy: Policy, inputs: PolicyInputs) -> Ask:
     elif reason in ("returned", "lost") and not (items or wanted.part):
         items = items_of(books.units.proved(reason) or books.units.left_for(reason))
     most = books.most_for(reason, items)
-    parts = [wanted.part] if wanted.part else split(books, reason, min(most, wanted.up_to_minor or most))
+    parts = (
+        [wanted.part]
+        if wanted.part
+        else split(books, reason, min(most, wanted.up_to_minor or most))
+    )
     is_complaint = wanted.reason in COMPLAINTS
     return Ask(reason, items, parts, inputs, books, is_complaint=is_complaint, paid_to=paid_to)
 
@@ -295,7 +310,9 @@ def lowered(
     if len(grant.waiting) < len(grant.legs):
         raise ValueError("Part of the refund has been sent. Approve or reject the rest.")
     if grant.was_agreed:
-        raise ValueError("The customer agreed to exactly these terms. Approve them, or reject them.")
+        raise ValueError(
+            "The customer agreed to exactly these terms. Approve them, or reject them."
+        )
     changes, most = Json(), total_minor(grant.legs)
     if items and count_of(items) != count_of(grant.items):
         changes = _changes_for_fewer_items(grant, items_of(count_of(items)))

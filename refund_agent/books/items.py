@@ -153,10 +153,14 @@ class Units:
         held = count_of(row for row in rows if row.exchange_for)
         for change in self.changes:
             if change.is_pending or (change.stage == "made" and not change.effects.returns):
-                held += change.effects.units - count_of(change.effects.removals + change.effects.held)
+                held += change.effects.units - count_of(
+                    change.effects.removals + change.effects.held
+                )
         rows = [row for row in rows if not row.exchange_for]
         # Staff may refund a return before it arrives.
-        awaited = [r for r in rows if r.status == "requested" and (r.change_id or not r.is_for_cash)]
+        awaited = [
+            r for r in rows if r.status == "requested" and (r.change_id or not r.is_for_cash)
+        ]
         held += count_of([] if self.for_staff else awaited)
         return (held - self.sent_again) + (Counter() if self.for_credit else self.credit_due)
 
@@ -217,7 +221,9 @@ class Units:
         if reason == "price_drop":
             in_returns = count_of(row for row in self.order.returns if row.status != "declined")
             kept = left & (self.ordered - in_returns - self.sent_again)
-            return kept - count_of(Item(line_id=one.line_id, quantity=one.units) for one in self.drops)
+            return kept - count_of(
+                Item(line_id=one.line_id, quantity=one.units) for one in self.drops
+            )
         if self.for_staff:
             return left
         if reason == "returned":
@@ -239,7 +245,9 @@ class Units:
         wanted = count_of(items) & self.left_for(reason)
         if reason == "price_drop":
             drops = {key: self._drop_on(self.lines[key], units) for key, units in wanted.items()}
-            return Price(drops, lines_basis={k: LineBasis(n, wanted[k], 0) for k, n in drops.items()})
+            return Price(
+                drops, lines_basis={k: LineBasis(n, wanted[k], 0) for k, n in drops.items()}
+            )
         lines = {key: self._price_of(self.lines[key], units) for key, units in wanted.items()}
         shipping = 0
         if self.refunds_shipping(reason) and self._is_completed_by(wanted):

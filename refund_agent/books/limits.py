@@ -74,7 +74,9 @@ def past_any_limit(policy: Policy, books: Books, inputs: PolicyInputs, more: int
 def _given(books: Books, legs: list[Leg], changes: list[OrderChange]) -> int:
     currency = books.records.order.currency
     held = [leg for leg in legs if leg.currency == currency and leg.state in HOLDS_MONEY]
-    standing = [one for one in changes if one.currency == currency and one.stage in ("held", "made")]
+    standing = [
+        one for one in changes if one.currency == currency and one.stage in ("held", "made")
+    ]
     return total_minor(held) + sum(change.given_minor for change in standing)
 
 

@@ -9,7 +9,6 @@ from datetime import date, datetime
 
 from refund_agent.books.balance import Books, balance
 from refund_agent.books.granting import (
-    CUSTOMER_PERIOD,
     Ask,
     PaymentShare,
     PolicyInputs,
@@ -26,9 +25,9 @@ from refund_agent.books.limits import (
     past_the_threshold,
 )
 from refund_agent.core.days import shop_day
-from refund_agent.core.effects import HOLDS_MONEY, State
+from refund_agent.core.effects import State
 from refund_agent.core.goods import Shipment, count_of
-from refund_agent.core.grants import ITEM_REASONS, Grant, Leg, grants_of, total_minor
+from refund_agent.core.grants import ITEM_REASONS, Grant, Leg, grants_of
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.shop import Order, Payment, Reason
 from refund_agent.core.terms import Policy
@@ -271,14 +270,7 @@ def denials(policy: Policy, ask: Ask) -> Iterator[Denial]:
     elif ask.items and ask.reason not in (*ITEM_REASONS, "customer_request"):
         yield "no_items", "That reason is about the whole order. Leave `items` out."
     elif ask.reason == "unshipped":
-        if order.has_shipped:
-            yield "shipped", "Goods have left, so the order cannot be stopped."
-        if order.status == "cancelled" and not ask.again:
-            yield "already_cancelled", "The order is cancelled already. Ask for `cancelled`."
-        if ask.amount_minor < ask.most_minor and not ask.again:
-            yield "not_whole", "Stopping an order refunds all of it. Give no amount."
-        if ask.again and ask.again.cancels_order and not policy.cancels_orders:
-            yield "may_not_cancel", "Policy no longer lets the agent cancel an order."
+        yield from _denials_of_stopping(policy, ask)
     elif ask.items:
         yield from _denials_of_items(ask)
     elif ask.reason in ITEM_REASONS and order.lines:
@@ -300,7 +292,7 @@ def window_denials(policy: Policy, ask: Ask, captured: list[datetime]) -> Iterat
         if ask.reason == "cancelled":
             if order.cancelled_at:
                 start, event = order.cancelled_at, "cancellation"
-        elif delivered := _delivered_at(order, [item.line_id for item in ask.items]):
+        elif delivered := delivered_at(order, [item.line_id for item in ask.items]):
             start, event = delivered, "delivery"
 
     def day_of(moment: datetime) -> date:
@@ -312,6 +304,18 @@ def window_denials(policy: Policy, ask: Ask, captured: list[datetime]) -> Iterat
     if policy.window_from == "delivery" and event == "payment" and ask.is_complaint:
         yield "no_delivery_date", f"{late} No delivery date is on record, so a person must decide."
     yield "outside_window", late
+
+
+def _denials_of_stopping(policy: Policy, ask: Ask) -> Iterator[Denial]:
+    order = ask.books.records.order
+    if order.has_shipped:
+        yield "shipped", "Goods have left, so the order cannot be stopped."
+    if order.status == "cancelled" and not ask.again:
+        yield "already_cancelled", "The order is cancelled already. Ask for `cancelled`."
+    if ask.amount_minor < ask.most_minor and not ask.again:
+        yield "not_whole", "Stopping an order refunds all of it. Give no amount."
+    if ask.again and ask.again.cancels_order and not policy.cancels_orders:
+        yield "may_not_cancel", "Policy no longer lets the agent cancel an order."
 
 
 def _denials_of_a_price_drop(policy: Policy, ask: Ask) -> Iterator[Denial]:
@@ -349,7 +353,10 @@ def _denials_of_items(ask: Ask) -> Iterator[Denial]:
             reason = "customer_request" if ask.by_staff else ask.reason
             needs = _CONDITION_FOR_UNITS.get(reason, "were shipped, and are not refunded yet")
             held = " A return or another change holds others." if units.held[item.line_id] else ""
-            yield "not_left", f"Line {item.line_id} has {left[item.line_id]} units that {needs}.{held}"
+            yield (
+                "not_left",
+                f"Line {item.line_id} has {left[item.line_id]} units that {needs}.{held}",
+            )
     price = units.price(ask.reason, ask.items)
     if price.offset_minor and not price.total_minor:
         yield "maybe_refunded", "An earlier refund that names no items may have been for these."

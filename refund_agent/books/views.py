@@ -4,8 +4,7 @@ from decimal import Decimal
 
 from refund_agent.books.balance import Books, balance
 from refund_agent.books.changed import added_minor
-from refund_agent.core.changes import exchanges_to_send
-from refund_agent.core.goods import Resend, Variant, count_of, items_of
+from refund_agent.core.goods import Resend, Variant, items_of
 from refund_agent.core.grants import Doubt
 from refund_agent.core.money import to_major
 from refund_agent.core.results import (
@@ -48,7 +47,9 @@ def line_rows(books: Books) -> list[LineRow]:
 
 def variant_row(variant: Variant, *, described: bool = False) -> VariantRow:
     row = VariantRow(**{k: v for k, v in variant.row().items() if k not in ("sku", "description")})
-    return row.with_any(description=described and (variant.description or "")[:DESCRIPTION_CHARACTERS])
+    return row.with_any(
+        description=described and (variant.description or "")[:DESCRIPTION_CHARACTERS]
+    )
 
 
 def with_variants(books: OrderBooks, variants: list[Variant]) -> OrderBooks:

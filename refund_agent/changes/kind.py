@@ -19,10 +19,10 @@ from refund_agent.changes.moves import Hold, Move, on_failure
 from refund_agent.core.actions import Done
 from refund_agent.core.approvals import AnyRuling, Approver, Signal
 from refund_agent.core.changes import OrderChange
-from refund_agent.core.errors import ActionRefused, Refused, ToolError
-from refund_agent.core.facts import Fact
 from refund_agent.core.documents import Pending
 from refund_agent.core.effects import E, FormName
+from refund_agent.core.errors import ActionRefused, Refused, ToolError
+from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Policy, Terms

@@ -17,5 +17,3 @@ class Account(NamedTuple):
     def is_play(self) -> bool:
         """Whether it works on the shop's own orders, and yet does nothing real."""
         return self.shop == MAIN_SHOP and (self.gateway == "sandbox" or self.mode == "test")
-
-

@@ -7,10 +7,10 @@ from datetime import datetime
 from pydantic import Field
 
 from refund_agent.core.documents import Card
-from refund_agent.core.money import to_major
 from refund_agent.core.effects import UNCONFIRMED, UNSENT, Effect, State
 from refund_agent.core.errors import Code
 from refund_agent.core.facts import Fact
+from refund_agent.core.money import to_major
 from refund_agent.core.record import Json, Record, Stored
 from refund_agent.core.results import ACTION_GATE, ActionAnswer
 from refund_agent.core.transcript import Failure, Observation, Transcript
@@ -81,13 +81,15 @@ class Action(Effect):
 
     def row(self) -> Json:
         shown = {"action_id", "name", "arguments", "state", "detail", "needs_approval", "approver"}
+        shown |= {"card"}
         return self.model_dump(mode="json", include=shown)
 
     def request(self) -> Json:
         """What an approver is asked."""
         shown = {"run_id", "action_id", "name", "arguments", "digest", "created_at", "expires_at"}
         shown |= {"round", "verdict", "order_id", "currency", "card"}
-        amount = to_major(self.value_minor, self.currency) if self.currency else None
+        has_value = self.currency and self.value_minor
+        amount = to_major(self.value_minor, self.currency or "") if has_value else None
         return self.model_dump(mode="json", include=shown) | {"amount": amount}
 
     def answer(self) -> ActionAnswer:

@@ -146,9 +146,9 @@ class OrderChange(Record):
     def stock_taken_since(self, counted_at: datetime | None) -> Counter[str]:
         """What to take off a count of stock. `None` is a count that was read live."""
         last_moved = self.progressed_at or self.made_at or self.created_at
-        if self.stage == "made" and not (self.is_open and self.effects.returns):
-            if not counted_at or last_moved <= counted_at:
-                return Counter()
+        is_over = self.stage == "made" and not (self.is_open and self.effects.returns)
+        if is_over and (not counted_at or last_moved <= counted_at):
+            return Counter()
         return self.effects.stock - stock_of(self.awaited if self.progress.lapsed else [])
 
 
@@ -168,7 +168,9 @@ def stock_of(swaps: Iterable[Swap]) -> Counter[str]:
     return taken
 
 
-def exchanges_to_send(change: OrderChange, changes: list[OrderChange], *stages: Stage) -> list[Swap]:
+def exchanges_to_send(
+    change: OrderChange, changes: list[OrderChange], *stages: Stage
+) -> list[Swap]:
     """The units of an exchange that have arrived, less those whose resend is at one of `stages`."""
     sent: Counter[tuple[str, str | None]] = Counter()
     for later in changes:

@@ -6,7 +6,7 @@ Histories hold these, so only add to them, and give each new field a default.
 import json
 from abc import abstractmethod
 from datetime import datetime
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -196,7 +196,9 @@ class PendingAction(WaitingRequest):
     created_at: datetime
     expires_at: datetime
     order_id: str | None = None
-    amount: str | None = Field(None, description="What an approver's limit must cover, if anything.")
+    amount: str | None = Field(
+        None, description="What an approver's limit must cover, if anything."
+    )
     currency: str | None = None
     card: Card | None = Field(None, description="Null for a profile's own action.")
 
@@ -258,6 +260,7 @@ class ActionRow(Part):
     detail: str = about("What last happened to it.")
     needs_approval: bool
     approver: str | None
+    card: Card | None = Field(None, description="Null for a profile's own action.")
 
 
 class ChangeRow(Part):

@@ -13,7 +13,9 @@ from refund_agent.core.record import Record
 
 
 class Value(Record):
-    kind: Literal["amount", "count", "date", "id", "text", "passage", "words", "address", "link", "items"]
+    kind: Literal[
+        "amount", "count", "date", "id", "text", "passage", "words", "address", "link", "items"
+    ]
     text: str
     # The text of `words` in each language that has one. If this is empty, `text` does for all.
     by_language: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
@@ -21,16 +23,19 @@ class Value(Record):
     items: list[tuple[str, int]] = Field(default_factory=list)  # each item's title and quantity
 
 
-def amount(major: Decimal | str, currency: str) -> Value:
-    return Value(kind="amount", text=f"{Decimal(major):f}", currency=currency)
+def amount(major: Decimal | str | float, currency: str) -> Value:
+    """An amount of money, in major units such as "16.63"."""
+    return Value(kind="amount", text=f"{Decimal(str(major)):f}", currency=currency)
 
 
 def titled(items: list[tuple[str, int]]) -> Value:
+    """A list of things, each with its title and how many there are."""
     return Value(kind="items", text="", items=items)
 
 
-def identifier(text: str) -> Value:
-    return Value(kind="id", text=text)
+def identifier(text: str | int) -> Value:
+    """An id, which is written without quotation marks."""
+    return Value(kind="id", text=str(text))
 
 
 def money(minor: int, currency: str) -> Value:

@@ -123,18 +123,23 @@ class Variant(Record):
 
     @property
     def name(self) -> str:
-        """The title, and any options that the title does not give."""
-        words = {word.casefold() for word in re.findall(r"\w+", self.title)}
-        more = [v for v in self.options.values() if {*re.findall(r"\w+", v.casefold())} - words]
-        options = f" ({', '.join(more)})" if more else ""
-        # A letter cuts a long name at its end, and the options are what the customer chose.
-        room = max(20, MAX_NAME_CHARACTERS - len(options))
-        is_long = options and len(self.title) > room
-        return (self.title[: room - 1] + "…" if is_long else self.title) + options
+        return name_of(self.title, self.options)
 
     def row(self) -> Json:
         row = self.model_dump(exclude={"price_minor"}, exclude_defaults=True)
         return row | {"price": to_major(self.price_minor, self.currency)}
+
+
+def name_of(title: str, options: dict[str, str]) -> str:
+    """A variant's title, and any options that the title does not give."""
+    words = {word.casefold() for word in re.findall(r"\w+", title)}
+    more = [one for one in options.values() if {*re.findall(r"\w+", one.casefold())} - words]
+    if not more:
+        return title
+    # A letter cuts a long name at its end, and the options are what the customer chose.
+    chosen = f" ({', '.join(more)})"
+    room = max(20, MAX_NAME_CHARACTERS - len(chosen))
+    return (title if len(title) <= room else title[: room - 1] + "…") + chosen
 
 
 def count_of(items: Iterable[Item | Return]) -> Count:

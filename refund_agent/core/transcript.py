@@ -213,7 +213,9 @@ class Transcript(Record):
     def unheard(self) -> list[str]:
         heard = self.turns[-1].inbox.messages_heard if self.turns else 0
         passed_over = {place for offer in self.offers for place in offer.passed_over}
-        return [text for at, text in enumerate(self.messages) if at >= heard and at not in passed_over]
+        return [
+            text for at, text in enumerate(self.messages) if at >= heard and at not in passed_over
+        ]
 
     @property
     def messages_seen(self) -> int:

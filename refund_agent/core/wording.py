@@ -6,6 +6,7 @@ stores, such as a verdict or a case's detail, stand beside the code that decides
 
 from collections.abc import Iterable
 
+from refund_agent.core.changes import Swap
 from refund_agent.core.documents import Approval, WaitingLeg
 from refund_agent.core.goods import Item, Line, Return, Shipment
 from refund_agent.core.grants import Grant, Leg
@@ -29,6 +30,11 @@ _LABELS = {
     "unpaid": "Approved, not paid",
     "not_done": "Not done",
     "to_do": "To do by hand",
+    "start_return": "Return or exchange",
+    "send_exchange": "Exchange sent",
+    "replace_items": "Replacement",
+    "edit_order": "Edit",
+    "change_address": "New address",
     "balance_due": "Balance unpaid",
     "credential": "Credential refused",
     "undelivered": "Not delivered",
@@ -110,7 +116,6 @@ DOUBT_TITLES = {
     "sent_again": "These goods were sent again once already.",
     "balance_due": "The customer still owes money on this order.",
     "late_return": "A return arrived after it had lapsed.",
-    "repriced": "An item was not bought at the catalogue’s price.",
     "twin_order": "There is a second order like it.",
 }
 
@@ -151,6 +156,15 @@ def describe_return(order: Order, returned: Return) -> str:
     instead = f" In exchange for {returned.exchange_for}." if returned.exchange_for else ""
     credit = " For store credit." if returned.to == "store_credit" else ""
     return f"{returned.return_id}: {returned.status}. {what}.{instead}{credit}"
+
+
+def describe_resend(order: Order, resend: Swap) -> str:
+    [what] = describe_items(order, [resend])
+    return (
+        f"{resend.quantity} × {resend.title}, in exchange for {what}."
+        if resend.title
+        else f"{what}."
+    )
 
 
 def describe_line(line: Line) -> str:

@@ -170,13 +170,9 @@ def read_reply(body: bytes) -> DeciderResponse:
 
 def _tools(context: Context) -> list[Any]:
     return [
-        {
-            "name": t.name,
-            "description": t.description,
-            "input_schema": t.input_schema,
-            "strict": True,
-        }
-        for t in context.terms.tools
+        tool.model_dump(include={"name", "description", "input_schema"})
+        | ({"strict": True} if tool.strict else {})
+        for tool in context.terms.tools
     ]
 
 

@@ -3,9 +3,10 @@
 from contextlib import AsyncExitStack
 
 from refund_agent.core.errors import BadInput
-from refund_agent.core.terms import STAFF
+from refund_agent.core.terms import FOLLOW_UP, STAFF
 from refund_agent.core.transcript import Usage
 from refund_agent.deciders import Decider
+from refund_agent.deciders.follow_up import FollowUpDecider
 from refund_agent.deciders.prices import GIVE_A_PRICE, cost_microusd, use_prices
 from refund_agent.deciders.rules import RulesDecider
 from refund_agent.deciders.staff import StaffDecider
@@ -28,6 +29,7 @@ def load_prices(settings: Settings) -> bool:
 
 def open_deciders(settings: Settings, exits: AsyncExitStack) -> dict[str, Decider]:
     deciders: dict[str, Decider] = {"rules": RulesDecider(), STAFF: StaffDecider()}
+    deciders[FOLLOW_UP] = FollowUpDecider()
     if settings.anthropic_api_key:
         from refund_agent.deciders.claude import ClaudeDecider  # the SDK is slow to import
 

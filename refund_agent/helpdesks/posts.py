@@ -70,6 +70,10 @@ def is_staffs_answer(comment: Comment) -> bool:
     return comment.public and comment.author == "staff" and not _AGENTS_MARK.search(comment.text)
 
 
+def without_its_mark(text: str) -> str:
+    return _STAFFS_MARK.sub("", text)
+
+
 def message_id_of(thread_id: str, comment: Comment) -> str:
     return f"{thread_id}:{comment.comment_id}"
 
@@ -85,7 +89,7 @@ def events_of(ticket: Ticket, known_texts: list[str]) -> list[HelpdeskEvent]:
     def is_answer(comment: Comment) -> bool:
         if not is_staffs_answer(comment):
             return comment.author == "transcript"
-        words = _STAFFS_MARK.sub("", comment.text)
+        words = without_its_mark(comment.text)
         return not any(same_words(words, known) for known in known_texts)
 
     return [

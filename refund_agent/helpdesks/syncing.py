@@ -16,7 +16,7 @@ from refund_agent.core.record import checked
 from refund_agent.core.runs import Run, RunRequest
 from refund_agent.helpdesks import Comment, Helpdesk, HelpdeskSettings, Ticket, posts
 from refund_agent.helpdesks.posts import Post, RunOnTicket
-from refund_agent.ledger import Ledger, cases, conversations, letters, runs, signals
+from refund_agent.ledger import Ledger, cases, conversations, letters, offers, runs, signals
 from refund_agent.ledger import helpdesk as store
 from refund_agent.ledger.letters import Delivery
 
@@ -69,7 +69,7 @@ class Syncing:
         async with self.ledger.transaction() as db:
             since, _ = await store.bookmark_of(db, self.settings.thread_prefix)
             earlier = await threads.runs_of(db, thread_id)
-        open_run = next((run for run in earlier if not (run.status or run.asked_by)), None)
+        open_run = next((run for run in earlier if run.is_a_ticket and not run.status), None)
         new_comments = [
             comment
             for comment in posts.to_consider(ticket, since, pushed, open_run)
@@ -79,6 +79,8 @@ class Syncing:
         # This must come before a run starts, because the run asks who has the conversation.
         if earlier or new_comments:
             await self._record_conversation(thread_id, ticket, earlier)
+        if open_run and open_run.state == "waiting_for_reply":
+            await self._note_what_staff_wrote(open_run, ticket, new_comments)
         if not new_comments:
             return []
 
@@ -118,6 +120,15 @@ class Syncing:
             answered += [event.at for event in events if event.kind == "solved"]
             if answered:
                 await letters.unqueue_answered(db, thread_id, max(answered))
+
+    async def _note_what_staff_wrote(self, run: Run, ticket: Ticket, new: list[Comment]) -> None:
+        """Staff may have posted the draft of an offer, or other words after the offer. What counts
+        is the last that they wrote before the customer's first new comment."""
+        before = ticket.comments[: ticket.comments.index(new[0])] if new else ticket.comments
+        last = next((one for one in reversed(before) if one.public and one.author == "staff"), None)
+        if last and posts.is_staffs_answer(last):
+            async with self.ledger.transaction() as db:
+                await offers.note_written(db, run.run_id, posts.without_its_mark(last.text))
 
     async def _is_taken(self, thread_id: str, comment: Comment, is_retry: bool) -> bool:
         """Whether a run has the comment, and needs neither starting nor waking for it."""

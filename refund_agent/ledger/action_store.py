@@ -105,6 +105,8 @@ async def _where(db: Connection, condition: str, *values: object) -> list[Action
 
 def _stored(action: Action) -> dict[str, object]:
     values = action.model_dump()
-    return values | {"card": action.card and action.card.model_dump_json()} | {
-        key: json.dumps(values[key]) for key in _JSON_FIELDS if values[key] is not None
-    }
+    return (
+        values
+        | {"card": action.card and action.card.model_dump_json()}
+        | {key: json.dumps(values[key]) for key in _JSON_FIELDS if values[key] is not None}
+    )

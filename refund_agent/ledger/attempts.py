@@ -15,10 +15,10 @@ from refund_agent.core.budget import Budget, Spend, Stopped, check_budget
 from refund_agent.core.errors import Code, NotSent, RefundRefused, Refused, ToolError
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import Run
-from refund_agent.core.transcript import AnsweredOffer
 from refund_agent.core.transcript import (
     FIRST_READ,
     REVIEW,
+    AnsweredOffer,
     Call,
     Observation,
     Transcript,

@@ -1,25 +1,24 @@
 """The SQL of grants and legs. Any module may call the reads; only the gate may call the writes."""
 
 import json
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from refund_agent.books.changed import with_changes
 from refund_agent.books.doubts import ANY_REASON
 from refund_agent.books.granting import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
+from refund_agent.core.account import Account
+from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.errors import BadInput
-from refund_agent.core.account import Account
 from refund_agent.core.grants import Decision, Doubt, Grant, Leg, total_minor
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.text import storable
-from refund_agent.books.changed import with_changes
-from refund_agent.core.changes import OrderChange
 from refund_agent.ledger import order_changes
-from refund_agent.ledger.order_changes import IN_ACCOUNT
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection, columns
+from refund_agent.ledger.order_changes import IN_ACCOUNT
 
 # A bank can return a refund up to 30 days after it succeeded.
 WATCH_FOR = timedelta(days=35)
@@ -32,7 +31,6 @@ _LEG_FIELDS = [name for name in Leg.model_fields if name not in Decision.model_f
 _JSON_FIELDS = ("items", "lines_minor", "lines_basis", "to_stop", "doubts")
 _FROZEN_FIELDS = ("intent_id", "payment_id", "amount_minor", "tender", "gateway", "mode")
 _MUTABLE_FIELDS = [name for name in _LEG_FIELDS if name not in _FROZEN_FIELDS]
-
 
 
 def leg_from(row: Any) -> Leg:

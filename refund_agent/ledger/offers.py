@@ -30,7 +30,8 @@ class Reply(Record):
 
 async def of_run(db: Connection, run_id: str) -> list[Offer]:
     rows = await db.fetch(
-        """select call_id as offer_id, text, terms, messages_heard, expires_at, draft, out_at, outcome
+        """select call_id as offer_id, text, terms, messages_heard, expires_at, draft, out_at,
+            outcome
         from ledger.questions where run_id = $1 and terms is not null order by asked_at""",
         run_id,
     )

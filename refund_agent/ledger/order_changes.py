@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from refund_agent.core.account import Account
 from refund_agent.core.changes import OrderChange, Progress
 from refund_agent.core.goods import Variant
-from refund_agent.core.account import Account
 from refund_agent.core.text import storable
 from refund_agent.ledger.database import Connection
 
@@ -15,7 +15,15 @@ CHECK_EVERY = timedelta(minutes=10)
 # $3 are an `Account`.
 IN_ACCOUNT = "shop = $1 and (mode is distinct from 'test' or (gateway = $2 and $3 = 'test'))"
 
-_DERIVED = ("stage", "made_at", "by_staff", "needed_approval", "approver", "was_rejected", "pays_a_refund")
+_DERIVED = (
+    "stage",
+    "made_at",
+    "by_staff",
+    "needed_approval",
+    "approver",
+    "was_rejected",
+    "pays_a_refund",
+)
 _STORED = [name for name in OrderChange.model_fields if name not in _DERIVED]
 _CHANGES = f"""(
     select {", ".join(f"changes.{name}" for name in _STORED)}, variant_ids, changes.checked_at,
@@ -41,6 +49,11 @@ _CHANGES = f"""(
     ) as changes"""
 
 
+# An edit stays open until the reconciler has seen that it leaves no balance.
+_AWAITS = """is_open and stage = 'made' and not starts_with(shop, 'scratch:')
+    and (kind = 'start_return' or progress like '%due_minor%')"""
+
+
 async def of_customer(db: Connection, account: Account, customer_id: str) -> list[OrderChange]:
     """Oldest first. One that was dropped is left out, unless an approver rejected it."""
     condition = f"""{IN_ACCOUNT} and ledger.customer_key(customer_id) = ledger.customer_key($4)
@@ -54,8 +67,25 @@ async def find(db: Connection, change_id: str) -> OrderChange | None:
 
 async def still_open(db: Connection, limit: int, skip: int = 0) -> list[OrderChange]:
     """The changes that await a parcel or a payment, the oldest first."""
-    condition = "is_open and stage = 'made' order by created_at limit $1 offset $2"
+    condition = f"{_AWAITS} order by created_at limit $1 offset $2"
     return await _where(db, condition, limit, skip)
+
+
+async def count_open(db: Connection, most: int) -> int:
+    query = f"select count(*) from (select from {_CHANGES} where {_AWAITS} limit $1) as some_open"
+    return int(await db.fetchval(query, most))
+
+
+async def made_since(db: Connection, since: datetime, *, scratch: bool) -> list[tuple[str, int]]:
+    """How many changes of each bundled kind were made."""
+    rows = await db.fetch(
+        f"""select kind, count(*) from {_CHANGES}
+        where created_at >= $1 and stage = 'made' and kind <> 'action'
+            and ($2 or not starts_with(shop, 'scratch:')) group by kind order by 2 desc, kind""",
+        since,
+        scratch,
+    )
+    return [(row[0], row[1]) for row in rows]
 
 
 async def to_watch(
@@ -130,7 +160,9 @@ def with_stock_left(variants: Sequence[Variant], taking: list[OrderChange]) -> l
             return variant
         changes = by_variant[variant.variant_id]
         taken = sum((one.stock_taken_since(variant.counted_at) for one in changes), Counter[str]())
-        return variant.model_copy(update={"stock": max(0, variant.stock - taken[variant.variant_id])})
+        return variant.model_copy(
+            update={"stock": max(0, variant.stock - taken[variant.variant_id])}
+        )
 
     return [left(variant) for variant in variants]
 

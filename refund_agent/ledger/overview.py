@@ -104,7 +104,8 @@ _CASES: dict[CaseFilter, str] = {
 
 async def outcomes(db: Connection, since: datetime, *, scratch: bool) -> list[Outcomes]:
     rows = await db.fetch(
-        f"""select (closed_at at time zone 'UTC')::date, status, coalesce(asked_by, follows) is not null, count(*)
+        f"""select (closed_at at time zone 'UTC')::date, status,
+            coalesce(asked_by, follows) is not null, count(*)
         from ledger.runs where {_CLOSED} group by 1, 2, 3""",
         since,
         scratch,
@@ -141,7 +142,7 @@ async def ways(db: Connection, since: datetime, *, scratch: bool) -> FinishedBy:
             select {_FINISHED_BY_THE_AGENT} as finished, (
                 select bool_or(starts_with(name, 'approve_')) from ledger.signals
                 where run_id = runs.run_id and counted and name <> 'customer_message') as approved
-            from ledger.runs where {_CLOSED} and asked_by is null and follows is null) as tickets""",
+            from ledger.runs where {_CLOSED} and coalesce(asked_by, follows) is null) as tickets""",
         since,
         scratch,
     )

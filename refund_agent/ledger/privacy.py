@@ -215,7 +215,8 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
         f"signals set text = '{ERASED}' where text is not null and",
         "signals set tell = null where",
         f"follow_ups set detail = '{ERASED}' where detail is not null and",
-        f"questions set text = '{ERASED}', terms = case when terms is not null then '{{}}' end where",
+        f"questions set text = '{ERASED}' where",
+        "questions set terms = '{}' where terms is not null and",
         # The case of a change by hand may quote an address. While it is open, staff need it.
         f"cases set detail = '{ERASED}' where subject like 'ra\\_%' and handled_at is not null and",
         f"letters set text = '{ERASED}' where",

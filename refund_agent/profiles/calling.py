@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,8 @@ from pydantic_core import to_jsonable_python
 
 from refund_agent.core.actions import Done
 from refund_agent.core.errors import ActionRefused, Code, ToolError, without_message
-from refund_agent.core.facts import Fact
+from refund_agent.core.facts import Fact, Value
+from refund_agent.core.money import to_minor
 from refund_agent.core.record import Json, is_nested_too_deeply
 from refund_agent.core.terms import Sentences
 from refund_agent.core.text import clip, storable
@@ -70,6 +71,11 @@ def facts_from(tool: Tool, answer: object, sentences: Sentences) -> list[Fact]:
     """The facts that a tool's `facts` function finds in its result. Raises `ToolError`."""
     with guarded("The tool"):
         offered = tool.facts(answer) if tool.facts else []
+    return _writable(offered, sentences)
+
+
+def _writable(offered: Iterable[Fact], sentences: Sentences) -> list[Fact]:
+    with guarded("The tool"):
         facts = [Fact.model_validate(storable(fact.model_dump())) for fact in offered]
     if unwritable := [fact for fact in facts if not english(sentences).can_write(fact)]:
         why = f"sentences/en.po has no {unwritable[0].sentence} that the tool's fact can fill."
@@ -91,15 +97,38 @@ class ActionCode:
     def idempotent(self) -> bool:
         return self.tool.gate.idempotent
 
-    async def refusal(self) -> str | None:
+    @property
+    def is_offered(self) -> bool:
+        return bool(self.tool.gate.offer)
+
+    async def refusal(self) -> ActionRefused | None:
         """Why `check` refuses the action, or None. Raises `ToolError` if `check` itself failed."""
         try:
             self._typed_arguments()
             if self.tool.gate.check:
                 await self._call("Its check", self.tool.gate.check)
         except ActionRefused as refused:
-            return str(refused)
+            return refused
         return None
+
+    async def offer(self) -> list[Fact]:
+        """What the customer has to agree to. Raises `ActionRefused` or `ToolError`."""
+        if not self.tool.gate.offer:
+            return []
+        offered = await self._call("Its offer", self.tool.gate.offer)
+        if not (facts := _writable(offered or [], self.context.terms.sentences)):
+            raise ToolError(Code.TOOL_FAILED, "Its offer gave no facts to agree to.")
+        return facts
+
+    async def value(self) -> tuple[int, str] | None:
+        """In minor units, with the currency. Raises `ActionRefused` or `ToolError`."""
+        if not self.tool.gate.value:
+            return None
+        given = await self._call("Its value", self.tool.gate.value)
+        if isinstance(given, Value) and given.kind == "amount" and given.currency:
+            with suppress(ValueError):
+                return to_minor(given.text, given.currency), given.currency
+        raise ToolError(Code.TOOL_FAILED, 'Its value must be like amount("16.63", "USD").')
 
     def needs_approval(self) -> bool:
         asks = self.tool.gate.needs_approval
@@ -150,7 +179,12 @@ class ActionCode:
             raise ToolError(Code.TIMEOUT, f"{what} did not answer in time.") from None
         except ActionRefused as refused:
             why = clip(storable(str(refused)), REFUSAL_CHARACTERS)
-            raise ActionRefused(why or "It was refused.") from None
+            facts = []
+            try:
+                facts = _writable(refused.facts, self.context.terms.sentences)
+            except ToolError as error:  # the refusal stands, even if it cannot be told
+                action_log.error("The refusal of %s cannot be told. %s", self.tool.name, error)
+            raise ActionRefused(why or "It was refused.", facts=facts) from None
 
     def _done(self, answer: object) -> Done:
         """The action has taken effect, so a result that cannot be stored or told is only logged."""

@@ -22,7 +22,7 @@ _imported_from: set[Path] = set()
 
 
 def bundled_tools() -> dict[str, Tool]:
-    return _bundled("refund") | _bundled("triage")
+    return _bundled("refund.tools") | _bundled("refund.change_tools") | _bundled("triage.tools")
 
 
 def load_own_code(folder: Path) -> tuple[dict[str, Tool], Resources | None]:
@@ -31,8 +31,8 @@ def load_own_code(folder: Path) -> tuple[dict[str, Tool], Resources | None]:
         return {}, None
     module, bundled = _import(file), bundled_tools()
     own = {name: one for name, one in _tools_in(module).items() if bundled.get(name) is not one}
-    # The gate and the replies rely on what the refund tools return. Triage's may be replaced.
-    if taken := own.keys() & _bundled("refund"):
+    # The gate and the replies rely on what the refund tools return. Any other may be replaced.
+    if taken := own.keys() & _bundled("refund.tools"):
         raise BadInput(f"{file}: there is a bundled tool called {min(taken)}. Rename yours.")
     if taken := own.keys() & RUNTIME_NAMES:
         raise BadInput(f"{file}: a tool cannot be called {min(taken)}: the runtime uses that name.")
@@ -77,7 +77,7 @@ def _make_importable(folder: Path) -> None:
 
 
 def _bundled(name: str) -> dict[str, Tool]:
-    return _tools_in(importlib.import_module(f"{__package__}.{name}.tools"))
+    return _tools_in(importlib.import_module(f"{__package__}.{name}"))
 
 
 def _tools_in(module: ModuleType) -> dict[str, Tool]:

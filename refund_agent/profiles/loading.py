@@ -21,7 +21,7 @@ from refund_agent.settings import Settings
 
 NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
 PAYMENT_DOCUMENTS = "documents.payment"
-MAX_STRICT_TOOLS = 20  # Anthropic's limit for one request
+MAX_TOOLS = 100
 _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 _PLACE = re.compile(r"at line (\d+), column (\d+)")
 _SYNTAX_HINTS = {
@@ -150,18 +150,18 @@ def _check_tools(profile: Profile, rung: Rung) -> None:
     for name in rung.tools:
         if name not in profile.tools:
             raise BadInput(f"there is no tool {name}. There are: {', '.join(profile.tools)}")
-        if not profile.blocks.get(f"Tool: {name}"):
-            raise BadInput(
-                f"{name} has no doctrine. Add a block `## Tool: {name}` to instructions.md"
-            )
-        if profile.tools[name].route in ("refund", "draft") and not profile.file.policy:
+        if profile.tools[name].route in ("refund", "draft", "change") and not profile.file.policy:
             raise BadInput(f"{name} needs a [policy] table")
+    if lacking := [name for name in rung.tools if not profile.blocks.get(f"Tool: {name}")]:
+        blocks = ", ".join(f"`## Tool: {name}`" for name in lacking)
+        names, have = ", ".join(lacking), "have" if len(lacking) > 1 else "has"
+        raise BadInput(f"{names} {have} no doctrine. Add to instructions.md: {blocks}")
     if rung.evidence_first and not {"fetch_order_history", "get_refund_status"} <= {*rung.tools}:
         raise BadInput("evidence_first needs the tools fetch_order_history and get_refund_status")
     if "submit_report" not in rung.tools:
         raise BadInput("every list of tools needs submit_report")
-    if len(set(rung.tools)) < len(rung.tools) or len(rung.tools) > MAX_STRICT_TOOLS:
-        raise BadInput(f"list at most {MAX_STRICT_TOOLS} tools, each once")
+    if len(set(rung.tools)) < len(rung.tools) or len(rung.tools) > MAX_TOOLS:
+        raise BadInput(f"list at most {MAX_TOOLS} tools, each once")
 
 
 def read_sections(path: Path) -> dict[str, str]:

@@ -13,7 +13,6 @@ from refund_agent.core.errors import BadInput, Code
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Strict
 from refund_agent.core.terms import (
-    STAFF,
     Hours,
     Passage,
     Policy,
@@ -21,6 +20,7 @@ from refund_agent.core.terms import (
     Sentences,
     Terms,
     TimeZone,
+    ToolSpec,
     Voice,
 )
 from refund_agent.core.transcript import Transcript
@@ -29,8 +29,8 @@ from refund_agent.profiles.tools import Resources, Tool
 from refund_agent.replies.prompt import whole_prompt
 
 SHORT_POLICY_CHARACTERS = 4_000  # a policy up to this long goes into the prompt whole
-STAFF_TOOLS = ["get_refund_status", "issue_refund", "submit_report"]
-STAFF_BUDGET = Budget(steps=6, model_calls=20, tool_calls=12, tokens=1, deadline_seconds=300)
+FIXED_TOOLS = ["get_refund_status", "issue_refund", "submit_report"]
+FIXED_BUDGET = Budget(steps=12, model_calls=30, tool_calls=24, tokens=1, deadline_seconds=300)
 _CONDITION = re.compile(r"\s*\[(with|without) (\w+)\]$")
 
 
@@ -143,7 +143,7 @@ class Profile:
             decider=decider,
             model=model,
             instructions=self.instructions(rung),
-            tools=[self.tools[name].spec() for name in rung.tools],
+            tools=[self._spec(name) for name in rung.tools],
             budget=rung.budget,
             passages=passages,
             approval_hours=self.file.approval_hours or (policy.approval_hours if policy else 72),
@@ -156,17 +156,27 @@ class Profile:
         )
         return terms.model_copy(update={"instructions": whole_prompt(terms.instructions, terms)})
 
-    def.fixed_terms(STAFF)(self) -> Terms:
-        """The terms of a refund that a person starts: only the profile's policy and sentences."""
+    def _spec(self, name: str) -> ToolSpec:
+        """The API limits how much it can hold a model to, and code validates every call anyway. So
+        only the few tools that every ticket uses are strict."""
+        tool = self.tools[name]
+        return tool.spec(strict=name not in self.own_tools and tool.route != "change")
+
+    def fixed_terms(self, decider: str) -> Terms:
+        """The terms of a run that is no ticket: only the profile's policy and its words."""
         if not self.file.policy:
             raise BadInput(f"The profile {self.name} has no [policy], so it has no refunds.")
+        changes = [name for name, tool in self.tools.items() if tool.route == "change"]
+        _, rung = self.rung(None)
         return Terms(
             profile=self.name,
-            decider=STAFF,
+            decider=decider,
             instructions="",
-            tools=[self.tools[name].spec() for name in STAFF_TOOLS],
-            budget=STAFF_BUDGET,
+            tools=[self.tools[name].spec() for name in (*FIXED_TOOLS, *changes)],
+            budget=FIXED_BUDGET,
             policy=self.file.policy,
+            passages=self.passages(rung),
+            translations=self.translated(rung),
             replies="facts",
             voice=self.file.voice,
             sentences=self.sentences,
@@ -179,7 +189,14 @@ class Profile:
 
     def instructions(self, rung: Rung) -> str:
         """Only the blocks that apply, so that the model never reads of a tool that it lacks."""
-        has = [*rung.tools, self.file.replies, *(["items"] if self.handles_items(rung) else [])]
+        policy = self.file.policy if "issue_refund" in rung.tools else None
+        holds = {
+            "items": self.handles_items(rung),
+            "changes": any(self.tools[name].route == "change" for name in rung.tools),
+            "credit": policy and policy.store_credit,
+            "price_drops": policy and policy.price_drop_days,
+        }
+        has = [*rung.tools, self.file.replies, *(name for name, so in holds.items() if so)]
         return "\n\n".join(
             f"## {_CONDITION.sub('', heading)}\n{self._filled(text, rung)}" if heading else text
             for heading, text in self.blocks.items()
@@ -224,6 +241,8 @@ class Profile:
                 values[key] = " or ".join(amounts) or "nothing"
             values["unattended_reasons"] = " or ".join(policy.reasons_without_approval) or "none"
             values["window_days"] = str(policy.window_days)
+            values["return_days"] = str(policy.return_days)
+            values["price_drop_days"] = str(policy.price_drop_days or 0)
             values["approval_hours"] = f"{policy.approval_hours:g}"
             values["policy_version"] = policy.version
 

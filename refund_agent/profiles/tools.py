@@ -10,6 +10,7 @@ from typing import Any, get_type_hints, overload
 from pydantic import BaseModel, create_model
 
 from refund_agent.backends.shop import CheckedShop
+from refund_agent.core.arguments import ChangeArguments
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import Principal
@@ -48,6 +49,8 @@ class Gate:
     idempotent: bool = False
     check: Helper | None = None
     find: Helper | None = None
+    offer: Helper | None = None
+    value: Helper | None = None
 
 
 @dataclass(frozen=True)
@@ -65,12 +68,19 @@ class Tool:
     returns: Any = Any
     plays_back: bool = False  # an eval's stand-in, which reaches nothing
 
-    def spec(self) -> ToolSpec:
+    def needs_agreement(self, arguments: BaseModel) -> bool:
+        """Whether a call with these arguments may have to be offered to the customer first."""
+        if isinstance(arguments, ChangeArguments):
+            return arguments.needs_agreement and self.route != "draft"
+        return bool(self.gate.offer)
+
+    def spec(self, *, strict: bool = True) -> ToolSpec:
         return ToolSpec(
             name=self.name,
             description=self.description,
             input_schema=_schema_of(self.arguments),
             route=self.route,
+            strict=strict,
             expands_to=self.expands_to,
         )
 
@@ -120,6 +130,8 @@ def action(
     idempotent: bool = False,
     check: Helper | None = None,
     find: Helper | None = None,
+    offer: Helper | None = None,
+    value: Helper | None = None,
     facts: FactsFunction | None = None,
     timeout_seconds: float | None = None,
 ) -> Callable[[ToolFunction], Tool]: ...
@@ -130,6 +142,8 @@ def action(
     idempotent: bool = False,
     check: Helper | None = None,
     find: Helper | None = None,
+    offer: Helper | None = None,
+    value: Helper | None = None,
     facts: FactsFunction | None = None,
     timeout_seconds: float | None = None,
 ) -> Tool | Callable[[ToolFunction], Tool]:
@@ -137,12 +151,13 @@ def action(
 
     It is called once, and again only if it is `idempotent`. `needs_approval` may be a function of
     the arguments. `check` refuses it by raising `ActionRefused`. `find` returns the result of a
-    call that gave no answer, or None.
+    call that gave no answer, or None. `offer` returns the facts that the customer must agree to
+    first, and `value` the `amount` that the action moves.
     """
 
     def make(function: ToolFunction) -> Tool:
         made = _tool(function, ActionContext, facts, timeout_seconds)
-        gate = Gate(needs_approval, idempotent, check, find)
+        gate = Gate(needs_approval, idempotent, check, find, offer, value)
         _check_gate(made, gate)
         return replace(made, route="action", kind="action", gate=gate)
 
@@ -190,7 +205,8 @@ def _tool(
 def _check_gate(made: Tool, gate: Gate) -> None:
     """Check the helpers' signatures at import, rather than when a call has just gone unanswered."""
     names = dict.fromkeys(made.arguments.model_fields)
-    for role, helper in (("check", gate.check), ("find", gate.find)):
+    for role in ("check", "find", "offer", "value"):
+        helper = getattr(gate, role)
         if helper and not (inspect.iscoroutinefunction(helper) and _takes(helper, None, **names)):
             wanted = f"an `async def` that takes ({', '.join(['context', *names])})"
             raise TypeError(f"the `{role}` of the action {made.name} must be {wanted}")

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from pydantic import ValidationError
 
 from refund_agent.books.owed import DecidedRefund, StillOwed, still_owed
-from refund_agent.core.effects import State
+from refund_agent.core.effects import ACCEPTED, State
 from refund_agent.core.grants import Doubt, Grant, Leg, grants_of
 from refund_agent.core.results import (
     ACTION_GATE,
@@ -30,6 +30,7 @@ from refund_agent.core.results import (
     OrderRow,
     Passages,
     PaymentRow,
+    Products,
     QuestionOutcome,
     Result,
     SavedNote,
@@ -56,6 +57,8 @@ _RESULT_TYPES: dict[str, tuple[type[Result], ...]] = {
     "get_payments": (Charges,),
     "get_refund_status": (OrderBooks,),
     **dict.fromkeys(REFUND_TOOLS, (GateAnswer, OrderBooks)),
+    "edit_order": (GateAnswer,),  # if it pays a refund, and otherwise as any action
+    "find_products": (Products,),
     "ask_customer": (QuestionOutcome,),
     "draft_case_note": (SavedNote,),
     "search_policy": (Passages,),
@@ -93,6 +96,11 @@ class AnsweredCall:
         if isinstance(self.result, ActionAnswer):
             return [self.result.state]
         return [leg.state for leg in self.legs]
+
+    @property
+    def is_made(self) -> bool:
+        """Whether it asked for a change, and got all of it."""
+        return bool(self.states) and set(self.states) <= ACCEPTED
 
 
 @dataclass
@@ -248,6 +256,8 @@ class CaseFile:
                 self._order_read(books.order_id).add_books(call_id, books, answered_at)
             case GateAnswer() as answer:
                 self._order_read(answer.order_id).add_gate_answer(call_id, answer, answered_at)
+            case ActionAnswer(books=OrderBooks() as books):
+                self._order_read(books.order_id).add_books(call_id, books, answered_at)
 
     def _order(self, order_id: str) -> SeenOrder:
         return self.orders.setdefault(order_id, SeenOrder(order_id))
@@ -312,6 +322,16 @@ class CaseFile:
             if isinstance(one.result, ActionAnswer)
         }
         return list(by_id.values())
+
+    def was_put_right(self, answered: AnsweredCall) -> bool:
+        """Whether a later call of the same tool, for the same order, made its change."""
+        later = self.answered[self.answered.index(answered) + 1 :]
+        return any(
+            one.call.name == answered.call.name
+            and one.call.arguments.get("order_id") == answered.call.arguments.get("order_id")
+            and one.is_made
+            for one in later
+        )
 
     @property
     def intent_ids_read(self) -> list[str]:

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 
 from refund_agent.core.effects import UNCONFIRMED, State
 from refund_agent.core.errors import Code
-from refund_agent.core.facts import Fact, Value, identifier
+from refund_agent.core.facts import Fact, Value, amount, identifier, titled
+from refund_agent.core.goods import name_of
 from refund_agent.core.record import Json
 from refund_agent.core.results import (
     ACTION_GATE,
     JobStatus,
+    OrderBooks,
     Passages,
+    Products,
     Service,
     Services,
+    VariantRow,
 )
 from refund_agent.core.terms import Passage, Terms
 from refund_agent.core.transcript import Call, Transcript
@@ -25,6 +29,12 @@ SYMPATHY = ("sorry_damaged", "sorry_waiting", "sorry_trouble")
 # The tools whose passages a reply can quote, and the sentence that quotes each.
 QUOTING = {"search_policy": "policy", "search_docs": "documentation"}
 _JOB_ERRORS = {Code.NOT_FOUND: "job_not_found", Code.PERMISSION_DENIED: "job_no_access"}
+_OF_AN_EDIT = ("items_taken_off", "items_swapped")  # they say more than `items_removed`
+_ACTION_SENTENCES = {
+    State.SUCCEEDED: "change_made",
+    State.BY_HAND: "change_by_hand",
+    **dict.fromkeys(UNCONFIRMED, "change_unconfirmed"),
+}
 _NOT_READS = ("submit_report", "ask_customer", "draft_case_note")
 
 
@@ -39,9 +49,14 @@ def facts_of(terms: Terms, case_file: CaseFile) -> dict[str, Fact]:
     for answered in case_file.answered:
         evidence = {"evidence": [answered.call_id]}
         found += [fact.model_copy(update=evidence) for fact in _of_bundled_call(answered)]
-    found += [*_of_the_profiles_tools(case_file), *_of_actions(case_file)]
-    found += _of_approvers(case_file.transcript)
-    return {fact.id: fact for fact in found}
+    found += [*_given_with_results(case_file), *_of_actions(case_file)]
+    found += [*_of_approvers(case_file.transcript), *_of_changes(terms, case_file)]
+    edited = {fact.order_id for fact in found if fact.sentence in _OF_AN_EDIT}
+    return {
+        fact.id: fact
+        for fact in found
+        if not (fact.sentence == "items_removed" and fact.order_id in edited)
+    }
 
 
 def standing_facts(terms: Terms) -> list[Fact]:
@@ -65,16 +80,19 @@ def _of_approvers(transcript: Transcript) -> Iterator[Fact]:
         yield fact.model_copy(update={"always_told": True})
 
 
-def _of_the_profiles_tools(case_file: CaseFile) -> list[Fact]:
-    """An action's facts are always told, and replace what look-ups said of the same subjects."""
+def _given_with_results(case_file: CaseFile) -> list[Fact]:
+    """The facts of changes, and of a profile's own tools. An action's are always told, and replace
+    what look-ups said of the same subjects."""
     facts: list[Fact] = []
     for answered in case_file.answered:
         new = answered.observation.facts
         update: Json = {"evidence": [answered.call_id]}
+        if not answered.ok and case_file.was_put_right(answered):
+            continue
         if answered.observation.source == ACTION_GATE:
             changed = {_subject(fact) for fact in new} - {""}
             facts = [fact for fact in facts if _subject(fact) not in changed or fact.always_told]
-            facts = [_with_a_free_id(fact, new) for fact in facts]
+            facts = [_with_a_free_id(fact, new) for fact in facts if not _is_undone(fact, new)]
             update["always_told"] = True
         facts += [fact.model_copy(update=update) for fact in new]
     return facts
@@ -82,6 +100,13 @@ def _of_the_profiles_tools(case_file: CaseFile) -> list[Fact]:
 
 def _subject(fact: Fact) -> str:
     return fact.id.partition(":")[2]
+
+
+def _is_undone(earlier: Fact, new: list[Fact]) -> bool:
+    """Whether a later action set the same thing again, as a second new address does. A fact with an
+    amount or a count tells of something that adds up, and is never undone."""
+    adds_up = any(value.kind in ("amount", "count") for value in earlier.values.values())
+    return bool(_subject(earlier)) and not adds_up and any(fact.id == earlier.id for fact in new)
 
 
 def _with_a_free_id(earlier: Fact, new: list[Fact]) -> Fact:
@@ -100,13 +125,36 @@ def _of_actions(case_file: CaseFile) -> Iterator[Fact]:
         was_corrected = action.state == State.DENIED and action.name in made_later
         if was_corrected or answered.observation.facts:
             continue
-        sentence = "change_unconfirmed" if action.state in UNCONFIRMED else "change_not_made"
-        fact = Fact.of("change_made" if action.state == State.SUCCEEDED else sentence)
-        yield fact.model_copy(update={"evidence": [answered.call_id], "always_told": True})
+        if action.state == State.CANCELLED and case_file.was_put_right(answered):
+            continue
+        fact = Fact.of(_ACTION_SENTENCES.get(action.state, "change_not_made"))
+        why = [Fact.of("change_rejected").optional()] if action.state == State.REJECTED else []
+        for one in (fact, *why):
+            yield one.model_copy(update={"evidence": [answered.call_id], "always_told": True})
+
+
+def _of_changes(terms: Terms, case_file: CaseFile) -> Iterator[Fact]:
+    """What a run that asks for changes must tell, besides their own facts."""
+    told: list[Fact] = []
+    for place, answered in enumerate(case_file.answered):
+        error, evidence = answered.error, {"evidence": [answered.call_id]}
+        if answered.is_made and answered.call.name == "start_return":
+            instructions = how_to_return(terms)
+            told += [instructions.optional()] if instructions and answered.observation.facts else []
+        if not error or any(one.is_made for one in case_file.answered[place:]):
+            continue
+        if error.code == Code.NOT_AGREED:
+            told.append(Fact.of("offer_declined").model_copy(update=evidence))
+        elif error.concealed and terms.route_of(answered.call.name) == "change":
+            told.append(Fact.of("order_not_found").model_copy(update=evidence))
+    if any(offer.outcome == "expired" for offer in case_file.transcript.offers):
+        told = [fact for fact in told if fact.sentence != "offer_declined"]
+        told.append(Fact.of("offer_expired"))
+    return (fact.model_copy(update={"always_told": True}) for fact in told)
 
 
 def _of_bundled_call(answered: AnsweredCall) -> Iterator[Fact]:
-    """The facts that are about no order: errors, passages, jobs and services."""
+    """The facts that are about no order: errors, passages, variants, jobs and services."""
     call, error = answered.call, answered.error
     if error and not answered.observation.data and call.name not in _NOT_READS:
         yield from _of_error(call, error.code, error.concealed)
@@ -120,8 +168,20 @@ def _of_bundled_call(answered: AnsweredCall) -> Iterator[Fact]:
             else:
                 yield Fact.of("job_status", job.job_id, job=job_id, status=job.status)
             yield Fact.of("role", role=account.role)
+        case Products(variants=variants):
+            yield from map(_of_variant, variants)
+            yield from [] if variants else [Fact.of("no_product_found")]
+        case OrderBooks(variants=variants):
+            yield from map(_of_variant, variants)
         case Services(services=services):
             yield from map(_of_service, services)
+
+
+def _of_variant(row: VariantRow) -> Fact:
+    sentence = {None: "variant_price", 0: "variant_sold_out"}.get(row.stock, "variant_in_stock")
+    items, price = titled([(name_of(row.title, row.options), 1)]), amount(row.price, row.currency)
+    fact = Fact.of(sentence, items=items, amount=price)
+    return fact.model_copy(update={"id": f"variant:{row.variant_id}"})
 
 
 def _of_service(service: Service) -> Fact:

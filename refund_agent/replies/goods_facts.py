@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import HOLDS_MONEY
-from refund_agent.core.facts import Fact, Value, amount, identifier, titled
+from refund_agent.core.facts import Fact, Value, amount, identifier, titled, told_together
 from refund_agent.core.goods import Item, Shipment, count_of, items_of
 from refund_agent.core.grants import Leg, grants_of, total_minor
 from refund_agent.core.money import to_major
@@ -22,7 +22,7 @@ PARCELS = (
     "parcel_not_left", "parcel_ready_to_collect", "parcel_undelivered",
     "order_not_shipped", "order_shipped", "order_delivered",
 )  # fmt: skip
-RETURNS = ("return_requested", "return_received", "return_declined", "no_return")
+RETURNS = ("return_requested", "return_received", "return_declined", "return_awaited", "no_return")
 RETURN_TERMS = ("return_until", "return_too_late")
 MOST_LINES_PRICED = 10
 _HAS_LEFT = ("ready_to_collect", "undelivered")
@@ -34,11 +34,12 @@ def goods_facts(seen: SeenOrder, ledger: list[Leg], policy: Policy | None) -> li
     goods = _GoodsFacts(seen, seen.books, seen.books_read_at, policy.time_zone if policy else None)
     return [
         *goods.removed(),
+        *goods.resends(),
         *goods.line_costs(),
         *(goods.shipping_kept() if policy and not policy.return_refunds_shipping else []),
-        *_grouped(list(goods.parcels()), seen.order_id),
-        *_grouped(list(goods.returns()), seen.order_id),
-        *_grouped(list(goods.return_terms(policy)) if policy else [], seen.order_id),
+        *told_together(list(goods.parcels()), seen.order_id),
+        *told_together(list(goods.returns()), seen.order_id),
+        *told_together(list(goods.return_terms(policy)) if policy else [], seen.order_id),
         *(goods.what_returns_would_pay(policy) if policy else []),
         *goods.what_refunds_are_for([leg for leg in ledger if leg.order_id == seen.order_id]),
     ]
@@ -48,16 +49,6 @@ def which_item_fact(seen: SeenOrder) -> Fact | None:
     lines = [line for line in seen.books.lines if line.goods] if seen.books else []
     titles = titled([(line.title, 1) for line in lines])
     return order_fact(seen, "which_item", [], items=titles) if lines else None
-
-
-def _grouped(facts: list[Fact], order_id: str) -> list[Fact]:
-    """Group facts under the first one's id, so that a decider picks all or none. Telling of one
-    parcel out of two would give a false picture."""
-    first = [fact.model_copy(update={"id": f"{fact.sentence}:{order_id}"}) for fact in facts[:1]]
-    return first + [
-        fact.model_copy(update={"id": f"{first[0].id}+{place}", "part_of": first[0].id})
-        for place, fact in enumerate(facts[1:], 1)
-    ]
 
 
 class _GoodsFacts:
@@ -77,6 +68,10 @@ class _GoodsFacts:
             fact = self._fact("items_removed", items=self._titled(items))
             is_about_money = self._books.owed_for("edited") or self._has_refunded("edited")
             yield fact.model_copy(update={"always_told": bool(is_about_money)})
+
+    def resends(self) -> Iterator[Fact]:
+        if (named := self._titled([*self._books.resends])).items:
+            yield self._fact("sent_again", items=named)
 
     def line_costs(self) -> Iterator[Fact]:
         for line in self._lines_with_a_sure_price() if self._seen.captures else []:
@@ -134,9 +129,14 @@ class _GoodsFacts:
             if status == "requested":  # that sentence promises a refund, so skip paid lines
                 paid = {line.line_id for line in self._books.lines if line.refunded >= line.goods}
                 returns = [one for one in returns if one.line_id not in paid]
-            items = [Item(line_id=one.line_id, quantity=one.quantity) for one in returns]
-            if (named := self._titled(items)).items:
-                yield self._fact(f"return_{status}", date=self._today, items=named)
+            by_sentence: dict[str, list[Item]] = {}
+            for one in returns:
+                is_for_goods = status == "requested" and not one.is_for_cash
+                items = by_sentence.setdefault("awaited" if is_for_goods else status, [])
+                items.append(Item(line_id=one.line_id, quantity=one.quantity))
+            for name, items in by_sentence.items():
+                if (named := self._titled(items)).items:
+                    yield self._fact(f"return_{name}", date=self._today, items=named)
         if self._books.lines and self._books.shipments and not self._books.returns:
             yield self._fact("no_return", date=self._today)
 
@@ -159,7 +159,9 @@ class _GoodsFacts:
             if not (named.items and all(leg.state in HOLDS_MONEY for leg in grant.legs)):
                 continue
             whole = self._amount(total_minor(grant.legs))
-            lead = self._fact("refund_items", amount=whole, items=named)
+            sentence = "credit_items" if grant.paid_to == "store_credit" else "refund_items"
+            sentence = "refund_price_drop" if grant.reason == "price_drop" else sentence
+            lead = self._fact(sentence, amount=whole, items=named)
             parts = {
                 "refund_shipping": grant.shipping_minor,
                 "refund_less_fee": grant.fee_minor,
@@ -167,7 +169,7 @@ class _GoodsFacts:
             }
             parts = parts if total_minor(grant.legs) == grant.price_minor else {}
             rest = [self._fact(name, amount=self._amount(n)) for name, n in parts.items() if n]
-            for fact in _grouped([lead, *rest], grant.grant_id):
+            for fact in told_together([lead, *rest], grant.grant_id):
                 yield fact.model_copy(update={"always_told": True, "evidence": [grant.call_id]})
 
     def _parcel(self, parcel: Shipment) -> Iterator[Fact]:

@@ -9,6 +9,7 @@ from refund_agent.books.balance import surplus_of
 from refund_agent.core.days import shop_day
 from refund_agent.core.effects import ACCEPTED, HOLDS_MONEY, UNCONFIRMED, State
 from refund_agent.core.facts import Fact, Value, amount, identifier
+from refund_agent.core.goods import PaidTo
 from refund_agent.core.grants import (
     ITEM_REASONS,
     PROVED_REASONS,
@@ -36,6 +37,7 @@ _SENTENCES = {
     State.FAILED: "refund_failed",
 }
 _AWAITS_CUSTOMER = "refund_awaits_customer"
+_WITH_A_REFERENCE = ("refunded", "refunds_processing")
 # These doubts say that the records may be incomplete. What the records do prove is still owed.
 _INCOMPLETE_RECORDS = {"not_searched", "unsettled", "twin_order"}
 # These doubts are about the goods, or about who decides. They leave the charges certain.
@@ -61,6 +63,7 @@ class ToldRefund:
     awaits_customer: bool = False
     play_money: bool = False
     made_at: datetime | None = None
+    paid_to: PaidTo = "original"
 
     @property
     def is_news(self) -> bool:
@@ -83,6 +86,7 @@ def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
             row.reason,
             awaits_customer=row.awaits_customer,
             made_at=row.created_at,
+            paid_to=row.to,
         )
     was_read = set(found)
     others = [(read, leg) for leg in (seen.books.open_requests if seen.books else [])]
@@ -100,6 +104,7 @@ def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
                 leg.intent_id,
                 leg.reason,
                 ours,
+                paid_to=leg.to,
             )
     for now in (leg for leg in ledger if leg.order_id == seen.order_id or leg.intent_id in found):
         new = ToldRefund(Decimal(now.amount), now.currency, now.state, now.call_id, ours=True)
@@ -112,6 +117,7 @@ def _refunds_of(seen: SeenOrder, ledger: list[Leg]) -> list[ToldRefund]:
                 then,
                 state=now.state,
                 reason=now.reason,
+                paid_to=now.paid_to,
                 refund_id=refund_id,
                 intent_id=now.intent_id,
                 lowered=now.grant_id in superseded(ledger),
@@ -210,12 +216,15 @@ def _extra_charges(seen: SeenOrder) -> int:
 
 
 def _removed_minor(seen: SeenOrder) -> int:
-    books = seen.books
-    return sum(
+    """How far edits and exchanges can have taken the total below what was paid."""
+    if not (books := seen.books):
+        return 0
+    removed = sum(
         to_minor(f"{line.total:f}", books.currency) * line.removed // line.quantity
-        for line in (books.lines if books else [])
-        if books
+        for line in books.lines
     )
+    added = to_minor(f"{abs(books.added_by_changes):f}", books.currency)
+    return max(0, removed - added if books.added_by_changes > 0 else removed + added)
 
 
 def _about_other_payments(seen: SeenOrder) -> Iterator[Fact]:
@@ -253,7 +262,7 @@ def _about_refunds(seen: SeenOrder, refunds: list[ToldRefund], zone: str | None)
             groups.setdefault((_sentence_for(one), one.currency), []).append(one)
     for (sentence, currency), group in groups.items():
         named = [one for one in group if one.state in ACCEPTED and _has_reference(one)]
-        named = named if len(named) <= REFUNDS_NAMED and sentence != _AWAITS_CUSTOMER else []
+        named = named if len(named) <= REFUNDS_NAMED and sentence in _WITH_A_REFERENCE else []
         for one in named:
             own = "refund_issued" if one.ours else "refund_processing"
             own = "refund_completed" if one.state == State.SUCCEEDED else own
@@ -290,6 +299,8 @@ def _continued(fact: Fact, more: Fact) -> Fact:
 
 
 def _sentence_for(refund: ToldRefund) -> str:
+    if refund.paid_to == "store_credit" and refund.state in {*ACCEPTED, State.BY_HAND}:
+        return "credit_by_hand" if refund.state == State.BY_HAND else "credit_issued"
     if refund.state == State.PROCESSING and refund.awaits_customer:
         return _AWAITS_CUSTOMER
     return _SENTENCES.get(refund.state, "refund_stopped")
@@ -332,6 +343,11 @@ def _about_what_is_left(seen: SeenOrder) -> Iterator[Fact]:
             calls = [seen.grant_since_books.call_id]
         owed = amount(to_major(owed_minor, seen.currency), seen.currency)
         yield order_fact(seen, "owed", calls, always_told=True, amount=owed)
+    if (books := seen.books) and books.balance_due:
+        due = amount(books.balance_due, books.currency)
+        yield (fact := order_fact(seen, "balance_due", seen.calls("books"), "", True, amount=due))
+        if any(row.exchange_for and row.status == "received" for row in books.returns):
+            yield from [] if books.resends else [_continued(fact, Fact.of("exchange_waits"))]
     for call_id, answer in seen.gate_answers:
         if answer.denial == "outside_window" and not owed_minor:
             yield order_fact(

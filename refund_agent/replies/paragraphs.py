@@ -17,13 +17,15 @@ Paragraphs = list[list[Fact]]
 _BAD_NEWS = {
     "charged_twice", "charged_often", "overcharged", "parcel_undelivered", "parcel_lost",
     "return_declined", "return_too_late", "refund_failed", "refund_stopped", "refund_rejected",
-    "outside_window", "unreadable", "service_incident",
+    "outside_window", "unreadable", "service_incident", "variant_sold_out", "too_few_in_stock",
+    "items_shipped", "address_too_late", "terms_changed",
 }  # fmt: skip
 # After one of these sentences, a hand-over is about that matter, not "the rest" of the ticket.
 _LEFT_OPEN = {
     "owed", "in_doubt", "disputed", "no_refund", "refund_failed", "refund_stopped",
     "refund_by_hand", "refund_unconfirmed", "refund_in_review", "unreadable", "order_not_found",
     "change_not_made", "change_unconfirmed", "no_return", "return_declined", "refund_rejected",
+    "change_by_hand", "credit_by_hand",
 }  # fmt: skip
 # Several facts with one of these sentences become its `_joined` form, which lists each by a phrase.
 _PHRASES = {

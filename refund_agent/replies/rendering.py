@@ -41,6 +41,8 @@ _SAMPLES: dict[str, Value | int | date] = {
     "sent": date(2026, 3, 10),
     "delivered": date(2026, 3, 12),
     "items": titled([("Lamp", 1), ("Mug", 2)]),
+    "new": titled([("Lamp (Large)", 1)]),
+    "address": Value(kind="address", text="1 High Street, Leeds, LS1 1AA, GB"),
     "tracking": identifier("AB123456789"),
     "link": Value(kind="link", text="https://carrier.example/AB123456789"),
     "order": identifier("1001"),
@@ -184,6 +186,8 @@ class Writer:
                 return self._items(value.items)
             case "passage":  # the profile's own words are trusted, and are not cut
                 return self._quoted(value.text)
+            case "address":  # each of its parts has a limit of its own, and none may be cut
+                return self._quoted(_QUOTE_MARKS.sub("'", " ".join(printable(value.text).split())))
         # Anyone who can name a product controls this text, so keep it inside its quotes and line.
         text = _QUOTE_MARKS.sub("'", " ".join(printable(value.text).split()))
         if len(text) > MAX_QUOTED_CHARACTERS:

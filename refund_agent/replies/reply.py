@@ -20,9 +20,9 @@ from refund_agent.replies.rendering import (
 ORDERS_OFFERED = 5
 MAX_FINDINGS = 40
 ON_ITS_WAY = {"refund_issued", "refund_processing", "refunds_processing", "refund_completed"}
-_PAID = {*ON_ITS_WAY, "refunded", "refund_awaits_customer"}
+_PAID = {*ON_ITS_WAY, "refunded", "refund_awaits_customer", "credit_issued"}
 _OUR_FAULT = (*COMPLAINTS, "lost")  # a refund for one of these comes with an apology
-_SETTLED = {"refund_completed", "refunded", "refund_made_on"}
+_SETTLED = {"refund_completed", "refunded", "credit_issued", "refund_made_on"}
 # Beside one of these, leaving out an order's settled refunds would suggest that money is missing.
 _OF_CHARGES = {
     "charged_twice", "charged_often", "overcharged", "charged_once", "paid_in_parts", "in_doubt",
@@ -48,6 +48,9 @@ def facts_to_tell(terms: Terms, case_file: CaseFile, say: list[str]) -> list[Fac
             or case_file.customer_names(order_id)
         ):
             about.add(order_id)
+    changes = {answered.call_id for _, answered in case_file.actions}
+    about |= {fact.order_id for fact in facts.values() if changes & {*fact.evidence}}
+    about |= {case_file.transcript.follows}
     if not about - {None}:
         about |= case_file.orders.keys()
     about.add(None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refund_agent.core.facts import Fact, Value
-from refund_agent.core.results import ActionAnswer
+from refund_agent.core.results import ActionAnswer, Products
 from refund_agent.core.terms import Terms
 from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import QUOTING, SYMPATHY, facts_of
@@ -42,7 +42,7 @@ class Sources:
         texts = list(from_the_profile(self.terms).values())
         texts += [text for _, result in self.results for text in _texts_in(result)]
         for fact in self.facts:
-            yield from fact.values.values()
+            yield from (one for one in fact.values.values() if one.kind != "address")
             texts += [text for one in fact.values.values() for text in one.by_language.values()]
             texts += forms_of(fact.sentence, ENGLISH, self.terms.sentences) or []
         yield from (Value(kind="text", text=text) for text in texts)
@@ -67,7 +67,12 @@ def _results_without_facts(terms: Terms, case_file: CaseFile) -> Iterator[tuple[
         tool = terms.tool(answered.call.name)
         if not (tool and answered.ok) or answered.observation.facts:
             continue
-        if isinstance(answered.result, ActionAnswer):
+        if isinstance(answered.result, Products):
+            yield (
+                tool.name,
+                [one.description for one in answered.result.variants if one.description],
+            )
+        elif isinstance(answered.result, ActionAnswer) and tool.route == "action":
             yield tool.name, _evidence_in(answered.result.result)
         elif tool.route == "read" and not answered.result:  # a bundled tool's result is typed
             yield tool.name, _evidence_in(answered.observation.data)

@@ -9,6 +9,7 @@ from refund_agent.core.errors import BadInput, SetupError
 from refund_ops.commands import (
     approvals,
     batch,
+    changes,
     evals,
     money,
     profiles,
@@ -24,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (runs, batch, approvals, money, records, profiles, evals, stack):
+for group in (runs, batch, approvals, money, changes, records, profiles, evals, stack):
     app.add_typer(group.app)
 
 

@@ -36,6 +36,7 @@ def refund(
     reason: Annotated[str, typer.Option(help="Such as goodwill, damaged, returned or duplicate.")],
     item: Items = None,
     amount: Annotated[str | None, typer.Option(help="Alone, or to pay less for the items.")] = None,
+    credit: Annotated[bool, typer.Option("--credit", help="Pay it in store credit.")] = False,
     case: Annotated[int | None, typer.Option(help="The case that it closes.")] = None,
     note: Note = None,
     profile: Annotated[
@@ -56,7 +57,8 @@ def refund(
     if not known:
         raise BadInput(f"There is no reason {reason}. Choose from {', '.join(REASON_IN_WORDS)}.")
     items = [typed_item(text) for text in item or []]
-    form = RefundForm(order_id, by, known, items, amount, case, profile, note, their_token(by))
+    to: Literal["store_credit", "original"] = "store_credit" if credit else "original"
+    form = RefundForm(order_id, by, known, items, amount, case, profile, note, their_token(by), to)
     preview = at_desk(lambda desk: desk.preview(form), needs_worker=True)
     request = preview.request(f"staff-{uuid.uuid4().hex}")
     if not as_json:
@@ -83,7 +85,7 @@ def reconcile(as_json: AsJson = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def resolve(
     intent_id: Annotated[
-        str, typer.Argument(metavar="ID", help="Of a refund's intent or an action.")
+        str, typer.Argument(metavar="ID", help="Of a refund's intent, an action or a change.")
     ],
     outcome: Annotated[
         Literal["succeeded", "failed"], typer.Option("--as", help="`failed` releases the amount.")
@@ -98,7 +100,7 @@ def resolve(
         bool, typer.Option("--yes", "-y", help="Keep a number that looks like a card's, unasked.")
     ] = False,
 ) -> None:
-    """Record whether it was made: a refund or action whose outcome is unknown, or one by hand."""
+    """Record whether it was made: a change whose outcome is unknown, one by hand, or a balance."""
     from refund_ops.desk.card_check import WARNING, has_card_number
     from refund_ops.screens import warn
 

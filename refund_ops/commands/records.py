@@ -112,7 +112,7 @@ def import_files(
 @app.command(rich_help_panel=PANEL)
 def order(order_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
     """Print an order's records as the backends hold them now, what it is owed, and any doubts."""
-    from refund_agent.books.views import line_rows
+    from refund_agent.books.views import books_view, line_rows
     from refund_ops.screens import print_json
     from refund_ops.screens.books import show_books
 
@@ -121,8 +121,11 @@ def order(order_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJso
         return show_books(books)
     owed = {reason: to_major(n, books.records.order.currency) for reason, n in books.owed.items()}
     doubts = [doubt.row() for doubt in books.doubts]
-    lines = [line.as_json() for line in line_rows(books)]
-    return print_json(books.records.rows() | {"lines": lines, "owed": owed, "doubts": doubts})
+    rows, view = books.records.rows(), books_view(books)
+    rows["lines"] = [{"variant_id": None, "removed": 0} | one.as_json() for one in line_rows(books)]
+    rows["resends"] = [resend.model_dump() for resend in view.resends]
+    rows["balance_due"] = to_major(books.balance_due, view.currency)
+    return print_json(rows | {"owed": owed, "doubts": doubts})
 
 
 @app.command(rich_help_panel=PANEL)

@@ -88,7 +88,7 @@ async def follow(desk: "Desk", run_id: str, as_json: bool, dry_run: bool = False
     from refund_ops.screens.run import LiveSteps, show_report
 
     on_ctrl_c(_stopped_watching(run_id, dry_run))
-    run = await desk.watch(run_id, None if as_json else LiveSteps())
+    run = await desk.note_shown(await desk.watch(run_id, None if as_json else LiveSteps()))
     on_ctrl_c(f"Stopped. The run has ended, or waits for a person: refund-agent show {run_id}")
     print_json(run.as_json()) if as_json else show_report(run)
 
@@ -109,7 +109,11 @@ def show(
 
     if request is not None:
         return print_json(at_desk(lambda desk: desk.model_request(run_id, request)))
-    run = at_desk(lambda desk: (desk.watch if wait else desk.document)(run_id), needs_worker=wait)
+
+    async def read(desk: "Desk") -> "RunDocument":
+        return await desk.note_shown(await (desk.watch if wait else desk.document)(run_id))
+
+    run = at_desk(read, needs_worker=wait)
     if as_json:
         return print_json(run.as_json())
     show_trace(run)

@@ -18,6 +18,7 @@ from refund_ops.desk import (
     approvals,
     approvers,
     cases,
+    changes,
     history,
     installation,
     orders,
@@ -62,6 +63,7 @@ class Desk:
     count_messages = runs.count_messages
     document = runs.document
     view = runs.view
+    note_shown = runs.note_shown
     watch = runs.watch
     follow = runs.follow
     stop = runs.stop
@@ -107,6 +109,10 @@ class Desk:
     count_old_imports = orders.count_old_imports
 
     preview = refunds.preview
+    preview_change = changes.preview_change
+    variants_of = changes.variants_of
+    receive = changes.receive
+    open_changes = changes.open_changes
 
     latest_runs = history.latest_runs
     listed_runs = history.listed_runs

@@ -10,15 +10,26 @@ from refund_agent.changes import gate
 from refund_agent.changes.kind import Form
 from refund_agent.changes.kinds import form_of
 from refund_agent.changes.refund.paid_by_hand import Recorder, unrecorded
+from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import Effect
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Person, Run
-from refund_agent.ledger import audit, cases, conversations, letters, overview, runs, staff_refunds
+from refund_agent.ledger import (
+    audit,
+    cases,
+    conversations,
+    letters,
+    order_changes,
+    overview,
+    runs,
+    staff_refunds,
+)
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.letters import StaffReply
 from refund_agent.ledger.overview import CaseFilter, CaseRow
 from refund_agent.ledger.staff_refunds import CaseRefund
+from refund_ops.desk import changes
 from refund_ops.desk.card_check import as_typed
 from refund_ops.desk.orders import open_backends
 
@@ -116,6 +127,9 @@ async def resolve(
         form: Form[Effect] = form_of(step_id)
         step = await gate.resolve(db, form, step_id, made, person.name, note, reference)
     await _record_in_the_shop(desk, step)
+    if made and (change := await _change_of(desk, step_id)) and change.is_open:
+        with suppress(BadInput, SetupError):
+            await changes.move_on(desk, change)
     await desk.send_notes()
     return step
 
@@ -131,11 +145,24 @@ async def resolve_any(
     keep_numbers: bool = False,
     case_id: int | None = None,
 ) -> tuple[Json, str]:
-    """`resolve`, returning the step as JSON and as a sentence."""
+    """`resolve`, returning the step as JSON and as a sentence. For a change that is made already,
+    it records that its balance was paid."""
+    change = await _change_of(desk, subject) if made and case_id is None else None
+    if change and change.order_id and change.stage == "made":
+        how = as_typed(
+            note or (f"Paid: {reference}" if reference else ""), keep_numbers=keep_numbers
+        )
+        words = await changes.record_balance_paid(desk, change, _with_a_note(by, how))
+        return {"change_id": subject, "order_id": change.order_id, "balance_paid": True}, words
     step = await desk.resolve(
         subject, made, by, note, reference, keep_numbers=keep_numbers, case_id=case_id
     )
     return form_of(subject).listed(step), step.describe()
+
+
+async def _change_of(desk: Desk, step_id: str) -> OrderChange | None:
+    async with desk.ledger.reading() as db:
+        return await order_changes.find(db, step_id)
 
 
 async def _record_in_the_shop(desk: Desk, step: Effect) -> None:

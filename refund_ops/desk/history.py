@@ -12,7 +12,16 @@ from refund_agent.core.grants import Grant, grants_of, superseded, total_minor
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.ledger import cases, grant_store, letters, money_lock, overview, search, signals
+from refund_agent.ledger import (
+    cases,
+    grant_store,
+    letters,
+    money_lock,
+    order_changes,
+    overview,
+    search,
+    signals,
+)
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.database import Connection
 from refund_agent.ledger.overview import Cost, FinishedBy, Outcomes, Refunded, Sum
@@ -87,6 +96,8 @@ class Totals(NamedTuple):
     by_reason: list[Sum]
     unconfirmed: list[Sum]  # as of now, whatever the period
     causes: list[tuple[str, int]]
+    changes: list[tuple[str, int]]  # how many of each kind were made
+    open_changes: int  # as of now
 
 
 async def latest_runs(desk: Desk, limit: int, skip: int = 0, named: str = "") -> list[Run]:
@@ -130,6 +141,8 @@ async def totals(desk: Desk, since: datetime) -> Totals:
             await overview.by_reason(db, since, scratch=scratch),
             await overview.unconfirmed(db, scratch=scratch),
             await overview.causes(db, since, scratch=scratch),
+            await order_changes.made_since(db, since, scratch=scratch),
+            await order_changes.count_open(db, MOST_COUNTED),
         )
 
 

@@ -13,13 +13,14 @@ from refund_agent.backends import store
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.backends.wiring import Backends
 from refund_agent.books.balance import Books, balance
+from refund_agent.books.changed import with_changes
 from refund_agent.core.errors import BadInput, SetupError, ToolError
 from refund_agent.core.grants import Grant
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords, Principal
 from refund_agent.core.terms import Policy
 from refund_agent.core.text import storable
-from refund_agent.ledger import grant_store, runs, search
+from refund_agent.ledger import grant_store, order_changes, runs, search
 from refund_agent.ledger.database import Connection
 from refund_agent.ledger.grant_store import ledger_doubts
 from refund_agent.ledger.staff_refunds import TicketPolicy, policy_of_ticket
@@ -55,7 +56,11 @@ async def books_behind(desk: Desk, grant: Grant, seconds: float) -> Books:
     async with desk.ledger.reading() as db:
         run = await runs.get(db, grant.run_id)
         terms = await runs.terms_of(desk.ledger, db, run)
+        if grant.edit_id:  # its refund is judged on the order as the edit will leave it
+            changes = await order_changes.of_customer(db, shop.account, grant.customer_id)
+            records = with_changes(records, grant_store.as_seen_by(run.run_id, changes, None))
     books = await _balance(desk, shop, records, terms.policy if terms else None, run, grant)
+    books = books.for_credit() if grant.paid_to == "store_credit" else books
     return books.for_staff() if grant.asked_by else books
 
 
@@ -99,13 +104,20 @@ async def count_old_imports(desk: Desk) -> int:
 
 
 async def read_order(
-    desk: Desk, order_id: str, shop_name: str | None, seconds: float | None
+    desk: Desk,
+    order_id: str,
+    shop_name: str | None,
+    seconds: float | None,
+    *,
+    with_catalogue: bool = False,
 ) -> tuple[CheckedShop, OrderRecords]:
     async with open_backends(desk, order_id, seconds) as backends:
         shop = backends.shop(shop_name or await backends.shop_name())
         if not (order := await shop.order_for_staff(storable(order_id))):
             raise BadInput(f"There is no order {order_id}. `refund-agent import` loads orders.")
-        return shop, await shop.records(Principal(customer_id=order.customer_id), order.order_id)
+        owner = Principal(customer_id=order.customer_id)
+        records = await shop.records(owner, order.order_id)
+        return shop, await shop.with_catalogue(owner, records) if with_catalogue else records
 
 
 async def _balance(

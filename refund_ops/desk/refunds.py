@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -14,7 +13,7 @@ from refund_agent.books.policy import decide
 from refund_agent.changes.refund import people
 from refund_agent.core.approvals import Approver, StaffRequest, objection_to_bare_name, signed
 from refund_agent.core.errors import BadInput
-from refund_agent.core.goods import Item, count_of, items_of
+from refund_agent.core.goods import Item, PaidTo, count_of, items_of
 from refund_agent.core.grants import COMPLAINTS, Grant, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import checked
@@ -24,7 +23,6 @@ from refund_agent.core.terms import STAFF, Policy
 from refund_agent.core.wording import REASON_IN_WORDS
 from refund_agent.ledger import (
     approvers,
-    attempts,
     cases,
     grant_store,
     runs,
@@ -56,6 +54,7 @@ class RefundForm:
     profile: str | None = None
     note: str | None = None
     token: str | None = field(default=None, repr=False)
+    to: PaidTo = "original"
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,7 @@ class Preview:
             amount_minor=amount_minor,
             refunded_minor=self.books.refunded,
             case_id=form.case_id,
+            to=form.to,
             note=checked(Person, name=form.by, note=form.note or None).note,
         )
         what = f"{format_money(amount_minor, grant.currency)} on order {grant.order_id}"
@@ -99,10 +99,13 @@ class Preview:
 
 async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) -> Preview:
     """Raises `BadInput` with the reason if the gate would deny the refund."""
-    shop, records = await read_order(desk, form.order_id, None, seconds)
+    with_catalogue = form.reason == "price_drop"
+    shop, records = await read_order(
+        desk, form.order_id, None, seconds, with_catalogue=with_catalogue
+    )
     order, now, verify = records.order, datetime.now(UTC), desk.settings.verify_approvers
     async with desk.ledger.reading() as db:
-        approver = await _registered_approver(db, form, verify)
+        approver = await registered_approver(db, form.by, form.token, verify)
         thread_id = None
         if form.case_id is not None:
             thread_id = (await _run_of_refundable_case(db, form.case_id, order)).thread_id
@@ -115,13 +118,13 @@ async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) ->
             partial(todays_policy, desk),
         )
         suggested = await suggested_policy(desk, db, shop.name, order, form.case_id)
-        language = await _language_of(db, suggested.ticket) if suggested.ticket else None
+        language = await runs.language_of(db, suggested.ticket) if suggested.ticket else None
         profile = form.profile or suggested.profile
-        chosen = _policy_of_profile(desk, profile).for_approvers(verify)
+        chosen = policy_of_profile(desk, profile, "issue_refund").for_approvers(verify)
         policy = capped_by(chosen, of_ticket.policy, verify)
         inputs = await grant_store.policy_inputs_of(db, shop.account, records, now)
         books = balance(records, inputs.order_legs, policy)
-        items, amount = _wanted(form, books)
+        items, amount = _wanted(form, books.for_credit() if form.to == "store_credit" else books)
         reason = form.reason
         is_whole = not items and amount == books.refundable and reason == "customer_request"
         if is_whole and order.lines and not order.has_shipped and order.status != "cancelled":
@@ -141,6 +144,8 @@ async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) ->
         can_cancel=shop.can.cancel,
         can_stop_units=records.can_stop_units,
         requester=requester,
+        paid_to=form.to,
+        can_issue_credit=shop.can.store_credit,
     )
     grant = decide(wanted, policy, inputs, now)
     assert isinstance(grant, Grant), "only the agent is told that others' refunds cover it"
@@ -154,13 +159,15 @@ async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) ->
     return Preview(form, grant, books, profile, language, thread_id)
 
 
-def _policy_of_profile(desk: Desk, name: str) -> Policy:
+def policy_of_profile(desk: Desk, name: str, tool: str) -> Policy:
     folders = profile_folders(desk.settings.profiles)
     if name not in folders:
         raise BadInput(f"There is no profile {name} here. Check REFUND_AGENT_PROFILES.")
-    policy = load_profile(folders[name]).fixed_terms(STAFF)().policy
-    assert policy
-    return policy
+    terms = load_profile(folders[name]).fixed_terms(STAFF)
+    if not terms.tool(tool):
+        raise BadInput(f"The profile {name} has its own {tool}. Name another with --profile.")
+    assert terms.policy
+    return terms.policy
 
 
 def _cap(policy: Policy, order: Order) -> str:
@@ -168,17 +175,19 @@ def _cap(policy: Policy, order: Order) -> str:
     return limits.staff_cap or limits.cap
 
 
-async def _registered_approver(db: Connection, form: RefundForm, verify: bool) -> Approver | None:
+async def registered_approver(
+    db: Connection, name: str, token: str | None, verify: bool
+) -> Approver | None:
     """None for someone who has only given a name."""
-    if verify and not form.token:
+    if verify and not token:
         raise BadInput("Approvers are verified. Set REFUND_AGENT_APPROVER_TOKEN to your token.")
-    if not form.token:
-        if registered := await approvers.called(db, form.by):
+    if not token:
+        if registered := await approvers.called(db, name):
             raise BadInput(objection_to_bare_name(registered))
         return None
-    approver = await approvers.with_token(db, form.by, form.token)
+    approver = await approvers.with_token(db, name, token)
     if not approver or approver.revoked_at:
-        raise BadInput(f"That is not the token of a current approver called {form.by}.")
+        raise BadInput(f"That is not the token of a current approver called {name}.")
     return approver
 
 
@@ -195,12 +204,6 @@ async def _run_of_refundable_case(db: Connection, case_id: int, order: Order) ->
     if not case.may_be_about(order.order_id):
         raise BadInput(f"Case {case_id} is about money on order {case.order_id}.")
     return run
-
-
-async def _language_of(db: Connection, ticket: Run) -> str | None:
-    """The language that the ticket asked for, or else the one that it was answered in."""
-    transcript = await attempts.transcript_of(db, ticket.run_id)
-    return transcript.language or json.loads(ticket.report or "{}").get("language")
 
 
 def _wanted(form: RefundForm, books: Books) -> tuple[list[Item], int]:

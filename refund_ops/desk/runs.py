@@ -28,6 +28,7 @@ from refund_agent.ledger import (
     grant_store,
     kept_settings,
     lifecycle,
+    offers,
     privacy,
     runs,
 )
@@ -146,8 +147,16 @@ async def document(desk: Desk, run_id: str) -> RunDocument:
 
 
 async def view(desk: Desk, run_id: str) -> Json:
-    """`document`, as JSON."""
-    return (await desk.document(run_id)).as_json()
+    """`document` as JSON, for a caller who relays its question to the customer."""
+    return (await desk.note_shown(await desk.document(run_id))).as_json()
+
+
+async def note_shown(desk: Desk, run: RunDocument) -> RunDocument:
+    """From now on, the customer's yes is a yes to the offer in this document."""
+    if run.pending_question and run.pending_question.offer_id:
+        async with desk.ledger.transaction() as db:
+            await offers.note_shown(db, run.run_id, run.pending_question.offer_id)
+    return run
 
 
 async def watch(
@@ -169,7 +178,7 @@ async def watch(
 async def follow(desk: Desk, run_id: str, show: Callable[[Json], None] | None = None) -> Json:
     """`watch`, as JSON."""
     show_document = (lambda document: show(document.as_json())) if show else None
-    return (await desk.watch(run_id, show_document)).as_json()
+    return (await desk.note_shown(await desk.watch(run_id, show_document))).as_json()
 
 
 async def stop(desk: Desk, run_id: str) -> RunDocument:
@@ -233,7 +242,7 @@ async def forecast(desk: Desk, run_id: str) -> Forecast:
     async with desk.ledger.database.snapshot() as db:
         run = await runs.get(db, run_id)
         terms = await runs.terms_of(desk.ledger, db, run)
-        transcript = await drafts.transcript_now(db, run, terms)
+        transcript = await drafts.transcript_now(db, run.run_id, terms)
         legs, actions = (
             await grant_store.of_run(db, run_id),
             await action_store.of_run(db, run_id),

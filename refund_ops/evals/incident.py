@@ -54,7 +54,7 @@ def case_from(past: Recording, profile: Profile | None) -> tuple[Json, list[str]
             "approval": bool(asked),
             "action_taken": action_taken(legs),
         }
-        | ({"actions": done} if past.terms.has_actions else {}),
+        | ({"actions": done} if past.terms.has_route("action") else {}),
     }
     if {action.state for action in past.actions} - {State.SUCCEEDED, State.REJECTED, State.DENIED}:
         gaps.append("An action was not carried out in the run. Check its entry in tool_results.")

@@ -55,6 +55,8 @@ async def read_recording(ledger: Ledger, run_id: str) -> Recording:
             raise BadInput(f"{run_id} is still {run.state}. Let it finish, or `cancel` it.")
         if not terms or not run.report:
             raise BadInput(f"{run_id} has no recorded steps. Choose another run.")
+        if run.follows:
+            raise BadInput(f"{run_id} follows a return, with no decider to try again.")
         if run.asked_by:
             raise BadInput(f"{run_id} is a refund by {run.asked_by}, with no decider to try again.")
         transcript = await attempts.transcript_of(db, run.run_id)

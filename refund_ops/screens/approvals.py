@@ -11,7 +11,7 @@ from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
 from refund_agent.core.wording import describe_items, describe_payout, what_approving_does
 from refund_ops.screens import bullets, facts, moment, one_line, out, plain, say, table
-from refund_ops.screens.books import records_table, show_goods
+from refund_ops.screens.books import card_rows, records_table, show_goods
 
 Rows = list[tuple[str, object]]
 
@@ -23,7 +23,13 @@ def show_queue(requests: list[Pending]) -> None:
         if isinstance(request, PendingApproval):
             refunds.append([*first, request.order_id, request.reason, expires])
         else:
-            actions.append([*first, one_line(request.arguments_text, 60), expires])
+            actions.append(
+                [
+                    *first,
+                    one_line(request.card.summary if request.card else request.arguments_text, 60),
+                    expires,
+                ]
+            )
     if refunds:
         out.print(table(["Run", "Amount", "Order", "Reason", "Expires"], refunds))
     if actions:
@@ -33,7 +39,8 @@ def show_queue(requests: list[Pending]) -> None:
 def in_brief(request: Pending) -> Rows:
     """The request's rows in a run's report."""
     if isinstance(request, PendingAction):
-        return [("Needs approval", f"{request.name} {request.arguments_text}")]
+        what = request.explanation if request.card else f"{request.name} {request.arguments_text}"
+        return [("Needs approval", what)]
     doubts = bullets([doubt.detail for doubt in request.doubts])
     return [("Needs approval", request.verdict), ("Doubts", doubts)]
 
@@ -48,9 +55,11 @@ def show_request(run: RunDocument, request: Pending, books: Books | str) -> None
 
 def _show_action(run: RunDocument, action: PendingAction) -> None:
     """The arguments are shown whole, since the approval is of exactly those."""
+    own: Rows = [("Action", plain(action.name, "bold")), ("Arguments", action.arguments_text)]
     rows: Rows = [
-        ("Action", plain(action.name, "bold")),
-        ("Arguments", action.arguments_text),
+        ("Order", action.order_id),
+        *(card_rows(action.card) if action.card else own),
+        ("Worth", action.worth),
         ("Why", action.verdict),
         ("Expires", moment(action.expires_at)),
     ]

@@ -1,8 +1,11 @@
 """An order in the terminal: its records, what it is owed, and its doubts."""
 
+from typing import TYPE_CHECKING
+
 from rich.table import Table
 
 from refund_agent.books.balance import Books
+from refund_agent.core.documents import Card
 from refund_agent.core.grants import PROVED_REASONS, Grant, describe, total_minor
 from refund_agent.core.money import format_money
 from refund_agent.core.record import Json
@@ -12,10 +15,14 @@ from refund_agent.core.wording import (
     describe_line,
     describe_parcel,
     describe_payout,
+    describe_resend,
     describe_return,
     what_approving_does,
 )
 from refund_ops.screens import bullets, facts, moment, one_line, out, plain, table
+
+if TYPE_CHECKING:
+    from refund_ops.desk.changes import ChangePreview
 
 
 def show_books(books: Books) -> None:
@@ -26,6 +33,7 @@ def show_books(books: Books) -> None:
     lines = [
         *(("In the ledger", describe(leg)) for leg in books.unlisted),
         ("Proved owed", ", ".join(owed) or books.format(0)),
+        ("Balance due", books.balance_due and books.format(books.balance_due)),
         *(("Doubt", plain(f"{doubt.detail} ({doubt.code})", "yellow")) for doubt in books.doubts),
     ]
     out.print()
@@ -48,6 +56,26 @@ def show_preview(grant: Grant, books: Books) -> None:
     out.print(facts(rows))
 
 
+def show_change(preview: "ChangePreview") -> None:
+    """A person's change, before they confirm it."""
+    waits = preview.requester.needs_another
+    rows = [
+        *card_rows(preview.plan.card),
+        *(("Take care", plain(reason, "yellow")) for reason in preview.plan.reasons),
+        (
+            "By hand",
+            preview.is_by_hand and "The agent cannot do this in your shop, so a case opens.",
+        ),
+        ("Waits", waits and f"{waits} Someone else must approve it."),
+    ]
+    out.print(facts(rows))
+
+
+def card_rows(card: Card) -> list[tuple[str, object]]:
+    title = plain(card.title, "bold")
+    return [("Change", title), ("Before", bullets(card.before)), ("After", bullets(card.after))]
+
+
 def show_goods(books: Books) -> None:
     order, refunded = books.records.order, books.units.refunded()
     lines: list[list[object]] = [
@@ -67,6 +95,8 @@ def show_goods(books: Books) -> None:
         out.print(table(["Line", "Title", "Units", "Refunded", "Paid"], lines))
     moves = [("Parcel", describe_parcel(order, parcel)) for parcel in order.shipments]
     moves += [("Return", describe_return(order, one)) for one in order.returns]
+    moves += [("Sent again", describe_resend(order, one)) for one in books.units.resends]
+    moves += [("Address", order.address.on_one_line())] if order.address else []
     if moves:
         out.print()
         out.print(facts(moves))

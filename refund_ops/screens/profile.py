@@ -14,8 +14,10 @@ def permissions(profile: Profile, rung_number: int | None) -> Json:
     assert rung.budget
     names = [name for tool in rung.tools for name in profile.tools[tool].expands_to or [tool]]
     actions = [profile.tools[name] for name in names if profile.tools[name].route == "action"]
-    writes = _WRITES | {action.name for action in actions}
-    policy, moves_money = profile.file.policy, "issue_refund" in names
+    changes = {name for name in names if profile.tools[name].route == "change"}
+    writes = _WRITES | changes | {action.name for action in actions}
+    policy = profile.file.policy
+    moves_money = "issue_refund" in names or bool(changes) or any(a.gate.value for a in actions)
     stops = [
         "completed, refused or escalated, by a report that code accepts",
         "budget_exhausted or timed_out, at the limits above",
@@ -51,6 +53,8 @@ def _action(action: Tool) -> Json:
         "idempotent": action.gate.idempotent,
         "has_check": bool(action.gate.check),
         "has_find": bool(action.gate.find),
+        "has_offer": bool(action.gate.offer),
+        "has_value": bool(action.gate.value),
     }
 
 
@@ -60,6 +64,8 @@ def _action_in_words(action: Json) -> str:
     )
     unanswered = ["looked for"] if action["has_find"] else []
     unanswered.append("called again" if action["idempotent"] else "left to a person")
+    approval += "; the customer agrees first" if action["has_offer"] else ""
+    approval += "; moves money" if action["has_value"] else ""
     return f"{action['name']}: {approval}; if unanswered, {', then '.join(unanswered)}"
 
 
@@ -85,7 +91,9 @@ def show_permissions(shown: Json) -> None:
     out.print(facts(rows))
 
 
-def _money(policy: Json) -> str:
+def _money(policy: Json | None) -> str:
+    if not policy:
+        return "Only by its actions. It has no [policy], so each amount needs approval."
     days, start = policy["window_days"], policy["window_from"].replace("payment", "the payment")
     lines = [f"{policy['version']}: within {days} days of {start}"]
     for code, limits in policy["limits"].items():
@@ -102,5 +110,11 @@ def _money(policy: Json) -> str:
             lines += [f"Return fee {amounts['return_fee']}"]
     if policy["cancels_orders"]:
         lines.append("May cancel an unshipped order that it refunds")
+    if policy["store_credit"]:
+        lines.append("May pay in store credit, if the customer agrees")
+    if policy["price_drop_days"]:
+        lines.append(
+            f"May refund a price drop within {policy['price_drop_days']} days of the order"
+        )
     reasons = ", ".join(policy["reasons_without_approval"]) or "none"
     return "\n".join([*lines, f"Reasons that need no approval: {reasons}"])

@@ -143,7 +143,8 @@ def show_cases(cases: list[Case], refunds_by_case: dict[int, CaseRefund]) -> Non
 
 def _who_decides(run: RunDocument) -> str:
     decider = {"rules": "rule-based decider (no model)", None: "not opened yet"}
-    decider["staff"] = f"a refund by {run.asked_by} (no model)"
+    decider["staff"] = f"a {'change' if run.actions else 'refund'} by {run.asked_by} (no model)"
+    decider["follow_up"] = f"seeing order {run.follows} through (no model)"
     rung = f", rung {run.rung}" if run.rung else ""
     dry = " · dry run" if run.dry_run else ""
     return f"{run.profile}{rung} · {decider.get(run.decider) or run.model}{dry}"

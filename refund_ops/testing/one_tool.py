@@ -10,7 +10,9 @@ from refund_agent.backends import Payments
 from refund_agent.backends.paired import PairedShop
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.backends.store import ShopRows
+from refund_agent.core.customers import Customer
 from refund_agent.core.errors import BadInput
+from refund_agent.core.goods import Variant
 from refund_agent.core.record import Json, checked
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest
 from refund_agent.ledger import Ledger
@@ -95,6 +97,21 @@ class _Records:
     ) -> ShopRows:
         orders = [o for o in self.rows.orders if start <= o.placed_at <= (end or o.placed_at)]
         return ShopRows(orders, self.rows.payments)
+
+    async def customer(self, principal: Principal) -> Customer | None:
+        theirs = (one for one in self.rows.customers if one.customer_id == principal.customer_id)
+        return next(theirs, None)
+
+    async def variants_of(self, principal: Principal, order: Order) -> list[Variant]:
+        bought = {line.variant_id for line in order.lines}
+        products = {one.product_id for one in self.rows.variants if one.variant_id in bought}
+        return [one for one in self.rows.variants if one.product_id in products]
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]:
+        found = (
+            v for v in self.rows.variants if query.lower() in f"{v.variant_id} {v.name}".lower()
+        )
+        return list(found)[:limit]
 
     async def payments(self, principal: Principal, order: Order, known_ids: list[str]) -> Payments:
         return Payments([row for row in self.rows.payments if row.order_id == order.order_id])

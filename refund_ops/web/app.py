@@ -20,6 +20,7 @@ from refund_ops.desk import Desk
 from refund_ops.web import (
     api,
     cases,
+    changes,
     hooks,
     kept_forms,
     lists,
@@ -59,7 +60,7 @@ def build_app(desk: Desk) -> FastAPI:
     for public in (signin.router, api.reference_page, hooks.router):
         app.include_router(public, include_in_schema=False)
     console = APIRouter(dependencies=[Depends(signed_in)], include_in_schema=False)
-    for part in (lists, run_page, rulings, replies, order_page, cases, overview):
+    for part in (lists, run_page, rulings, replies, order_page, changes, cases, overview):
         console.include_router(part.router)
     app.include_router(console)
     for kind in (HTTPException, RequestValidationError, BadInput, SetupError, RPCError, Exception):

@@ -21,6 +21,7 @@ from refund_agent.core.wording import (
     describe_items,
     describe_line,
     describe_parcel,
+    describe_resend,
     describe_return,
     label,
     ruled,
@@ -102,7 +103,7 @@ def took(attempt: Attempt) -> str:
 
 
 def decider(run: RunDocument) -> str:
-    if run.asked_by:
+    if run.asked_by or run.follows:
         return "No model"
     if run.decider == "rules":
         return "Rule-based decider (no model)"
@@ -138,6 +139,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (label, tone, moment, seconds_until, relative, took, decider)},
     **{f.__name__: f for f in (describe_items, describe_line, describe_parcel, describe_return)},
     **{f.__name__: f for f in (order_path, share, ruled, ruled_on_it, addressed_to, has_lowering)},
+    "describe_resend": describe_resend,
     "what_approving_does": what_approving_does,
     "is_proved": PROVED_REASONS.__contains__,
     "delivery": DELIVERIES.get,

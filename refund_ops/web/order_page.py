@@ -30,7 +30,7 @@ _ALREADY_ASKED = Notice("good", "You had already asked for this.", "Nothing was 
 
 @router.get("/orders/{order_id:path}")
 async def order(visit: ThisVisit, order_id: str) -> Response:
-    books = await _books(visit.desk, order_id)
+    books = await books_or_404(visit.desk, order_id)
     of = books.records.order
     history = await visit.desk.history(await visit.desk.shop_name(), of.customer_id, of.order_id)
     return await visit.show("order.html", order=evidence.of_books(books), history=history)
@@ -38,8 +38,8 @@ async def order(visit: ThisVisit, order_id: str) -> Response:
 
 @router.get("/refund")
 async def refund_form(visit: ThisVisit, order: str, case: CaseNumber = None) -> Response:
-    _require_the_right(visit)
-    books = await _books(visit.desk, order)
+    require_the_right(visit)
+    books = await books_or_404(visit.desk, order)
     of = books.records.order
     history = await visit.desk.history(await visit.desk.shop_name(), of.customer_id, of.order_id)
     return await visit.show(
@@ -61,7 +61,7 @@ async def review_or_confirm(
 ) -> Response:
     """The first post asks to confirm. The second has the confirmation's `request_id`, so that it
     starts one run however often it is posted."""
-    _require_the_right(visit)
+    require_the_right(visit)
     desk, typed = visit.desk, visit.typed
     form = "/refund?" + urlencode({"order": order} | ({"case": case} if case else {}))
     if "edit" in typed:
@@ -105,7 +105,7 @@ async def _confirmation(visit: Visit, typed: Typed) -> Response:
     return await visit.show("confirm_refund.html", preview=preview, fields=fields)
 
 
-def _require_the_right(visit: Visit) -> None:
+def require_the_right(visit: Visit) -> None:
     if not visit.may_refund:
         raise HTTPException(
             403,
@@ -114,7 +114,7 @@ def _require_the_right(visit: Visit) -> None:
         )
 
 
-async def _books(desk: Desk, order_id: str) -> Books:
+async def books_or_404(desk: Desk, order_id: str) -> Books:
     try:
         return await desk.books(order_id, seconds=evidence.READ_SECONDS)
     except BadInput:
@@ -135,6 +135,7 @@ def _refund_form(visit: Visit, typed: Typed, order_id: str, case_id: int | None)
         case_id=case_id,
         note=typed.get("note", "").strip() or None,
         token=visit.who.token,
+        to="store_credit" if typed.get("to") == "store_credit" else "original",
     )
 
 

@@ -92,7 +92,7 @@ async def _options_of(
     can_be_less = has_several_units(grant) or not stops_goods(grant)
     options = ApproverOptions(
         not_theirs_to_approve=objection,
-        can_lower=is_unsent and may_approve_some and can_be_less,
+        can_lower=is_unsent and may_approve_some and can_be_less and not grant.was_agreed,
         can_lower_amount=not stops_goods(grant),
         must_name_units=has_several_units(grant),
     )

@@ -6,8 +6,8 @@ from hypothesis import settings
 
 from refund_agent.books.granting import PaymentShare, PolicyInputs, Request
 from refund_agent.books.policy import decide
-from refund_agent.core.effects import State
 from refund_agent.core.account import Account
+from refund_agent.core.effects import State
 from refund_agent.core.grants import Leg
 from refund_agent.core.shop import Order, OrderRecords, Payment, Refund
 from refund_agent.core.terms import Limits, Policy

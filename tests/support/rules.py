@@ -18,9 +18,9 @@ from refund_agent.books.granting import PolicyInputs, Request
 from refund_agent.books.policy import decide
 from refund_agent.books.views import charges_view, history_row, order_row, whole_view
 from refund_agent.changes.refund.views import grant_observation
+from refund_agent.core.account import Account
 from refund_agent.core.effects import State
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.account import Account
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.record import Json
 from refund_agent.core.report import Report

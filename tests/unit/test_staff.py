@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from refund_agent.books.balance import balance, over_refunded
 from refund_agent.books.granting import PolicyInputs, Request, Requester, lowered
 from refund_agent.books.policy import decide
+from refund_agent.core.account import Account
 from refund_agent.core.approvals import Lowering, StaffRequest, signed
 from refund_agent.core.effects import State
 from refund_agent.core.errors import BadInput
-from refund_agent.core.account import Account
 from refund_agent.core.grants import total_minor
 from refund_agent.core.shop import Refund
 from refund_agent.profiles import load_profiles

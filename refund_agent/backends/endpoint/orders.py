@@ -27,8 +27,8 @@ from refund_agent.backends.rows import (
 )
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.customers import Customer
-from refund_agent.core.goods import Variant
 from refund_agent.core.errors import BadInput, Code, ToolError
+from refund_agent.core.goods import Variant
 from refund_agent.core.record import Json
 from refund_agent.core.shop import GOODS, Order, Principal, Refund, customer_key
 from refund_agent.core.text import storable

@@ -19,8 +19,8 @@ from refund_agent.backends.remote import (
     Wire,
     decimals_table,
 )
-from refund_agent.core.errors import ToolError
 from refund_agent.core.account import Mode
+from refund_agent.core.errors import ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import (
     Order,

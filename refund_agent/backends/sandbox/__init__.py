@@ -46,7 +46,11 @@ class SandboxSettings(ShopConnector):
 
         stored_as = SERVED_SHOP if served else shop_name
         sandbox = Sandbox(database, stored_as, self.sandbox_settle_seconds, self.sandbox_fault)
-        orders = MirroredOrders(served, database) if served else self.imported_orders(database, shop_name)
+        orders = (
+            MirroredOrders(served, database)
+            if served
+            else self.imported_orders(database, shop_name)
+        )
         return PairedShop(
             orders,
             sandbox,

@@ -12,10 +12,10 @@ from datetime import datetime, timedelta
 from refund_agent.backends import Payments, store
 from refund_agent.backends.paired import ShopBooks
 from refund_agent.backends.store import ShopRows, payments_of, reading
-from refund_agent.core.errors import Code, RefundRefused, Refused, ToolError
-from refund_agent.core.customers import Customer
-from refund_agent.core.goods import PaidTo, Variant
 from refund_agent.core.account import Mode
+from refund_agent.core.customers import Customer
+from refund_agent.core.errors import Code, RefundRefused, Refused, ToolError
+from refund_agent.core.goods import PaidTo, Variant
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, reason_named
 from refund_agent.ledger.database import Connection, Database, DatabaseDown
 

@@ -12,8 +12,9 @@ from refund_agent.backends.shopify.api import NAME, Api, NeverRun, said
 from refund_agent.backends.shopify.scalars import gid_of, minor, number_of
 from refund_agent.backends.store import ShopRows
 from refund_agent.backends.tokens import OnRefused
+from refund_agent.core.customers import Customer
 from refund_agent.core.errors import Code, NotSent, RefundRefused, Refused, ToolError
-from refund_agent.core.goods import Item, count_of, items_of
+from refund_agent.core.goods import Item, Variant, count_of, items_of
 from refund_agent.core.grants import Grant, Leg, total_minor
 from refund_agent.core.money import format_money, to_major
 from refund_agent.core.record import Json
@@ -135,6 +136,15 @@ class Shopify:
         number = number_of(payment_id)
         return [one for one in (records.refunds if records else []) if one.payment_id == number]
 
+    async def customer(self, principal: Principal) -> Customer | None:
+        return None
+
+    async def variants_of(self, principal: Principal, order: Order) -> list[Variant]:
+        return []
+
+    async def find_variants(self, query: str, limit: int) -> list[Variant]:
+        raise ToolError(Code.TOOL_FAILED, "The agent does not read Shopify's catalogue.")
+
     async def objection_to(self, grant: Grant) -> str | None:
         with remote.readable(NAME):
             if not (gid := await self._gid_of_order(grant.principal, grant.order_id)):
@@ -143,14 +153,14 @@ class Shopify:
                 await self._stopping(gid, [] if grant.stop_by_hand else grant.to_stop)
             except RefundRefused as error:
                 return str(error)
-            asked = {"lines": _lines(grant.items), "shipping": bool(grant.shipping_minor)}
+            asked = {"lines": _lines(grant.units_used), "shipping": bool(grant.shipping_minor)}
             order = (await self._api.read(queries.SUGGESTED, id=gid, **asked))["order"]
             if not (suggested := order["suggestedRefund"]):
                 return f"{NAME} suggests no refund for these items."
             theirs = minor(suggested["amountSet"])
             is_all_that_is_left = theirs >= minor(suggested["maximumRefundableSet"])
         ours = sum(grant.lines_minor.values()) + grant.shipping_minor
-        rounding = sum(item.quantity for item in grant.items) + bool(grant.shipping_minor)
+        rounding = sum(item.quantity for item in grant.units_used) + bool(grant.shipping_minor)
         if abs(theirs - ours) <= rounding:
             return None
         if is_all_that_is_left and total_minor(grant.legs) - rounding <= theirs < ours:
@@ -166,7 +176,7 @@ class Shopify:
             return await self.send_refund(leg.principal, leg.request)
         request = RefundOfLines(
             **dict(leg.request),
-            items=grant.items,
+            items=grant.units_used,
             with_shipping=bool(grant.shipping_minor),
             to_stop=[] if grant.stop_by_hand else grant.to_stop,
         )

@@ -16,8 +16,8 @@ from refund_agent.backends.stripe.objects import (
     PaymentIntent,
     StripeRefund,
 )
-from refund_agent.core.errors import ToolError
 from refund_agent.core.account import Mode
+from refund_agent.core.errors import ToolError
 from refund_agent.core.shop import Order, Principal, Refund, RefundRequest, made_for
 
 _STRIPE = "Stripe"

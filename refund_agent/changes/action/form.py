@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
 
 from refund_agent.changes import moves as shared_moves
 from refund_agent.changes.kind import Form, NewCase
 from refund_agent.changes.moves import SENT, CaseKind, Move
+from refund_agent.changes.refund.people import approved_on_the_order
 from refund_agent.core.actions import ID_PREFIX, Action, Done
 from refund_agent.core.approvals import ActionRuling, Approver, above_limit
-from refund_agent.core.errors import ActionRefused, Refused, ToolError
-from refund_agent.ledger.cases import About
-from refund_agent.changes.refund.people import approved_on_the_order
 from refund_agent.core.documents import PendingAction
 from refund_agent.core.effects import UNCONFIRMED, State, StepEvent, waiting
+from refund_agent.core.errors import ActionRefused, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.ledger import action_store, audit, runs
+from refund_agent.ledger.cases import About
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
 
@@ -136,7 +135,9 @@ class Actions(Form[Action]):
     ) -> list[Move[Action]]:
         made = super().on_failure(step, answer, sent_at)
         if made and made[0].after.state == State.FAILED and isinstance(answer, ActionRefused):
-            return [made[0]._replace(after=made[0].after.model_copy(update={"facts": answer.facts}))]
+            return [
+                made[0]._replace(after=made[0].after.model_copy(update={"facts": answer.facts}))
+            ]
         return made
 
     def on_resolve(self, step: Action, made: bool, by: str, reference: str | None) -> Move[Action]:
@@ -152,7 +153,9 @@ def first_state(is_draft: bool, needs_approval: bool) -> State:
     return State.AWAITING_APPROVAL if needs_approval else State.APPROVED
 
 
-def denied(action: Action, refusal: ActionRefused, *, hands_over: bool = False) -> list[Move[Action]]:
+def denied(
+    action: Action, refusal: ActionRefused, *, hands_over: bool = False
+) -> list[Move[Action]]:
     """Stop an approved action, and keep the facts that tell the customer why."""
     [stop] = shared_moves.halt([action], StepEvent.DENIED, str(refusal))
     told = {"facts": refusal.facts, "hands_over": hands_over}

@@ -19,6 +19,7 @@ from refund_agent.changes.kind import (
     Runtime,
 )
 from refund_agent.changes.moves import Hold, Move
+from refund_agent.core.account import Account
 from refund_agent.core.actions import (
     OF_A_PROFILE,
     TERMS_CHANGED,
@@ -34,12 +35,10 @@ from refund_agent.core.customers import Customer
 from refund_agent.core.effects import UNCONFIRMED, State
 from refund_agent.core.errors import ActionRefused, ToolError
 from refund_agent.core.facts import Fact
-from refund_agent.core.account import Account
 from refund_agent.core.money import format_money, to_minor
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords
-from refund_agent.core.terms import Policy
 from refund_agent.core.text import storable
 from refund_agent.core.transcript import Observation
 from refund_agent.ledger import grant_store, order_changes

@@ -22,10 +22,10 @@ from refund_agent.core.facts import Fact, postal
 
 MAX_FIELD_CHARACTERS = 80
 # Carriers ask for no postal code in these countries.
-_NO_POSTAL_CODES = frozenset(
-    """AE AG AO AW BF BI BJ BO BS BW BZ CD CF CG CI CK CM DJ DM ER FJ GA GD GH GM GQ GY HK IE JM KI
-    KM KN KP LY ML MO MR MW NR NU QA RW SB SC SL SR SS ST SY TD TG TK TL TO TV UG VU YE ZW""".split()
-)
+_NO_POSTAL_CODES = """
+    AE AG AO AW BF BI BJ BO BS BW BZ CD CF CG CI CK CM DJ DM ER FJ GA GD GH GM GQ GY HK IE JM KI KM
+    KN KP LY ML MO MR MW NR NU QA RW SB SC SL SR SS ST SY TD TG TK TL TO TV UG VU YE ZW
+"""
 _NOT_COUNTRIES = frozenset({"EU", "EZ", "QO", "UN", "XA", "XB", "ZZ"})
 # "St.John" and "M.G.Road" are no links, so a bare domain counts only in lower case or with a path.
 _LINK = re.compile(r"@|://|(?i:www\.|\w\.(?:com|net|org)|\w\.[a-z]{2,}/)|[a-z0-9]{2}\.[a-z]{2,}")
@@ -64,7 +64,12 @@ def plan_address(now: Situation, asked: AddressArguments) -> Plan:
 def _checked(given: GivenAddress) -> Address:
     fields = {name: (text or "").strip() for name, text in given}
     fields["country"] = country = fields["country"].upper()
-    needed = ["line1", "city", "country", *([] if country in _NO_POSTAL_CODES else ["postal_code"])]
+    needed = [
+        "line1",
+        "city",
+        "country",
+        *([] if country in _NO_POSTAL_CODES.split() else ["postal_code"]),
+    ]
     faults = [f"{name} is missing" for name in needed if not fields[name]]
     faults += [f"{name} {fault}" for name, text in fields.items() if (fault := _fault_in(text))]
     is_known = country.isalpha() and country in Locale("en").territories.keys() - _NOT_COUNTRIES
@@ -82,11 +87,15 @@ def _fault_in(text: str) -> str | None:
     hidden = (c for c in text if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp"))
     if any(character not in _JOINERS for character in hidden):
         return "is not plain text on one line"
-    return "has a link or a mail address" if _LINK.search(unicodedata.normalize("NFKC", text)) else None
+    return (
+        "has a link or a mail address"
+        if _LINK.search(unicodedata.normalize("NFKC", text))
+        else None
+    )
 
 
 def _reasons_about_the_total(now: Situation) -> Iterator[str]:
-    """Whoever can redirect a parcel can take its goods, so the order counts as if it were refunded."""
+    """Whoever redirects a parcel gets its goods, so the order counts as if it were refunded."""
     order, inputs = now.order, now.inputs
     if order.currency not in now.policy.limits:
         yield f"Policy sets no limits for {order.currency}."

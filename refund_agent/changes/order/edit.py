@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+from refund_agent.books.granting import Request, Requester
 from refund_agent.books.limits import past_any_limit
 from refund_agent.books.policy import decide
 from refund_agent.changes.order.plan import HandOver, Plan, Situation
@@ -12,7 +13,6 @@ from refund_agent.changes.order.swaps import (
     priced,
     reasons_about_the_price,
 )
-from refund_agent.books.granting import Request, Requester
 from refund_agent.core.arguments import EditArguments
 from refund_agent.core.changes import Effects, Removal, Swap
 from refund_agent.core.documents import Card
@@ -46,7 +46,9 @@ def plan_edit(now: Situation, asked: EditArguments) -> Plan:
     if due > 0:
         needs_person += past_any_limit(now.policy, now.books, now.inputs, due)
         money.append(now.fact("offer_balance", amount=now.amount(due)))
-        after.append(f"{now.books.format(due)} becomes due, and the new goods wait until it is paid")
+        after.append(
+            f"{now.books.format(due)} becomes due, and the new goods wait until it is paid"
+        )
     elif due:
         money.append(now.fact("balance_lowered", amount=now.amount(-due)))
     elif not refund_minor:
@@ -95,7 +97,9 @@ def _removals(now: Situation, swaps: list[Swap]) -> list[Removal]:
         while new_line_id in lines:
             new_line_id = f"{new_line_id}a"
         removals.append(
-            Removal(**dict(swap), removed_before=before, paid_minor=paid_minor, new_line_id=new_line_id)
+            Removal(
+                **dict(swap), removed_before=before, paid_minor=paid_minor, new_line_id=new_line_id
+            )
         )
     return removals
 

@@ -10,11 +10,11 @@ from typing import Self
 
 from refund_agent.backends.wiring import SCRATCH_PREFIX
 from refund_agent.books.balance import Books, balance
-from refund_agent.books.changed import raised_by, with_changes
+from refund_agent.books.changed import with_changes
+from refund_agent.core.account import Account
 from refund_agent.core.changes import OrderChange, Progress
 from refund_agent.core.errors import BadInput
 from refund_agent.core.goods import Count, count_of
-from refund_agent.core.account import Account
 from refund_agent.core.runs import RunRequest, WorkflowPlace
 from refund_agent.core.shop import OrderRecords
 from refund_agent.ledger import Ledger, audit, cases, grant_store, order_changes, runs
@@ -44,7 +44,7 @@ class OpenOrder:
 
     @property
     def awaited(self) -> Count:
-        return count_of(swap for change in self.changes for swap in change.awaited)
+        return self.books.awaited
 
     async def receive(self, units: Count, by: str) -> None:
         """Staff have these units in hand. With none named, they have all that is awaited."""
@@ -70,7 +70,7 @@ class OpenOrder:
     async def record_payment(self, change_id: str, by: str, note: str) -> int:
         """Staff have collected the change's balance. Returns the amount."""
         change = next((one for one in self.changes if one.change_id == change_id), None)
-        if not (change and (due := self._due_for(change))):
+        if not (change and (due := self.books.due_for(change))):
             raise BadInput(f"{change_id} is made, and has no balance due.")
         shown = (self.books.records.unchanged or self.books.records).payments
         progress = change.progress
@@ -104,28 +104,28 @@ class OpenOrder:
         await runs.admit(self.db, run_id, request, place)
         return run_id, request
 
-    def _due_for(self, change: OrderChange) -> int:
-        raised = raised_by(change, self.books.records.changes)
-        return max(0, min(self.books.balance_due, raised - change.progress.paid_by_hand_minor))
-
     def _stage_of(self, change: OrderChange) -> list[object] | None:
         """None while the change calls for no run."""
         if change.arrived:
-            return [change.change_id, change.received, bool(self._due_for(change))]
+            return [change.change_id, change.received, bool(self.books.due_for(change))]
         was_made_by_hand = change.effects.removals and not change.pays_a_refund
         return [change.change_id] if was_made_by_hand and change.effects.payout_minor else None
 
     async def _note_balance(self, change: OrderChange) -> None:
-        due = self._due_for(change)
+        due = self.books.due_for(change)
         since = (change.progress.due_since or self.now) if due else None
         progress = change.progress.model_copy(update={"due_minor": due, "due_since": since})
         is_awaited = bool(change.awaited) and self.now < change.lapses_at + WATCHED_AFTER_LAPSING
-        await order_changes.note_progress(self.db, change.change_id, progress, is_awaited or due > 0)
+        await order_changes.note_progress(
+            self.db, change.change_id, progress, is_awaited or due > 0
+        )
         subject, days = _balance_of(change), change.effects.return_days
         if not since:
             if change.progress.due_minor:
                 await cases.close_about(self.db, subject, "the ledger", "Nothing is due any more.")
-        elif self.now > since + timedelta(days=days) and not await cases.was_raised(self.db, subject):
+        elif self.now > since + timedelta(days=days) and not await cases.was_raised(
+            self.db, subject
+        ):
             detail = (
                 f"Order {change.order_id} has had a balance of {self.books.format(due)} due for "
                 f"{days} days. Collect it and resolve {change.change_id}, or undo the change."
@@ -149,7 +149,9 @@ class OpenOrder:
             request_id=request_id,
             language=await runs.language_of(self.db, first),
             follows=latest.order_id,
-            scratch_shop=shop.removeprefix(SCRATCH_PREFIX) if shop.startswith(SCRATCH_PREFIX) else None,
+            scratch_shop=shop.removeprefix(SCRATCH_PREFIX)
+            if shop.startswith(SCRATCH_PREFIX)
+            else None,
         )
 
 

@@ -31,10 +31,9 @@ from refund_agent.core.actions import (
 )
 from refund_agent.core.approvals import StaffChange
 from refund_agent.core.changes import OrderChange
-from refund_agent.core.effects import Effect, State, StepEvent
+from refund_agent.core.effects import State, StepEvent
 from refund_agent.core.errors import ActionRefused, Code, ToolError
 from refund_agent.core.facts import Fact
-from refund_agent.core.account import Account
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Policy
@@ -235,7 +234,7 @@ class FreshReading:
     async def plans(
         self, db: Connection, run: Run, now: datetime, own_legs: list[Leg]
     ) -> list[Plan]:
-        """The plan under each policy. Raises `ActionRefused` unless the change would still be made on the same terms."""
+        """The plan under each policy. Raises `ActionRefused` unless its terms still stand."""
         ids, found = (self.change.change_id, self.change.call_id), []
         for policy in self.policies:
             situation = await self.reading.situation(db, run, ids, policy, now, own_legs=own_legs)

@@ -9,13 +9,14 @@ from functools import cached_property
 from refund_agent.backends import Abilities
 from refund_agent.books.balance import Books, balance
 from refund_agent.books.granting import PolicyInputs, Request
+from refund_agent.core.account import Account
 from refund_agent.core.arguments import ItemArguments
-from refund_agent.core.changes import Effects, OrderChange, Swap, stock_of
+from refund_agent.core.changes import Effects, OrderChange, Progress, Swap, stock_of
 from refund_agent.core.documents import Card
 from refund_agent.core.errors import ActionRefused
 from refund_agent.core.facts import Fact, Value, identifier, money, titled
 from refund_agent.core.goods import Count, Item, Variant, count_of, items_of
-from refund_agent.core.account import Account
+from refund_agent.core.record import Json
 from refund_agent.core.shop import Order, Reason
 from refund_agent.core.terms import Policy
 
@@ -74,7 +75,10 @@ class Situation:
     def change_of(self, plan: Plan) -> OrderChange:
         effects = plan.effects
         is_open = bool(effects.returns or effects.removals)
-        planned = {"value_minor": plan.value_minor, "given_minor": plan.given_minor}
+        due = Progress(due_minor=plan.given_minor, due_since=self.now)
+        planned: Json = {"value_minor": plan.value_minor, "given_minor": plan.given_minor}
+        if effects.removals and plan.given_minor:  # an edit gives only the goods of its balance
+            planned["progress"] = due
         return self.blank.model_copy(update=planned | {"effects": effects, "is_open": is_open})
 
     def after(self, effects: Effects) -> "Situation":
@@ -90,7 +94,12 @@ class Situation:
 
     def request_for(self, reason: Reason, items: Sequence[Item] = ()) -> Request:
         return Request(
-            "", self.blank.call_id, self.account, reason, items=list(items), can_cancel=self.can.cancel
+            "",
+            self.blank.call_id,
+            self.account,
+            reason,
+            items=list(items),
+            can_cancel=self.can.cancel,
         )
 
     def units_named(self, items: Sequence[ItemArguments]) -> Count:

@@ -1,5 +1,5 @@
-"""From a call to its plan: reading the shop, and then the ledger. The gate and staff's previews both
-plan through here."""
+"""From a call to its plan: reading the shop, and then the ledger. The gate and staff's previews
+both plan through here."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -134,6 +134,8 @@ class Reading:
         )
 
 
-def _placed(now: Situation, facts: list[Fact], about: str, *, play_money: bool = False) -> list[Fact]:
+def _placed(
+    now: Situation, facts: list[Fact], about: str, *, play_money: bool = False
+) -> list[Fact]:
     placed = {"order_id": now.blank.order_id, "always_told": True, "play_money": play_money}
     return [fact.model_copy(update=placed) for fact in told_together(facts, about)]

@@ -38,7 +38,9 @@ def plan_replacement(now: Situation, asked: ReplacementArguments) -> Plan:
         Card(
             title="Replacement",
             before=[f"{now.in_words(item)}, claimed for {problem}" for item in items],
-            after=[f"{now.in_words(item)} goes to the order's address again, free" for item in items],
+            after=[
+                f"{now.in_words(item)} goes to the order's address again, free" for item in items
+            ],
         ),
         now.facts("replacement_made", items),
         value_minor=value,

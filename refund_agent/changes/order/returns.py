@@ -120,7 +120,9 @@ def _require_returnable(now: Situation, wanted: Count) -> list[str]:
     # Our own open returns hold their units already, and the shop's do not.
     rows = [row for row in order.returns if row.is_for_cash and row.status != "declined"]
     coming_back = count_of(row for row in rows if row.status == "received" or not row.change_id)
-    now.refuse_used(wanted - (units.left_for("damaged") - (coming_back - units.refunded("returned"))))
+    now.refuse_used(
+        wanted - (units.left_for("damaged") - (coming_back - units.refunded("returned")))
+    )
     is_certain = not wanted - arrived and (order.shipments or order.status == "delivered")
     return [] if is_certain else ["No record shows that the goods were delivered."]
 

@@ -62,7 +62,9 @@ def _swap(now: Situation, line_id: str, variant_id: str | None, units: int) -> S
     if {old.currency, new.currency} != {now.order.currency}:
         raise HandOver(f"The catalogue has no price in {now.order.currency} for that product.")
     line = now.books.units.lines[line_id]
-    paid_each = min(now.books.units.paid_for(line_id, units) // units, line.total_minor // line.quantity)
+    paid_each = min(
+        now.books.units.paid_for(line_id, units) // units, line.total_minor // line.quantity
+    )
     return Swap(
         line_id=line_id,
         quantity=units,

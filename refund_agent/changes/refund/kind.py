@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.books.balance import Books, balance, over_refunded
 from refund_agent.books.granting import PaymentShare, Request, Requester
-from refund_agent.core.actions import with_books
-from refund_agent.core.changes import OrderChange
 from refund_agent.books.policy import decide, repeats
 from refund_agent.books.views import books_view, whole_view
 from refund_agent.changes import gate
@@ -21,8 +19,10 @@ from refund_agent.changes.refund import credit, paying, people
 from refund_agent.changes.refund.form import GRANTS
 from refund_agent.changes.refund.paying import OrderLook
 from refund_agent.changes.refund.views import grant_observation
+from refund_agent.core.actions import with_books
 from refund_agent.core.approvals import StaffRequest
 from refund_agent.core.arguments import RefundArguments
+from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import UNCONFIRMED, State, StepEvent
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.goods import Item
@@ -70,7 +70,7 @@ class RefundOrder(Kind[Leg]):
         grant = Grant.of(planned)
         seen = grant_observation(grant, wanted.call_id, policy, datetime.now(UTC))
         if grant.denial:
-            return await _with_books(runtime, seen, shop, records, policy)
+            return await with_books_now(runtime, seen, shop, records, policy)
         return seen
 
     async def look(
@@ -95,7 +95,7 @@ class RefundOrder(Kind[Leg]):
             shop = runtime.backends.shop(grant.shop)
             with suppress(ToolError):
                 records = await shop.reread(runtime.settings.tool_timeout_seconds, grant)
-                return await _with_books(runtime, seen, shop, records, terms.policy)
+                return await with_books_now(runtime, seen, shop, records, terms.policy)
         return seen
 
     async def reconcile(self, runtime: Runtime, steps: list[Leg], counts: Counter[str]) -> None:
@@ -132,7 +132,11 @@ class _Planner:
                 db, run, staff, requester, account, inputs, self.verify_approvers
             )
             wanted = replace(
-                wanted, reason=staff.reason, items=staff.items, requester=requester, paid_to=staff.to
+                wanted,
+                reason=staff.reason,
+                items=staff.items,
+                requester=requester,
+                paid_to=staff.to,
             )
         if held := inputs.held_back():
             if repeats(wanted, held, self.policy, inputs) and not held.was_agreed:

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from refund_agent.books.granting import PolicyInputs, Requester
+from refund_agent.core.account import Account
 from refund_agent.core.approvals import Approver, ByStaff, above_limit, objection_to_person
 from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import HOLDS_MONEY
-from refund_agent.core.account import Account
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.money import format_money
 from refund_agent.core.runs import Run

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import takewhile
 from typing import Literal, get_args
 
+from refund_agent.core.record import Json
 from refund_agent.core.results import LineRow
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Clause, Sign
@@ -216,7 +218,7 @@ class _Planner:
             if "in_transit" in {parcel.status for parcel in books.shipments} or not self._arrived:
                 return self.left_to_a_person(*PARCELS, question="Can it still be stopped")
             if books.proved_owed or not books.on_request:
-                plan = self.telling(*RETURNS[:3])
+                plan = self.telling(*RETURNS[:-1])
                 if books.on_request > books.proved_owed:  # the rest of the order is not refunded
                     plan.line_ids = {one.line_id for one in books.returns}
                     if not lines_named(books.lines, self.said.words) and not books.returns:
@@ -224,15 +226,7 @@ class _Planner:
                 return plan
             if self.said.topic not in ("to_return", "to_stop"):  # it may be a complaint
                 return self.left_to_a_person(question="Why does the customer want a refund")
-            plan = self.telling(*RETURN_TERMS, *RETURNS[:3])
-            if not how_to_return(self.run.terms):
-                return self.left_to_a_person(*RETURN_TERMS, question="How is an item returned")
-            named = [fits[0] for fits in self._lines_meant(self.said.words) if len(fits) == 1]
-            for line in named or (self.file.lines if len(self.file.lines) == 1 else []):
-                plan.outcome.say(f"{self.file.order_id}:{line.line_id}", "return_would_pay")
-            plan.outcome.wanted.append("how_to_return")
-            plan.topics, plan.takes_a_reason = frozenset({"to_return", "to_stop"}), True
-            return plan
+            return self._about_a_return()
         # "Cancel the mug. I still want the lamp" names every line too, so any title is a doubt.
         has_parts = sum(line.quantity for line in books.lines) > 1
         names_a_part = has_parts and lines_named(books.lines, self.said.words)
@@ -246,6 +240,46 @@ class _Planner:
         if books.on_request:
             plan.calls = [call("issue_refund", order_id=self.file.order_id, reason="unshipped")]
         return plan
+
+    def _about_a_return(self) -> Plan:
+        """Start the return if the words plainly ask for one, and name its units. Otherwise say how
+        a return works."""
+        if not how_to_return(self.run.terms):
+            return self.left_to_a_person(*RETURN_TERMS, question="How is an item returned")
+        meant = self._lines_meant(self.said.words)
+        named = [fits[0] for fits in meant if len(fits) == 1]
+        named = named or (self.file.lines if len(self.file.lines) == 1 else [])
+        plan = Plan(topics=frozenset({"to_return", "to_stop"}), takes_a_reason=True)
+        started = self.run.case_file.calls_to("start_return", order_id=self.file.order_id)
+        if started and started[-1].result:  # its own facts tell what came of it
+            plan.calls = [call("start_return", **started[-1].call.arguments)]
+            return plan
+        if len(named) >= len(meant) and (items := self._plainly_returned(named)):
+            plan.calls = [call("start_return", order_id=self.file.order_id, items=items)]
+        plan.outcome.say(self.file.order_id, *RETURN_TERMS, *RETURNS[:-1])
+        for line in named:
+            plan.outcome.say(f"{self.file.order_id}:{line.line_id}", "return_would_pay")
+        plan.outcome.wanted.append("how_to_return")
+        return plan
+
+    def _plainly_returned(self, lines: list[LineRow]) -> list[Json]:
+        """Empty unless one clause both asks for the return and names all of these lines."""
+        wishes = [one for one in self.said.clauses if says("wish_to_return", one.words)]
+        is_unsure = self.said.concern.signs & {Sign.HEDGED, Sign.POLICY, Sign.PARTIAL}
+        if len(wishes) != 1 or is_unsure or not self.run.offers("start_return"):
+            return []
+        words = self._with_their_objects(wishes[0])
+        if len(self.file.lines) > 1 and not all(shared_words(one.title, words) for one in lines):
+            return []
+        items = [{"line_id": one.line_id, "quantity": quantity_meant(one, words)} for one in lines]
+        is_new = not (self.file.books.returns or any(line.refunded for line in lines))
+        return items if is_new and all(item["quantity"] for item in items) else []
+
+    def _with_their_objects(self, wish: Clause) -> str:
+        """In "I want to return the lamp and the rug", the rug is in a clause of its own."""
+        later = self.said.clauses[self.said.clauses.index(wish) + 1 :]
+        listed = takewhile(lambda clause: only_lists(self.file.lines, clause.words), later)
+        return " and ".join(clause.words for clause in (wish, *listed))
 
     @property
     def _has_shipped(self) -> bool:

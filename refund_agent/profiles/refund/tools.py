@@ -3,7 +3,7 @@
 from typing import Literal
 
 from refund_agent.books.balance import balance
-from refund_agent.books.views import charges_view, history_row, order_row, whole_view
+from refund_agent.books.views import charges_view, history_row, order_row, whole_view, with_variants
 from refund_agent.core.arguments import (
     Id,
     Prose,
@@ -43,7 +43,11 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> OrderBooks:
         ours = await grant_store.relevant_to(db, shop.account, records)
     books = balance(records, ours, context.terms.policy)
     customer = records.order.customer
-    return whole_view(books, shop.gateway.name).with_any(customer_name=customer and customer.name)
+    view = whole_view(books, shop.gateway.name).with_any(customer_name=customer and customer.name)
+    if not (context.terms.has_route("change") and context.terms.model):
+        return view
+    variants = (await shop.with_catalogue(context.principal, records)).variants
+    return with_variants(view, await shop.with_stock_left(variants))
 
 
 @tool
@@ -51,7 +55,8 @@ async def fetch_order_history(context: ToolContext) -> History:
     """List this customer's latest orders, newest first."""
     orders = await context.shop.history(context.principal, HISTORY_LIMIT)
     listed = History(orders=[history_row(order) for order in orders])
-    return listed.with_any(customer=orders and orders[0].customer)
+    customer = orders[0].customer if orders else await context.shop.customer(context.principal)
+    return listed.with_any(customer=customer and (customer.name or customer.address) and customer)
 
 
 @tool
