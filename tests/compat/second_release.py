@@ -25,7 +25,7 @@ async def a_models_run_in_each_mode(world):
     world.change_profile(replies="prose", evidence_first=False)
     shutil.copytree(world.settings.profiles / "refund", world.settings.profiles / "prose")
     world.change_profile(replies="facts", evidence_first=True)
-    model = await world.use_model(calls(refund("4001")), calls(refund("4002")))
+    model = await world.use_model(calls(refund("4001")), calls(refund("4002")), prose=False)
     model._ids = itertools.count(10_000)  # the next server counts from 1
     ids = {}
     for mode, profile, order_id in (("facts", "refund", "4001"), ("prose", "prose", "4002")):

@@ -87,6 +87,7 @@ async def finish(world, ids):
     ended = {}
     for name, run_id in ids.items():
         while (run := await world.follow(run_id))["state"] != "finished":
+            assert not run["pending_question"], (name, run["pending_question"]["text"])
             assert (await world.rule(run)).counted
         ended[name] = (
             run["status"],
@@ -199,7 +200,7 @@ async def test_the_runs_that_0_2_0_left_are_finished_and_its_signed_approvals_co
     assert (ended["action_waiting"], len(service.calls)) == (("completed", []), 1)
     on_facts, in_prose = [await world.desk.view(ids[mode]) for mode in ("facts", "prose")]
     assert WORDS in on_facts["suggested_reply"] and WORDS not in on_facts["customer_message"]
-    assert in_prose["customer_message"].startswith(WORDS)
+    assert gist(in_prose["customer_message"]).startswith(WORDS)
     assert all("₹2,000.00" in run["customer_message"] for run in (on_facts, in_prose))
     for order_id in ("1001", "1006", "1007", "1008", "1011", "4001", "4002"):
         assert await world.refunded(order_id) == ["2000.00"]

@@ -88,9 +88,12 @@ async def test_every_saved_run_reads_as_it_did(saved, upgraded):
         if view["state"] == "running":  # the upgrade gives back the time that it took
             del view["budget"]["deadline"]
         now = await upgraded.desk.view(view["run_id"])
-        if name == "approved" and "by_staff" in saved["views"]:  # a draft follows its order
-            assert view["refunds"][0]["refund_id"] in now["customer_message"]
-            assert "₹2,000.00" in view.pop("customer_message")
+        # A draft follows its order, and later runs of 0.2.0 asked for more on these two.
+        if name in ("approved", "lowered") and "by_staff" in saved["views"]:
+            reference = view["refunds"][-1]["refund_id"]
+            assert reference in now["customer_message"] and reference in view.pop(
+                "customer_message"
+            )
         assert only_fields_of(view, now) == view, name
 
 

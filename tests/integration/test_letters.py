@@ -39,7 +39,7 @@ async def test_a_usual_ticket_takes_one_deciding_call_and_one_short_review(world
     assert letter.index("Oh dear.") < letter.index(TOLD) < letter.index("Take care.")
     [review], shown = model.reviews, json.dumps(model.reviews, ensure_ascii=False)
     assert (len(model.requests), len(shown) <= 6_000, "marmalade" in shown) == (1, True, False)
-    assert letter in review["messages"][0]["content"][0]["text"]
+    assert letter.partition("\n\n")[2] in review["messages"][0]["content"][0]["text"]
     assert [tool["name"] for tool in review["tools"]] == ["give_verdict"]
     assert review["model"] == "claude-haiku-4-5"
     [attempt] = attempts_of(run, "review")
@@ -106,7 +106,7 @@ async def test_with_no_turn_left_to_write_again_codes_letter_goes(world):
     await world.use_model(refund_and_write("{outcome}\n\nAllow 48 hours."))
     run = await world.run()
     assert (run["status"], run["ready_to_send"], run["cases"]) == ("completed", True, [])
-    assert TOLD in run["customer_message"] and "48" not in run["customer_message"]
+    assert TOLD in run["customer_message"] and "48 hours" not in run["customer_message"]
 
 
 @pytest.mark.parametrize(

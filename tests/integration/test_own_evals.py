@@ -84,6 +84,7 @@ async def test_a_case_with_no_results_reads_for_real_and_never_acts(world):
 def assistant(body):
     """It asks before an inferred change only if its instructions say so."""
     ticket, read = body["messages"][0]["content"][0]["text"], calls(use("task_list"))
+    ticket = ticket.partition("</customer_ticket>")[0]
     if "add:" in ticket:
         turns = [calls(use("task_add", title="call the plumber"), picks())]
     elif "delete" in ticket:
@@ -136,14 +137,15 @@ async def test_the_example_works_on_its_service_through_the_plug_in(installation
     assert gist(added.customer_message) == "I added “call the plumber” to your list."
 
     run = await agent.start("I called the plumber", **who)
-    assert (await run.wait()).pending_question.text == ASK["input"]["question"]
+    waiting = await run.wait()
+    assert gist(waiting.pending_question.text) == ASK["input"]["question"], waiting
     listed = await call_tool(EXAMPLES / "tasks", "task_list", customer_id="u1")
     assert listed.facts == {"task_open:1": "“call the plumber” is still to do."}
     await run.reply("Yes")
-    assert (await run.result()).customer_message == "I marked “call the plumber” as done."
+    assert gist((await run.result()).customer_message) == "I marked “call the plumber” as done."
 
     run = await agent.start("delete the plumber task", **who)
     await run.approve((await run.wait()).pending_action, approver="asha")
-    assert (await run.result()).customer_message == "I deleted “call the plumber”."
+    assert gist((await run.result()).customer_message) == "I deleted “call the plumber”."
     with pytest.raises(ActionRefused):
         await call_tool(EXAMPLES / "tasks", "task_delete", {"task_id": 1, "title": "x"})

@@ -27,7 +27,7 @@ async def queued(world):
 async def test_a_reply_stays_as_it_was_sent_when_its_refund_settles_or_fails(world):
     world.change_profile(send_replies=True)
     receiver, stripe = await webhook(world), await world.use_gateway(FakeStripe())
-    stripe.refund_status = "processing"
+    stripe.new_refund_status = "processing"
     await world.add_order("1", "400.00")
     run = await world.run()
     await delivery(world, run, "taken")

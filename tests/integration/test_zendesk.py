@@ -90,13 +90,13 @@ async def test_a_damaged_item_becomes_one_refund_and_one_reply_through_repeats_a
         await page.goto(server.url + link.path)
         await sign_in(page, "asha", await add_lead(world, "asha"))
         await decide(page)
-    await eventually(lambda: desk.ours(ticket_id, public=True))
+    await eventually(lambda: desk.ours(ticket_id, public=True)[1:])
     worker.kill()  # before it can learn that the reply was posted
     await server.api.post("/hooks/zendesk", **signed(ticket_id))
     await world.spawn_worker()
     await at_rest(world, ticket_id)
 
-    [reply], [run] = desk.ours(ticket_id, public=True), await runs(world)
+    [_notice, reply], [run] = desk.ours(ticket_id, public=True), await runs(world)
     assert reply.startswith(run["customer_message"]) and "₹390.00 covers “Lamp”" in reply
     assert (
         [refund.amount for refund in shop.refunds],

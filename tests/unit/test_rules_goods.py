@@ -100,7 +100,7 @@ class Desk:
         ("Order 1 never came. Refund me.", {"parcels": ["in_transit"]}, 0, "escalated", "KP100X"),
         ("Order 1 never came. Refund me.", {}, 327_000, "completed", "for shipping"),
         ("Where is order 1?", {"parcels": ["lost"]}, 327_000, "completed", "has been lost"),
-        ("I changed my mind about the rug.", {}, 0, "completed", "You can return"),
+        ("I changed my mind about the rug.", {}, 0, "completed", "You have until"),
         ("How do I return order 1?", {"days": 40}, 0, "completed", "the last day"),
         ("I want to return order 1 for a refund.", {}, 0, "completed", "return address"),
         ("One mug came in bits. Please refund it.", {}, 0, "escalated", ""),
