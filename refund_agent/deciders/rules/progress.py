@@ -12,7 +12,7 @@ FREE_TOOLS = ("ask_customer", "submit_report")
 MAX_QUESTIONS = 2
 
 
-def call(name: str, **arguments: str) -> Proposal:
+def call(name: str, **arguments: object) -> Proposal:
     return Proposal(name=name, arguments=arguments)
 
 
