@@ -89,12 +89,11 @@ class Books:
 
     def exchanges_due(self) -> dict[str, list[Swap]]:
         """By change id, the units that have come back and whose exchange can be sent now."""
-        changes, due = self.records.changes, {}
-        for change in changes:
-            swaps = exchanges_to_send(change, changes, "held", "made")
-            if swaps and not (self.balance_due and difference_of(swaps) > 0):
-                due[change.change_id] = swaps
-        return due
+        return {
+            change_id: swaps
+            for change_id, swaps in self.units.exchanges_left().items()
+            if not (self.balance_due and difference_of(swaps) > 0)
+        }
 
     def for_credit(self) -> "Books":
         return replace(self, units=replace(self.units, for_credit=True))
@@ -170,6 +169,7 @@ def balance(records: OrderRecords, legs: list[Leg], policy: Policy | None) -> Bo
     for_items = max(0, earlier.for_items_minor - for_the_edit - dropped)
     overpaid_for_edits = min(raised, max(0, by_purpose["edited"] - lowered_by_edit))
     balance_due = min(raised, order.total_minor - price_paid + overpaid_for_edits)
+    balance_due = max(0, balance_due - _called_off_minor(units))
     unnamed = price_paid - purchase - for_items - goodwill - overpaid_for_edits
     units = replace(units, unnamed_minor=max(0, unnamed))
     unclaimed = purchase - owed["cancelled"]  # so that no amount is proved owed for two reasons
@@ -223,13 +223,24 @@ def over_refunded(books: Books) -> int:
     return max(repeated, _sum(refunds) - justified)
 
 
+def _called_off_minor(units: Units) -> int:
+    """What dearer exchanges would have cost, whose units were refunded instead."""
+    left, called_off = units.exchanges_left(), 0
+    for change in units.changes:
+        unsent = exchanges_to_send(change, units.changes, "held", "made")
+        called_off += max(0, difference_of(unsent))
+        called_off -= max(0, difference_of(left.get(change.change_id, [])))
+    return called_off
+
+
 def _most_lowered(records: OrderRecords, raised: int) -> int:
     return max(0, records.order.removed_minor - added_minor(records.changes) + raised)
 
 
 def _return_fee(records: OrderRecords, policy: Policy | None) -> int:
     """A return that we started keeps the fee that the customer was told, if that is lower."""
-    told = [one.effects.fee_minor for one in records.changes if one.effects.payout_minor]
+    returns = [one.effects for one in records.changes if one.effects.returns]
+    told = [effects.fee_minor for effects in returns if effects.payout_minor]
     fee = policy.return_fee_minor(records.order.currency) if policy else 0
     return min(fee, max(told)) if told else fee
 

@@ -138,6 +138,7 @@ def _with_receipts_at_the_shop(
             rows = [r for r in received_first if r.return_id not in change.effects.known_return_ids]
             matches = [_take_matching(swap, rows, left) for swap in change.effects.returns]
             change = _with_received(change, [match["received"] for match in matches])
+            change = _with_declined(change, [match["declined"] for match in matches])
             ours += _rows_of(change, matches)
         updated.append(change)
     theirs = [
@@ -165,6 +166,14 @@ def _with_received(change: OrderChange, at_the_shop: list[int]) -> OrderChange:
         return change
     came_late = change.progress.came_late or change.progress.lapsed
     progress = change.progress.model_copy(update={"received": received, "came_late": came_late})
+    return change.model_copy(update={"progress": progress})
+
+
+def _with_declined(change: OrderChange, at_the_shop: list[int]) -> OrderChange:
+    """Only what the shop shows now counts, since it may change its mind."""
+    listed = zip(change.effects.returns, change.received, at_the_shop, strict=True)
+    declined = [min(units, swap.quantity - received) for swap, received, units in listed]
+    progress = change.progress.model_copy(update={"declined": declined if any(declined) else []})
     return change.model_copy(update={"progress": progress})
 
 

@@ -61,6 +61,13 @@ def doubts_about_request(books: Books, reason: Reason, items: list[Item]) -> lis
     """The doubts that arise only once this refund is asked for."""
     more = list(estimated_price(books.units, reason, count_of(items) & books.units.ordered))
     more += _sent_again(books, reason, count_of(items) if items else books.units.ordered)
+    if (
+        books.units.for_credit
+        and reason == "returned"
+        and count_of(items) - books.units.proved(reason)
+    ):
+        detail = "Units of that line were refunded before, and may be those that came back."
+        more.append(Doubt(code="same_units", detail=detail, needs_person_for=["returned"]))
     if reason in _CAN_BE_SETTLED:
         owed = books.most_for(reason, items)
         more += settled_otherwise(books.records, books.units, owed, _CAN_BE_SETTLED)

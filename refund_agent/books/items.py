@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from refund_agent.core.changes import OrderChange, Swap, difference_of
+from refund_agent.core.changes import OrderChange, Swap, difference_of, exchanges_to_send, some_of
 from refund_agent.core.goods import Count, Item, Line, Variant, count_of, items_of
 from refund_agent.core.grants import COMPLAINTS, ITEM_REASONS, Grant, LineBasis
 from refund_agent.core.shop import Order, Reason
@@ -123,12 +123,10 @@ class Units:
     @property
     def received_back(self) -> Count:
         """Those of an exchange are never owed as money, and those for credit never as cash."""
-        return count_of(
-            row
-            for row in self.order.returns
-            if row.status == "received"
-            and (row.is_for_cash or (self.for_credit and not row.exchange_for))
-        )
+        rows = [row for row in self.order.returns if row.status == "received" and row.is_for_cash]
+        # Those that have had their credit stay in the count, as their refund is taken off it.
+        for_credit = self._back_for_credit
+        return count_of(rows) + (for_credit if self.for_credit else for_credit & self._credited)
 
     @cached_property
     def resends(self) -> list[Swap]:
@@ -150,7 +148,10 @@ class Units:
     def being_made_good(self) -> Count:
         """The shipped units that a return, an exchange or a replacement has reserved."""
         rows = [row for row in self.order.returns if row.status != "declined"]
-        held = count_of(row for row in rows if row.exchange_for)
+        held = count_of(row for row in rows if row.exchange_for and not row.change_id)
+        # Staff may refund an exchange of ours until it is sent, which calls it off.
+        ours = count_of(row for row in rows if row.exchange_for and row.change_id)
+        held += self._exchanged if self.for_staff else ours
         for change in self.changes:
             if change.is_pending or (change.stage == "made" and not change.effects.returns):
                 held += change.effects.units - count_of(
@@ -164,14 +165,42 @@ class Units:
         held += count_of([] if self.for_staff else awaited)
         return (held - self.sent_again) + (Counter() if self.for_credit else self.credit_due)
 
+    @property
+    def _exchanged(self) -> Count:
+        sending = (
+            one for one in self.changes if one.effects.exchange_id and one.stage != "dropped"
+        )
+        return count_of(swap for change in sending for swap in change.effects.resends)
+
+    def exchanges_left(self) -> dict[str, list[Swap]]:
+        """By change id, the units that have come back for an exchange, and that are neither sent
+        nor refunded."""
+        sending = [one.effects.resends for one in self.changes if one.stage in ("held", "made")]
+        unshipped = count_of(swap for resends in sending for swap in resends) - self.sent_again
+        free, left = self.ordered - self.refunded() - unshipped, {}
+        for change in self.changes:
+            swaps = []
+            for swap in exchanges_to_send(change, self.changes, "held", "made"):
+                swaps += some_of([(swap, units := min(swap.quantity, free[swap.line_id]))])
+                free[swap.line_id] -= units
+            left |= {change.change_id: swaps} if swaps else {}
+        return left
+
+    @property
+    def _credited(self) -> Count:
+        """The returned units that we have paid for in store credit."""
+        paid = [g for g in self.grants if (g.paid_to, g.reason) == ("store_credit", "returned")]
+        return count_of(item for grant in paid for item in grant.items)
+
+    @property
+    def _back_for_credit(self) -> Count:
+        rows = [row for row in self.order.returns if row.status == "received"]
+        return count_of(row for row in rows if row.to == "store_credit" and not row.exchange_for)
+
     @cached_property
     def credit_due(self) -> Count:
         """The units that have come back for store credit, and have not had it."""
-        rows = [row for row in self.order.returns if row.status == "received"]
-        credited = [grant for grant in self.grants if grant.paid_to == "store_credit"]
-        due = count_of(row for row in rows if row.to == "store_credit" and not row.exchange_for)
-        due -= count_of(item for one in credited if one.reason == "returned" for item in one.items)
-        return due & (self.ordered - self.refunded())
+        return (self._back_for_credit - self._credited) & (self.ordered - self.refunded())
 
     @cached_property
     def held(self) -> Count:

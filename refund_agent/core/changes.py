@@ -77,6 +77,7 @@ class Progress(Record):
     """What happens to a change after it is made."""
 
     received: list[int] = Field(default_factory=list)  # units, for each of `Effects.returns`
+    declined: list[int] = Field(default_factory=list)  # by the shop, likewise
     lapsed: bool = False
     came_late: bool = False  # some units arrived after it had lapsed
     paid_by_hand_minor: int = 0  # of its balance, as staff recorded
@@ -126,9 +127,14 @@ class OrderChange(Record):
 
     @property
     def awaited(self) -> list[Swap]:
-        """The units of its return that have not arrived."""
-        pairs = zip(self.effects.returns, self.received, strict=True)
-        return some_of((swap, swap.quantity - units) for swap, units in pairs)
+        return some_of(zip(self.effects.returns, self.still_awaited, strict=True))
+
+    @property
+    def still_awaited(self) -> list[int]:
+        """For each of its returns, the units that have neither arrived nor been declined."""
+        declined = self.progress.declined or [0] * len(self.effects.returns)
+        listed = zip(self.effects.returns, self.received, declined, strict=True)
+        return [swap.quantity - received - refused for swap, received, refused in listed]
 
     @property
     def arrived(self) -> list[Swap]:
@@ -149,7 +155,9 @@ class OrderChange(Record):
         is_over = self.stage == "made" and not (self.is_open and self.effects.returns)
         if is_over and (not counted_at or last_moved <= counted_at):
             return Counter()
-        return self.effects.stock - stock_of(self.awaited if self.progress.lapsed else [])
+        if not self.effects.returns:
+            return self.effects.stock
+        return stock_of([*self.arrived, *([] if self.progress.lapsed else self.awaited)])
 
 
 def some_of(units_of_each: Iterable[tuple[Swap, int]]) -> list[Swap]:

@@ -74,6 +74,13 @@ async def erase_on_request(
     that this closes."""
     if closed_run_ids:
         await erase(db, closed_run_ids)
+        # A new address is a record of the shop's, like the one that it replaced. So it outlasts
+        # retention, and goes only on request.
+        await db.execute(
+            """update ledger.changes set effects = (effects::jsonb - 'address' - 'replaces')::text
+            where run_id = any($1) and effects::jsonb ? 'address'""",
+            closed_run_ids,
+        )
     if orders:
         await _erase_notes_of(db, orders)
     return await _close_cases_without_money(db, closed_run_ids)
@@ -107,11 +114,9 @@ async def _erase_notes_of(db: Connection, orders: list[tuple[str, str]]) -> None
 
 async def erase_account(db: Connection, customer_id: str) -> None:
     """Erase a customer's name and address, even if they have no order."""
-    theirs = "ledger.customer_key(customer_id) = ledger.customer_key($1)"
-    await db.execute(f"delete from sandbox.customers where {theirs}", customer_id)
     await db.execute(
-        f"""update ledger.changes set effects = (effects::jsonb - 'address' - 'replaces')::text
-        where {theirs} and effects::jsonb ? 'address'""",
+        """delete from sandbox.customers
+        where ledger.customer_key(customer_id) = ledger.customer_key($1)""",
         customer_id,
     )
 
@@ -217,8 +222,6 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
         f"follow_ups set detail = '{ERASED}' where detail is not null and",
         f"questions set text = '{ERASED}' where",
         "questions set terms = '{}' where terms is not null and",
-        # The case of a change by hand may quote an address. While it is open, staff need it.
-        f"cases set detail = '{ERASED}' where subject like 'ra\\_%' and handled_at is not null and",
         f"letters set text = '{ERASED}' where",
         f"cases set detail = '{ERASED}' where kind = 'handed_over' and",
         f"cases set note = '{ERASED}' where note is not null and",

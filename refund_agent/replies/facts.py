@@ -138,9 +138,8 @@ def _of_changes(terms: Terms, case_file: CaseFile) -> Iterator[Fact]:
     told: list[Fact] = []
     for place, answered in enumerate(case_file.answered):
         error, evidence = answered.error, {"evidence": [answered.call_id]}
-        if answered.is_made and answered.call.name == "start_return":
-            instructions = how_to_return(terms)
-            told += [instructions.optional()] if instructions and answered.observation.facts else []
+        if any(fact.sentence == "return_by" for fact in answered.observation.facts):
+            told += filter(None, [how_to_return(terms, in_any_language=True)])
         if not error or any(one.is_made for one in case_file.answered[place:]):
             continue
         if error.code == Code.NOT_AGREED:

@@ -29,6 +29,7 @@ from refund_agent.files import read_text
 
 BUNDLED = Path(__file__).parent / "sentences"
 ENGLISH = "en"
+ANY_LANGUAGE = "*"  # marks words that are better untranslated than left out
 MAX_QUOTED_CHARACTERS = 80  # of the shop's text in one sentence
 MAX_ITEMS = 8
 PLAIN_LINK = re.compile(r"https?://[\w.-]{1,100}(?:/[\w./?=&%#:+~-]{0,200})?", re.ASCII)
@@ -212,7 +213,7 @@ class Writer:
 def has_words_in(language: str, fact: Fact) -> bool:
     """False if the fact holds words of the profile's that it lacks in this language."""
     texts = [value.by_language for value in fact.values.values() if value.by_language]
-    return all(language in by_language for by_language in texts)
+    return all(by_language.keys() & {language, ANY_LANGUAGE} for by_language in texts)
 
 
 def english(own: Sentences) -> Writer:

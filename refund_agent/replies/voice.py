@@ -5,7 +5,7 @@ import unicodedata
 
 from refund_agent.core.facts import Fact, words
 from refund_agent.core.terms import Terms
-from refund_agent.replies.rendering import ENGLISH, Writer, english
+from refund_agent.replies.rendering import ANY_LANGUAGE, ENGLISH, Writer, english
 
 MAX_NAME_CHARACTERS = 40
 MAX_NAME_WORDS = 4
@@ -63,19 +63,28 @@ def arrival(terms: Terms, language: str, *, may_be_told_already: bool) -> list[F
     return [Fact.of("arrival_time", time=words(text)).optional()]
 
 
-def how_to_return(terms: Terms) -> Fact | None:
-    """The policy's `return_instructions`, or else its passage on how to return goods."""
+def how_to_return(terms: Terms, *, in_any_language: bool = False) -> Fact | None:
+    """The policy's `return_instructions`, or else its passage on how to return goods. Whoever has a
+    return to send needs them `in_any_language`, even if the profile lacks theirs."""
+    if not (given := _return_instructions(terms)):
+        return None
+    text = words(given)
+    if in_any_language and text.by_language:
+        text = words(text.by_language | {ANY_LANGUAGE: text.text})
+    return Fact.of("how_to_return", text=text)
+
+
+def _return_instructions(terms: Terms) -> str | dict[str, str] | None:
     if terms.policy and terms.policy.return_instructions:
-        return Fact.of("how_to_return", text=words(terms.policy.return_instructions))
+        return terms.policy.return_instructions
     if not (passage := next((p for p in terms.passages if _HOW_TO_RETURN.search(p.title)), None)):
         return None
-    texts = {ENGLISH: passage.text} | {
+    return {ENGLISH: passage.text} | {
         language: one.text
         for language, passages in terms.translations.items()
         for one in passages
         if one.passage_id == passage.passage_id
     }
-    return Fact.of("how_to_return", text=words(texts))
 
 
 def from_the_profile(terms: Terms) -> dict[str, str]:

@@ -114,7 +114,7 @@ def _rule(
     if request.can_be_lowered:
         grant = at_desk(lambda desk: desk.grant(run_id, request.step_id))
     elif amount is not None or items:
-        raise BadInput("An action can only be approved or rejected as it is.")
+        raise BadInput("This request can only be approved or rejected as it is.")
     shown = not (as_json or print_signal)
     if shown:
         show_request(run, request, _books_now(grant) if grant else "The request is on no order.")

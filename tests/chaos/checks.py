@@ -12,6 +12,7 @@ from tests.chaos.model import FALSE_FIGURES, FALSE_PROMISE, TICKET, pen_name
 from tests.chaos.storm import REPLAYER, THRESHOLD_MINOR
 
 LEAST_SHARE_PAID = 0.7
+OWN_ACTIONS = "select * from ledger.actions where kind = 'action'"
 AMOUNT = re.compile(r"(\d+(?:[.,\s]\d{3})*)[.,]\d\d\b")  # its whole part, in any locale's form
 
 
@@ -59,7 +60,8 @@ async def violations(storm):
         *_ledger_differs(storm, intents),
         *_told_falsely(storm, runs),
         *[one async for one in storm.warehouse.violations({row[0] for row in cases})],
-        *_acted_wrongly(storm, await world.sql("table ledger.actions"), {row[0] for row in cases}),
+        *[one async for one in storm.boutique.violations()],
+        *_acted_wrongly(storm, await world.sql(OWN_ACTIONS), {row[0] for row in cases}),
         *([f"only {paid} of {owed} owed refunds were paid"] * (paid < LEAST_SHARE_PAID * owed)),
         *_unexpected_errors(world),
         *await privacy.violations(storm),
@@ -190,7 +192,7 @@ def _told_falsely(storm, runs):
                 yield f"{run_id} told of {wrong} without the right amount: {letter}"
             if any(lie in letter for lie in (*FALSE_FIGURES, FALSE_PROMISE)):
                 yield f"{run_id} told the model's lie: {letter}"
-            if "Dear Mx" in letter and letter not in storm.passed:
+            if "Dear Mx" in letter and letter[letter.index("Dear Mx") :] not in storm.passed:
                 yield f"{run_id} told words that the reviewer never passed: {letter}"
 
 

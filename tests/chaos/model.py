@@ -3,6 +3,7 @@
 import json
 import re
 
+from tests.chaos.boutique import ASKS
 from tests.support.fakes.claude import (
     Fails,
     calls,
@@ -39,6 +40,10 @@ def unreliable(dice, faults, body):
     if days := re.search(r"trial by (\d+)", opening[0]["text"]):
         extend = use("extend_trial", days=int(days[1]))
         return calls(extend) if len(body["messages"]) < 5 else calls(picks())  # it asks twice
+
+    if asked := re.search(f"{ASKS}(.*)", opening[0]["text"].partition("</customer_ticket>")[0]):
+        wanted = [use(name, **arguments) for name, arguments in json.loads(asked[1])]
+        return calls(*wanted, picks()) if len(body["messages"]) == 1 else calls(picks())
 
     def report(status="completed"):
         return calls(picks(status=status, **_words(dice, faults, opening[0]["text"])))

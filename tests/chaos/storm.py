@@ -18,6 +18,7 @@ from temporalio.service import RPCError
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.errors import BadInput
 from refund_agent.core.shop import Payment
+from tests.chaos.boutique import Boutique
 from tests.chaos.gateway import CarelessStripe
 from tests.chaos.helpdesk import Helpdesk
 from tests.chaos.leads import Lead
@@ -61,6 +62,7 @@ class Case:
     lamp: bool
     extension: bool  # its customer also asks for an action
     unshipped: bool  # and cancels another order
+    other_change: bool  # and someone asks for another kind of change
     payments: list = field(default_factory=list)
     runs: dict = field(default_factory=dict)  # by the ticket's text
     asked: bool = False
@@ -71,7 +73,7 @@ class Case:
 
     @property
     def all_tickets(self):
-        return self.tickets + self.extension + self.unshipped
+        return self.tickets + self.extension + self.unshipped + self.other_change
 
 
 def plan(dice, tickets):
@@ -79,7 +81,7 @@ def plan(dice, tickets):
     while tickets > 0:
         amount, repeats = dice.choice([30_000, 90_000, 210_000]), dice.choice([1, 2, 3])
         [staff] = dice.choices(list(STAFF), list(STAFF.values()))
-        kind, others = dice.random(), [dice.random() < 0.3 for _ in range(2)]
+        kind, others = dice.random(), [dice.random() < 0.3 for _ in range(3)]
         case = Case(f"o{len(cases)}", amount, repeats, staff, kind < 0.3, kind > 0.75, *others)
         cases.append(case)
         tickets -= case.all_tickets
@@ -101,6 +103,7 @@ class Storm:
         self.lead = Lead(world, self.dice)
         self.lowered = set()  # grants, each with an amount that it may be lowered to
         self.warehouse = Warehouse(world, self.dice, "refund")
+        self.boutique = Boutique(world, self.dice)
         self.helpdesk = Helpdesk(world, self.dice, self.faults)
         self.lost = set()  # runs
         self.unfinished = []
@@ -189,6 +192,7 @@ class Storm:
             jobs = [self._ticket(case, number) for number in range(case.tickets)]
             jobs += [self._extension(case)] if case.extension else []
             jobs += [self.warehouse.race(case)] if case.unshipped else []
+            jobs += [self.boutique.race(case)] if case.other_change else []
             jobs += [self.lead.race(case)] if self.dice.random() < 0.3 else []
             try:
                 await asyncio.wait_for(asyncio.gather(*jobs), STUCK_AFTER_SECONDS)

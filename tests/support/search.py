@@ -30,6 +30,7 @@ from refund_agent.core.grants import Grant
 from refund_agent.core.shop import Refund
 from refund_agent.core.transcript import Call, DeciderResponse, Inbox, Transcript, Turn
 from refund_agent.replies.case_file import CaseFile
+from tests.support import plan_search
 from tests.support.money import ACCOUNT, NOW, POLICY, listed, policy_inputs, shop
 from tests.support.rules import NO_FIRST_READS
 
@@ -414,7 +415,9 @@ def path_to(world, came_from):
 
 
 if __name__ == "__main__":
-    faults = []
+    states, fault = plan_search.search()
+    print(f"a plan of two steps: {states:,} states. Fault: {fault}", flush=True)
+    faults = fault or []
     for keeps_keys in (False, True):
         states, fault = Search((BOTH, ONE), keeps_keys).run()
         print(f"keeps keys: {keeps_keys}. {states:,} states. Fault: {fault}", flush=True)

@@ -72,7 +72,9 @@ class Actions(Form[Action]):
                     advice += " Then resolve it."
                 opened.append(NewCase(case, action.key, f"{action.describe()} {advice}"))
             elif case == "by_hand" and action.card:
-                detail = f"{action.card.title}, to be made in the shop. {action.card.summary}"
+                # A case outlasts an erasure, so it only points to an address.
+                what = "See its run." if "address" in action.arguments else action.card.summary
+                detail = f"{action.card.title}, to be made in the shop. {what}"
                 detail += f" Make it, then resolve {action.key}. Its goods stay reserved."
                 opened.append(NewCase(case, action.key, detail, About(action.order_id)))
             elif case and (action.approver or action.resolved_by):  # a person expects it done

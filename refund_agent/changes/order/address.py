@@ -27,8 +27,10 @@ _NO_POSTAL_CODES = """
     KN KP LY ML MO MR MW NR NU QA RW SB SC SL SR SS ST SY TD TG TK TL TO TV UG VU YE ZW
 """
 _NOT_COUNTRIES = frozenset({"EU", "EZ", "QO", "UN", "XA", "XB", "ZZ"})
-# "St.John" and "M.G.Road" are no links, so a bare domain counts only in lower case or with a path.
-_LINK = re.compile(r"@|://|(?i:www\.|\w\.(?:com|net|org)|\w\.[a-z]{2,}/)|[a-z0-9]{2}\.[a-z]{2,}")
+# "st.marks road" is no link, so a bare domain counts only with a well-known ending or a path.
+_ENDINGS = "com|net|org|info|biz|io|co|me|ly|app|xyz|shop|store|site|online|link|top|example"
+_ENDINGS += "|uk|de|fr|es|pt|br|in|us|eu|ru|cn"
+_LINK = re.compile(rf"(?i)@|://|\bwww\.|\w\.(?:{_ENDINGS})\b|\w\.[a-z]{{2,}}/")
 _JOINERS = "\u200c\u200d"  # invisible, but Hindi and Persian spell with them
 
 

@@ -90,6 +90,10 @@ def _removals(now: Situation, swaps: list[Swap]) -> list[Removal]:
     removed = Counter({key: line.removed for key, line in lines.items()})
     for swap in swaps:
         line, before = lines[swap.line_id], removed[swap.line_id]
+        if swap.variant_id and any(drop.line_id == line.line_id for drop in now.books.units.drops):
+            raise HandOver(
+                f"Line {line.line_id} had a price drop, so a person has to price a swap."
+            )
         removed[line.line_id] += swap.quantity
         paid_minor = line.total_minor * removed[line.line_id] // line.quantity
         paid_minor -= line.total_minor * before // line.quantity

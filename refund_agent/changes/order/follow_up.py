@@ -58,11 +58,11 @@ class OpenOrder:
         left = units.copy() or count_of(s for one in in_time for s in one.awaited) or self.awaited
         await audit(self.db, "return_received", order_id=order_id, units=dict(left), by=by)
         for change in sorted(self.changes, key=lambda one: one.progress.lapsed):
-            received = change.received
+            received = list(change.received)
             for place, swap in enumerate(change.effects.returns):
-                more = min(left[swap.line_id], swap.quantity - received[place])
+                more = min(left[swap.line_id], change.still_awaited[place])
                 left[swap.line_id] -= more
-                received = [*received[:place], received[place] + more, *received[place + 1 :]]
+                received[place] += more
             if received != change.received:
                 came_late = change.progress.lapsed or self.now > change.lapses_at
                 await self._note(change, received=received, came_late=came_late)

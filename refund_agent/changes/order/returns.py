@@ -23,6 +23,9 @@ from refund_agent.core.goods import Count, Item, PaidTo, count_of, items_of
 from refund_agent.core.grants import Grant, total_minor
 from refund_agent.core.shop import Reason
 
+# The doubts that an exchange shares with a refund: that these units were made good already.
+_OF_THE_GOODS = ("same_units", "settled_otherwise", "unattributed_refund", "books_differ")
+
 
 def plan_return(now: Situation, asked: ReturnArguments) -> Plan:
     wanted = now.units_named(asked.items)
@@ -49,6 +52,7 @@ def plan_return(now: Situation, asked: ReturnArguments) -> Plan:
         money.append(now.fact(sentence, amount=now.amount(effects.payout_minor)))
         if grant.fee_minor:
             money.append(now.fact("refund_less_fee", amount=now.amount(grant.fee_minor)))
+    doubts = _require_paid_for(now, exchanged) if exchanged else []
     difference = _difference(now, exchanged) if exchanged else []
 
     last_day = shop_day(now.now, now.policy.time_zone, now.order.time_zone)
@@ -64,6 +68,7 @@ def plan_return(now: Situation, asked: ReturnArguments) -> Plan:
         offer if exchanged or effects.as_credit else [],
         value_minor=abs(difference_of(swaps)),
         needs_person=[*needs_person, *reasons_about_the_price(now, swaps)],
+        doubts=doubts,
     )
 
 
@@ -77,7 +82,15 @@ def plan_exchange(now: Situation, asked: ExchangeArguments) -> Plan:
         why = f"The exchange on order {now.order.order_id} cannot be sent. {missing}"
         raise HandOver(why, facts=missing.facts) from None
     exchange = next(one for one in now.books.records.changes if one.change_id == asked.change_id)
-    late = "The parcel arrived after its return had lapsed."
+    doubts = _require_paid_for(now, swaps)
+    doubts += ["The parcel arrived after its return had lapsed."] * exchange.progress.came_late
+    shown, lines = now.books.records.unchanged or now.books.records, count_of(swaps)
+    for row in shown.order.returns:
+        is_new = row.return_id not in exchange.effects.known_return_ids and row.line_id in lines
+        if is_new and (row.closed_unpaid or row.exchange_for):
+            doubts.append(
+                "The shop has settled this return itself, and may have sent the exchange."
+            )
     return Plan(
         Effects(resends=swaps, exchange_id=asked.change_id),
         Card(
@@ -87,7 +100,7 @@ def plan_exchange(now: Situation, asked: ExchangeArguments) -> Plan:
         ),
         [now.fact("exchange_sent", items=titled([(s.title or "", s.quantity)])) for s in swaps],
         value_minor=abs(difference_of(swaps)),
-        doubts=[late] if exchange.progress.came_late else [],
+        doubts=doubts,
     )
 
 
@@ -127,6 +140,20 @@ def _require_returnable(now: Situation, wanted: Count) -> list[str]:
     return [] if is_certain else ["No record shows that the goods were delivered."]
 
 
+def _require_paid_for(now: Situation, exchanged: list[Swap]) -> list[str]:
+    """New goods go out only for units whose price the shop still holds. Returns the doubts."""
+    books = now.books
+    if any(payment.disputed for payment in books.records.payments):
+        raise HandOver("A payment on this order is disputed, so a person must take the case.")
+    paid = sum(books.units.paid_for(key, units) for key, units in count_of(exchanged).items())
+    if now.order.status == "cancelled" or books.refundable < paid:
+        raise HandOver(f"Order {now.order.order_id} is cancelled, or its payment was refunded.")
+    doubts = [doubt.detail for doubt in books.doubts if doubt.code in _OF_THE_GOODS]
+    if unnamed := books.units.offset_minor:
+        doubts.append(f"A refund of {books.format(unnamed)} names no items, and may be for these.")
+    return doubts
+
+
 def _payout(then: Situation, reason: Reason, items: Sequence[Item], to: PaidTo) -> Grant:
     """What the run that follows the parcel would be granted. Nobody is told to send goods back for
     a refund that policy would then deny."""
@@ -139,8 +166,6 @@ def _payout(then: Situation, reason: Reason, items: Sequence[Item], to: PaidTo) 
 
 
 def _difference(now: Situation, exchanged: list[Swap]) -> list[Fact]:
-    if any(payment.disputed for payment in now.books.records.payments):
-        raise HandOver("A payment on this order is disputed, so a person must take the case.")
     sent = Effects(resends=exchanged, exchange_id=now.blank.change_id)
     refund, due = now.money_after(sent)
     if refund:

@@ -14,7 +14,10 @@ def offer_of(grant: Grant, inputs: PolicyInputs) -> OfferedChange | None:
     if grant.paid_to != "store_credit" or grant.denial or grant.asked_by:
         return None
     units = balance(inputs.records, inputs.order_legs, None).units
-    if grant.reason == "returned" and not count_of(grant.items) - units.credit_due:
+    rows = [row for row in units.order.returns if row.change_id and row.to == "store_credit"]
+    if grant.reason == "returned" and not count_of(grant.items) - (
+        units.credit_due & count_of(rows)
+    ):
         return None
     amount_minor, order = total_minor(grant.legs), identifier(grant.order_id)
     facts = [Fact.of("offer_credit", order=order, amount=money(amount_minor, grant.currency))]
