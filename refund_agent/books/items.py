@@ -177,7 +177,7 @@ class Units:
         nor refunded."""
         sending = [one.effects.resends for one in self.changes if one.stage in ("held", "made")]
         unshipped = count_of(swap for resends in sending for swap in resends) - self.sent_again
-        free, left = self.ordered - self.refunded() - unshipped, {}
+        free, left = self.ordered - self.refunded() - unshipped, dict[str, list[Swap]]()
         for change in self.changes:
             swaps = []
             for swap in exchanges_to_send(change, self.changes, "held", "made"):
