@@ -308,8 +308,8 @@ def _doubts_about_missing_records(books: Books) -> Iterator[Doubt]:
         gaps["not_searched"] = "The search for payments that the shop did not record cannot be made"
     if records.twin_orders and not books.surplus:
         gaps["twin_order"] = (
-            f"Order {min(records.twin_orders)} was placed within an hour of this one, also for "
-            f"{books.format(records.order.total_minor)}"
+            f"Order {min(records.twin_orders)} was placed within an hour of this one, "
+            "for the same amount"
         )
     for code, gap in gaps.items():
         # If money has already been refunded, the ticket is probably about that refund, and not

@@ -22,7 +22,7 @@ _GROUPS = {
     ("Handed to a person", "warn"): ["escalated", "policy_blocked"],
     ("Stopped early", "bad"): ["budget_exhausted", "timed_out", "cancelled", "failed"],
 }
-_STAFF_REFUNDS = ("Refund by staff", "info")
+_STAFF_REFUNDS = ("Made by staff", "info")
 # For tickets with no hand-over case, by the kind of the case that they have instead.
 _CAUSES = {
     "by_hand": "A refund to pay by hand",

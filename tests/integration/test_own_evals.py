@@ -3,6 +3,7 @@
 import asyncio
 import runpy
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -149,3 +150,23 @@ async def test_the_example_works_on_its_service_through_the_plug_in(installation
     assert gist((await run.result()).customer_message) == "I deleted “call the plumber”."
     with pytest.raises(ActionRefused):
         await call_tool(EXAMPLES / "tasks", "task_delete", {"task_id": 1, "title": "x"})
+
+
+async def test_a_script_is_served_to_a_worker_outside_pytest(installation, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from refund_ops.testing import calls, picks\n"
+        "TURNS = [calls(picks(status='escalated', open_questions=['From the script?']))]\n"
+    )
+    server = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "refund_ops.testing", script, stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        lines = [(await server.stdout.readline()).decode().split()[1] for _ in range(2)]
+        installation.set(**{k.lower(): v for k, v in (line.split("=") for line in lines)})
+        await installation.spawn_worker()
+        run = await installation.cli_json("start", "Hello?", "--customer", "cus_205")
+    finally:
+        server.kill()
+        await server.wait()
+    assert run["status"] == "escalated" and "From the script?" in str(run)

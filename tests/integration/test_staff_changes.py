@@ -113,7 +113,7 @@ async def test_the_pages_start_approve_list_and_receive(world, browser, width): 
     await sign_in(page, "lena", await add_lead(world))
     await look("drafts")
     await press(page, "Read and send", "link")
-    await page.get_by_text("Edit and send").click()
+    await page.get_by_text("Send this offer").click()
     await look("offer")
     await press(page, "Send as lena")
 
