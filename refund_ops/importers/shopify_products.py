@@ -65,8 +65,11 @@ def variant_id_of(sku: str | None, name: str) -> str:
 def variants_in(sheet: Sheet, rows: Iterable[Row]) -> Iterator[UnpricedVariant]:
     for of_product in grouped(sheet, rows, lambda row: row.value("URL handle")):
         head = next((row for row in of_product if row.filled("Title")), of_product[0])
-        # A row with no price only adds a picture.
-        yield from (_variant(head, row) for row in of_product if row.filled("Price"))
+        yield from (_variant(head, row) for row in of_product if not _is_a_picture(row))
+
+
+def _is_a_picture(row: Row) -> bool:
+    return not any(row.filled(name) for name in ("Price", "SKU", _OPTIONS[0][1]))
 
 
 def _variant(head: Row, row: Row) -> UnpricedVariant:

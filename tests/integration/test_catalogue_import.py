@@ -1,5 +1,8 @@
 """Shopify's products export, and the names and addresses in its orders export."""
 
+import pytest
+
+from refund_agent.core.errors import BadInput
 from refund_ops.desk.orders import open_backends
 from tests.support.exports import import_texts, shopify, table
 
@@ -53,3 +56,8 @@ async def test_an_orders_line_finds_its_variants_whichever_file_came_first(world
     async with open_backends(world.desk, "", None) as backends:
         found = await backends.shop("main").find_variants("linen shirts in L", 1)
     assert [one.sku for one in found] == ["SH-L"]
+
+
+async def test_a_variant_without_a_price_is_not_taken_for_a_picture(world):
+    with pytest.raises(BadInput, match="line 3, column Price"):
+        await import_texts(world, PRODUCTS.replace("850.00", ""), shopify(**LINE | TO))
