@@ -94,7 +94,7 @@ class History:
                 self._approver = result["sender"]
             elif result.get("counted") and result["name"] != "customer_message":
                 self.is_overruled = True
-        elif "call_id" in given:
+        elif "call_id" in given and not result.get("stop"):  # a stop may come before any attempt
             self.call_ids.add(given["call_id"])
             self._note_answer(name, given["call_id"], result.get("observation") or {})
 

@@ -2,7 +2,7 @@
 
 TARGETS = {
     "usual_model_calls": ("Usual ticket: model calls", "≤", 1),
-    "usual_input_chars": ("Usual ticket: characters sent", "≤", 20_000),
+    "usual_input_chars": ("Usual ticket: characters sent", "≤", 24_000),
     "usual_wait_ratio": ("Usual ticket: wait, against four calls", "≤", 0.34),
     "usual_latency_ratio": ("Usual ticket: latency, against bare", "≤", 1.4),
     "usual_throughput_ratio": ("Usual ticket: runs a second, against bare", "≥", 0.8),

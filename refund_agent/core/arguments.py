@@ -4,7 +4,7 @@ A class has no docstring, since that would be sent to the model.
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from refund_agent.core.budget import StopReason
@@ -13,7 +13,10 @@ from refund_agent.core.grants import ITEM_REASONS
 from refund_agent.core.record import Json, Strict
 from refund_agent.core.shop import AgentReason
 
-Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+_AS_PLAIN_TEXT = WithJsonSchema({"type": "string"})  # a model need not read the limits of an id
+Id = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), _AS_PLAIN_TEXT
+]
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
 Language = Annotated[
     str, Field(max_length=40, description='The code of the ticket\'s, such as "es" or "en-GB".')
@@ -107,7 +110,7 @@ class EditArguments(ChangeArguments):
 
 
 # Code judges an address, so that the customer is told what is wrong with it.
-AddressLine = Annotated[str | None, Field(None, max_length=1000)]
+AddressLine = Annotated[str | None, Field(None, max_length=1000), _AS_PLAIN_TEXT]
 
 
 class GivenAddress(Strict):

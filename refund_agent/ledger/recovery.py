@@ -51,13 +51,16 @@ async def unknown_among(db: Connection, run_ids: list[str]) -> set[str]:
 async def recorded(db: Connection, run_id: str) -> Recorded:
     row = await db.fetchrow(
         """select exists (select from ledger.runs where run_id = $1 and terms_id is not null),
-            array(select call_id from ledger.attempts where run_id = $1),
+            array(select call_id from ledger.attempts where run_id = $1
+                union select jsonb_object_keys(terms::jsonb) from ledger.questions
+                    where run_id = $1),
             array(select signal_id from ledger.signals where run_id = $1),
             array(select unnest(call_id || repeat_call_ids) from ledger.grants
                     join ledger.intents using (grant_id) where run_id = $1
                     and (sends > 0 or state = 'by_hand' or resolved_by is not null)
                 union select unnest(call_id || repeat_call_ids) from ledger.actions
-                    where run_id = $1 and sends > 0)""",
+                    where run_id = $1
+                    and (sends > 0 or state = 'by_hand' or resolved_by is not null))""",
         run_id,
     )
     assert row

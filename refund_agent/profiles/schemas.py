@@ -11,9 +11,6 @@ from refund_agent.profiles.profile import Profile
 from refund_agent.profiles.tools import Tool
 from refund_agent.replies.rendering import ENGLISH, forms_of, placeholders
 
-# Anthropic's limits for one request.
-MAX_OPTIONAL = 24
-MAX_UNIONS = 16
 _TYPED = {"type", "anyOf", "oneOf", "allOf", "$ref", "enum", "const"}
 
 
@@ -22,22 +19,11 @@ def flaws_of(profile: Profile) -> list[str]:
     loaded such profiles."""
     flaws = [*profile.documents.flaws, *_facts_with_no_sentence(profile)]
     for number in [*profile.file.rungs, None]:
-        tools = [profile.tools[name] for name in profile.rung(number)[1].tools]
-        parts = []
-        for tool in tools:
+        for tool in (profile.tools[name] for name in profile.rung(number)[1].tools):
             try:
-                schema = tool.arguments.model_json_schema()
+                flaws += _flaws_in(tool, tool.arguments.model_json_schema())
             except PydanticUserError:
                 flaws.append(f"{tool.name} has an argument that JSON cannot hold. Use plain types.")
-                continue
-            flaws += _flaws_in(tool, schema)
-            parts += [part for _, part in _parts("", schema)]
-        optional = sum(len(p.get("properties", ())) - len(p.get("required", ())) for p in parts)
-        if optional > MAX_OPTIONAL or sum("anyOf" in part for part in parts) > MAX_UNIONS:
-            flaws.append(
-                f"Its tools may have {MAX_OPTIONAL} optional arguments and {MAX_UNIONS} unions in "
-                "all. Make some required, or offer fewer tools."
-            )
     return [f"The profile {profile.name}: {flaw}" for flaw in dict.fromkeys(flaws)]
 
 

@@ -8,6 +8,8 @@ from functools import cache
 from typing import Any, get_type_hints, overload
 
 from pydantic import BaseModel, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import WithDefaultSchema
 
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.core.arguments import ChangeArguments
@@ -85,11 +87,23 @@ class Tool:
         )
 
 
+class _Brief(GenerateJsonSchema):
+    """Every request carries the schemas, so they leave out what tells a model nothing."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def default_schema(self, schema: WithDefaultSchema) -> Json:
+        if schema.get("default") is None:
+            return self.generate_inner(schema["schema"])
+        return super().default_schema(schema)
+
+
 @cache
 def _schema_of(arguments: type[BaseModel]) -> Json:
     from anthropic import transform_schema  # slow to import, and only a worker gets here
 
-    return transform_schema(arguments)
+    return transform_schema(arguments.model_json_schema(schema_generator=_Brief))
 
 
 @dataclass(frozen=True)

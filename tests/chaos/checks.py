@@ -58,7 +58,7 @@ async def violations(storm):
         ),
         *storm.helpdesk.violations(runs),
         *_ledger_differs(storm, intents),
-        *_told_falsely(storm, runs),
+        *_told_falsely(storm, runs, intents),
         *[one async for one in storm.warehouse.violations({row[0] for row in cases})],
         *[one async for one in storm.boutique.violations()],
         *_acted_wrongly(storm, await world.sql(OWN_ACTIONS), {row[0] for row in cases}),
@@ -174,7 +174,7 @@ def _ledger_differs(storm, intents):
             yield f"{intent_id} is {intent['state']} in the ledger, and {one} at the gateway"
 
 
-def _told_falsely(storm, runs):
+def _told_falsely(storm, runs, intents):
     """G7. Whoever wrote a reply, it names only its own order's refunds, each with its amount, and
     every one that its run made. The model's words are in it only if they passed both checks."""
     for case in storm.cases:
@@ -184,9 +184,10 @@ def _told_falsely(storm, runs):
             if not (letter := report.get("customer_message")):
                 continue
             named = set(re.findall(r"re_\d+", letter))
-            accepted = {"processing", "succeeded"} & set(report["told"].values())
+            its_own = [key for key, leg in intents.items() if leg["run_id"] == run_id]
+            accepted = {"processing", "succeeded"} & set(map(report["told"].get, its_own))
             if named - made.keys() or (accepted and not named):
-                yield f"{run_id} told of the refunds {named}, and the gateway has {made}"
+                yield f"{run_id} told of the refunds {named}, and the gateway has {made}: {letter}"
             amounts = {int(re.sub(r"\D", "", whole)) for whole in AMOUNT.findall(letter)}
             if wrong := [id_ for id_ in named & made.keys() if made[id_] not in amounts]:
                 yield f"{run_id} told of {wrong} without the right amount: {letter}"

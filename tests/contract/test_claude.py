@@ -41,7 +41,8 @@ async def test_claude_works_a_ticket_with_strict_tools_caching_and_a_cost(world)
         "claude-sonnet-5-6",
     )
     first = model.requests[0]
-    assert all(tool["strict"] for tool in first["tools"])
+    loose = {tool["name"] for tool in first["tools"] if not tool.get("strict")}
+    assert loose == {"start_return", "replace_items", "edit_order", "change_address"}
     assert first["system"][0]["cache_control"] == first["cache_control"] == {"type": "ephemeral"}
     ticket = first["messages"][0]["content"][0]["text"]
     assert ticket.count("</customer_ticket>") == 1

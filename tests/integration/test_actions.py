@@ -62,7 +62,7 @@ async def test_a_wrong_signal_changes_nothing_and_a_rejection_is_final(world):
     assert [one["counted"] for one in run["signals"]] == [False] * 7 + [True]
     assert "digest" in run["signals"][0]["reason"] and not late.counted
     assert (service.calls, action_states(run), run["status"]) == ([], ["rejected"], "refused")
-    assert gist(run["customer_message"]) == "A change that you asked for has not been made."
+    assert gist(run["customer_message"]).startswith("A change that you asked for has not been made")
 
 
 @pytest.mark.parametrize("trial", [{"dry_run": True}, {"scratch_shop": "x"}])

@@ -102,7 +102,7 @@ async def test_the_demo_runs_beside_a_users_own_worker_py_and_leaves_their_recor
 
     assert done.returncode == 0, done.stderr
     assert all(text in done.stdout for text in ("rf_9013", "approve_refund", "unknown", "8474: 1"))
-    assert [run["status"] for run in await world.cli_json("list")] == ["completed"] * 4
+    assert [run["status"] for run in await world.cli_json("list")] == ["completed"] * 6
     assert await world.sql("select * from sandbox.orders where shop = 'main'") == before
     assert await world.refunded("8473") == []
 

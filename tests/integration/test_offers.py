@@ -15,6 +15,7 @@ from tests.support.boutique import (
     edit,
     goods_of,
     move,
+    nothing_looks_restored,  # noqa: F401
     offer_of,
     one_by_one,
     replace,

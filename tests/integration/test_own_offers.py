@@ -7,7 +7,12 @@ import pytest
 from refund_agent.core.errors import BadInput
 from refund_agent.profiles import load_profile
 from refund_ops.screens.profile import permissions
-from tests.support.boutique import answer, ask_for, offer_of
+from tests.support.boutique import (
+    answer,
+    ask_for,
+    nothing_looks_restored,  # noqa: F401
+    offer_of,
+)
 from tests.support.fakes.claude import use, verdict
 
 TOOLS = '''

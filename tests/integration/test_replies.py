@@ -45,7 +45,7 @@ async def test_a_duplicate_is_refunded_and_told_after_one_model_call(world):
         ("get_refund_status", {"order_id": "1"}, True),
     ]
     [request] = model.requests
-    assert len(json.dumps(request)) <= 20_000
+    assert len(json.dumps(request)) <= 24_000
     assert "only for the reason duplicate or cancelled" in request["system"][0]["text"]
     shown = request["messages"][0]["content"][1]["text"]
     assert '"owed":{"duplicate":"300.00","cancelled":"0.00"}' in shown

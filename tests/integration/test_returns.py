@@ -19,6 +19,7 @@ from tests.support.boutique import (
     edit,
     goods_of,
     move,
+    nothing_looks_restored,  # noqa: F401
     order,
     receive,
     replace,

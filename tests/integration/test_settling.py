@@ -466,6 +466,7 @@ async def test_a_request_id_that_comes_again_with_another_profile_is_refused(wor
 
 @pytest.mark.parametrize("twin", [5, 30])
 async def test_two_hundred_equal_captures_are_one_grant_or_a_case_for_all(world, twin):
+    world.set(sandbox_settle_seconds=3600)  # settled legs would be told apart from the others
     await world.add_order("1", f"{twin}.00", captures=200)
     # Each of the 199 sends is cleared against all the others.
     run = await asyncio.wait_for(world.desk.follow(await world.start()), 3 * PATIENCE_SECONDS)

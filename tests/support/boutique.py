@@ -1,8 +1,12 @@
 """A shop with a catalogue, and the calls that change its orders."""
 
+import pytest
+
+from activities.history import read_history
 from refund_agent.backends.store import ShopRows
 from refund_agent.core.customers import Address, Customer
 from refund_agent.core.goods import Variant
+from refund_agent.ledger import recovery
 from tests.support.fakes.claude import calls, picks, use
 from tests.support.goods import changed, goods, with_lines
 
@@ -118,3 +122,14 @@ async def resends_of(world, order_id="1"):
     return [
         (one.variant_id, one.quantity) for one in (await world.desk.books(order_id)).units.resends
     ]
+
+
+@pytest.fixture(autouse=True)
+async def nothing_looks_restored(world):
+    """After each test of a module that imports this, no history is ahead of the ledger."""
+    yield
+    client = await world.desk.client()
+    for (run_id,) in await world.sql("select run_id from ledger.runs where erased_at is null"):
+        history = await read_history(client, run_id, None)
+        async with world.desk.ledger.reading() as db:
+            assert not history.is_ahead_of(await recovery.recorded(db, run_id))

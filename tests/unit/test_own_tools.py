@@ -43,7 +43,6 @@ def trial(parameters="", body="return {}", decorator="@tool"):
         ("Node", "Node in trial is recursive"),
         ("Any", "can be anything"),
         ("tuple[int, str]", "is a tuple"),
-        ("str" + "".join(f", a{n}: int = 0" for n in range(25)), "24 optional"),
     ],
 )
 def test_a_schema_that_strict_mode_cannot_take_is_named(tmp_path, hint, flaw):
