@@ -16,6 +16,7 @@ from refund_agent.backends.shop import within
 from refund_agent.changes.kind import Form
 from refund_agent.changes.kinds import FORMS, KINDS
 from refund_agent.changes.order.follow_up import OpenOrder
+from refund_agent.changes.order.invoices import send_invoice_if_due
 from refund_agent.changes.refund import paid_by_hand
 from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import E, plans_of
@@ -91,13 +92,14 @@ class ReconcileActivities:
         async with self._ledger.transaction() as db:
             order = await OpenOrder.locked(db, shop.account, records)
             admitted = await order.move_on(self._ledger, workflow_place(settings))
+        await send_invoice_if_due(self._services, shop, records)
         if admitted:
             counts["runs_started"] += 1
             await start_follow_up(self._client, settings, *admitted)
 
     async def _record_refunds_paid_by_hand(self) -> None:
         async with self._ledger.reading() as db:
-            legs = await paid_by_hand.unrecorded(db)
+            legs = await paid_by_hand.unrecorded(db, self._services.backends.recording_gateways)
         timeout_seconds = self._services.settings.tool_timeout_seconds
         recorder = paid_by_hand.Recorder(self._ledger, self._services.backends, timeout_seconds)
         await run_concurrently(map(recorder.record, legs))

@@ -1,6 +1,6 @@
 """Where orders, payments and refunds live: the protocols that every kind of shop implements.
 
-A `Shop` is either one service that holds everything, as Shopify does, or a source of orders paired
+A `Shop` is either one service that holds everything (`whole.py`), or a source of orders paired
 with a `Gateway` (`paired.py`). The rest of the program uses a shop only through `CheckedShop`
 (`shop.py`), which checks whose order it is.
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # every command imports this package for its settings, so it 
 
     from refund_agent.backends.payers import Marks
     from refund_agent.backends.store import ShopRows
+    from refund_agent.core.changes import Made, OrderChange, Swap
     from refund_agent.core.customers import Customer
     from refund_agent.core.goods import Variant
     from refund_agent.core.grants import Grant, Leg
@@ -30,6 +31,16 @@ if TYPE_CHECKING:  # every command imports this package for its settings, so it 
         RefundRequest,
     )
 
+    Payer = Callable[[Leg], Awaitable[Refund]]
+    ChangeSender = Callable[[], Awaitable[Made]]
+
+# The changes that a shop may be able to make. The account's address has a name of its own here,
+# because a platform keeps it behind another permission than an order's.
+CHANGES = frozenset(
+    {"start_return", "send_exchange", "replace_items", "edit_order"}
+    | {"change_address", "change_account_address"}
+)
+
 
 @dataclass(frozen=True)
 class Abilities:
@@ -39,17 +50,20 @@ class Abilities:
     # The shop itself records the agent's refunds, so `OrderRecords.shop_refunds` may hold them.
     record_refunds: bool = False
     store_credit: bool = False
-    # The names of the changes that are made once the ledger has them, with nothing to send. The
-    # ledger can hold a return for any shop, and every change for one that is only a sandbox.
-    in_the_ledger: frozenset[str] = frozenset({"start_return"})
+    invoice: bool = False  # it can ask the customer to pay a balance
+    changes: frozenset[str] = frozenset()  # those of `CHANGES` that the shop makes when asked
+    # Those that are made once the ledger has them, with nothing to send. The ledger holds returns
+    # for a shop that is only read, and every change for a sandbox.
+    in_the_ledger: frozenset[str] = frozenset()
+
+    def is_by_hand(self, change: str) -> bool:
+        return change not in self.changes | self.in_the_ledger
 
 
-@runtime_checkable
 class Shop(Protocol):
     """A shop's orders and their money. It may return anyone's order: `CheckedShop` checks."""
 
-    @property
-    def can(self) -> Abilities: ...
+    async def abilities(self) -> Abilities: ...
 
     @property
     def gateway(self) -> Gateway:
@@ -86,12 +100,31 @@ class Shop(Protocol):
     async def find_variants(self, query: str, limit: int) -> list[Variant]:
         """The variants with this id, SKU or product id, or else those that best fit these words."""
 
-    async def objection_to(self, grant: Grant) -> str | None:
-        """Why the grant's items must not be refunded: the shop prices them differently, or cannot
-        keep them from shipping. None if the shop has no objection."""
+    async def prepare_refund(self, grant: Grant) -> Payer:
+        """Make every read that paying the grant needs, and return what sends one of its legs,
+        under the rules of `Gateway.send_refund`.
 
-    async def pay(self, grant: Grant, leg: Leg) -> Refund:
-        """Send one leg of a grant, under the rules of `Gateway.send_refund`."""
+        Raises `Refused` if the shop prices the items differently, or cannot stop them shipping.
+        """
+
+    async def refunds_for(self, leg: Leg) -> list[Refund]:
+        """Refunds among which the leg's is, if it has one."""
+
+    async def price_swaps(
+        self, records: OrderRecords, swaps: list[Swap], *, is_return: bool
+    ) -> list[int] | None:
+        """What each removal, return or swap would add to the order's total, with tax. None leaves
+        the pricing to the agent. Raises `Refused` if the shop would not make the change."""
+
+    async def find_change(self, change: OrderChange) -> Made | None:
+        """Whether the shop shows this change: by its id, or else by its result."""
+
+    async def prepare_change(self, change: OrderChange, records: OrderRecords) -> ChangeSender:
+        """Do all that can be repeated, and return the one request that cannot. That request is
+        never sent a second time, unless it raises `NotSent`. Either raises `Refused` for a no."""
+
+    async def send_invoice(self, principal: Principal, order_id: str) -> None:
+        """Ask the customer to pay the order's balance, with one request."""
 
     async def cancel(self, principal: Principal, order_id: str) -> None:
         """Stop an order of which nothing has shipped. A repeated call must be harmless.

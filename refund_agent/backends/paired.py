@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from refund_agent.backends import Abilities, FoundOrder, Gateway
+from refund_agent.backends import Abilities, FindsOwnRefunds, FoundOrder, Gateway
 from refund_agent.backends.payers import unmatched
 from refund_agent.backends.store import ShopRows
+from refund_agent.core.changes import Made, OrderChange, Swap
 from refund_agent.core.customers import Customer
 from refund_agent.core.errors import Refused
 from refund_agent.core.goods import Variant
@@ -25,6 +26,11 @@ from refund_agent.core.shop import (
     seems_to_be_for_another_order,
     unexplained_part_of,
 )
+
+if TYPE_CHECKING:
+    from refund_agent.backends import ChangeSender, Payer
+
+_ONLY_READ = "These settings give no way to change an order."
 
 
 class OrderSource(Protocol):
@@ -66,10 +72,9 @@ class PairedShop:
     own_books: ShopBooks | None = None
     cancel_order: Callable[[Principal, str], Awaitable[None]] | None = None
     pay_credit: Callable[[RefundRequest], Awaitable[Refund]] | None = None
-    in_the_ledger: frozenset[str] = Abilities.in_the_ledger
+    in_the_ledger: frozenset[str] = frozenset({"start_return"})
 
-    @property
-    def can(self) -> Abilities:
+    async def abilities(self) -> Abilities:
         return Abilities(
             cancel=self.cancel_order is not None,
             store_credit=self.pay_credit is not None,
@@ -111,15 +116,37 @@ class PairedShop:
     async def find_variants(self, query: str, limit: int) -> list[Variant]:
         return await self.orders.find_variants(query, limit)
 
-    async def objection_to(self, grant: Grant) -> str | None:
-        """A gateway knows nothing of an order's items."""
-        return None
+    async def prepare_refund(self, grant: Grant) -> "Payer":
+        """A gateway knows nothing of an order's items, so there is nothing to read."""
+        return self._pay
 
-    async def pay(self, grant: Grant, leg: Leg) -> Refund:
+    async def _pay(self, leg: Leg) -> Refund:
         if leg.paid_to == "store_credit":
             assert self.pay_credit, "the leg would have been handed to staff"
             return await self.pay_credit(leg.request)
         return await self.gateway.send_refund(leg.principal, leg.request)
+
+    async def refunds_for(self, leg: Leg) -> list[Refund]:
+        """Asks the gateway alone, so it works even when the order is gone."""
+        if isinstance(self.gateway, FindsOwnRefunds) and leg.refund_id:
+            found = await self.gateway.own_refund(leg.request)
+            if found and found.refund_id == leg.refund_id:
+                return [found]
+        return await self.gateway.refunds(leg.principal, leg.payment_id)
+
+    async def price_swaps(
+        self, records: OrderRecords, swaps: list[Swap], *, is_return: bool
+    ) -> list[int] | None:
+        return None
+
+    async def find_change(self, change: OrderChange) -> Made | None:
+        return None
+
+    async def prepare_change(self, change: OrderChange, records: OrderRecords) -> "ChangeSender":
+        raise Refused(_ONLY_READ)
+
+    async def send_invoice(self, principal: Principal, order_id: str) -> None:
+        raise Refused(_ONLY_READ)
 
     async def cancel(self, principal: Principal, order_id: str) -> None:
         if not self.cancel_order:

@@ -1,16 +1,16 @@
 """The one door to a shop. It checks whose order it is before the order's money is read (G5)."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from refund_agent.backends import Abilities, FindsOwnRefunds, FoundOrder, Gateway, Payments, Shop
+from refund_agent.backends import Abilities, FoundOrder, Gateway, Payments, Shop
 from refund_agent.backends.store import reading
 from refund_agent.books.changed import customer_with_changes, order_with_changes, with_changes
 from refund_agent.core.account import Account
-from refund_agent.core.changes import OrderChange
+from refund_agent.core.changes import Made, OrderChange, Swap
 from refund_agent.core.customers import Customer
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.goods import Variant
@@ -22,10 +22,12 @@ from refund_agent.core.shop import (
     Refund,
     RefundRequest,
     UnpaidOrder,
-    made_for,
 )
 from refund_agent.ledger import order_changes
 from refund_agent.ledger.database import Database
+
+if TYPE_CHECKING:
+    from refund_agent.backends import ChangeSender, Payer
 
 T = TypeVar("T")
 NO_SUCH_ORDER = "This customer's account has no order with that id."
@@ -35,6 +37,7 @@ REPLACED_UP_TO = timedelta(days=1)
 # Every source lists at least this many orders, so a shorter list was not cut.
 _SHORTEST_CUT_LIST = 20
 _NO_REFUNDS_FROM_TOOLS = "A tool cannot send a refund. Use issue_refund."
+_NO_CHANGES_FROM_TOOLS = "A tool cannot change an order. Use the tool for that change."
 _STAFF = Principal(customer_id="")
 
 
@@ -49,13 +52,12 @@ class CheckedShop:
         """For a profile's own code. Only the gate refunds or cancels."""
         return replace(self, _is_read_only=True)
 
-    @property
-    def can(self) -> Abilities:
-        return self._shop.can
+    async def abilities(self) -> Abilities:
+        return await self._shop.abilities()
 
     @property
     def gateway(self) -> Gateway:
-        """For its name and its reads. A refund goes through `send_refund`."""
+        """For its name and its reads. A refund goes through `prepare_refund`."""
         gateway = self._shop.gateway
         return _ReadOnlyGateway(gateway, gateway.name)
 
@@ -92,11 +94,15 @@ class CheckedShop:
         known = await self._shop.customer(principal) or Customer(customer_id=principal.customer_id)
         return customer_with_changes(known, await self._changes_of(principal))
 
-    async def with_catalogue(self, principal: Principal, records: OrderRecords) -> OrderRecords:
-        """Add the versions of the order's products, with the stock that the shop shows."""
-        if not any(line.variant_id for line in records.order.lines):
+    async def with_catalogue(
+        self, principal: Principal, records: OrderRecords, line_ids: Collection[str] | None = None
+    ) -> OrderRecords:
+        """Add the versions of the products on these lines, or on all, with the shop's stock."""
+        lines = [one for one in records.order.lines if line_ids is None or one.line_id in line_ids]
+        if not any(line.variant_id for line in lines):
             return records
-        variants = await self._shop.variants_of(principal, records.order)
+        order = records.order.model_copy(update={"lines": lines})
+        variants = await self._shop.variants_of(principal, order)
         return records.model_copy(update={"variants": variants})
 
     async def find_variants(self, query: str, limit: int) -> list[Variant]:
@@ -132,27 +138,36 @@ class CheckedShop:
         records = await self._changed(leg.principal, await within(seconds, read))
         if leg.reason != "price_drop":
             return records
-        return await within(seconds, self.with_catalogue(leg.principal, records))
+        line_ids = {item.line_id for item in leg.items}
+        return await within(seconds, self.with_catalogue(leg.principal, records, line_ids))
 
-    async def find_refund(self, seconds: float, leg: Leg) -> Refund | None:
-        """Asks the gateway alone, so it works even when the order is gone."""
-        gateway = self._shop.gateway
-        if isinstance(gateway, FindsOwnRefunds) and leg.refund_id:
-            found = await within(seconds, gateway.own_refund(leg.request))
-            if found and found.refund_id == leg.refund_id:
-                return found
-        refunds = await within(seconds, gateway.refunds(leg.principal, leg.payment_id))
-        return made_for(leg.intent_id, refunds, leg.refund_id)
+    async def refunds_for(self, seconds: float, leg: Leg) -> list[Refund]:
+        return await within(seconds, self._shop.refunds_for(leg))
 
-    async def objection_to(self, seconds: float, grant: Grant) -> str | None:
-        """Asked only before the first send, which may itself change the shop's prices."""
-        if not grant.units_used or any(leg.sends for leg in grant.legs):
-            return None
-        return await within(seconds, self._shop.objection_to(grant))
-
-    async def send_refund(self, grant: Grant, leg: Leg) -> Refund:
+    async def prepare_refund(self, seconds: float, grant: Grant) -> "Payer":
         self._refuse_a_tool(_NO_REFUNDS_FROM_TOOLS)
-        return await self._shop.pay(grant, leg)
+        return await within(seconds, self._shop.prepare_refund(grant))
+
+    async def price_swaps(
+        self, records: OrderRecords, swaps: list[Swap], *, is_return: bool
+    ) -> list[int] | None:
+        self._refuse_a_tool(_NO_CHANGES_FROM_TOOLS)
+        return await self._shop.price_swaps(records, swaps, is_return=is_return)
+
+    async def find_change(self, seconds: float, change: OrderChange) -> Made | None:
+        self._refuse_a_tool(_NO_CHANGES_FROM_TOOLS)
+        return await within(seconds, self._shop.find_change(change))
+
+    async def prepare_change(
+        self, seconds: float, change: OrderChange, records: OrderRecords
+    ) -> "ChangeSender":
+        self._refuse_a_tool(_NO_CHANGES_FROM_TOOLS)
+        return await within(seconds, self._shop.prepare_change(change, records))
+
+    async def send_invoice(self, seconds: float, order: Order) -> None:
+        self._refuse_a_tool(_NO_CHANGES_FROM_TOOLS)
+        owner = Principal(customer_id=order.customer_id)
+        await within(seconds, self._shop.send_invoice(owner, order.order_id))
 
     async def cancel(self, seconds: float, grant: Decision) -> None:
         """Raises `Refused`, or `ToolError` unless the order then shows as cancelled."""

@@ -24,7 +24,10 @@ STAND_IN = "shopify_"
 _BATCH_ROWS = 5_000
 ORDER_COLUMNS = columns(Order, "customer")
 PAYMENT_COLUMNS = columns(Payment, "other_ids")
-REFUND_COLUMNS = columns(Refund, "may_be_released_hold", "awaits_customer", "to") + ', "to"'
+REFUND_COLUMNS = columns(
+    Refund, "may_be_released_hold", "awaits_customer", "settles_a_return", "to"
+)
+REFUND_COLUMNS += ', "to"'
 VARIANT_COLUMNS = columns(Variant)
 _MOST_RANKED = 500  # a common word fits too much of a large catalogue to rank it all
 _COLUMNS = {"orders": ORDER_COLUMNS, "payments": PAYMENT_COLUMNS, "refunds": REFUND_COLUMNS}

@@ -12,6 +12,7 @@ from refund_agent.backends.sample_shop import sample_rows
 from refund_agent.backends.sandbox import SandboxSettings
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP
+from refund_agent.backends.whole import WholeShop
 from refund_agent.connectors import GATEWAYS
 from refund_agent.core.account import Account, Mode
 from refund_agent.core.errors import BadInput
@@ -56,6 +57,12 @@ class Backends:
         chosen = _chosen_connector(self.settings)
         return bool(chosen and chosen.runs_wait_out_outages)
 
+    @property
+    def recording_gateways(self) -> list[str]:
+        """The names of the platforms that also keep a record of refunds paid by hand."""
+        shops = [one for one in self.gateways.values() if isinstance(one, WholeShop)]
+        return [shop.name for shop in shops if shop.can.record_refunds]
+
     async def shop_name(self, scratch: str | None = None) -> str:
         """The shop that a new run works on: the sample shop, until there are real records."""
         if scratch:
@@ -78,7 +85,7 @@ class Backends:
         return shop if shop.is_at(Account(name, gateway, mode)) else None
 
     def _shop_with(self, name: str, real_gateway: Gateway | None) -> Shop:
-        if isinstance(real_gateway, Shop):
+        if isinstance(real_gateway, WholeShop):
             return real_gateway
         served = self.served_orders if name == MAIN_SHOP else None
         sandbox = self.settings.of(SandboxSettings)

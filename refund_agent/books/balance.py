@@ -92,8 +92,13 @@ class Books:
         return {
             change_id: swaps
             for change_id, swaps in self.units.exchanges_left().items()
-            if not (self.balance_due and difference_of(swaps) > 0)
+            if not (self.waits_for_a_balance and difference_of(swaps) > 0)
         }
+
+    @property
+    def waits_for_a_balance(self) -> bool:
+        """Whether we have to keep a dearer exchange back, because the shop would not."""
+        return bool(self.balance_due) and not self.records.holds_unpaid_exchanges
 
     def for_credit(self) -> "Books":
         return replace(self, units=replace(self.units, for_credit=True))

@@ -6,7 +6,7 @@ A change that the shop already shows is not applied again, so no import undoes o
 from collections import Counter
 from collections.abc import Iterator
 
-from refund_agent.core.changes import OrderChange, Swap, difference_of, exchanges_to_send
+from refund_agent.core.changes import OrderChange, Removal, Swap, difference_of, exchanges_to_send
 from refund_agent.core.customers import Address, Customer
 from refund_agent.core.goods import Line, Return
 from refund_agent.core.shop import Order, OrderRecords, Payment
@@ -62,15 +62,22 @@ def exchanged_minor(changes: list[OrderChange]) -> int:
 def added_minor(changes: list[OrderChange]) -> int:
     """What swaps and exchanges add to the order's total. It may be negative."""
     removals = [removal for change in _made(changes) for removal in change.effects.removals]
-    return sum(removal.new_total_minor for removal in removals) + exchanged_minor(changes)
+    return _added_by(removals) + exchanged_minor(changes)
 
 
 def raised_by(change: OrderChange, changes: list[OrderChange]) -> int:
-    """How much more the customer has to pay because of this change."""
-    effects = change.effects
-    dropped = sum(removal.paid_minor for removal in effects.removals if not removal.variant_id)
-    raised = max(0, difference_of([*effects.removals, *effects.resends]) - dropped)
-    return raised + _raise_by_unsent(change, changes) if change.stage == "made" else 0
+    """How much more the customer has to pay because of this change. An exchange's raise stays with
+    its return, even once the new goods are sent."""
+    if change.stage != "made":
+        return 0
+    sendings = [one for one in _made(changes) if one.effects.exchange_id == change.change_id]
+    raised = sum(max(0, difference_of(one.effects.resends)) for one in sendings)
+    return max(0, change.effects.edit_adds_minor) + raised + _raise_by_unsent(change, changes)
+
+
+def _added_by(removals: list[Removal]) -> int:
+    """The new lines, and whatever a platform takes off besides the removed units' price."""
+    return sum(one.new_total_minor if one.variant_id else one.odd_minor for one in removals)
 
 
 def _raise_by_unsent(change: OrderChange, changes: list[OrderChange]) -> int:
@@ -82,9 +89,12 @@ def _made(changes: list[OrderChange]) -> list[OrderChange]:
 
 
 def _moved(address: Address | None, changes: list[OrderChange]) -> Address | None:
-    """If the shop shows neither the old address nor the new, staff have set a later one."""
-    for effects in (change.effects for change in _made(changes)):
-        if effects.address and address in (effects.replaces, None):
+    """If the shop shows neither the old address nor the new, staff have set a later one. A shop
+    that set the address itself always shows the latest."""
+    for change in _made(changes):
+        effects = change.effects
+        is_shown = change.made_at and effects.total_before_minor is not None
+        if effects.address and address in (effects.replaces, None) and not is_shown:
             address = effects.address
     return address
 
@@ -113,6 +123,7 @@ def _edited(order: Order, change: OrderChange) -> Order:
     edited = order.model_copy(update={"lines": [*lines.values(), *added]})
     total_minor = order.total_minor - (edited.removed_minor - order.removed_minor)
     total_minor += sum(line.total_minor for line in added)
+    total_minor += _added_by([one for one in removals if not one.variant_id])
     edited_at = order.edited_at or change.made_at or change.created_at
     return edited.model_copy(update={"total_minor": total_minor, "edited_at": edited_at})
 
@@ -128,14 +139,14 @@ def _with_exchanges(order: Order, changes: list[OrderChange]) -> Order:
 def _with_receipts_at_the_shop(
     order: Order, changes: list[OrderChange]
 ) -> tuple[list[OrderChange], Order]:
-    """A return that the shop has listed since we started ours, for the same line, is the shop's
-    record of ours. Our rows take its place, and count what it shows as received."""
+    """Our rows take the place of the shop's record of our returns, and count what that shows as
+    received."""
     left = Counter({row.return_id: row.quantity for row in order.returns})
     received_first = sorted(order.returns, key=lambda row: row.status != "received")
     updated, ours = [], list[Return]()
     for change in changes:
         if change.stage == "made" and change.effects.returns:
-            rows = [r for r in received_first if r.return_id not in change.effects.known_return_ids]
+            rows = shops_record_of(change, received_first)
             matches = [_take_matching(swap, rows, left) for swap in change.effects.returns]
             change = _with_received(change, [match["received"] for match in matches])
             change = _with_declined(change, [match["declined"] for match in matches])
@@ -145,6 +156,13 @@ def _with_receipts_at_the_shop(
         r.model_copy(update={"quantity": n}) for r in order.returns if (n := left[r.return_id])
     ]
     return updated, order.model_copy(update={"returns": theirs + ours})
+
+
+def shops_record_of(change: OrderChange, rows: list[Return]) -> list[Return]:
+    """The rows that carry the change's id. Without any, those that the shop has listed since."""
+    marked = [row for row in rows if row.change_id == change.change_id]
+    known = change.effects.known_return_ids
+    return marked or [row for row in rows if not (row.change_id or row.lasting_id in known)]
 
 
 def _take_matching(swap: Swap, rows: list[Return], left: Counter[str]) -> Counter[str]:

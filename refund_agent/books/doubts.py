@@ -161,7 +161,7 @@ def _why_unbalanced(books: Books) -> str | None:
             taken += f", {books.format(_sum(books.surplus))} of it twice"
         gap = f"{books.format(abs(difference))} too {'much' if difference > 0 else 'little'}"
         return f"The order comes to {total}, and {taken}: that leaves {gap}."
-    if order.outstanding_balance_minor:
+    if order.outstanding_balance_minor > books.raised:
         unpaid = books.format(order.outstanding_balance_minor)
         return f"The payments come to {total}, but the shop shows {unpaid} as outstanding."
     if order.other_tender and all(payment.tender == "card" for payment in books.captures):

@@ -97,11 +97,12 @@ def _merge_gateway_and_shop(
     only the shop shows as refunded.
     """
     reasons = {leg.intent_id: leg.reason for leg in legs}
-    ids = {refund.refund_id for refund in records.refunds}
+    at_gateway = records.refunds + list(_credit_of_ours(records, legs))
+    ids = {refund.refund_id for refund in at_gateway}
     by_id = {copy.refund_id: copy for copy in records.shop_refunds}
     copies = _oldest_first([c for c in records.shop_refunds if c.counts and c.refund_id not in ids])
     listed, copied, by_staff = [], [], []
-    for refund in _oldest_first([refund for refund in records.refunds if refund.counts]):
+    for refund in _oldest_first([refund for refund in at_gateway if refund.counts]):
         copy = by_id.get(refund.refund_id) or _take_copy(copies, refund)
         reason = refund.reason or reasons.get(refund.intent_id or "") or (copy and copy.reason)
         known = {"reason": reason, "items": refund.items or (copy.items if copy else [])}
@@ -121,6 +122,14 @@ def _merge_gateway_and_shop(
         records.order.refunded_amount_minor - _sum(copied), by_staff
     )
     return listed, copies, max(only_in_shop_total, only_in_shop_list)
+
+
+def _credit_of_ours(records: OrderRecords, legs: list[Leg]) -> Iterator[Refund]:
+    """Store credit that settled a return names no payment, so only our leg can place it."""
+    by_refund_id = {leg.refund_id: leg for leg in legs}
+    for refund in records.shop_refunds:
+        if refund.settles_a_return and (leg := by_refund_id.get(refund.refund_id)):
+            yield refund.model_copy(update={"payment_id": leg.payment_id, "to": leg.paid_to})
 
 
 def _unexplained_part(shown_minor: int, at_gateway: list[Refund]) -> int:

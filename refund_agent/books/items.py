@@ -359,7 +359,10 @@ class Units:
             return 0
         if line.unit_price_minor is not None and variant.price_minor >= line.unit_price_minor:
             return 0
-        return max(0, line.total_minor * units // line.quantity - variant.price_minor * units)
+        today = variant.price_minor * units
+        if line.added_tax_minor:
+            today += today * line.added_tax_minor // max(1, line.total_minor - line.added_tax_minor)
+        return max(0, line.total_minor * units // line.quantity - today)
 
     def _price_of(self, line: Line, units: int) -> int:
         """The price of the line's next `units`, rounded so that all its refunds

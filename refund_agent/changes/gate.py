@@ -195,9 +195,14 @@ async def clear(db: Connection, form: Form[E], look: Look[E]) -> Send[E] | Hold 
     await write(db, form, [cleared := look.on_clearance(step, reviewed.now)])
     if cleared.event != StepEvent.SENT:
         return None
+    return await begin_send(db, form, cleared.after)
+
+
+async def begin_send(db: Connection, form: Form[E], step: E) -> Send[E]:
+    """For a step that this transaction has just authorised, and moved to `dispatched`."""
     name, arguments = form.attempt_for(step)
     slot = CallSlot(step.run_id, step.call_id, "gate", name)
-    return Send(cleared.after, await attempts.begin_send(db, slot, arguments))
+    return Send(step, await attempts.begin_send(db, slot, arguments))
 
 
 async def record_answer(db: Connection, form: Form[E], send: Send[E], answer: object) -> E:

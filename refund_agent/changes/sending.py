@@ -6,6 +6,7 @@ No transaction spans a call to the outside. All of it is safe to repeat, and to 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 from refund_agent.changes import gate
@@ -73,7 +74,7 @@ async def _send_while_fresh(
             send = await gate.clear(db, kind.form, look)
         if not isinstance(send, Send):
             return send
-        answer = await _send(look, send, stale_at)
+        answer = await answer_to(partial(look.send, send.step), look.timeout_seconds, stale_at)
         async with runtime.ledger.transaction() as db:
             step = await gate.record_answer(db, kind.form, send, answer)
         if isinstance(answer, ToolError):
@@ -84,13 +85,15 @@ async def _send_while_fresh(
     return None
 
 
-async def _send(look: Look[E], send: Send[E], stale_at: float) -> object:
+async def answer_to(
+    send: Callable[[], Awaitable[object]], timeout_seconds: float, stale_at: float
+) -> object:
     """The other side's answer, or else the `Refused` or `ToolError` that took its place."""
     if time.time() > stale_at:
         return NotSent(Code.TIMEOUT, "The worker stalled, so its look was too old to use.")
     try:
-        async with asyncio.timeout(look.timeout_seconds):
-            return await look.send(send.step)
+        async with asyncio.timeout(timeout_seconds):
+            return await send()
     except TimeoutError:
         return ToolError(Code.TIMEOUT, "No answer came in time.")
     except (Refused, ToolError) as error:

@@ -29,6 +29,7 @@ class Done(Record):
 
     result: Json
     facts: list[Fact] = Field(default_factory=list)
+    differs: str | None = None  # how the shop's result is not what was agreed
 
 
 class Action(Effect):

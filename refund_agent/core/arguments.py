@@ -84,6 +84,10 @@ class ReturnArguments(ChangeArguments):
     def needs_agreement(self) -> bool:
         return self.to == "store_credit" or any(item.exchange_for for item in self.items)
 
+    @property
+    def variants_wanted(self) -> list[tuple[ItemArguments, str | None]]:
+        return [(item, item.exchange_for) for item in self.items]
+
 
 class ExchangeArguments(ChangeArguments):
     order_id: Id
@@ -103,6 +107,10 @@ class EditedItem(ItemArguments):
 class EditArguments(ChangeArguments):
     order_id: Id
     items: list[EditedItem] = Field(min_length=1, max_length=MAX_ITEMS)
+
+    @property
+    def variants_wanted(self) -> list[tuple[ItemArguments, str | None]]:
+        return [(item, item.swap_for) for item in self.items]
 
     @property
     def needs_agreement(self) -> bool:

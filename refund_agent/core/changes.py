@@ -18,6 +18,7 @@ from refund_agent.core.record import Record, Stored
 
 # `offered` and `held` reserve its units and stock. `held` runs from its request until it is made.
 Stage = Literal["offered", "held", "made", "dropped"]
+_SHOWN_BEFOREHAND = {"replaces", "known_return_ids", "total_before_minor", "exchanged_before"}
 
 
 class Swap(Item):
@@ -27,6 +28,7 @@ class Swap(Item):
     title: str | None = None  # the variant's
     unit_price_minor: int | None = None  # the variant's, in the catalogue
     difference_minor: int = 0  # how much dearer each unit becomes
+    odd_minor: int = 0  # the part of a platform's own price that does not divide among the units
 
 
 class Removal(Swap):
@@ -50,15 +52,23 @@ class Effects(Record):
     removals: list[Removal] = Field(default_factory=list)
     address: Address | None = None
     held: list[Item] = Field(default_factory=list)  # the units of a refund that is on offer
-    # What the shop showed beforehand. These two are no part of the terms.
+    # The rest is no part of the terms. It is what the shop showed beforehand.
     replaces: Address | None = None
     known_return_ids: list[str] = Field(default_factory=list)
+    total_before_minor: int | None = None  # set only if the shop itself makes the change
+    exchanged_before: int = 0  # the units of this exchange that were sent earlier
 
     @property
     def terms(self) -> str:
         """A digest of all that the customer agrees to."""
-        agreed = self.model_dump_json(exclude={"replaces", "known_return_ids"})
+        agreed = self.model_dump_json(exclude=_SHOWN_BEFOREHAND)
         return hashlib.sha256(agreed.encode()).hexdigest()
+
+    @property
+    def edit_adds_minor(self) -> int:
+        """What its removals and swaps add to the order's total. It may be negative."""
+        dropped = sum(removal.paid_minor for removal in self.removals if not removal.variant_id)
+        return difference_of(self.removals) - dropped
 
     @property
     def units(self) -> Count:
@@ -84,6 +94,14 @@ class Progress(Record):
     captured_before_minor: int = 0  # the order's captures when they recorded that
     due_minor: int = 0  # the order's balance due, when it was last looked at
     due_since: datetime | None = None
+    invoiced_minor: int = 0  # how much of its raise the shop was asked to send an invoice for
+    invoice_asked_at: datetime | None = None  # set until the shop has answered
+
+
+class Made(Record):
+    """A shop's word that it has made a change."""
+
+    differs: str | None = None  # how the result is not what was agreed, as a sentence for staff
 
 
 class OrderChange(Record):
@@ -116,6 +134,11 @@ class OrderChange(Record):
     @property
     def account(self) -> Account:
         return Account(self.shop, self.gateway, self.mode)
+
+    @property
+    def ability(self) -> str:
+        """What a shop must be able to do, to make this change."""
+        return ability_for(self.kind, self.order_id)
 
     @property
     def is_pending(self) -> bool:
@@ -160,12 +183,22 @@ class OrderChange(Record):
         return stock_of([*self.arrived, *([] if self.progress.lapsed else self.awaited)])
 
 
+def ability_for(kind: str, order_id: str | None) -> str:
+    return kind if order_id else "change_account_address"
+
+
 def some_of(units_of_each: Iterable[tuple[Swap, int]]) -> list[Swap]:
-    return [swap.model_copy(update={"quantity": n}) for swap, n in units_of_each if n > 0]
+    return [
+        swap
+        if units == swap.quantity
+        else swap.model_copy(update={"quantity": units, "odd_minor": 0})
+        for swap, units in units_of_each
+        if units > 0
+    ]
 
 
 def difference_of(swaps: Iterable[Swap]) -> int:
-    return sum(swap.difference_minor * swap.quantity for swap in swaps)
+    return sum(swap.difference_minor * swap.quantity + swap.odd_minor for swap in swaps)
 
 
 def stock_of(swaps: Iterable[Swap]) -> Counter[str]:

@@ -44,6 +44,8 @@ class Line(Record):
     total_between_minor: tuple[int, int] | None = None
     variant_id: str | None = None
     unit_price_minor: int | None = None  # the catalogue's, when it was bought
+    # The part of `total_minor` that is tax on top of the catalogue's price, if a platform says.
+    added_tax_minor: int = Field(0, exclude=True)
 
     @property
     def kept(self) -> int:
@@ -92,6 +94,12 @@ class Return(Record):
     exchange_for: str | None = None  # the variant that the customer gets, in place of money
     to: PaidTo = "original"
     change_id: str | None = None  # set if the agent started it
+    # A platform's return becomes a row for each line and status. This id outlasts those rows.
+    part_of: str | None = Field(None, exclude=True)
+
+    @property
+    def lasting_id(self) -> str:
+        return self.part_of or self.return_id
 
     @property
     def is_for_cash(self) -> bool:

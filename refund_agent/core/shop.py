@@ -35,6 +35,7 @@ Origin = Literal["shop", "export", "old_export", "search", "stand_in"]
 # The fields that `row()` leaves out: our own bookkeeping, and data that may be about somebody else.
 INTERNAL = frozenset(
     {"origin", "other_tender", "payer", "described_orders", "other_ids", "may_be_released_hold"}
+    | {"settles_a_return"}
 )
 GOODS = ("lines", "shipments", "returns")  # fields of an order, and tables of a shop file
 _SHOWN_IF_SET = frozenset(
@@ -189,6 +190,7 @@ class Refund(Record):
     may_be_released_hold: bool = False
     awaits_customer: bool = False  # `processing` until the customer acts on the gateway's mail
     to: PaidTo = "original"
+    settles_a_return: bool = False  # a platform made it as part of a return, where it takes no key
 
     @property
     def counts(self) -> bool:
@@ -232,6 +234,8 @@ class OrderRecords(Record):
     # What the shop owes the customer on this order, according to a platform that is read live.
     in_customers_favour_minor: int | None = None
     can_stop_units: bool = False  # whether the platform's refund can also stop units from shipping
+    # Whether the platform itself keeps an exchange from shipping until its balance is paid.
+    holds_unpaid_exchanges: bool = False
     # The catalogue's versions of the order's products. Only the reads that need them have them.
     variants: list[Variant] = Field(default_factory=list)
     # The ledger's changes to this order. `books.changed` has applied those that are made.
@@ -274,14 +278,6 @@ class RefundRequest(Record):
     amount_minor: int
     currency: str
     reason: str
-
-
-class RefundOfLines(RefundRequest):
-    """A request to a platform, which also marks the units as refunded."""
-
-    items: list[Item]
-    with_shipping: bool
-    to_stop: list[Item] = Field(default_factory=list)  # those of `items` that must not ship
 
 
 def made_for(intent_id: str, refunds: list[Refund], refund_id: str | None = None) -> Refund | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from refund_agent.core.account import Account
-from refund_agent.core.changes import OrderChange, Progress
+from refund_agent.core.changes import Effects, OrderChange, Progress
 from refund_agent.core.goods import Variant
 from refund_agent.core.text import storable
 from refund_agent.ledger.database import Connection
@@ -189,6 +189,12 @@ async def release_offered(db: Connection, run_id: str, call_id: str | None = Non
         run_id,
         call_id,
     )
+
+
+async def note_effects(db: Connection, change_id: str, effects: Effects) -> None:
+    """The same terms, with what the shop shows now. The caller holds the money lock."""
+    query = "update ledger.changes set effects = $2 where change_id = $1"
+    await db.execute(query, change_id, effects.model_dump_json(exclude_defaults=True))
 
 
 async def note_progress(db: Connection, change_id: str, progress: Progress, is_open: bool) -> None:

@@ -13,6 +13,7 @@ from refund_agent.changes.refund.paid_by_hand import Recorder, unrecorded
 from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import Effect
 from refund_agent.core.errors import BadInput, SetupError
+from refund_agent.core.grants import Leg
 from refund_agent.core.record import Json, checked
 from refund_agent.core.runs import Person, Run
 from refund_agent.ledger import (
@@ -167,13 +168,15 @@ async def _change_of(desk: Desk, step_id: str) -> OrderChange | None:
 
 async def _record_in_the_shop(desk: Desk, step: Effect) -> None:
     """Tell the shop of a refund that was paid by hand. If that fails, the reconciler does it."""
-    async with desk.ledger.reading() as db:
-        leg = next((leg for leg in await unrecorded(db) if leg == step), None)
-    if not leg:
+    if not (isinstance(step, Leg) and step.tender == "manual"):
         return
     with suppress(BadInput, SetupError):  # the worker may have the key that we lack
-        async with open_backends(desk, leg.order_id, None) as backends:
-            await Recorder(desk.ledger, backends, desk.settings.tool_timeout_seconds).record(leg)
+        async with open_backends(desk, step.order_id, None) as backends:
+            async with desk.ledger.reading() as db:
+                is_due = step in await unrecorded(db, backends.recording_gateways)
+            if is_due:
+                seconds = desk.settings.tool_timeout_seconds
+                await Recorder(desk.ledger, backends, seconds).record(step)
 
 
 def _with_a_note(by: str, note: str) -> Person:

@@ -145,7 +145,7 @@ async def preview_change(
         language = await runs.language_of(db, suggested.ticket) if suggested.ticket else None
     if requester.objection:
         raise BadInput(requester.objection)
-    arguments, is_by_hand = asked.model_dump(mode="json"), tool not in shop.can.in_the_ledger
+    arguments, is_by_hand = asked.model_dump(mode="json"), reading.can.is_by_hand(now.blank.ability)
     return ChangePreview(form, order, arguments, plan, requester, is_by_hand, profile, language)
 
 

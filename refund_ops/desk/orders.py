@@ -104,20 +104,18 @@ async def count_old_imports(desk: Desk) -> int:
 
 
 async def read_order(
-    desk: Desk,
-    order_id: str,
-    shop_name: str | None,
-    seconds: float | None,
-    *,
-    with_catalogue: bool = False,
+    desk: Desk, order_id: str, shop_name: str | None, seconds: float | None
 ) -> tuple[CheckedShop, OrderRecords]:
+    """The shop's connections are closed by then, so only its name and account can be used."""
     async with open_backends(desk, order_id, seconds) as backends:
         shop = backends.shop(shop_name or await backends.shop_name())
-        if not (order := await shop.order_for_staff(storable(order_id))):
-            raise BadInput(f"There is no order {order_id}. `refund-agent import` loads orders.")
-        owner = Principal(customer_id=order.customer_id)
-        records = await shop.records(owner, order.order_id)
-        return shop, await shop.with_catalogue(owner, records) if with_catalogue else records
+        return shop, await records_for_staff(shop, order_id)
+
+
+async def records_for_staff(shop: CheckedShop, order_id: str) -> OrderRecords:
+    if not (order := await shop.order_for_staff(storable(order_id))):
+        raise BadInput(f"There is no order {order_id}. `refund-agent import` loads orders.")
+    return await shop.records(Principal(customer_id=order.customer_id), order.order_id)
 
 
 async def _balance(

@@ -32,7 +32,7 @@ from refund_agent.ledger.database import Connection
 from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
-from refund_ops.desk.orders import read_order, suggested_policy, todays_policy
+from refund_ops.desk.orders import open_backends, records_for_staff, suggested_policy, todays_policy
 from refund_ops.typed import typed_amount
 
 if TYPE_CHECKING:
@@ -99,10 +99,12 @@ class Preview:
 
 async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) -> Preview:
     """Raises `BadInput` with the reason if the gate would deny the refund."""
-    with_catalogue = form.reason == "price_drop"
-    shop, records = await read_order(
-        desk, form.order_id, None, seconds, with_catalogue=with_catalogue
-    )
+    async with open_backends(desk, form.order_id, seconds) as backends:
+        shop = backends.shop(await backends.shop_name())
+        records, can = await records_for_staff(shop, form.order_id), await shop.abilities()
+        if form.reason == "price_drop":
+            owner = Principal(customer_id=records.order.customer_id)
+            records = await shop.with_catalogue(owner, records)
     order, now, verify = records.order, datetime.now(UTC), desk.settings.verify_approvers
     async with desk.ledger.reading() as db:
         approver = await registered_approver(db, form.by, form.token, verify)
@@ -141,11 +143,11 @@ async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) ->
         account=shop.account,
         reason=reason,
         items=items,
-        can_cancel=shop.can.cancel,
+        can_cancel=can.cancel,
         can_stop_units=records.can_stop_units,
         requester=requester,
         paid_to=form.to,
-        can_issue_credit=shop.can.store_credit,
+        can_issue_credit=can.store_credit,
     )
     grant = decide(wanted, policy, inputs, now)
     assert isinstance(grant, Grant), "only the agent is told that others' refunds cover it"

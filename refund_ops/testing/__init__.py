@@ -16,7 +16,9 @@ from refund_ops.testing.one_tool import call_tool
 
 __all__ = ["Installation", "call_tool", "calls", "picks", "text", "use"]
 
-pytest.register_assert_rewrite("refund_ops.testing.gateway_contract")
+pytest.register_assert_rewrite(
+    "refund_ops.testing.gateway_contract", "refund_ops.testing.shop_contract"
+)
 
 
 @pytest.fixture(scope="session")

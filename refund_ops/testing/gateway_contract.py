@@ -38,7 +38,7 @@ def ask(
     )
 
 
-async def _awaited(result: Any) -> Any:
+async def awaited(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
@@ -51,7 +51,7 @@ def _skip_unless_supported(server: Any, capability: str) -> None:
 class GatewayContract:
     @pytest_asyncio.fixture
     async def paid(self, server: Any) -> Any:
-        return await _awaited(server.add_payment("ORD-1", 10_000, "INR"))
+        return await awaited(server.add_payment("ORD-1", 10_000, "INR"))
 
     async def test_a_known_payment_is_read_once(self, server: Any, paid: str) -> None:
         (payment,) = (await server.gateway().payments(WHO, ORDER, [paid, paid])).found
@@ -60,19 +60,19 @@ class GatewayContract:
         assert abs((datetime.now(UTC) - payment.captured_at).total_seconds()) < 60
 
     async def test_an_authorisation_is_not_a_capture(self, server: Any) -> None:
-        held = await _awaited(server.add_payment("ORD-1", 10_000, "INR", status="authorized"))
+        held = await awaited(server.add_payment("ORD-1", 10_000, "INR", status="authorized"))
         (payment,) = (await server.gateway().payments(WHO, ORDER, [held])).found
         assert (payment.status, payment.captured_at) == ("authorized", None)
 
     async def test_an_authorisation_is_not_refunded(self, server: Any) -> None:
         _skip_unless_supported(server, "capture_check")
-        held = await _awaited(server.add_payment("ORD-1", 10_000, "INR", status="authorized"))
+        held = await awaited(server.add_payment("ORD-1", 10_000, "INR", status="authorized"))
         with pytest.raises(RefundRefused):
             await server.gateway().send_refund(WHO, ask(held))
 
     async def test_a_dispute_shows_on_its_payment_alone(self, server: Any, paid: str) -> None:
         _skip_unless_supported(server, "disputes")
-        other = await _awaited(server.add_payment("ORD-1", 10_000, "INR", disputed=True))
+        other = await awaited(server.add_payment("ORD-1", 10_000, "INR", disputed=True))
         found = (await server.gateway().payments(WHO, ORDER, [paid, other])).found
         assert {p.payment_id: p.disputed for p in found} == {paid: False, other: True}
 
@@ -90,9 +90,9 @@ class GatewayContract:
         self, server: Any, paid: str, recorded: int
     ) -> None:
         _skip_unless_supported(server, "discovery")
-        twin = await _awaited(server.add_payment("ORD-1", 10_000, "INR"))
+        twin = await awaited(server.add_payment("ORD-1", 10_000, "INR"))
         for other in ("ORD-10", "ord-1", "X-ORD-1"):
-            await _awaited(server.add_payment(other, 10_000, "INR"))
+            await awaited(server.add_payment(other, 10_000, "INR"))
         payments = await server.gateway().payments(WHO, ORDER, [paid][:recorded])
         assert sorted(p.payment_id for p in payments.found) == sorted([paid, twin])
         assert payments.searched
@@ -109,17 +109,17 @@ class GatewayContract:
         assert await gateway.refunds(WHO, paid) == [refund]
         held = [
             (r.refund_id, r.payment_id, r.amount, r.intent_id)
-            for r in await _awaited(server.refunds)
+            for r in await awaited(server.refunds)
         ]
         assert held == [(refund.refund_id, paid, 2500, refund.intent_id)]
 
     async def test_ours_is_found_among_pages_of_staff_refunds(self, server: Any, paid: str) -> None:
         gateway = server.gateway()
-        other = await _awaited(server.add_payment("ORD-1", 10_000, "INR"))
-        await _awaited(server.add_refund(other, 100))
+        other = await awaited(server.add_payment("ORD-1", 10_000, "INR"))
+        await awaited(server.add_refund(other, 100))
         ours = await gateway.send_refund(WHO, ask(paid))
         for _ in range(105):
-            await _awaited(server.add_refund(paid, 10))
+            await awaited(server.add_refund(paid, 10))
         refunds = await gateway.refunds(WHO, paid)
         assert len({refund.refund_id for refund in refunds}) == len(refunds) == 106
         assert [refund.refund_id for refund in refunds if refund.intent_id] == [ours.refund_id]
@@ -129,7 +129,7 @@ class GatewayContract:
         gateway = server.gateway()
         first = await gateway.send_refund(WHO, ask(paid))
         assert (await gateway.send_refund(WHO, ask(paid))).refund_id == first.refund_id
-        assert len(await _awaited(server.refunds)) == 1
+        assert len(await awaited(server.refunds)) == 1
 
     async def test_a_known_key_with_another_amount_is_no_refusal(
         self, server: Any, paid: str
@@ -139,19 +139,19 @@ class GatewayContract:
         await gateway.send_refund(WHO, ask(paid))
         with pytest.raises(ToolError):
             await gateway.send_refund(WHO, ask(paid, 2600))
-        assert len(await _awaited(server.refunds)) == 1
+        assert len(await awaited(server.refunds)) == 1
 
     async def test_more_than_is_left_is_refused(self, server: Any, paid: str) -> None:
         _skip_unless_supported(server, "ceiling")
-        await _awaited(server.add_refund(paid, 8000))
+        await awaited(server.add_refund(paid, 8000))
         with pytest.raises(RefundRefused):
             await server.gateway().send_refund(WHO, ask(paid))
-        assert len(await _awaited(server.refunds)) == 1
+        assert len(await awaited(server.refunds)) == 1
 
     async def test_a_payment_refunded_in_full_is_still_a_capture(
         self, server: Any, paid: str
     ) -> None:
-        await _awaited(server.add_refund(paid, 10_000))
+        await awaited(server.add_refund(paid, 10_000))
         (payment,) = (await server.gateway().payments(WHO, ORDER, [paid])).found
         assert (payment.status, payment.amount_minor) == ("captured", 10_000)
 
@@ -159,7 +159,7 @@ class GatewayContract:
     async def test_a_later_status_is_seen(self, server: Any, paid: str, status: str) -> None:
         gateway = server.gateway()
         refund = await gateway.send_refund(WHO, ask(paid))
-        await _awaited(server.set_refund_status(refund.refund_id, status))
+        await awaited(server.set_refund_status(refund.refund_id, status))
         assert [refund.status for refund in await gateway.refunds(WHO, paid)] == [status]
 
     @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ class GatewayContract:
         self, server: Any, currency: str, total: int, part: int
     ) -> None:
         gateway = server.gateway()
-        paid = await _awaited(server.add_payment("ORD-1", total, currency))
+        paid = await awaited(server.add_payment("ORD-1", total, currency))
         assert (await gateway.payments(WHO, ORDER, [paid])).found[0].amount_minor == total
         assert (await gateway.send_refund(WHO, ask(paid, part, currency))).amount_minor == part
-        assert [refund.amount for refund in await _awaited(server.refunds)] == [part]
+        assert [refund.amount for refund in await awaited(server.refunds)] == [part]

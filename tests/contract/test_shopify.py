@@ -1,21 +1,17 @@
 """Shopify's client: what it reads, and what each kind of answer means for a send."""
 
-import gzip
-import json
 import os
 
 import pytest
-from graphql import NoDeprecatedCustomRule, build_client_schema, parse, specified_rules, validate
-from graphql.execution import get_variable_values
 
-from refund_agent.backends.shopify import client, queries
+from refund_agent.backends.shopify import queries
 from refund_agent.books.balance import balance
 from refund_agent.core.errors import BadInput, NotSent, RefundRefused, Refused, ToolError
-from refund_agent.core.shop import Principal, RefundOfLines
+from refund_agent.core.shop import Principal
 from refund_agent.settings import read_settings
 from refund_ops.testing.gateway_contract import ask
-from tests.support.fakes.shopify import FakeShopify, cost_of
-from tests.support.goods import items
+from tests.support.fakes.shopify import FakeShopify
+from tests.support.fakes.shopify_schema import checked
 
 CARA = Principal(customer_id="Cara@example.com")
 LINES = [("Lamp", 1, 40_000, 1_000, 3_900), ("Mug", 3, 90_000, 100, 0)]
@@ -26,6 +22,8 @@ OPERATIONS = [
         if name.isupper() and str(text).startswith(("query", "mutation"))
     ),
     *queries.REST.values(),
+    queries.process_returns(1),
+    queries.process_returns(3),
 ]
 
 
@@ -40,25 +38,13 @@ async def books(fake, name="101"):
 
 
 @pytest.mark.skipif(not os.environ.get("SHOPIFY_SCHEMA"), reason="SHOPIFY_SCHEMA names no schema")
-def test_every_operation_and_its_variables_fit_the_real_schema():
-    with gzip.open(os.environ["SHOPIFY_SCHEMA"]) as file:
-        schema = build_client_schema(json.load(file)["data"], assume_valid=True)
-    rules = [*specified_rules, NoDeprecatedCustomRule]
-    assert len(OPERATIONS) == 24
-    assert [error for one in OPERATIONS for error in validate(schema, parse(one), rules)] == []
-
-    units = {"items": items(**{"2": 2}), "to_stop": items(**{"2": 1})}
-    request = RefundOfLines(**dict(ask("1")), **units, with_shipping=True)
-    stopping = [line | {"locationId": "3"} for line in client._lines(request.to_stop, "CANCEL")]
-    wanted = client._refund_input(request, {"order": {"id": "1"}, "gateway": "bogus"}, stopping)
-    declared = parse(queries.CREATE_REFUND).definitions[0].variable_definitions
-    assert not isinstance(
-        get_variable_values(schema, declared, {"input": wanted, "key": "k"}), list
-    )
+def test_every_operation_fits_the_real_schema():
+    """With that schema, the loopback server also checks the variables of every request."""
+    assert len(OPERATIONS) == 47 and all(map(checked, OPERATIONS))
 
 
 def test_no_operation_costs_more_than_the_limit():
-    assert max(cost_of(parse(one).definitions[0]) for one in OPERATIONS) <= 1_000
+    assert max(checked(one)[1] for one in OPERATIONS) <= 1_000
 
 
 @pytest.mark.parametrize("included, totals", [(False, [42_900, 89_900]), (True, [39_000, 89_900])])

@@ -6,11 +6,14 @@ import pytest
 
 from refund_agent.backends.shop import unpaid_orders
 from refund_agent.backends.shopify import client
+from refund_agent.core.effects import State
 from refund_agent.core.errors import RefundRefused, Refused
 from refund_agent.core.goods import Item
-from refund_agent.core.shop import Principal, RefundOfLines
+from refund_agent.core.grants import Grant
+from refund_agent.core.shop import Principal
 from refund_ops.testing.gateway_contract import ask
 from tests.support.fakes.shopify import WAREHOUSE, FakeShopify
+from tests.support.money import leg
 
 CARA = Principal(customer_id="cara@example.com")
 LINES = [("Lamp", 1, 60_000, 0, 0), ("Rug", 1, 30_000, 0, 0), ("Mug", 3, 9_000, 0, 0)]
@@ -177,19 +180,18 @@ async def test_a_cancel_job_that_outlasts_its_caller_is_followed_and_not_sent_ag
     assert fake.operations.count("Cancel") == 1
 
 
-def stopping_two_mugs(order):
-    mug = number(order["lineItems"][2])
-    return RefundOfLines(
-        **dict(ask(number(order["transactions"][0]))),
-        items=[Item(line_id=mug, quantity=3)],
-        to_stop=[Item(line_id=mug, quantity=2)],
-        with_shipping=False,
-    )
+async def refund_stopping_two_mugs(fake, order):
+    mug, paid = number(order["lineItems"][2]), number(order["transactions"][0])
+    units = {"items": [Item(line_id=mug, quantity=3)], "to_stop": [Item(line_id=mug, quantity=2)]}
+    units |= {"lines_minor": {mug: 9_000}, "order_id": "101", "customer_id": CARA.customer_id}
+    only = leg(9_000, paid, State.APPROVED, intent_id=ask(paid).intent_id, **units)
+    pay = await fake.gateway().prepare_refund(Grant.of([only]))
+    await pay(only)
 
 
 async def test_only_the_units_to_stop_are_cancelled_at_their_location(fake, order):
     fake.scopes.append("read_locations")
-    await fake.gateway().send_refund(CARA, stopping_two_mugs(order))
+    await refund_stopping_two_mugs(fake, order)
     sent = fake.sends[0]["refundLineItems"]
     assert [(row["quantity"], row["restockType"], row.get("locationId")) for row in sent] == [
         (2, "CANCEL", WAREHOUSE),
@@ -209,7 +211,7 @@ async def test_units_that_cannot_be_stopped_are_not_refunded(fake, order, scopes
     fake.scopes += scopes
     order["lineItems"][2] |= line
     with pytest.raises(RefundRefused, match=why):
-        await fake.gateway().send_refund(CARA, stopping_two_mugs(order))
+        await refund_stopping_two_mugs(fake, order)
     assert fake.sends == []
 
 

@@ -15,6 +15,7 @@ async def test_it_reads_an_order_and_shows_why_shopify_refuses_that(world):
     shop.add_order("101")
     ok, detail = await checked(world)
     assert ok and "Without read_locations" in detail
+    assert "Without write_order_edits, staff make edits." in detail
 
     shop.may_see_customers = False
     ok, detail = await checked(world)

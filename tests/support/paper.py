@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
-from refund_agent.backends import Abilities
+from refund_agent.backends import CHANGES, Abilities
 from refund_agent.books.balance import balance
 from refund_agent.books.changed import with_changes
 from refund_agent.books.granting import PolicyInputs, Request
@@ -23,7 +23,7 @@ from tests.support.money import ACCOUNT, NOW
 _BUNDLED = load_profiles(None)["refund"].file.policy
 _NO_CAP = _BUNDLED.limits["INR"].model_copy(update={"cap": "1000000", "return_fee": "10"})
 POLICY = _BUNDLED.model_copy(update={"limits": {"INR": _NO_CAP}})
-CAN = Abilities(cancel=True, store_credit=True, in_the_ledger=frozenset(PLANNERS))
+CAN = Abilities(cancel=True, store_credit=True, in_the_ledger=CHANGES)
 
 
 class Paper(NamedTuple):

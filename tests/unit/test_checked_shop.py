@@ -49,7 +49,9 @@ async def test_a_tool_can_neither_pay_nor_cancel_nor_read_as_staff():
     assert await DOOR.order_for_staff("8472") == Found.order
     tools = DOOR.read_only()
     for call in (
-        lambda: tools.send_refund(None, None),
+        lambda: tools.prepare_refund(1, None),
+        lambda: tools.prepare_change(1, None, None),
+        lambda: tools.send_invoice(1, None),
         lambda: tools.cancel(1, None),
         lambda: tools.order_for_staff("8472"),
     ):

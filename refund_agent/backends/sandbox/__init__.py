@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from refund_agent.backends import CHANGES
 from refund_agent.backends.connector import ShopConnector
 
 if TYPE_CHECKING:
@@ -14,9 +15,6 @@ if TYPE_CHECKING:
     from refund_agent.ledger.database import Database
 
 Fault = Literal["stall_lookup", "stall_before_refund", "stall_after_refund"]
-_EVERY_CHANGE = frozenset(
-    {"start_return", "send_exchange", "replace_items", "edit_order", "change_address"}
-)
 
 
 class SandboxSettings(ShopConnector):
@@ -56,5 +54,5 @@ class SandboxSettings(ShopConnector):
             sandbox,
             cancel_order=None if served else sandbox.cancel,
             pay_credit=sandbox.pay_credit,
-            in_the_ledger=_EVERY_CHANGE,
+            in_the_ledger=CHANGES,
         )

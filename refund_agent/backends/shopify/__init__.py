@@ -1,5 +1,5 @@
-"""Shopify. `client` is the shop, and sends `queries` through `api`. `objects` and `goods` turn the
-replies into records."""
+"""Shopify. `client` is the shop. `orders` and `catalogue` read it, by sending `queries` through
+`api`, and `objects` and `goods` turn the replies into records. Each kind of write has a module."""
 
 from __future__ import annotations
 
@@ -19,6 +19,24 @@ if TYPE_CHECKING:
 REQUIRED_SCOPES = ("read_orders", "write_orders", "read_customers", "read_returns")
 # Any one of these lets the app read a location, which it needs to keep units from shipping.
 LOCATION_SCOPES = {"read_locations", "read_inventory", "write_locations", "write_inventory"}
+# A change whose scopes the app lacks is made by hand.
+SCOPES_FOR_CHANGES = {
+    "start_return": {"write_returns"},
+    "send_exchange": {"write_returns", "read_products"},
+    "replace_items": {"write_orders", "read_products"},
+    "edit_order": {"write_order_edits"},
+    "change_address": {"write_orders"},
+    "change_account_address": {"write_customers"},
+}
+_WITHOUT = {
+    "read_all_orders": "orders older than 60 days are not found",
+    "read_products": "the catalogue is not read, so staff handle exchanges, swaps, price drops "
+    "and replacements",
+    "write_returns": "staff start returns and send exchanges, and a return that the agent pays "
+    "still shows as waiting",
+    "write_order_edits": "staff make edits",
+    "write_customers": "staff change an account's address",
+}
 
 
 class ShopifySettings(ShopConnector):
@@ -62,13 +80,11 @@ class ShopifySettings(ShopConnector):
 
 async def _check_access(shopify: Shopify) -> Finding:
     scopes = await shopify.scopes()
-    scopes |= {scope.replace("write_", "read_") for scope in scopes}
     if lacking := [scope for scope in REQUIRED_SCOPES if scope not in scopes]:
         return Finding(False, f"The app lacks {', '.join(lacking)}. Add them, and reinstall it.")
     newest = await shopify.newest_order()
     notes = ["The newest order was read." if newest else "There is no order to try a read on."]
-    if "read_all_orders" not in scopes:
-        notes.append("Without read_all_orders, orders older than 60 days are not found.")
+    notes += [f"Without {one}, {loss}." for one, loss in _WITHOUT.items() if one not in scopes]
     if not scopes & LOCATION_SCOPES:
         notes.append("Without read_locations, staff must refund units that have not shipped.")
     return Finding(True, " ".join(notes))

@@ -1,8 +1,10 @@
 """Shopify's Admin GraphQL over HTTP: its token, its throttling, its errors and its pages."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 import httpx2
@@ -19,6 +21,7 @@ NAME, VERSION = "Shopify", "2026-10"
 # How long a read waits for the rate limit's bucket to refill. After that, Temporal retries it.
 MOST_WAITED_SECONDS = 10
 _TOKEN_HEADER = "X-Shopify-Access-Token"
+SCOPES_KEPT_SECONDS = 60  # every read of an order renews them
 _NEVER_RUN = {"BAD_REQUEST", "MAX_COST_EXCEEDED"}
 
 
@@ -36,6 +39,8 @@ class Api:
         self._http = httpx2.AsyncClient(base_url=base, timeout=remote.timeouts())
         self._on_refused = on_refused
         self._auth = httpx2.Auth()
+        self._scopes: set[str] = set()
+        self._scopes_good_until = 0.0
         if fixed_token := settings.shopify_access_token:
             self._variable = "SHOPIFY_ACCESS_TOKEN"
             self._http.headers[_TOKEN_HEADER] = fixed_token.get_secret_value()
@@ -50,7 +55,16 @@ class Api:
     async def aclose(self) -> None:
         await self._http.aclose()
 
+    async def scopes(self) -> set[str]:
+        """A scope to write something is also one to read it."""
+        if time.monotonic() > self._scopes_good_until:
+            await self.read(queries.SCOPES)
+        return self._scopes
+
     async def read(self, query: str, **variables: object) -> Json:
+        """For any operation that is harmless to repeat."""
+        if "$catalogue" in query:
+            variables["catalogue"] = "read_products" in await self.scopes()
         waited = 0.0
         while True:
             try:
@@ -69,34 +83,44 @@ class Api:
         Raises `NeverRun` or `NotSent` if it did not run, and `ToolError` if it may have.
         """
         try:
-            return self._data_in(await self._post(operation, variables))
+            reply = await self._post(operation, variables)
+            data = self._data_in(reply, is_mutation=operation.startswith("mutation"))
         except CredentialRefused as error:
+            self._scopes_good_until = 0
             if self._on_refused:
                 await self._on_refused(error.variable, str(error))
             raise
+        if app := data.get("currentAppInstallation"):
+            with remote.readable(NAME):
+                granted = {scope["handle"] for scope in app["accessScopes"]}
+            self._scopes = granted | {scope.replace("write_", "read_") for scope in granted}
+            self._scopes_good_until = time.monotonic() + SCOPES_KEPT_SECONDS
+        return data
 
-    async def orders(self, query: str, search: str) -> AsyncIterator[Json]:
-        """Each order comes with the `shop`, if the query asks for it."""
+    async def mutate(self, operation: str, **variables: object) -> Json:
+        """As `send`. A user error is a refusal, in Shopify's words."""
+        return _answer_in(await self.send(operation, **variables))
+
+    async def stage(self, operation: str, **variables: object) -> Json:
+        """As `mutate`, for a mutation that changes nothing yet."""
+        return _answer_in(await self.read(operation, **variables))
+
+    async def nodes(self, query: str, *path: str, **variables: object) -> AsyncIterator[Json]:
+        """Every node of the connection at `path`. Each has the `shop`, if the query asks for it."""
         after = None
         for _ in range(remote.MAX_PAGES):
-            data = await self.read(query, search=search, after=after)
-            for node in data["orders"]["nodes"]:
+            data = await self.read(query, after=after, **variables)
+            page = reduce(getitem, path, data)
+            for node in filter(None, page["nodes"]):  # those of another type come empty
                 yield node | {"shop": data.get("shop")}
-            if not (after := _next_cursor(data["orders"])):
+            if not (after := _next_cursor(page)):
                 return
-        raise _too_many("orders")
+        raise _too_many(path[-1])
 
     async def edits(self, order_gid: str) -> list[Json]:
         """The order's edits, each with a list of all its sales."""
-        edits, after = [], None
-        for _ in range(remote.MAX_PAGES):
-            data = await self.read(queries.EDITS, id=order_gid, after=after)
-            page = data["order"]["agreements"]
-            for edit in filter(None, page["nodes"]):  # other agreements come empty
-                edits.append(edit | {"sales": await self._sales(order_gid, edit)})
-            if not (after := _next_cursor(page)):
-                return edits
-        raise _too_many("edits")
+        edits = self.nodes(queries.EDITS, "order", "agreements", id=order_gid)
+        return [edit | {"sales": await self._sales(order_gid, edit)} async for edit in edits]
 
     async def unpage(self, kind: str, owner: Json) -> None:
         """Replace each of the owner's paged connections with a list of all its nodes."""
@@ -135,7 +159,7 @@ class Api:
             late = isinstance(error, httpx2.TimeoutException)
             raise remote.no_reply(NAME, "SHOPIFY_STORE", timed_out=late, cause=error) from None
 
-    def _data_in(self, reply: httpx2.Response) -> Json:
+    def _data_in(self, reply: httpx2.Response, *, is_mutation: bool) -> Json:
         status = reply.status_code
         if status in (401, 403):
             raise CredentialRefused(self._variable, f"{NAME} refused {self._variable}.")
@@ -149,13 +173,13 @@ class Api:
         try:
             body = reply.json()
             if body.get("errors"):
-                raise self._error_in(body)
+                raise self._error_in(body, is_mutation)
             data: Json = dict(body["data"])
         except (ValueError, KeyError, TypeError, AttributeError):
             raise remote.unreadable(NAME) from None
         return data
 
-    def _error_in(self, body: Json) -> Exception:
+    def _error_in(self, body: Json, is_mutation: bool) -> Exception:
         """Any error fails the whole reply, because a field that was denied would read as empty."""
         codes = {(error.get("extensions") or {}).get("code") for error in body["errors"]}
         ran = any((body.get("data") or {}).values())
@@ -163,8 +187,7 @@ class Api:
             return _throttled(_refill_seconds((body.get("extensions") or {}).get("cost")))
         if codes == {"ACCESS_DENIED"}:
             why = f"The app behind {self._variable} lacks a scope, or access to customer data."
-            is_a_mutation = {"refundCreate", "orderCancel"} & (body.get("data") or {}).keys()
-            if not (ran and is_a_mutation):
+            if not (ran and is_mutation):
                 return CredentialRefused(self._variable, f"{why} {said(body['errors'])}")
         named = ", ".join(sorted(str(code)[:40] for code in codes if code)) or "an error"
         if codes <= _NEVER_RUN and not ran:
@@ -176,6 +199,14 @@ def said(errors: list[Json]) -> str:
     """Shopify repeats a message for each field that it applies to."""
     messages = dict.fromkeys(one["message"] for one in errors)
     return f"{NAME} said: " + clip(printable(" ".join(messages)), 300)
+
+
+def _answer_in(data: Json) -> Json:
+    with remote.readable(NAME):
+        answer: Json = data["answer"]
+        if errors := answer["userErrors"]:
+            raise Refused(said(errors))
+    return answer
 
 
 def _next_cursor(page: Json) -> str | None:

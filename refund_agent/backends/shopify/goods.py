@@ -1,6 +1,6 @@
 """A Shopify order's lines, edits, parcels and returns, as the shop's records. Pure.
 
-Each connection is already a whole list.
+Each connection is already a whole list, and our own exchanges are folded (`folding.py`).
 """
 
 from collections import Counter
@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from refund_agent.backends.goods import MAX_URL_CHARACTERS, as_code, as_label
-from refund_agent.backends.shopify.scalars import minor, number_of
+from refund_agent.backends.shopify import markers
+from refund_agent.backends.shopify.scalars import line_id_in, minor, number_of
 from refund_agent.core.goods import (
     Count,
     Line,
@@ -39,13 +40,14 @@ _STAGES: dict[str, ParcelStage] = {
     "CANCELED": "undelivered",
 }
 _CAME_BACK = ("RESTOCKED", "NOT_RESTOCKED", "PROCESSING_REQUIRED")
+_CALLED_OFF = ("DECLINED", "CANCELED")  # of a return
 FAILED = ("FAILURE", "ERROR")  # of a transaction
 
 
 def units_in(rows: list[Json]) -> Count:
     units: Count = Counter()
     for row in rows:
-        units[number_of(row["lineItem"]["id"])] += row["quantity"] or 0
+        units[line_id_in(row)] += row["quantity"] or 0
     return +units
 
 
@@ -53,10 +55,17 @@ def tax_minor(line: Json) -> int:
     return sum(minor(one["priceSet"]) for one in line["taxLines"])
 
 
+def discounted_minor(line: Json) -> int:
+    """Shopify's own discounted total would leave out the discounts on the whole order."""
+    discounts = sum(minor(one["allocatedAmountSet"]) for one in line["discountAllocations"])
+    return minor(line["originalTotalSet"]) - discounts
+
+
 def total_after_edits_minor(order: Json) -> int:
     """Shopify has no such total: `totalPriceSet` keeps the units that an edit removed, and
-    `currentTotalPriceSet` also falls with refunds and with a cancellation."""
-    if not order["edits"]:
+    `currentTotalPriceSet` also falls with refunds and with a cancellation. The books add the
+    difference of our own exchanges, so a return must not change the total here."""
+    if not order["edits"] and order["returnStatus"] == "NO_RETURN":
         return minor(order["totalPriceSet"])
     changes = [minor(sale["totalAmount"]) for edit in order["edits"] for sale in edit["sales"]]
     return minor(order["originalTotalPriceSet"]) + sum(changes)
@@ -88,10 +97,8 @@ def refunds_without_edits(order: Json) -> Iterator[Json]:
 
 
 def lines_of(order_id: str, order: Json) -> Iterator[Line]:
-    """A line's discounted total would leave out the discounts on the whole order."""
     removed = removed_by(order["edits"])
     for line in order["lineItems"]:
-        discounts = sum(minor(one["allocatedAmountSet"]) for one in line["discountAllocations"])
         added_tax = 0 if order["taxesIncluded"] else tax_minor(line)
         yield Line(
             line_id=number_of(line["id"]),
@@ -99,7 +106,10 @@ def lines_of(order_id: str, order: Json) -> Iterator[Line]:
             title=as_label(line["name"]),
             sku=as_code(line["sku"]) if line["sku"] else None,
             quantity=line["quantity"],
-            total_minor=minor(line["originalTotalSet"]) - discounts + added_tax,
+            total_minor=discounted_minor(line) + added_tax,
+            added_tax_minor=added_tax,
+            variant_id=number_of(line["variant"]["id"]) if line.get("variant") else None,
+            unit_price_minor=minor(line["originalTotalSet"]) // line["quantity"],
             removed=min(line["quantity"], removed[number_of(line["id"])]),
             ships=line["requiresShipping"],
         )
@@ -136,9 +146,13 @@ def returns_of(order_id: str, order: Json) -> Iterator[Return]:
     """Only a disposition shows that a unit came back. A return's own status does not."""
     unpaid = _unpaid_units(order)
     for back in order["returns"]:
-        received = _came_back(back)
+        marker, is_cancelled = markers.on_return(back), back["status"] == "CANCELED"
+        if is_cancelled and not marker:
+            continue
+        received = Counter[str]() if is_cancelled else _came_back(back) | _exchanged(back)
         is_closed = back["status"] == "CLOSED"
-        waiting: ReturnStatus = "declined" if back["status"] == "DECLINED" else "requested"
+        waiting: ReturnStatus = "declined" if back["status"] in _CALLED_OFF else "requested"
+        variants = {line: number_of(new["variantId"]) for line, new in back["exchanges"] or []}
         for line_id, asked in sorted(_asked(back).items()):
             closed_unpaid = is_closed and line_id in unpaid[back["id"]]
             here = min(asked, received[line_id])
@@ -154,16 +168,24 @@ def returns_of(order_id: str, order: Json) -> Iterator[Return]:
                         quantity=units,
                         status=status,
                         closed_unpaid=closed_unpaid,
+                        exchange_for=variants.get(line_id),
+                        change_id=marker.change_id if marker else None,
+                        part_of=number_of(back["id"]),
                     )
 
 
 def why_unclear(back: Json) -> str | None:
     name = f"Return {number_of(back['id'])}"
-    if back["exchangeLineItems"]["nodes"]:
+    if back["status"] == "CANCELED":
+        return None
+    if back["exchangeLineItems"] and back["exchanges"] is None:
         return f"{name} is an exchange, so the customer may have goods in place of the money."
-    if back["returnShippingFees"] or any(
-        row.get("restockingFee") for row in back["returnLineItems"]
-    ):
+    marker, fee = (
+        markers.on_return(back),
+        sum(minor(f["amountSet"]) for f in back["returnShippingFees"]),
+    )
+    is_our_fee = fee <= (marker.fee_minor if marker else 0)
+    if not is_our_fee or any(row.get("restockingFee") for row in back["returnLineItems"]):
         return f"{name} has a fee in Shopify, which the agent's figure does not take off."
     return None
 
@@ -179,7 +201,7 @@ def _unpaid_units(order: Json) -> dict[str, Count]:
     newest_first = sorted(order["returns"], key=lambda back: back["createdAt"], reverse=True)
     unpaid = {}
     for back in sorted(newest_first, key=lambda back: back["status"] == "CLOSED"):
-        units = Counter[str]() if back["status"] == "DECLINED" else _asked(back)
+        units = Counter[str]() if back["status"] in _CALLED_OFF else _asked(back) - _exchanged(back)
         for refund in paying:
             named = refund["return"]
             if named["id"] == back["id"] if named else _made_at(refund) >= back["createdAt"]:
@@ -195,7 +217,7 @@ def _paid_money(refund: Json) -> bool:
     """Store credit has no transaction, and shows only in the refund's total."""
     if refund["transactions"]:
         return any(one["status"] not in FAILED for one in refund["transactions"])
-    return minor(refund["totalRefundedSet"]) > 0
+    return minor(refund["totalRefundedSet"]) > 0 or bool(markers.on_refund(refund))
 
 
 def _made_at(refund: Json) -> str:
@@ -208,10 +230,18 @@ def _asked(back: Json) -> Count:
     return units_in([row | row["fulfillmentLineItem"] for row in rows])
 
 
+def _exchanged(back: Json) -> Count:
+    """The units of our own return whose new goods Shopify has released."""
+    units: Count = Counter()
+    for line_id, exchange in back["exchanges"] or []:
+        units[line_id] += exchange["processedQuantity"]
+    return units
+
+
 def _came_back(back: Json) -> Count:
     units: Count = Counter()
     for row in (row for one in back["reverseFulfillmentOrders"] for row in one["lineItems"]):
         if line := row["fulfillmentLineItem"]:
             kept = [one["quantity"] for one in row["dispositions"] if one["type"] in _CAME_BACK]
-            units[number_of(line["lineItem"]["id"])] += sum(kept)
+            units[line_id_in(line)] += sum(kept)
     return units

@@ -1,13 +1,14 @@
 """From Shopify's objects to the shop's records. Pure. Each connection is already a whole list."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime
 
 from refund_agent.backends.goods import MAX_NOTE_CHARACTERS, as_code, as_label
-from refund_agent.backends.shopify import goods
+from refund_agent.backends.shopify import LOCATION_SCOPES, goods, markers
+from refund_agent.backends.shopify.folding import folded
 from refund_agent.backends.shopify.goods import FAILED
 from refund_agent.backends.shopify.scalars import minor, number_of
+from refund_agent.core.customers import Address, Customer
 from refund_agent.core.goods import Line, Shipment, items_of
 from refund_agent.core.record import Json
 from refund_agent.core.shop import (
@@ -18,22 +19,14 @@ from refund_agent.core.shop import (
     Payment,
     PaymentStatus,
     Refund,
-    RefundRequest,
     RefundStatus,
     customer_key,
-    reason_named,
 )
 from refund_agent.core.text import admitted, clip
 
-_OUR_NOTE = re.compile(r"\brefund-agent (ri_[0-9a-f]{32}) (\w+)")
 _CAPTURES = ("SALE", "CAPTURE")
 _CREDIT = ("gift_card", "shopify_store_credit")  # as gateways
 _HOLDS = ("AUTHORIZATION", "EMV_AUTHORIZATION")
-
-
-def note_for(request: RefundRequest) -> str:
-    """Shopify lists refunds without their idempotency keys, so ours are recognised by this note."""
-    return f"refund-agent {request.intent_id} {request.reason}"
 
 
 def order_id_of(order: Json) -> str:
@@ -45,6 +38,32 @@ def customer_of(order: Json) -> str:
     address = ((order["customer"] or {}).get("defaultEmailAddress") or {}).get("emailAddress")
     known = order["email"] or address or order["phone"]
     return customer_key(known.strip()) if known else f"(nobody: {order['id']})"
+
+
+def account_of(customer: Json | None, customer_id: str) -> Customer | None:
+    """None unless the account is this customer's. Staff can attach any account to an order."""
+    if not customer:
+        return None
+    email = (customer["defaultEmailAddress"] or {}).get("emailAddress")
+    phone = (customer["defaultPhoneNumber"] or {}).get("phoneNumber")
+    if customer_key(customer_id) not in (customer_key(email or ""), phone):
+        return None
+    name = as_label(f"{customer['firstName'] or ''} {customer['lastName'] or ''}")
+    address = address_of(customer["defaultAddress"])
+    return Customer(customer_id=customer_id, name=name or None, address=address)
+
+
+def address_of(address: Json | None) -> Address | None:
+    if not (address and address["address1"] and address["countryCodeV2"]):
+        return None
+    return Address(
+        line1=as_code(address["address1"]),
+        line2=as_code(address["address2"] or "") or None,
+        city=as_code(address["city"] or ""),
+        region=as_code(address["province"] or "") or None,
+        postal_code=as_code(address["zip"] or ""),
+        country=address["countryCodeV2"],
+    )
 
 
 def listed_order(order: Json) -> ListedOrder:
@@ -71,7 +90,8 @@ def gateway_payments_of(order: Json) -> list[Payment]:
     return [payment for payment in _payments(order) if payment.payment_id not in credit]
 
 
-def records_of(order: Json, can_stop_units: bool) -> OrderRecords:
+def records_of(as_read: Json) -> OrderRecords:
+    order = folded(as_read)
     order_id, with_tax = order_id_of(order), not order["taxesIncluded"]
     payments = list(_payments(order))
     lines = list(goods.lines_of(order_id, order))
@@ -93,6 +113,7 @@ def records_of(order: Json, can_stop_units: bool) -> OrderRecords:
             for one in order["shippingLines"]
         ),
         edited_at=goods.first_removal_at(order),
+        address=address_of(order["shippingAddress"]),
         lines=lines,
         shipments=parcels,
         returns=list(goods.returns_of(order_id, order)),
@@ -106,7 +127,8 @@ def records_of(order: Json, can_stop_units: bool) -> OrderRecords:
         paid_back_first=list(map(number_of, gift_cards)),
         unclear_returns=[why for back in order["returns"] if (why := goods.why_unclear(back))],
         in_customers_favour_minor=max(0, -outstanding_minor),
-        can_stop_units=can_stop_units,
+        can_stop_units=bool(LOCATION_SCOPES & order["scopes"]),
+        holds_unpaid_exchanges="write_returns" in order["scopes"],
     )
 
 
@@ -115,17 +137,32 @@ def refunds_in(refund: Json, transactions: list[Json]) -> Iterator[Refund]:
 
     Whatever it paid another way, or only took off the order, is one more `Refund` with no payment.
     """
-    ours, number = _OUR_NOTE.search(refund["note"] or ""), number_of(refund["id"])
+    ours, number = markers.on_refund(refund), number_of(refund["id"])
     moved = [one for one in refund["transactions"] if one["kind"] == "REFUND"]
     shared: Json = {
         "currency": refund["totalRefundedSet"]["presentmentMoney"]["currencyCode"],
         "created_at": refund["createdAt"] or refund["processedAt"],
-        "reason": reason_named(ours[2]) if ours else None,
+        "reason": ours.reason if ours else None,
+        "settles_a_return": bool(refund["return"]),
         "note": clip(admitted(refund["note"]), MAX_NOTE_CHARACTERS)
         if refund["note"] and not ours
         else None,
     }
     items = items_of(goods.units_in(refund["refundLineItems"]))
+    if ours and not moved:
+        # Without credit, it only settled a further return, and another refund has the money.
+        if ours.credit_payment_id:
+            yield Refund(
+                **shared,
+                refund_id=number,
+                payment_id=ours.credit_payment_id,
+                amount_minor=ours.credit_minor,
+                status="succeeded",
+                intent_id=ours.intent_id,
+                items=items,
+                to="store_credit",
+            )
+        return
     for place, one in enumerate(moved):
         status: RefundStatus = "succeeded" if one["status"] == "SUCCESS" else "processing"
         yield Refund(
@@ -134,7 +171,7 @@ def refunds_in(refund: Json, transactions: list[Json]) -> Iterator[Refund]:
             payment_id=_payment_behind(one, transactions),
             amount_minor=minor(one["amountSet"]),
             status="failed" if one["status"] in FAILED else status,
-            intent_id=ours[1] if ours else None,
+            intent_id=ours.intent_id if ours else None,
             items=[] if place else items,
         )
     rest = minor(refund["totalRefundedSet"]) - sum(minor(one["amountSet"]) for one in moved)
@@ -157,6 +194,7 @@ def _heading(order: Json) -> Json:
         "currency": order["totalPriceSet"]["presentmentMoney"]["currencyCode"],
         "placed_at": order["processedAt"],
         "cancelled_at": order["cancelledAt"],
+        "customer": account_of(order["account"], customer_of(order)),
         "time_zone": order["shop"]["ianaTimezone"],
     }
 

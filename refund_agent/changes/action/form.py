@@ -14,7 +14,7 @@ from refund_agent.core.effects import UNCONFIRMED, State, StepEvent, waiting
 from refund_agent.core.errors import ActionRefused, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.runs import Run
-from refund_agent.ledger import action_store, audit, runs
+from refund_agent.ledger import action_store, audit, cases, runs
 from refund_agent.ledger.cases import About
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
@@ -66,7 +66,12 @@ class Actions(Form[Action]):
     def cases_for(self, moves: list[Move[Action]]) -> list[NewCase]:
         opened = []
         for action, case in ((move.after, move.case) for move in moves):
-            if case in ("unknown", "contradicted"):
+            if action.card and case in ("unknown", "contradicted", "failed"):
+                detail = f"{action.card.title}. {action.describe()} {action.detail} Check the shop."
+                detail += f" Then resolve {action.key}." * (action.state in UNCONFIRMED)
+                kind: cases.Kind = "not_done" if case == "failed" else case
+                opened.append(NewCase(kind, action.key, detail, About(action.order_id)))
+            elif case in ("unknown", "contradicted"):
                 advice = "Check the service."
                 if action.state in UNCONFIRMED:
                     advice += " Then resolve it."
@@ -126,21 +131,25 @@ class Actions(Form[Action]):
         """What the service reports overrules what a person resolved."""
         if step.result is not None or step.state not in SENT:
             return []
-        case: CaseKind | None = "contradicted" if step.state == State.FAILED else None
-        shown = dict(Done(result={}) if step.erased else answer)
-        return [
-            shared_moves.move(step, StepEvent.SHOWN_SUCCEEDED, "It was carried out.", case, **shown)
-        ]
+        is_surprise = step.state == State.FAILED or answer.differs
+        case: CaseKind | None = "contradicted" if is_surprise else None
+        kept = Done(result={}) if step.erased else answer
+        detail, shown = (
+            answer.differs or "It was carried out.",
+            StepEvent.SHOWN_SUCCEEDED,
+        )
+        return [shared_moves.move(step, shown, detail, case, result=kept.result, facts=kept.facts)]
 
     def on_failure(
         self, step: Action, answer: Refused | ToolError, sent_at: datetime | None
     ) -> list[Move[Action]]:
         made = super().on_failure(step, answer, sent_at)
-        if made and made[0].after.state == State.FAILED and isinstance(answer, ActionRefused):
-            return [
-                made[0]._replace(after=made[0].after.model_copy(update={"facts": answer.facts}))
-            ]
-        return made
+        if not made or made[0].after.state != State.FAILED:
+            return made
+        # A bundled change passed every check of ours, so a person has to see why the shop refused.
+        told: Json = {"hands_over": not step.is_a_profiles}
+        told |= {"facts": answer.facts} if isinstance(answer, ActionRefused) else {}
+        return [made[0]._replace(after=made[0].after.model_copy(update=told))]
 
     def on_resolve(self, step: Action, made: bool, by: str, reference: str | None) -> Move[Action]:
         return shared_moves.resolved(step, made, by, confirmed=step.result is not None)

@@ -102,6 +102,8 @@ def _reasons_about_the_total(now: Situation) -> Iterator[str]:
     if order.currency not in now.policy.limits:
         yield f"Policy sets no limits for {order.currency}."
         return
+    if not order.total_minor:
+        yield "The order is free, so nothing shows what its goods are worth."
     redirected = {
         one.order_id: one.value_minor
         for one in inputs.customers_changes

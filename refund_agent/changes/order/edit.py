@@ -11,6 +11,7 @@ from refund_agent.changes.order.swaps import (
     facts_of_swaps,
     new_goods,
     priced,
+    quoted,
     reasons_about_the_price,
 )
 from refund_agent.core.arguments import EditArguments
@@ -25,7 +26,7 @@ from refund_agent.core.grants import Grant, total_minor
 def plan_edit(now: Situation, asked: EditArguments) -> Plan:
     wanted = now.units_named(asked.items)
     _require_unshipped(now, wanted)
-    swaps = priced(now, [(item, item.swap_for) for item in asked.items])
+    swaps = priced(now, asked.variants_wanted)
     removed = [swap for swap in swaps if not swap.variant_id]
     is_all = wanted == now.books.units.left_for("customer_request") and not now.order.has_shipped
     if is_all and removed == swaps:
@@ -46,16 +47,14 @@ def plan_edit(now: Situation, asked: EditArguments) -> Plan:
     if due > 0:
         needs_person += past_any_limit(now.policy, now.books, now.inputs, due)
         money.append(now.fact("offer_balance", amount=now.amount(due)))
-        after.append(
-            f"{now.books.format(due)} becomes due, and the new goods wait until it is paid"
-        )
+        after.append(f"{now.books.format(due)} becomes due")
     elif due:
         money.append(now.fact("balance_lowered", amount=now.amount(-due)))
     elif not refund_minor:
         money.append(now.fact("no_difference" if now.books.captured else "nothing_was_paid"))
 
     doubts = now.books.doubts + now.inputs.ledger_doubts
-    is_paid_with_it = "edit_order" in now.can.in_the_ledger  # or else after staff have made it
+    is_paid_with_it = not now.can.is_by_hand(now.blank.ability)  # or else after staff have made it
     return Plan(
         effects,
         Card(title="Edit of the order", before=[now.in_words(s) for s in swaps], after=after),
@@ -100,11 +99,12 @@ def _removals(now: Situation, swaps: list[Swap]) -> list[Removal]:
         new_line_id = f"{line.line_id}-{before + 1}" if swap.variant_id else None
         while new_line_id in lines:
             new_line_id = f"{new_line_id}a"
-        removals.append(
-            Removal(
-                **dict(swap), removed_before=before, paid_minor=paid_minor, new_line_id=new_line_id
-            )
+        removal = Removal(
+            **dict(swap), removed_before=before, paid_minor=paid_minor, new_line_id=new_line_id
         )
+        if not swap.variant_id and (adds_minor := quoted(now, swap)) is not None:
+            removal = removal.model_copy(update={"odd_minor": adds_minor + paid_minor})
+        removals.append(removal)
     return removals
 
 

@@ -65,7 +65,7 @@ class OpenOrder:
                 received[place] += more
             if received != change.received:
                 came_late = change.progress.lapsed or self.now > change.lapses_at
-                await self._note(change, received=received, came_late=came_late)
+                await self.note(change, received=received, came_late=came_late)
 
     async def record_payment(self, change_id: str, by: str, note: str) -> int:
         """Staff have collected the change's balance. Returns the amount."""
@@ -75,7 +75,7 @@ class OpenOrder:
         shown = (self.books.records.unchanged or self.books.records).payments
         progress = change.progress
         paid = progress.paid_by_hand_minor + due
-        await self._note(
+        await self.note(
             change,
             paid_by_hand_minor=paid,
             captured_before_minor=max(
@@ -92,7 +92,7 @@ class OpenOrder:
         caller starts. The reconciler starts it if the caller dies first."""
         for change in self.changes:
             if change.awaited and self.now > change.lapses_at and not change.progress.lapsed:
-                await self._note(change, lapsed=True)
+                await self.note(change, lapsed=True)
         for change in self.changes:
             await self._note_balance(change)
         moved = [change for change in self.changes if self._stage_of(change)]
@@ -107,7 +107,8 @@ class OpenOrder:
     def _stage_of(self, change: OrderChange) -> list[object] | None:
         """None while the change calls for no run."""
         if change.arrived:
-            return [change.change_id, change.received, bool(self.books.due_for(change))]
+            waits = self.books.waits_for_a_balance and bool(self.books.due_for(change))
+            return [change.change_id, change.received, waits]
         was_made_by_hand = change.effects.removals and not change.pays_a_refund
         return [change.change_id] if was_made_by_hand and change.effects.payout_minor else None
 
@@ -133,7 +134,7 @@ class OpenOrder:
             about = cases.About(change.order_id)
             await cases.raise_case(self.db, "balance_due", change.run_id, subject, detail, about)
 
-    async def _note(self, change: OrderChange, **progress: object) -> None:
+    async def note(self, change: OrderChange, **progress: object) -> None:
         updated = Progress.model_validate(dict(change.progress) | progress)
         await order_changes.note_progress(self.db, change.change_id, updated, is_open=True)
         self.books = await _books(self.db, self.account, self.books.records)

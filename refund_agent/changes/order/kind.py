@@ -1,5 +1,5 @@
 """Taking a planned change through the gate. It is planned when it is offered, when it is asked for,
-and once more just before it is made."""
+and once more just before it is made (`making.py`)."""
 
 from collections import Counter
 from contextlib import suppress
@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from refund_agent.backends.shop import within
 from refund_agent.books.granting import Requester, ask_for, grant_for
 from refund_agent.books.policy import judge
 from refund_agent.changes import gate, moves
 from refund_agent.changes.action.form import ACTIONS, denied, first_state
 from refund_agent.changes.kind import Kind, Look, OfferedChange, OfferMaker, ProposedChange, Runtime
 from refund_agent.changes.moves import Hold, Move
+from refund_agent.changes.order.invoices import send_invoice_if_due
+from refund_agent.changes.order.making import ReadyChange, look_for, make_ready, wait_or_give_up
 from refund_agent.changes.order.plan import HandOver, Plan, Situation
-from refund_agent.changes.order.planning import PLANNERS, Reading
+from refund_agent.changes.order.planning import Reading
 from refund_agent.changes.refund import people
 from refund_agent.changes.refund.form import GRANTS
 from refund_agent.changes.refund.kind import policy_for, verifies, with_books_now
 from refund_agent.changes.refund.views import grant_observation
 from refund_agent.core.actions import (
-    TERMS_CHANGED,
     Action,
     Done,
     action_id_of,
@@ -32,17 +32,13 @@ from refund_agent.core.actions import (
 from refund_agent.core.approvals import StaffChange
 from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import State, StepEvent
-from refund_agent.core.errors import ActionRefused, Code, ToolError
-from refund_agent.core.facts import Fact
+from refund_agent.core.errors import ActionRefused, ToolError
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.runs import Run
-from refund_agent.core.terms import Policy
 from refund_agent.core.text import storable
 from refund_agent.core.transcript import Observation
 from refund_agent.ledger import order_changes, runs
 from refund_agent.ledger.database import Connection
-
-MADE = Done(result={})
 
 
 class OrderChangeKind(Kind[Action]):
@@ -89,7 +85,11 @@ class OrderChangeKind(Kind[Action]):
     ) -> Look[Action] | Hold | None:
         [action] = plan
         try:
-            read = await read_again(runtime, action.run_id, action.action_id, action.arguments)
+            if not (action := await look_for(runtime, action)).is_to_send:
+                return None
+            if action.sends:
+                return await wait_or_give_up(runtime, action, now)
+            read = await make_ready(runtime, action.run_id, action.action_id, action.arguments)
         except ToolError as error:
             why = f"It could not be checked before it was made. {error}"
             if error.transient:
@@ -112,19 +112,17 @@ class OrderChangeKind(Kind[Action]):
             shop = runtime.backends.shop(run.shop)
             with suppress(ToolError):
                 records = await shop.records(run.principal, action.order_id)
+                await send_invoice_if_due(runtime, shop, records)
                 return await with_books_now(runtime, seen, shop, records, policy)
         return seen
 
     async def reconcile(self, runtime: Runtime, steps: list[Action], counts: Counter[str]) -> None:
-        """A change that was cleared for the ledger lacks only its record."""
         [action] = steps
         counts["actions_checked"] += 1
-        if action.state == State.UNKNOWN:
-            async with runtime.ledger.transaction() as db:
-                await gate.record_read(
-                    db, ACTIONS, action, lambda step, _: ACTIONS.on_accepted(step, MADE)
-                )
-            counts["actions_settled"] += 1
+        try:
+            counts["actions_settled"] += (await look_for(runtime, action)).state != action.state
+        except ToolError:
+            counts["unreadable"] += 1
 
 
 @dataclass(frozen=True)
@@ -224,59 +222,15 @@ class _Call:
 
 
 @dataclass(frozen=True)
-class FreshReading:
-    """What a reserved change is planned again from."""
-
-    reading: Reading
-    change: OrderChange
-    policies: list[Policy]  # the one that the run froze, and today's: it must pass both
-
-    async def plans(
-        self, db: Connection, run: Run, now: datetime, own_legs: list[Leg]
-    ) -> list[Plan]:
-        """The plan under each policy. Raises `ActionRefused` unless its terms still stand."""
-        ids, found = (self.change.change_id, self.change.call_id), []
-        for policy in self.policies:
-            situation = await self.reading.situation(db, run, ids, policy, now, own_legs=own_legs)
-            found.append(self.reading.plan(situation))
-        if found[0].effects.terms != self.change.effects.terms:
-            fact = Fact.of("terms_changed").model_copy(update={"always_told": True})
-            raise ActionRefused(TERMS_CHANGED, facts=[fact])
-        return found
-
-
-async def read_again(
-    runtime: Runtime, run_id: str, change_id: str, arguments: dict[str, Any]
-) -> FreshReading | Hold:
-    """Raises `ToolError`."""
-    terms = await runtime.terms(run_id)
-    if not (terms.policy and (todays_policy := runtime.todays_policy(terms.profile))):
-        return Hold("worker", "This worker lacks the run's profile, and so its limits.")
-    async with runtime.ledger.reading() as db:
-        run, change = await runs.get(db, run_id), await order_changes.find(db, change_id)
-    assert change
-    shop = runtime.backends.shop(change.shop)
-    if not shop.is_at(change.account):
-        raise ToolError(Code.NOT_FOUND, f"The gateway is no longer {change.gateway}.")
-    asked = PLANNERS[change.kind][0].model_validate(arguments)
-    read = Reading.of(change.kind, asked, shop, run.principal)
-    reading = await within(runtime.settings.tool_timeout_seconds, read)
-    policies = [terms.policy] if todays_policy == terms.policy else [terms.policy, todays_policy]
-    return FreshReading(reading, change, policies)
-
-
-@dataclass(frozen=True)
 class _ChangeLook(Look[Action]):
-    fresh: FreshReading
+    ready: ReadyChange
 
     async def judge_again(
         self, db: Connection, run: Run, plan: list[Action], now: datetime
     ) -> list[Move[Action]]:
         [action] = plan
-        if action.sends:  # it was cleared, and only its record is missing
-            return []
         try:
-            plans = await self.fresh.plans(db, run, now, [])
+            plans = await self.ready.plans(db, run, now, [])
         except ActionRefused as refused:
             return denied(action, refused, hands_over=isinstance(refused, HandOver))
         for planned in plans:
@@ -286,13 +240,12 @@ class _ChangeLook(Look[Action]):
         return []
 
     def on_clearance(self, step: Action, now: datetime) -> Move[Action]:
-        if step.kind in self.fresh.reading.shop.can.in_the_ledger:
+        if self.ready.sender:
             return moves.sent(step, now)
         return moves.move(step, StepEvent.HANDED_TO_STAFF, "The agent cannot make it.", "by_hand")
 
     async def send(self, step: Action) -> Done:
-        """The ledger holds the change, so recording this answer is what makes it."""
-        return MADE
+        return await self.ready.send()
 
 
 def action_for(reading: Reading, now: Situation, messages_seen: int) -> Action:
@@ -303,7 +256,7 @@ def action_for(reading: Reading, now: Situation, messages_seen: int) -> Action:
         name=reading.kind,
         arguments=arguments,
         digest=digest_of(reading.kind, arguments),
-        idempotent=True,
+        idempotent=now.blank.ability in now.can.in_the_ledger,
         messages_seen=messages_seen,
         state=State.APPROVED,
         currency=now.blank.currency,

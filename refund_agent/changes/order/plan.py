@@ -13,7 +13,7 @@ from refund_agent.core.account import Account
 from refund_agent.core.arguments import ItemArguments
 from refund_agent.core.changes import Effects, OrderChange, Progress, Swap, stock_of
 from refund_agent.core.documents import Card
-from refund_agent.core.errors import ActionRefused
+from refund_agent.core.errors import ActionRefused, Refused
 from refund_agent.core.facts import Fact, Value, identifier, money, titled
 from refund_agent.core.goods import Count, Item, Variant, count_of, items_of
 from refund_agent.core.record import Json
@@ -26,6 +26,11 @@ MAX_LINES_NAMED = 20
 
 class HandOver(ActionRefused):
     """The agent may not make the change, and a person may. A plain `ActionRefused` is final."""
+
+
+# What the shop says that each removal, return or swap adds to the order's total, by its line and
+# its new variant. Or else the shop's refusal.
+Quote = dict[tuple[str, str | None], int] | Refused
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Situation:
     inputs: PolicyInputs
     variants: dict[str, Variant]  # of the order's products, with the stock that is left
     with_staff: str | None = None  # why, if staff have the conversation
+    quote: Quote | None = None  # None if the shop leaves the pricing to us
 
     @property
     def now(self) -> datetime:

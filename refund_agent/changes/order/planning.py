@@ -8,12 +8,14 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from refund_agent.backends import Abilities
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.changes.order.address import plan_address
 from refund_agent.changes.order.edit import plan_edit
-from refund_agent.changes.order.plan import Plan, Situation
+from refund_agent.changes.order.plan import Plan, Quote, Situation
 from refund_agent.changes.order.replacement import plan_replacement
 from refund_agent.changes.order.returns import plan_exchange, plan_return
+from refund_agent.changes.order.swaps import counted
 from refund_agent.core.arguments import (
     AddressArguments,
     ChangeArguments,
@@ -23,7 +25,7 @@ from refund_agent.core.arguments import (
     ReturnArguments,
 )
 from refund_agent.core.changes import Effects, OrderChange
-from refund_agent.core.errors import ActionRefused
+from refund_agent.core.errors import ActionRefused, Refused
 from refund_agent.core.facts import Fact, told_together
 from refund_agent.core.grants import Leg
 from refund_agent.core.runs import Run
@@ -51,17 +53,21 @@ class Reading:
     asked: ChangeArguments
     shop: CheckedShop
     records: OrderRecords
+    can: Abilities
+    quote: Quote | None = None
 
     @classmethod
     async def of(cls, kind: str, asked: BaseModel, shop: CheckedShop, principal: Principal) -> Self:
         """Raises `ToolError`."""
         assert isinstance(asked, ChangeArguments)
         if not (order_id := getattr(asked, "order_id", None)):
-            return cls(kind, asked, shop, OrderRecords.of_account(await shop.customer(principal)))
+            account = OrderRecords.of_account(await shop.customer(principal))
+            return cls(kind, asked, shop, account, await shop.abilities())
         records = await shop.records(principal, order_id)
-        if not isinstance(asked, AddressArguments):
-            records = await shop.with_catalogue(principal, records)
-        return cls(kind, asked, shop, records)
+        records = await shop.with_catalogue(principal, records, _lines_meant(asked, records))
+        can = await shop.abilities()
+        quote = await _quote(shop, records, asked) if kind in can.changes else None
+        return cls(kind, asked, shop, records, can, quote)
 
     async def situation(
         self,
@@ -75,7 +81,7 @@ class Reading:
         own_legs: Sequence[Leg] = (),
     ) -> Situation:
         """`ids` are the change's and its call's. With no `run`, it is a preview for staff."""
-        (change_id, call_id), account, order = ids, self.shop.account, self.records.order
+        change_id, account = ids[0], self.shop.account
         run_id = run.run_id if run else ""
         inputs = await grant_store.policy_inputs_of(
             db, account, self.records, now, run, without_change=change_id
@@ -86,12 +92,22 @@ class Reading:
         taking = grant_store.as_seen_by(run_id, taking, change_id)
         taking += [one.model_copy(update={"stage": "held"}) for one in supposed]
         left = order_changes.with_stock_left(self.records.variants, taking)
-        blank = OrderChange(
-            change_id=change_id,
+        blank = self.blank_change(run_id, ids, now, by_staff=not run or bool(run.asked_by))
+        inputs = inputs.without(list(own_legs)).supposing(*supposed)
+        with_staff = await why_conversation_is_with_staff(db, run) if run else None
+        variants = {variant.variant_id: variant for variant in left}
+        return Situation(blank, self.can, policy, inputs, variants, with_staff, self.quote)
+
+    def blank_change(
+        self, run_id: str, ids: tuple[str, str], now: datetime, *, by_staff: bool
+    ) -> OrderChange:
+        order = self.records.order
+        return OrderChange(
+            change_id=ids[0],
             run_id=run_id,
-            call_id=call_id,
+            call_id=ids[1],
             kind=self.kind,
-            **account._asdict(),
+            **self.shop.account._asdict(),
             customer_id=order.customer_id,
             order_id=order.order_id or None,
             currency=order.currency or None,
@@ -99,12 +115,8 @@ class Reading:
             given_minor=0,
             effects=Effects(),
             created_at=now,
-            by_staff=not run or bool(run.asked_by),
+            by_staff=by_staff,
         )
-        inputs = inputs.without(list(own_legs)).supposing(*supposed)
-        with_staff = await why_conversation_is_with_staff(db, run) if run else None
-        variants = {variant.variant_id: variant for variant in left}
-        return Situation(blank, self.shop.can, policy, inputs, variants, with_staff)
 
     def plan(self, now: Situation) -> Plan:
         """The kind's plan, with what holds for every kind. Raises `ActionRefused`."""
@@ -126,12 +138,44 @@ class Reading:
         # A later address replaces an earlier one in the letter, since both have the same id.
         about = (blank.order_id or "account") if plan.effects.address else blank.call_id
         is_play = now.account.is_play
+        shown = (self.records.unchanged or self.records).order
+        before = (
+            {"total_before_minor": shown.total_minor} if blank.ability in now.can.changes else {}
+        )
         return replace(
             plan,
+            effects=plan.effects.model_copy(update=before),
             done=_placed(now, plan.done, about, play_money=is_play),
             offer=_placed(now, plan.offer, about, play_money=is_play),
             needs_person=needs_person,
         )
+
+
+def _lines_meant(asked: ChangeArguments, records: OrderRecords) -> set[str]:
+    """The lines whose products the plan has to look up."""
+    exchange_id = getattr(asked, "change_id", None)
+    returned = [s for one in records.changes if one.change_id == exchange_id for s in one.arrived]
+    return {item.line_id for item in (*getattr(asked, "items", []), *returned)}
+
+
+async def _quote(shop: CheckedShop, records: OrderRecords, asked: ChangeArguments) -> Quote | None:
+    if not isinstance(asked, ReturnArguments | EditArguments):
+        return None
+    swaps, known = counted(asked.variants_wanted), {one.variant_id for one in records.variants}
+    bought = {line.line_id: line.variant_id for line in records.order.lines}
+    for swap in swaps:
+        is_priced = not swap.variant_id or {swap.variant_id, bought.get(swap.line_id)} <= known
+        if swap.line_id not in bought or not is_priced:  # the planner has a better reason to give
+            return Refused("It lacks that line or variant.")
+    try:
+        prices = await shop.price_swaps(
+            records, swaps, is_return=isinstance(asked, ReturnArguments)
+        )
+    except Refused as refused:
+        return refused
+    if prices is None:
+        return None
+    return {(swap.line_id, swap.variant_id): n for swap, n in zip(swaps, prices, strict=True)}
 
 
 def _placed(

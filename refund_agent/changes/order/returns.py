@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
+from refund_agent.books.changed import shops_record_of
 from refund_agent.books.granting import Ask
 from refund_agent.books.policy import decide, delivered_at, window_denials
 from refund_agent.changes.order.plan import HandOver, Plan, Situation
@@ -11,10 +12,11 @@ from refund_agent.changes.order.swaps import (
     facts_of_swaps,
     new_goods,
     priced,
+    quoted,
     reasons_about_the_price,
 )
 from refund_agent.core.arguments import ExchangeArguments, ReturnArguments
-from refund_agent.core.changes import Effects, Swap, difference_of
+from refund_agent.core.changes import Effects, Swap, difference_of, exchanges_to_send
 from refund_agent.core.days import shop_day
 from refund_agent.core.documents import Card
 from refund_agent.core.errors import ActionRefused
@@ -31,7 +33,7 @@ def plan_return(now: Situation, asked: ReturnArguments) -> Plan:
     wanted = now.units_named(asked.items)
     needs_person = _require_returnable(now, wanted)
     require_in_time(now, "damaged", items_of(wanted), too_late_to_return=True)
-    swaps = priced(now, [(item, item.exchange_for) for item in asked.items])
+    swaps = priced(now, asked.variants_wanted)
     plain = [swap for swap in swaps if not swap.variant_id]
     exchanged = [swap for swap in swaps if swap.variant_id]
     if plain and asked.to == "store_credit" and not now.policy.store_credit:
@@ -41,10 +43,11 @@ def plan_return(now: Situation, asked: ReturnArguments) -> Plan:
         returns=swaps,
         as_credit=bool(plain) and asked.to == "store_credit",
         return_days=now.policy.return_days,
-        known_return_ids=[row.return_id for row in now.order.returns if not row.change_id],
+        known_return_ids=[row.lasting_id for row in now.order.returns if not row.change_id],
     )
     money: list[Fact] = []
     if plain:
+        _require_the_shops_price(now, plain)
         grant = _payout(now.after(effects), "returned", plain, asked.to)
         paid = {"payout_minor": total_minor(grant.legs), "fee_minor": grant.fee_minor}
         effects = effects.model_copy(update=paid)
@@ -85,20 +88,25 @@ def plan_exchange(now: Situation, asked: ExchangeArguments) -> Plan:
     doubts = _require_paid_for(now, swaps)
     doubts += ["The parcel arrived after its return had lapsed."] * exchange.progress.came_late
     shown, lines = now.books.records.unchanged or now.books.records, count_of(swaps)
-    for row in shown.order.returns:
-        is_new = row.return_id not in exchange.effects.known_return_ids and row.line_id in lines
-        if is_new and (row.closed_unpaid or row.exchange_for):
+    for row in shops_record_of(exchange, shown.order.returns):
+        is_the_shops_own = row.exchange_for and not row.change_id
+        if row.line_id in lines and (row.closed_unpaid or is_the_shops_own):
             doubts.append(
                 "The shop has settled this return itself, and may have sent the exchange."
             )
+    unsent = exchanges_to_send(exchange, now.books.records.changes, "made")
+    sent_before = sum(swap.quantity for swap in exchange.arrived if swap.variant_id)
+    sent_before -= sum(swap.quantity for swap in unsent)
+    is_held = now.books.balance_due and difference_of(swaps) > 0
+    sentence = "exchange_held" if is_held else "exchange_sent"
     return Plan(
-        Effects(resends=swaps, exchange_id=asked.change_id),
+        Effects(resends=swaps, exchange_id=asked.change_id, exchanged_before=sent_before),
         Card(
             title="Exchange to send",
             before=[f"{now.in_words(swap)} came back" for swap in swaps],
             after=[f"{goods} goes to the order's address" for goods in new_goods(swaps)],
         ),
-        [now.fact("exchange_sent", items=titled([(s.title or "", s.quantity)])) for s in swaps],
+        [now.fact(sentence, items=titled([(s.title or "", s.quantity)])) for s in swaps],
         value_minor=abs(difference_of(swaps)),
         doubts=doubts,
     )
@@ -138,6 +146,22 @@ def _require_returnable(now: Situation, wanted: Count) -> list[str]:
     )
     is_certain = not wanted - arrived and (order.shipments or order.status == "delivered")
     return [] if is_certain else ["No record shows that the goods were delivered."]
+
+
+def _require_the_shops_price(now: Situation, plain: list[Swap]) -> None:
+    """The shop would refuse the refund later. It knows nothing of our price drops."""
+    units = now.books.units
+    for swap in plain:
+        if (adds_minor := quoted(now, swap)) is None:
+            return
+        ours = units.paid_for(swap.line_id, swap.quantity)
+        dropped = sum(drop.amount_minor for drop in units.drops if drop.line_id == swap.line_id)
+        if not ours - swap.quantity <= -adds_minor <= ours + dropped + swap.quantity:
+            theirs = now.books.format(abs(adds_minor))
+            raise HandOver(
+                f"The shop prices {now.in_words(swap)} at {theirs}, and the agent at "
+                f"{now.books.format(ours)}."
+            )
 
 
 def _require_paid_for(now: Situation, exchanged: list[Swap]) -> list[str]:

@@ -6,25 +6,36 @@ from collections.abc import Iterator, Sequence
 from refund_agent.changes.order.plan import HandOver, Situation
 from refund_agent.core.arguments import ItemArguments
 from refund_agent.core.changes import Swap
-from refund_agent.core.errors import ActionRefused
+from refund_agent.core.errors import ActionRefused, Refused
 from refund_agent.core.facts import Fact, titled
 from refund_agent.core.goods import Item, Variant
 
 
-def priced(now: Situation, wanted: Sequence[tuple[ItemArguments, str | None]]) -> list[Swap]:
+def counted(wanted: Sequence[tuple[ItemArguments, str | None]]) -> list[Swap]:
     """Each item with the variant that it is to become, if any. Like items are counted together."""
-    counted: Counter[tuple[str, str | None]] = Counter()
+    units: Counter[tuple[str, str | None]] = Counter()
     for item, variant_id in wanted:
-        counted[item.line_id, variant_id] += item.quantity
-    swaps = [_swap(now, *key, units) for key, units in counted.items()]
+        units[item.line_id, variant_id] += item.quantity
+    return [Swap(line_id=key, variant_id=new, quantity=n) for (key, new), n in units.items()]
+
+
+def priced(now: Situation, wanted: Sequence[tuple[ItemArguments, str | None]]) -> list[Swap]:
+    swaps = [_swap(now, one.line_id, one.variant_id, one.quantity) for one in counted(wanted)]
     now.require_stock(swaps)
-    return swaps
+    return [_at_the_shops_price(now, swap) if swap.variant_id else swap for swap in swaps]
+
+
+def quoted(now: Situation, swap: Swap) -> int | None:
+    """What the shop says that these units add to the total, if the shop prices changes."""
+    if isinstance(now.quote, Refused):
+        raise HandOver(f"The shop would not make that change. {now.quote}")
+    return now.quote[swap.line_id, swap.variant_id] if now.quote else None
 
 
 def reasons_about_the_price(now: Situation, swaps: Sequence[Swap]) -> Iterator[str]:
     """After a discount, a tax or a change of price, the catalogue's difference may not be fair."""
     for swap in swaps:
-        if not swap.variant_id:
+        if not swap.variant_id or now.quote:
             continue
         listed = _bought(now, swap.line_id).price_minor
         paid = now.books.units.paid_for(swap.line_id, swap.quantity)
@@ -73,6 +84,15 @@ def _swap(now: Situation, line_id: str, variant_id: str | None, units: int) -> S
         unit_price_minor=new.price_minor,
         difference_minor=max(new.price_minor - old.price_minor, -paid_each),
     )
+
+
+def _at_the_shops_price(now: Situation, swap: Swap) -> Swap:
+    if (adds_minor := quoted(now, swap)) is None:
+        return swap
+    if -adds_minor > now.books.units.paid_for(swap.line_id, swap.quantity):
+        raise HandOver(f"The shop would give back more for line {swap.line_id} than was paid.")
+    each, odd = divmod(adds_minor, swap.quantity)
+    return swap.model_copy(update={"difference_minor": each, "odd_minor": odd})
 
 
 def _bought(now: Situation, line_id: str) -> Variant:

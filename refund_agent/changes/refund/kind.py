@@ -164,7 +164,9 @@ async def _read(
     shop = runtime.backends.shop(run.shop)
     records = await shop.records(run.principal, asked.order_id)
     if asked.reason == "price_drop":
-        records = await shop.with_catalogue(run.principal, records)
+        line_ids = {item.line_id for item in asked.items or []}
+        records = await shop.with_catalogue(run.principal, records, line_ids)
+    can = await shop.abilities()
     wanted = Request(
         installation=runtime.ledger.installation,
         call_id=proposed.slot.call_id,
@@ -174,10 +176,10 @@ async def _read(
         draft=proposed.is_draft,
         messages_seen=proposed.messages_seen,
         items=[Item(**dict(item)) for item in asked.items or []],
-        can_cancel=shop.can.cancel,
+        can_cancel=can.cancel,
         can_stop_units=records.can_stop_units,
         paid_to=asked.to,
-        can_issue_credit=shop.can.store_credit,
+        can_issue_credit=can.store_credit,
     )
     return shop, records, wanted
 

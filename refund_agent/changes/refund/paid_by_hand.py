@@ -16,14 +16,16 @@ from refund_agent.ledger import Ledger, audit, cases, grant_store
 from refund_agent.ledger.database import Connection
 
 
-async def unrecorded(db: Connection) -> list[Leg]:
+async def unrecorded(db: Connection, gateways: list[str]) -> list[Leg]:
     """A leg's `checked_at` is set once the platform shows the refund, or a case says why not."""
     rows = await db.fetch(
         """select intent_id from ledger.intents
-        where gateway = 'shopify' and tender = 'manual' and state = 'succeeded'
-            and (checked_at is null or checked_at < moved_at)"""
+        where gateway = any($1) and tender = 'manual' and state = 'succeeded'
+            and (checked_at is null or checked_at < moved_at)""",
+        gateways,
     )
-    return await grant_store.with_ids(db, [row["intent_id"] for row in rows])
+    legs = await grant_store.with_ids(db, [row["intent_id"] for row in rows])
+    return [leg for leg in legs if leg.paid_to == "original"]  # a record of credit would issue it
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,9 @@ class Recorder:
             return False
         if leg.intent_id in [one.intent_id for one in books.unlisted]:
             _require_safe_to_record(books, leg)
+            pay = await shop.prepare_refund(self.timeout_seconds, grant)
             async with asyncio.timeout(self.timeout_seconds):
-                await shop.send_refund(grant, leg)
+                await pay(leg)
         return True
 
 

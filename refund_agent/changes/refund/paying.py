@@ -3,16 +3,20 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
+from refund_agent.backends import Abilities
 from refund_agent.backends.shop import CheckedShop
+from refund_agent.books.earlier import CLOCK_SKEW
 from refund_agent.books.policy import judge_again
 from refund_agent.changes import gate
 from refund_agent.changes.kind import Look, Runtime
 from refund_agent.changes.moves import Hold, Move
 from refund_agent.changes.refund import machine
 from refund_agent.changes.refund.form import GRANTS
-from refund_agent.core.effects import UNSENT, StepEvent, plans_of
-from refund_agent.core.errors import Code, ToolError
+from refund_agent.core.effects import UNCONFIRMED, UNSENT, StepEvent, plans_of
+from refund_agent.core.errors import Code, Refused, ToolError
+from refund_agent.core.goods import count_of
 from refund_agent.core.grants import Grant, Leg
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords, Refund, made_for
@@ -20,12 +24,16 @@ from refund_agent.core.terms import Policy
 from refund_agent.ledger import grant_store
 from refund_agent.ledger.database import Connection
 
+if TYPE_CHECKING:
+    from refund_agent.backends import Payer
+
 
 @dataclass(frozen=True)
 class OrderLook(Look[Leg]):
     shop: CheckedShop
     records: OrderRecords
     policies: list[Policy]  # the one that the run froze, and today's: the grant must pass both
+    pay: "Payer"
 
     @property
     def grant(self) -> Grant:
@@ -47,7 +55,7 @@ class OrderLook(Look[Leg]):
         return machine.on_clearance(step, now)
 
     async def send(self, step: Leg) -> Refund:
-        return await self.shop.send_refund(self.grant, step)
+        return await self.pay(step)
 
 
 async def look_at_order(runtime: Runtime, grant: Grant, now: datetime) -> OrderLook | Hold | None:
@@ -58,30 +66,32 @@ async def look_at_order(runtime: Runtime, grant: Grant, now: datetime) -> OrderL
     shop, seconds = runtime.backends.shop(grant.shop), runtime.settings.tool_timeout_seconds
     try:
         records = await _reread(shop, seconds, grant)
-        listed = records.refunds + (records.shop_refunds if shop.can.record_refunds else [])
-        made = {leg.intent_id: made_for(leg.intent_id, listed) for leg in grant.to_pay}
-        objection = None if any(made.values()) else await shop.objection_to(seconds, grant)
+        if await _record_any_made(runtime, grant, records, await shop.abilities()):
+            return None
+        pay = await shop.prepare_refund(seconds, grant)
+    except Refused as error:
+        objection = str(error)
     except ToolError as error:
         objection = f"It could not be checked before sending. {error}"
         if error.transient:
             return Hold("gateway", objection, error.retry_after_seconds)
-    if objection:
-        async with runtime.ledger.transaction() as db:
-            await gate.deny(db, GRANTS, grant.legs, objection)
-        return None
-    for leg in grant.to_pay:
-        if refund := made[leg.intent_id]:
-            await _record_read(runtime, leg, refund)
-    send_seconds = runtime.settings.send_timeout_seconds
-    return OrderLook(grant.legs, now, send_seconds, shop, records, [terms.policy, todays_policy])
+    else:
+        policies, send_seconds = (
+            [terms.policy, todays_policy],
+            runtime.settings.send_timeout_seconds,
+        )
+        return OrderLook(grant.legs, now, send_seconds, shop, records, policies, pay)
+    async with runtime.ledger.transaction() as db:
+        await gate.deny(db, GRANTS, grant.legs, objection)
+    return None
 
 
 async def read_back(runtime: Runtime, leg: Leg) -> Leg:
     """Ask the leg's own gateway what became of it. A read that fails changes nothing."""
     if shop := runtime.backends.shop_as_it_was(*leg.account):
         with suppress(ToolError):
-            refund = await shop.find_refund(runtime.settings.tool_timeout_seconds, leg)
-            return await _record_read(runtime, leg, refund)
+            listed = await shop.refunds_for(runtime.settings.tool_timeout_seconds, leg)
+            return await _record_read(runtime, leg, await _refund_of(runtime, leg, listed))
     return leg
 
 
@@ -98,6 +108,43 @@ async def _reread(shop: CheckedShop, seconds: float, grant: Grant) -> OrderRecor
         mode = f" in {grant.account.mode} mode" if grant.account.mode else ""
         raise ToolError(Code.NOT_FOUND, f"The gateway is no longer {grant.account.gateway}{mode}.")
     return await shop.reread(seconds, grant)
+
+
+async def _record_any_made(
+    runtime: Runtime, grant: Grant, records: OrderRecords, can: Abilities
+) -> bool:
+    """Returns whether that left any leg with nothing more to send."""
+    listed = records.refunds + (records.shop_refunds if can.record_refunds else [])
+    found = [
+        await _record_read(runtime, leg, refund)
+        for leg in grant.to_pay
+        if (refund := await _refund_of(runtime, leg, listed))
+    ]
+    return any(not leg.is_to_send for leg in found)
+
+
+async def _refund_of(runtime: Runtime, leg: Leg, listed: list[Refund]) -> Refund | None:
+    """A refund that settles a return may lack our id. After a lost answer it is known by its
+    payment, amount, items and time, unless another leg has it."""
+    if found := made_for(leg.intent_id, listed, leg.refund_id):
+        return found
+    if leg.state not in UNCONFIRMED or not leg.first_sent_at:
+        return None
+    payment_id = leg.payment_id if leg.paid_to == "original" else ""
+    alike = [
+        refund
+        for refund in listed
+        if refund.settles_a_return
+        and not refund.intent_id
+        and (refund.payment_id, refund.amount_minor) == (payment_id, leg.amount_minor)
+        and count_of(refund.items) <= count_of(leg.items)
+        and abs(refund.created_at - leg.first_sent_at) <= CLOCK_SKEW
+    ]
+    if not alike:
+        return None
+    async with runtime.ledger.reading() as db:
+        taken = {one.refund_id for one in await grant_store.on_order(db, leg.account, leg.order_id)}
+    return next((refund for refund in alike if refund.refund_id not in taken), None)
 
 
 async def _record_read(runtime: Runtime, seen: Leg, refund: Refund | None) -> Leg:

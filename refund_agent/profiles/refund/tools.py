@@ -3,7 +3,14 @@
 from typing import Literal
 
 from refund_agent.books.balance import balance
-from refund_agent.books.views import charges_view, history_row, order_row, whole_view, with_variants
+from refund_agent.books.views import (
+    VARIANTS_SHOWN,
+    charges_view,
+    history_row,
+    order_row,
+    whole_view,
+    with_variants,
+)
 from refund_agent.core.arguments import (
     Id,
     Prose,
@@ -46,7 +53,8 @@ async def get_refund_status(context: ToolContext, order_id: Id) -> OrderBooks:
     view = whole_view(books, shop.gateway.name).with_any(customer_name=customer and customer.name)
     if not (context.terms.has_route("change") and context.terms.model):
         return view
-    variants = (await shop.with_catalogue(context.principal, records)).variants
+    line_ids = {line.line_id for line in records.order.lines[:VARIANTS_SHOWN]}
+    variants = (await shop.with_catalogue(context.principal, records, line_ids)).variants
     return with_variants(view, await shop.with_stock_left(variants))
 
 
