@@ -80,6 +80,7 @@ async def chaos(folder, seed, tickets):
     print("orders that raced the warehouse:", dict(storm.warehouse.ends))
     print("a lead's refunds that raced the agent:", dict(storm.lead.ends))
     print("other changes that were made:", dict(storm.boutique.made))
+    print(f"on Shopify: {len(storm.shopify.orders)} orders,", dict(storm.shopify.shop.made))
     print("actions:", dict(map(tuple, actions)))
     print(f"from Zendesk: {len(storm.helpdesk.tickets)}, erased for their age: {storm.erased}")
     print(f"webhook posts: {len(storm.helpdesk.receiver.posts)}")

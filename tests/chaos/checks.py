@@ -61,6 +61,7 @@ async def violations(storm):
         *_told_falsely(storm, runs, intents),
         *[one async for one in storm.warehouse.violations({row[0] for row in cases})],
         *[one async for one in storm.boutique.violations()],
+        *[one async for one in storm.shopify.violations()],
         *_acted_wrongly(storm, await world.sql(OWN_ACTIONS), {row[0] for row in cases}),
         *([f"only {paid} of {owed} owed refunds were paid"] * (paid < LEAST_SHARE_PAID * owed)),
         *_unexpected_errors(world),
@@ -80,7 +81,7 @@ def _refunds(storm, case):
 
 def _unexpected_errors(world):
     """Faults outside the agent are retried or get a case. Any other exception is a bug."""
-    logs = "".join(log.read_text() for log in world.folder.glob("worker-*.log"))
+    logs = "".join(log.read_text() for log in world.folder.rglob("worker-*.log"))
     return sorted(set(re.findall(r"Unexpected error: [^\"]*", logs)))
 
 

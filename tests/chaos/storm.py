@@ -25,6 +25,7 @@ from tests.chaos.leads import Lead
 from tests.chaos.model import WITHDRAWN, moody_reviewer, unreliable
 from tests.chaos.patience import follow, patiently, until
 from tests.chaos.privacy import RETAIN_DAYS
+from tests.chaos.shopify import ShopifyStorm
 from tests.chaos.warehouse import Warehouse
 from tests.support.fakes.gateway import FAULTS
 from tests.support.goods import goods
@@ -63,6 +64,7 @@ class Case:
     extension: bool  # its customer also asks for an action
     unshipped: bool  # and cancels another order
     other_change: bool  # and someone asks for another kind of change
+    on_shopify: bool  # and two tickets ask for changes to an order in another shop
     payments: list = field(default_factory=list)
     runs: dict = field(default_factory=dict)  # by the ticket's text
     asked: bool = False
@@ -73,7 +75,9 @@ class Case:
 
     @property
     def all_tickets(self):
-        return self.tickets + self.extension + self.unshipped + self.other_change
+        return (
+            self.tickets + self.extension + self.unshipped + self.other_change + 2 * self.on_shopify
+        )
 
 
 def plan(dice, tickets):
@@ -81,7 +85,7 @@ def plan(dice, tickets):
     while tickets > 0:
         amount, repeats = dice.choice([30_000, 90_000, 210_000]), dice.choice([1, 2, 3])
         [staff] = dice.choices(list(STAFF), list(STAFF.values()))
-        kind, others = dice.random(), [dice.random() < 0.3 for _ in range(3)]
+        kind, others = dice.random(), [dice.random() < odds for odds in (0.3, 0.3, 0.3, 0.2)]
         case = Case(f"o{len(cases)}", amount, repeats, staff, kind < 0.3, kind > 0.75, *others)
         cases.append(case)
         tickets -= case.all_tickets
@@ -104,6 +108,7 @@ class Storm:
         self.lowered = set()  # grants, each with an amount that it may be lowered to
         self.warehouse = Warehouse(world, self.dice, "refund")
         self.boutique = Boutique(world, self.dice)
+        self.shopify = ShopifyStorm(self)
         self.helpdesk = Helpdesk(world, self.dice, self.faults)
         self.lost = set()  # runs
         self.unfinished = []
@@ -133,6 +138,7 @@ class Storm:
                 made.status = "failed"
         await asyncio.sleep(stripe.hang_seconds)  # for sends that are still to land
         await patiently(self.world.desk.reconcile)
+        await self.shopify.receive_every_return()
         await self.helpdesk.all_has_gone_out()
 
     def _note_memory(self):
@@ -156,6 +162,7 @@ class Storm:
         reviewer = partial(moody_reviewer, self.dice, self.faults, self.passed)
         await world.use_model(partial(unreliable, self.dice, self.faults), reviewer=reviewer)
         await self.helpdesk.open()
+        await self.shopify.open()
         self.service = await world.exits.enter_async_context(TrialService().serving())
         self.service.pick_fault = self._service_fault
         options = "needs_approval=lambda days: days > 7, check=check, find=find"
@@ -193,6 +200,7 @@ class Storm:
             jobs += [self._extension(case)] if case.extension else []
             jobs += [self.warehouse.race(case)] if case.unshipped else []
             jobs += [self.boutique.race(case)] if case.other_change else []
+            jobs += [self.shopify.race(case)] if case.on_shopify else []
             jobs += [self.lead.race(case)] if self.dice.random() < 0.3 else []
             try:
                 await asyncio.wait_for(asyncio.gather(*jobs), STUCK_AFTER_SECONDS)
@@ -301,7 +309,8 @@ class Storm:
         self.faults[upset] += 1
         if upset == "kill":  # the first worker lives on, to show what its memory does
             self._workers[1].kill()
-            self._workers[1] = await self.world.spawn_worker()
+            reviving = self.world.spawn_worker(), self.shopify.kill_its_worker()
+            self._workers[1], _ = await asyncio.gather(*reviving)
         elif upset == "freeze":
             process = self.dice.choice(self._workers)
             self._frozen = True

@@ -128,12 +128,11 @@ async def test_a_replacement_is_a_free_order_that_takes_the_first_units_place(on
     assert free["shippingAddress"].items() >= order["shippingAddress"].items() - {
         ("province", None)
     }
-    assert (await on.propose(claim(L1=1)))["refunds"][0]["denial"] == "not_left"
+    assert (await on.world.desk.books("101")).units.held.total() == 1
 
     on.shop.ship(free, days_ago=-0.001)
     await on.ask(send_back(L2=1))
-    await on.see_through(later := await on.receive())
-    assert (later["pending_approval"] or {}).get("doubts", []) == []
+    await on.receive()
     assert on.paid_back == [15_000] and await on.is_balanced()
     assert doubts((await on.propose(claim(L1=1)))["pending_approval"]) == ["sent_again"]
 

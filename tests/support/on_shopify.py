@@ -6,9 +6,19 @@ from tests.support.fakes.shopify_changes import number_of
 CARA = "cara@example.com"
 
 
+def with_ids(shop, order, call):
+    """`boutique`'s calls name lines as L1 and L2, and variants by size."""
+    ids = {f"L{n}": number_of(line) for n, line in enumerate(order["lineItems"], 1)}
+    ids |= {name: number_of(variant) for name, variant in shop.goods.items()}
+    given = call["input"] | (
+        {"order_id": order["name"][1:]} if call["input"].get("order_id") else {}
+    )
+    items = [{k: ids.get(v, v) for k, v in item.items()} for item in given.get("items") or []]
+    return call | {"input": given | ({"items": items} if items else {})}
+
+
 class OnShopify:
-    """Order 101: a shirt for 600, and two mugs for 150 each. `boutique`'s calls name its lines
-    L1 and L2, and its variants by size, and `ask` puts Shopify's ids in their place."""
+    """Order 101: a shirt for 600, and two mugs for 150 each."""
 
     def __init__(self, world, shop, token):
         self.world, self.shop, self.token = world, shop, token
@@ -20,15 +30,10 @@ class OnShopify:
             self.shop.ship(self.order)
         return self.order
 
-    def with_ids(self, call):
-        ids = {f"L{n}": number_of(line) for n, line in enumerate(self.order["lineItems"], 1)}
-        ids |= {name: number_of(variant) for name, variant in self.shop.goods.items()}
-        given = call["input"] | ({"order_id": "101"} if call["input"].get("order_id") else {})
-        items = [{k: ids.get(v, v) for k, v in item.items()} for item in given.get("items") or []]
-        return call | {"input": given | ({"items": items} if items else {})}
-
     async def propose(self, call):
-        return await boutique.ask_for(self.world, self.with_ids(call), customer=CARA)
+        return await boutique.ask_for(
+            self.world, with_ids(self.shop, self.order, call), customer=CARA
+        )
 
     async def ask(self, call):
         """The customer agrees, and staff approve."""
@@ -58,4 +63,5 @@ class OnShopify:
     async def is_balanced(self):
         books = await self.world.desk.books("101")
         assert (books.proved_owed, books.doubts, self.order["outstanding"]) == (0, [], 0)
-        return await self.world.desk.open_cases() == []
+        assert [case.detail for case in await self.world.desk.open_cases()] == []
+        return True
