@@ -66,7 +66,9 @@ class StartReturn(Writer):
             line["returnReasonNote"] = markers.return_note(
                 change.change_id, effects.fee_minor, swaps
             )
-        if effects.fee_minor:
+        # The fee is taken once for each order, by whichever of its returns is paid first.
+        still_open = [markers.on_return(one) for one in order["returns"] if one["status"] == "OPEN"]
+        if effects.fee_minor and not any(marker and marker.fee_minor for marker in still_open):
             fee = money_input(effects.fee_minor, records.order.currency)
             wanted["returnShippingFee"] = {"amount": fee}
         return Mutation(queries.CREATE_RETURN, {"input": wanted})
