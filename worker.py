@@ -20,6 +20,7 @@ from activities.boundary import Boundary
 from activities.conversation import ConversationActivities
 from activities.decide import DecideActivities
 from activities.events import EventActivities
+from activities.front_door import FrontDoor
 from activities.helpdesk import HelpdeskActivities
 from activities.messages import EVENTS_QUEUE, HELPDESK_QUEUE, MODEL_QUEUE, OPEN_QUEUE, SLACK_QUEUE
 from activities.registry import Activity, run_activities
@@ -51,6 +52,7 @@ from workflows.background import (
 )
 from workflows.client import connect, register_search_attributes, worker_identity
 from workflows.events import DeliverWebhook, TellApprovers
+from workflows.front_door import FrontDoorWorkflow
 from workflows.helpdesk import PollHelpdesk, SyncTicket
 from workflows.maintenance import EraseOldText, Reconcile
 from workflows.upgrade import open_ledger
@@ -65,6 +67,7 @@ WORKFLOWS = [
     SyncTicket,
     PollHelpdesk,
     EraseOldText,
+    FrontDoorWorkflow,
 ]
 # The replay tests run the workflows in this sandbox, to prove that they are deterministic.
 SANDBOX = SandboxedWorkflowRunner(
@@ -142,6 +145,7 @@ async def build_worker(
     )
     async with AsyncExitStack() as exits:
         workers = _run_workers(poller, client, services)
+        exits.enter_context(FrontDoor(client, services).opened())
         if settings.has_receivers:
             workers += await _event_workers(poller, services, exits)
             _repeat(partial(relay_events, client, services.ledger, settings), 0.5, exits)

@@ -12,6 +12,7 @@ from temporalio import activity
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError
 
+from activities.asking import ask, unanswered
 from activities.attempt import attempt
 from activities.boundary import TryAgain, back_off
 from activities.messages import ToolCall, ToolResult, Wait
@@ -20,6 +21,7 @@ from activities.services import Services
 from activities.tools import Job, call_tool, validated
 from refund_agent.agent.context import shorten
 from refund_agent.agent.notices import acknowledge, sends_notices
+from refund_agent.agent.questions import photo_question
 from refund_agent.agent.turns import check_probing
 from refund_agent.changes import gate, sending
 from refund_agent.changes.kind import Form, ProposedChange
@@ -29,7 +31,7 @@ from refund_agent.core.effects import Effect, waiting
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.runs import Run
 from refund_agent.core.transcript import Observation
-from refund_agent.ledger import lifecycle
+from refund_agent.ledger import lifecycle, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome, Started
 from refund_agent.ledger.database import Connection
 
@@ -64,8 +66,11 @@ class ChangeActivities:
             )
             return await KINDS[job.tool.kind].request(self._services, proposed)
 
-        seen = shorten(await call_tool(self._services, call, propose))
-        plan = await self._plan(call)
+        answer = await call_tool(self._services, call, propose)
+        wants_a_photo = answer.error and answer.error.code == Code.PHOTO_WANTED
+        if wants_a_photo and (waiting_for := await self._ask_for_a_photo(call)):
+            return waiting_for
+        seen, plan = shorten(answer), await self._plan(call)
         if not any(step.is_reserved for step in plan):
             return ToolResult(observation=seen)
         return (await self._standing(plan)).model_copy(update={"observation": seen})
@@ -90,6 +95,14 @@ class ChangeActivities:
     async def mark_stopping(self, call: ToolCall) -> None:
         async with self._ledger.transaction() as db:
             await lifecycle.mark_stopping(db, call.run_id)
+
+    async def _ask_for_a_photo(self, call: ToolCall) -> ToolResult | None:
+        """What the call waits for. None once the customer has answered."""
+        if stop := await ask(self._services, call, photo_question):
+            return ToolResult(stop=stop)
+        terms = await self._services.terms(call.run_id)
+        async with self._ledger.transaction() as db:
+            return await unanswered(db, await runs.lock(db, call.run_id), terms, call)
 
     async def _needs_agreement(self, call: ToolCall) -> bool:
         terms = await self._services.terms(call.run_id)

@@ -9,8 +9,9 @@ from functools import partial
 
 from temporalio import activity
 
+from activities.asking import ask, unanswered
 from activities.changes import check_approval
-from activities.messages import ToolCall, ToolResult, Wait
+from activities.messages import ToolCall, ToolResult
 from activities.model_calls import PATIENCE_WITH_A_REVIEW, ModelCall
 from activities.offers import Offers
 from activities.run import close
@@ -18,19 +19,17 @@ from activities.services import Services
 from activities.tools import Job, call_tool
 from refund_agent.agent import closing
 from refund_agent.agent.context import shorten
-from refund_agent.agent.questions import question_of
-from refund_agent.agent.turns import check_call, stop_after, stop_for_unsent, to_review
-from refund_agent.core.budget import Stop, Stopped, StopReason
+from refund_agent.agent.questions import Question, question_of
+from refund_agent.agent.turns import check_call, stop_after, to_review
+from refund_agent.core.budget import Stopped
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import THROUGH_THE_GATE, Terms
 from refund_agent.core.transcript import REVIEW, Observation, observed
 from refund_agent.deciders.reviewer import review_context, verdict_in
-from refund_agent.ledger import attempts, questions, runs
+from refund_agent.ledger import attempts, runs
 from refund_agent.ledger.attempts import CallSlot, Outcome
 from refund_agent.ledger.database import Connection
 from refund_agent.replies.case_file import CaseFile
-
-_NO_ROOM = "The run can take no more messages, so it did not ask the customer this:"
 
 
 class ConversationActivities:
@@ -73,7 +72,7 @@ class ConversationActivities:
             terms = await runs.terms_of(ledger, db, run)
             assert terms
             if terms.route_of(call.name) in THROUGH_THE_GATE:
-                return ToolResult(again=True)  # it waits for the answer to its offer
+                return ToolResult(again=True)  # it waits for a yes, or for a photo
             return await _answer(db, run, terms, call)
 
     async def _check(self, job: Job) -> Observation:
@@ -87,35 +86,13 @@ class ConversationActivities:
         return await self._ask(call)
 
     async def _ask(self, call: ToolCall) -> ToolResult:
-        run, terms = await self._services.load_run(call.run_id)
-        if run.dry_run:
+        def worded(terms: Terms, case_file: CaseFile) -> Question:
+            return question_of(terms, case_file, case_file.transcript.call(call.call_id))
+
+        if (await self._services.load_run(call.run_id))[0].dry_run:
             return ToolResult()
-        case_file = await self._case_file(call.run_id)
-        async with self._services.ledger.transaction() as db:
-            # After a retry or a reset, the question that went out stands.
-            if not any(
-                one.call_id == call.call_id for one in await questions.of_run(db, run.run_id)
-            ):
-                question = question_of(terms, case_file, case_file.transcript.call(call.call_id))
-                if stop := stop_for_unsent(question):
-                    return ToolResult(stop=stop)
-                if not await questions.can_take_an_answer(db, run.run_id):
-                    detail = f"{_NO_ROOM} {question.letter.text}"
-                    return ToolResult(stop=Stop(reason=StopReason.ESCALATED, detail=detail))
-                heard = case_file.transcript.turns[-1].inbox.messages_heard
-                text, is_draft = question.letter.text, not question.may_go_unread
-                await questions.ask(
-                    db,
-                    run.run_id,
-                    call.call_id,
-                    text,
-                    heard,
-                    terms.reply_hours,
-                    draft=is_draft,
-                    send_replies=terms.send_replies,
-                    play_money=question.letter.play_money,
-                )
-        return await self.check_wait(call)
+        stop = await ask(self._services, call, worded)
+        return ToolResult(stop=stop) if stop else await self.check_wait(call)
 
     async def _case_file(self, run_id: str) -> CaseFile:
         terms = await self._services.terms(run_id)
@@ -124,23 +101,11 @@ class ConversationActivities:
 
 
 async def _answer(db: Connection, run: Run, terms: Terms, call: ToolCall) -> ToolResult:
-    question = next(q for q in await questions.of_run(db, run.run_id) if q.call_id == call.call_id)
-    if await runs.count_messages(db, run.run_id) > question.messages_heard:
-        seen = observed(call.call_id, "customer", {"answered": True})
-        slot = CallSlot(call.run_id, call.call_id, "gate", "customer_reply")
-        started = await attempts.begin(db, slot, {}, terms.budget, debit=None)
-        if not isinstance(started, str):
-            await attempts.finish(db, started, Outcome("ok", seen))
-        return ToolResult(observation=shorten(seen))
-    seconds_left = (question.expires_at - run.now).total_seconds()
-    if seconds_left <= 0 or run.status:
-        detail = f"The customer did not answer in time. The question was: {question.text}"
-        return ToolResult(stop=Stop(reason=StopReason.ESCALATED, detail=detail))
-    wait = Wait(
-        state="waiting_for_reply",
-        seconds_left=seconds_left,
-        expires_at=question.expires_at,
-        request=question.model_dump(mode="json", include={"text", "expires_at"})
-        | {"ready_to_send": terms.send_replies and not question.draft},
-    )
-    return ToolResult(wait=wait)
+    if waiting := await unanswered(db, run, terms, call):
+        return waiting
+    seen = observed(call.call_id, "customer", {"answered": True})
+    slot = CallSlot(call.run_id, call.call_id, "gate", "customer_reply")
+    started = await attempts.begin(db, slot, {}, terms.budget, debit=None)
+    if not isinstance(started, str):
+        await attempts.finish(db, started, Outcome("ok", seen))
+    return ToolResult(observation=shorten(seen))

@@ -1,5 +1,6 @@
 """The `decide` activity: asks the decider for a run's next step."""
 
+from dataclasses import replace
 from functools import partial
 
 from temporalio import activity
@@ -12,7 +13,7 @@ from refund_agent.agent.turns import check_progress, make_turn, refusal_of, with
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript, Turn
 from refund_agent.deciders import Context
-from refund_agent.ledger import runs
+from refund_agent.ledger import attachments, runs
 from refund_agent.ledger.attempts import CallSlot
 from refund_agent.ledger.memory import memory_of
 
@@ -50,6 +51,9 @@ class DecideActivities:
             Context(terms, transcript, inbox),
             partial(make_turn, terms, transcript, inbox),
         )
+        if terms.model and context.image_ids:
+            async with self._services.ledger.reading() as db:
+                context = replace(context, images=await attachments.images(db, context.image_ids))
         request = ModelCall(self._services, slot, context, read, PATIENCE_WITH_A_STEP)
         return Turn.model_validate_json(await request.make({}, steps=1))
 

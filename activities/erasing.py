@@ -12,7 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.services import Services
 from refund_agent.core.record import Json
 from refund_agent.core.shop import customer_key
-from refund_agent.ledger import Ledger, privacy, runs
+from refund_agent.ledger import Ledger, mails, privacy, runs
 
 RUNS_PER_TRANSACTION = 100
 MAX_RUNS_PER_PASS = 20_000  # so that a pass ends well within its hour
@@ -42,6 +42,8 @@ class RetentionActivities:
                 await privacy.erase(db, old)
             erased += len(old)
         if days:
+            async with ledger.transaction() as db:
+                await mails.erase_without_a_run(db, timedelta(days=days))
             queue = self._services.settings.task_queue
             await delete_refused_older_than(self._client, ledger, queue, timedelta(days=days))
         return erased

@@ -18,8 +18,8 @@ from activities.starting import add_to_thread
 from refund_agent.core.errors import BadInput, Refused, SetupError, ToolError, without_message
 from refund_agent.helpdesks import helpdesks_in_use
 from refund_agent.helpdesks.syncing import Syncing
-from refund_agent.ledger import cases, kept_settings
 from refund_agent.ledger import helpdesk as store
+from refund_agent.ledger import kept_settings
 
 log = logging.getLogger("refund_agent.helpdesk")
 
@@ -40,7 +40,7 @@ class HelpdeskActivities:
                     raise BadInput(f"There is no profile {account.profile}. Choose from {known}.")
                 # The first start makes the bookmark. Older comments are never answered.
                 await store.bookmark_of(db, account.thread_prefix)
-            helpdesk = account.open(partial(cases.credential_refused, ledger))
+            helpdesk = account.open(ledger)
             exits.push_async_callback(helpdesk.aclose)
             syncings.append(Syncing(account, helpdesk, ledger, add, settings.console_url))
         return cls(syncings)

@@ -22,7 +22,7 @@ from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import E, plans_of
 from refund_agent.core.errors import ToolError
 from refund_agent.core.shop import Principal
-from refund_agent.ledger import cases, order_changes
+from refund_agent.ledger import attachments, cases, order_changes
 
 BATCH = 200
 
@@ -47,6 +47,7 @@ class ReconcileActivities:
         await self._record_refunds_paid_by_hand()
         await self._check_open_changes(began, request.everything, counts)
         async with self._ledger.reading() as db:
+            await attachments.forget_unattached(db)
             return Reconciled(**counts, open_cases=await cases.count_open(db))
 
     async def _check_sent_steps(

@@ -89,7 +89,7 @@ async def add_to_thread(
         if not placed.signal_id:
             await start_admitted(client, ledger, settings, placed.run, placed.request)
         elif placed.is_to_signal:  # the ledger has the message already, and this wakes the run
-            payload = {"text": placed.request.ticket, "signal_id": placed.signal_id}
+            payload = placed.request.as_a_message.payload() | {"signal_id": placed.signal_id}
             await send_signal(client, ledger, placed.run.run_id, "customer_message", payload)
     return [placed.run.run_id for placed in all_placed]
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import uuid
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,11 +22,13 @@ from temporalio.client import (
     WorkflowHandle,
     WorkflowQueryFailedError,
 )
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from refund_agent.core import front_door
 from refund_agent.core.approvals import Signal, Signed, ruling_for
+from refund_agent.core.attachments import GivenFile, read_files, words_or_none
 from refund_agent.core.documents import (
     RECEIPT,
     STATUS,
@@ -134,11 +137,15 @@ class AgentClient:
         workspace: str | None = None,
         language: str | None = None,
         dry_run: bool = False,
+        thread_id: str | None = None,
+        attachments: Sequence[Mapping[str, str | bytes]] = (),
     ) -> "RunHandle":
-        """Start a run, or find the one that `request_id` has. Raises `BadInput`."""
+        """Start a run, or find the one that `request_id` has. In a thread it may join the open run
+        instead. With a thread or attachments, this waits for a worker. Raises `BadInput`."""
         request = checked(
             RunRequest,
-            text=text,
+            thread_id=thread_id,
+            text=text if subject else words_or_none(text, attachments),
             subject=subject,
             customer_id=customer_id,
             request_id=request_id or uuid.uuid4().hex,
@@ -153,6 +160,9 @@ class AgentClient:
         customer = customer_key(request.customer_id)
         ticket = _hash([customer, request.workspace, request.ticket, profile, dry_run])
         await self._require_key()
+        request = request.model_copy(update={"attachments": await self._keep(attachments)})
+        if thread_id:
+            return self.run(await self._hand_in(ticket=request))
         try:
             await self._client.start_workflow(
                 "AgentRun",
@@ -178,6 +188,34 @@ class AgentClient:
     def run(self, run_id: str) -> "RunHandle":
         """Any run, however it was started."""
         return RunHandle(self._client.get_workflow_handle(run_id), self)
+
+    async def _keep(self, attachments: Sequence[Mapping[str, str | bytes]]) -> list[str]:
+        """Have a worker keep the files, and return their ids."""
+        given, file_ids = [checked(GivenFile, **one) for one in attachments], []
+        for file in await asyncio.to_thread(read_files, given) if given else []:
+            image = {}
+            if file.picture:
+                image = {"jpeg": b64encode(file.picture.jpeg).decode()}
+                image["content_type"] = file.content_type
+            file_ids.append(await self._hand_in(name=file.name, **image))
+        return file_ids
+
+    async def _hand_in(self, **parcel: Any) -> str:
+        """By a query, whose arguments no history keeps."""
+        await self._require_key()
+        door = await self._client.start_workflow(
+            front_door.WORKFLOW,
+            id=f"{self.task_queue}-front-door",
+            task_queue=self.task_queue,
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        )
+        given = front_door.HandedIn(key=uuid.uuid4().hex, **parcel).model_dump(mode="json")
+        seconds = FIRST_POLL_SECONDS
+        while not (answer := await _query(door, front_door.QUERY, given)):
+            seconds = await _pause(seconds)
+        if (taken := front_door.Taken.model_validate(answer)).refusal:
+            raise BadInput(taken.refusal)
+        return taken.id
 
     async def _has_worker(self) -> bool:
         queue = await self._client.workflow_service.describe_task_queue(
@@ -215,7 +253,7 @@ class RunHandle:
 
     async def _status(self) -> RunStatus:
         has_ended = await self._has_ended()
-        status = RunStatus.model_validate(await self._query(STATUS))
+        status = RunStatus.model_validate(await _query(self.workflow, STATUS))
         return (
             RunStatus(state="finished", result=status.result)
             if has_ended and not status.result
@@ -229,16 +267,22 @@ class RunHandle:
             seconds = await _pause(seconds)
         return status
 
-    async def reply(self, text: str) -> Receipt:
+    async def reply(
+        self, text: str, *, attachments: Sequence[Mapping[str, str | bytes]] = ()
+    ) -> Receipt:
         """Add a message from the customer."""
-        message = checked(Message, text=text)
+        message = checked(Message, text=words_or_none(text, attachments))
         earlier = len((await self._status()).messages)
         if is_full(earlier):
             return Receipt(name="customer_message", counted=False, reason=TOO_MANY_MESSAGES)
         # The client can only signal, and Temporal terminates a run whose history grows too large.
         is_cut = earlier >= MAX_SIGNALLED and len(message.text) > LATE_MESSAGE_CHARACTERS
         text = clip(message.text, LATE_MESSAGE_CHARACTERS) if is_cut else message.text
-        receipt = await self._signal("customer_message", {"text": text})
+        payload: Json = {"text": text}
+        if attachments:
+            assert self._agent, "`AgentClient.run` makes a handle that can send files"
+            payload["attachments"] = await self._agent._keep(attachments)
+        receipt = await self._signal("customer_message", payload)
         if is_cut and receipt.counted:
             why = f"Only its first {LATE_MESSAGE_CHARACTERS:,} characters were added to the run."
             return receipt.model_copy(update={"reason": f"{why} The API takes it whole."})
@@ -329,7 +373,7 @@ class RunHandle:
             has_ended = await self._has_ended()
             if self.run_id != sent_to:
                 return await self._signal(name, payload)
-            if receipt := await self._query(RECEIPT, signal_id):
+            if receipt := await _query(self.workflow, RECEIPT, signal_id):
                 return Receipt.model_validate(receipt)
             if has_ended:
                 return Receipt(name=name, counted=False, reason="The run has finished.")
@@ -340,7 +384,7 @@ class RunHandle:
         seconds = FIRST_POLL_SECONDS
         with suppress(TimeoutError, WorkflowQueryFailedError):
             async with asyncio.timeout(OPENING_SECONDS):
-                while not (await self._query(IS_OPENED) or await self._has_ended()):
+                while not (await _query(self.workflow, IS_OPENED) or await self._has_ended()):
                     seconds = await _pause(seconds)
 
     def _move_to_the_run_named_in(self, error: WorkflowFailureError) -> bool:
@@ -366,14 +410,15 @@ class RunHandle:
                     return await self._has_ended()
         return described.close_time is not None
 
-    async def _query(self, name: str, *args: str) -> Any:
-        while True:
-            try:
-                return await self.workflow.query(name, args=args)
-            except RPCError as error:
-                if error.status not in _UNANSWERED:
-                    raise
-            await asyncio.sleep(LONGEST_POLL_SECONDS)
+
+async def _query(workflow: WorkflowHandle[Any, Any], name: str, *args: object) -> Any:
+    while True:
+        try:
+            return await workflow.query(name, args=args)
+        except RPCError as error:
+            if error.status not in _UNANSWERED:
+                raise
+        await asyncio.sleep(LONGEST_POLL_SECONDS)
 
 
 def _root_of(error: BaseException) -> BaseException:

@@ -16,4 +16,5 @@ SHOPS = GATEWAYS | ORDER_SOURCES
 
 HELPDESKS: dict[str, str] = {
     "zendesk": "refund_agent.helpdesks.zendesk:ZendeskSettings",
+    "mail": "refund_agent.helpdesks.mail:MailSettings",
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from refund_agent.agent.own_words import OwnLetter
 from refund_agent.core.arguments import QuestionArguments
+from refund_agent.core.budget import Stop, StopReason
 from refund_agent.core.errors import Code, ToolError
 from refund_agent.core.facts import Fact
 from refund_agent.core.terms import Terms
@@ -12,6 +13,7 @@ from refund_agent.replies.case_file import CaseFile
 from refund_agent.replies.facts import facts_of
 from refund_agent.replies.letter import OUTCOME, Letter, codes_letter, models_letter
 from refund_agent.replies.paragraphs import paragraphs_of
+from refund_agent.replies.rendering import ENGLISH
 from refund_agent.replies.reply import facts_to_tell, which_item, which_order
 
 
@@ -40,6 +42,22 @@ def question_of(terms: Terms, case_file: CaseFile, call: Call) -> Question:
     own = OwnLetter(call, asked.question, letter, terms, case_file)
     may_go = letter.as_asked and terms.replies == "prose"
     return Question(letter, own, may_go_unread=may_go)
+
+
+def photo_question(terms: Terms, case_file: CaseFile) -> Question:
+    language = case_file.transcript.known_language or ENGLISH
+    told = facts_to_tell(terms, case_file, []) if case_file.legs or case_file.actions else []
+    paragraphs = [*paragraphs_of(terms, told, language), [Fact.of("photo_wanted")]]
+    letter = codes_letter(terms, paragraphs, language, case_file.customer_name)
+    return Question(letter, None, may_go_unread=letter.as_asked)
+
+
+def stop_for_unsent(question: Question) -> Stop | None:
+    """Code cannot word the model's question itself, so one that fails a check ends the run."""
+    if not (objections := question.own.objections() if question.own else []):
+        return None
+    detail = f"The model's question to the customer was not sent. {' '.join(objections)}"
+    return Stop(reason=StopReason.ESCALATED, detail=detail)
 
 
 def _worded_by_code(

@@ -6,6 +6,7 @@ These classes are the public JSON, and the API's reference shows their names and
 from datetime import datetime
 from typing import Any, Literal, Self
 
+from refund_agent.core.attachments import Attachment
 from refund_agent.core.budget import StopReason
 from refund_agent.core.documents import (
     ActionRow,
@@ -89,6 +90,7 @@ class Run(Part):
     thread_id: str | None = about("The conversation that it is part of.")
     ticket: str
     messages: list[str] = about("The customer's later messages.")
+    attachments: list[Attachment] = about("The files that came with the ticket and its messages.")
     profile: str
     rung: int | None
     dry_run: bool

@@ -87,6 +87,7 @@ async def run_view(ledger: Ledger, run_id: str, temporal_url: str | None = None)
         received_at=run.received_at,
         closed_at=run.closed_at,
         messages=transcript.messages,
+        attachments=transcript.attachments,
         decider=terms.decider if terms else None,
         model=terms.model if terms else None,
         status=report.status if report else run.status,

@@ -13,7 +13,7 @@ from refund_agent.core.documents import Receipt
 from refund_agent.core.record import Json, explain
 from refund_agent.core.runs import TOO_MANY_MESSAGES, Message, Run, is_full
 from refund_agent.core.text import admitted, storable
-from refund_agent.ledger import lifecycle, offers, runs
+from refund_agent.ledger import attachments, lifecycle, offers, runs
 from refund_agent.ledger.database import Connection, columns
 from refund_agent.ledger.runs import count_messages
 from refund_agent.ledger.signals import (
@@ -51,7 +51,7 @@ async def take(
 
 
 async def take_if_unsignalled(
-    db: Connection, run_id: str, signal_id: str, text: str
+    db: Connection, run_id: str, signal_id: str, message: Message
 ) -> Receipt | None:
     """Take a message that is not to be signalled: a repeat, or one that the run's history has no
     room for. None means that the caller has to signal it."""
@@ -60,7 +60,7 @@ async def take_if_unsignalled(
             return _refused("customer_message", TOO_MANY_MESSAGES)
         if await may_signal(db, run_id, signal_id):
             return None
-    return await take(db, run_id, signal_id, "customer_message", [{"text": text}], verify=True)
+    return await take(db, run_id, signal_id, "customer_message", [message.payload()], verify=True)
 
 
 async def _judge(db: Connection, run: Run, name: str, args: list[Any], verify: bool) -> Receipt:
@@ -82,11 +82,13 @@ async def _judge(db: Connection, run: Run, name: str, args: list[Any], verify: b
 async def _take_message(db: Connection, run: Run, message: Message) -> Receipt:
     if run.status:
         objection = "The run has finished. Start a new one with this message."
-    elif is_full(await count_messages(db, run.run_id)):
+    elif is_full(earlier := await count_messages(db, run.run_id)):
         objection = TOO_MANY_MESSAGES
     else:
         objection = None
         await lifecycle.resume(db, run.run_id, "reply")
+        if message.attachments:
+            await attachments.attach(db, run.run_id, earlier + 1, message.attachments)
     reason = objection or "Added to the run."
     return Receipt(
         name="customer_message",

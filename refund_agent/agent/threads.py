@@ -63,7 +63,7 @@ async def runs_of(db: Connection, thread_id: str) -> list[Run]:
 
 
 async def _join(db: Connection, run: Run, signal_id: str, message: RunRequest) -> None:
-    payload = [{"text": message.ticket}]
+    payload = [message.as_a_message.payload()]
     receipt = await take(db, run.run_id, signal_id, "customer_message", payload, verify=True)
     if not receipt.counted:
         raise BadInput(f"The message {message.request_id} was not added. {receipt.reason}")

@@ -5,7 +5,7 @@ import json
 
 from refund_agent.agent.own_words import ToReview, facts_at_the_time
 from refund_agent.agent.proposed_report import ProposedReport
-from refund_agent.agent.questions import Question, question_of
+from refund_agent.agent.questions import question_of
 from refund_agent.core.arguments import ReportArguments
 from refund_agent.core.budget import Stop, Stopped, StopReason
 from refund_agent.core.effects import State
@@ -223,14 +223,6 @@ def to_review(terms: Terms, case_file: CaseFile, call: Call) -> ToReview | None:
     else:
         own = proposed.own_letter if proposed.may_have_own_words() else None
     return own.to_review() if own and own.needs_review and not own.faults() else None
-
-
-def stop_for_unsent(question: Question) -> Stop | None:
-    """Code cannot word the model's question itself, so one that fails a check ends the run."""
-    if not (objections := question.own.objections() if question.own else []):
-        return None
-    detail = f"The model's question to the customer was not sent. {' '.join(objections)}"
-    return Stop(reason=StopReason.ESCALATED, detail=detail)
 
 
 def _check_report(terms: Terms, case_file: CaseFile, call: Call) -> None:

@@ -29,6 +29,7 @@ from refund_agent.settings import Settings
 
 log = logging.getLogger("refund_agent.gateway")
 _METHODS = ("payments", "refunds", "send_refund")
+_DERIVED = ("abilities", "placed_between", "refunds_for", "prepare_refund", "prepare_change")
 _RECORDS: TypeAdapter[OrderRecords | None] = TypeAdapter(OrderRecords | None)
 _ORDERS: TypeAdapter[list[Order]] = TypeAdapter(list[Order])
 _CUSTOMER: TypeAdapter[Customer | None] = TypeAdapter(Customer | None)
@@ -78,6 +79,9 @@ def _fault_in(shop: WholeShop) -> str | None:
     for method, is_needed in needed.items():
         if is_needed and getattr(type(shop), method) is getattr(WholeShop, method):
             return f"has no `async def {method}`, which its `can` calls for. Add it"
+    for method in _DERIVED:
+        if getattr(type(shop), method) is not getattr(WholeShop, method):
+            return f"defines `{method}`, which the agent would never call. Rename or remove it"
     return None
 
 

@@ -69,7 +69,7 @@ class WholeShop(ABC):
     async def cancel(self, principal: Principal, order_id: str) -> None:
         raise self._lacks("cancel")
 
-    # These follow from the methods above. A subclass may know a quicker way.
+    # These follow from the methods above. A shop's own subclass must leave them alone.
 
     @property
     def gateway(self) -> Gateway:

@@ -93,7 +93,7 @@ def _moved(address: Address | None, changes: list[OrderChange]) -> Address | Non
     that set the address itself always shows the latest."""
     for change in _made(changes):
         effects = change.effects
-        is_shown = change.made_at and effects.total_before_minor is not None
+        is_shown = change.made_at and effects.balance_before_minor is not None
         if effects.address and address in (effects.replaces, None) and not is_shown:
             address = effects.address
     return address

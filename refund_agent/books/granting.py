@@ -91,6 +91,7 @@ class PolicyInputs:
     customers_auto_approved: list[AutoApprovedLeg] = field(default_factory=list)
     ledger_doubts: list[Doubt] = field(default_factory=list)  # doubts that only the ledger can show
     customers_changes: list[OrderChange] = field(default_factory=list)  # on any of their orders
+    has_photo: bool = False  # the run was sent an image that could be read
 
     def without(self, legs: list[Leg]) -> "PolicyInputs":
         ids = {leg.intent_id for leg in legs}

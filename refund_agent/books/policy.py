@@ -87,6 +87,12 @@ def judge(policy: Policy, ask: Ask) -> Verdict:
     return Verdict("It is within the limits for a refund without approval.")
 
 
+def lacks_a_photo(policy: Policy, inputs: PolicyInputs, reason: str | None) -> bool:
+    """The run that follows a parcel is sent none, and the parcel itself is its evidence."""
+    is_seen_through = reason in ("returned", "edited") and bool(inputs.records.changes)
+    return reason in policy.photo_required and not (inputs.has_photo or is_seen_through)
+
+
 def _denials(policy: Policy, ask: Ask) -> Iterator[tuple[str, str]]:
     """Each reason to deny the request.
 
@@ -174,6 +180,8 @@ def _reasons_for_a_person(policy: Policy, ask: Ask) -> Iterator[str]:
     lines = [ask.books.units.lines[item.line_id] for item in ask.items]
     if ask.reason == "price_drop" and any(line.unit_price_minor is None for line in lines):
         yield "Nothing shows what the catalogue asked when the order was placed."
+    if lacks_a_photo(policy, ask.inputs, ask.reason):
+        yield f"Policy wants a photo for {REASON_IN_WORDS[ask.reason]}, and the customer sent none."
     if _went_wrong_before(ask):
         yield "An earlier refund on this order failed or was rejected."
     yield from past_the_daily_total(policy, ask.inputs, ask.amount_minor)

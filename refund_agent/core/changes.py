@@ -18,7 +18,7 @@ from refund_agent.core.record import Record, Stored
 
 # `offered` and `held` reserve its units and stock. `held` runs from its request until it is made.
 Stage = Literal["offered", "held", "made", "dropped"]
-_SHOWN_BEFOREHAND = {"replaces", "known_return_ids", "total_before_minor", "exchanged_before"}
+_SHOWN_BEFOREHAND = {"replaces", "known_return_ids", "balance_before_minor", "exchanged_before"}
 
 
 class Swap(Item):
@@ -55,8 +55,10 @@ class Effects(Record):
     # The rest is no part of the terms. It is what the shop showed beforehand.
     replaces: Address | None = None
     known_return_ids: list[str] = Field(default_factory=list)
-    total_before_minor: int | None = None  # set only if the shop itself makes the change
-    exchanged_before: int = 0  # the units of this exchange that were sent earlier
+    balance_before_minor: int | None = (
+        None  # outstanding; set only if the shop itself makes the change
+    )
+    exchanged_before: list[Swap] = Field(default_factory=list)  # what its return has had sent
 
     @property
     def terms(self) -> str:

@@ -37,6 +37,11 @@ class Code(StrEnum):
     UNREAD_MESSAGE = "UNREAD_MESSAGE"
     ACTION_REFUSED = "ACTION_REFUSED"
     NOT_AGREED = "NOT_AGREED"
+    PHOTO_WANTED = "PHOTO_WANTED"  # code asks the customer for one, and the call is made again
+
+
+# The call was not judged, because the customer has more to say. The same call may be made again.
+HELD_BACK = (Code.UNREAD_MESSAGE, Code.PHOTO_WANTED)
 
 
 class ToolError(Exception):

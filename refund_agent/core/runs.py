@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from refund_agent.core.approvals import ByStaff
+from refund_agent.core.attachments import FileIds
 from refund_agent.core.budget import Spend, StopReason
-from refund_agent.core.record import Record
+from refund_agent.core.record import Json, Record
 from refund_agent.core.shop import Principal
 from refund_agent.core.text import Identifier
 from refund_agent.core.tickets import Mail, Note, Words
@@ -53,6 +54,12 @@ class RunRequest(Mail):
     thread_id: Identifier | None = None  # the conversation that this ticket is a message in
     staff: ByStaff | None = None  # set for a refund or a change by staff, which uses no model
     follows: Identifier | None = None  # the order whose return it sees through, with no model
+    attachments: FileIds = Field(default_factory=list)  # the ledger has the files already
+
+    @property
+    def as_a_message(self) -> "Message":
+        """For a thread's open run."""
+        return Message.model_construct(text=self.ticket, attachments=self.attachments)
 
 
 class WorkflowPlace(NamedTuple):
@@ -66,6 +73,10 @@ class Message(Record):
     """The payload of `customer_message`."""
 
     text: Words
+    attachments: FileIds = Field(default_factory=list)
+
+    def payload(self) -> Json:
+        return self.model_dump(include={"text", "attachments"})
 
 
 class Run(Record):

@@ -256,6 +256,11 @@ class OrderRecords(Record):
         )
         return cls(order=order, payments=[], refunds=[])
 
+    @property
+    def shown_balance_minor(self) -> int:
+        """What the shop shows as outstanding. It is negative in the customer's favour."""
+        return self.order.outstanding_balance_minor - (self.in_customers_favour_minor or 0)
+
     def payments_by_id(self) -> dict[str, Payment]:
         """The payments, each listed under every id that it has."""
         return {name: payment for payment in self.payments for name in payment.ids}

@@ -55,6 +55,7 @@ class Policy(Strict):
     return_days: int = Field(30, gt=0, le=365, strict=True)  # until a started return lapses
     store_credit: bool = Field(False, strict=True)
     price_drop_days: int | None = Field(None, gt=0, le=3650, strict=True)  # from the order
+    photo_required: list[AgentReason] = Field(default_factory=list)  # asked for before a claim
     time_zone: TimeZone | None = None  # copied from the profile, so that the gate has it
     limits: dict[str, Limits]
 

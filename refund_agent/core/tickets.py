@@ -86,7 +86,7 @@ def _customers_words(raw: str, info: ValidationInfo) -> str:
         return _plain_words(raw)  # a workflow's input; whatever 0.1.0 accepted must replay
 
 
-def _subject(raw: str) -> str:
+def cleaned_subject(raw: str) -> str:
     def read(subject: str) -> str:
         words = admitted(intake.from_encoded_words(" ".join(subject.split())))
         return words[:MAX_SUBJECT_CHARACTERS]
@@ -97,7 +97,7 @@ def _subject(raw: str) -> str:
 
 
 Words = Annotated[str, AfterValidator(_customers_words)]
-Subject = Annotated[str, AfterValidator(_subject)]
+Subject = Annotated[str, AfterValidator(cleaned_subject)]
 Note = Annotated[str, AfterValidator(_plain_words)]  # typed by staff, so it is not decoded
 
 
@@ -116,7 +116,7 @@ class Mail(Record):
         if isinstance(given, dict) and isinstance(subject := given.get("subject"), str):
             body = given.get("text")
             if body is None or (isinstance(body, str) and has_no_visible_text(body)):
-                return given | {"text": _subject(subject), "subject": None}
+                return given | {"text": cleaned_subject(subject), "subject": None}
         return given
 
     @model_validator(mode="after")

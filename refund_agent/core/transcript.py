@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from refund_agent.core.approvals import ByStaff
+from refund_agent.core.attachments import Attachment
 from refund_agent.core.errors import Code
 from refund_agent.core.facts import Fact
 from refund_agent.core.record import Json, Record
@@ -107,6 +108,7 @@ class Inbox(Record):
     notes: list[str] = Field(default_factory=list)
     messages_heard: int = 0  # how many of the customer's later messages it has been given so far
     approver_notes_heard: int = 0
+    images: list[Attachment] = Field(default_factory=list, exclude_if=lambda images: not images)
     # The first turn keeps it, so that a digest and a replay show what that turn was shown.
     memory: Memory | None = Field(None, exclude_if=lambda memory: not memory)
 
@@ -153,6 +155,7 @@ LostSend = Literal["money", "action"]
 class Transcript(Record):
     ticket: str
     messages: list[str] = Field(default_factory=list)  # the customer's, after the ticket
+    attachments: list[Attachment] = Field(default_factory=list, exclude_if=lambda files: not files)
     language: str | None = None  # if the ticket came with one
     approver_notes: list[str] = Field(default_factory=list)  # never for the customer
     approver_words: list[str] = Field(default_factory=list)  # always for the customer

@@ -37,6 +37,7 @@ _LABELS = {
     "change_address": "New address",
     "balance_due": "Balance unpaid",
     "credential": "Credential refused",
+    "unread": "Mail not acted on",
     "undelivered": "Not delivered",
     "restored": "Ledger restored",
     "manual": "Not through the gateway",
@@ -81,6 +82,7 @@ DELIVERIES = {
     "failed": "Not delivered",
     "withdrawn": "Out of date, not sent",
     "posted": "Sent",
+    "unconfirmed": "May not have been sent",
     "held": "Held, not sent",
     "refused": "Refused, not sent",
 }
@@ -93,6 +95,7 @@ _RULINGS = {
     "take_over": "rejected and took over",
 }
 DOUBT_TITLES = {
+    "photo_reused": "A photo came with another claim too.",
     "not_theirs": "A payment may be someone else's.",
     "unbalanced": "The figures do not add up.",
     "books_differ": "The shop and the gateway disagree.",

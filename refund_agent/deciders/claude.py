@@ -1,13 +1,15 @@
 """Claude as the decider, through Anthropic's Messages API."""
 
 import json
+from base64 import b64encode
+from collections.abc import Mapping
 from typing import Any
 
 import anthropic
 import httpx2
 from pydantic import Field, ValidationError
 
-from refund_agent.agent.context import CHARACTERS_PER_TOKEN
+from refund_agent.agent.context import CHARACTERS_PER_TOKEN, image_tokens
 from refund_agent.core.errors import ModelError
 from refund_agent.core.record import Json, Record
 from refund_agent.core.text import clip, storable
@@ -75,6 +77,7 @@ class ClaudeDecider:
             new_characters += len(terms.instructions) + len(json.dumps(_tools(context)))
         else:
             known_tokens = context.transcript.turns[-1].reply.usage.total
+        known_tokens += sum(map(image_tokens, inbox.images))
         return known_tokens + new_characters // CHARACTERS_PER_TOKEN + terms.output_tokens
 
     async def decide(self, context: Context, timeout_seconds: float) -> DeciderResponse:
@@ -185,15 +188,15 @@ def _messages(context: Context) -> list[Any]:
         if inbox.opening:
             messages = []
         if messages and messages[-1]["role"] == "user":
-            messages[-1]["content"] += _user_content(inbox)
+            messages[-1]["content"] += _user_content(inbox, context.images)
         else:
-            messages.append({"role": "user", "content": _user_content(inbox)})
+            messages.append({"role": "user", "content": _user_content(inbox, context.images)})
         if said:
             messages.append({"role": "assistant", "content": said})
     return messages
 
 
-def _user_content(inbox: Inbox) -> list[Json]:
+def _user_content(inbox: Inbox, jpegs: Mapping[str, bytes]) -> list[Json]:
     """The content blocks of one user message."""
     results = [
         {
@@ -204,6 +207,11 @@ def _user_content(inbox: Inbox) -> list[Json]:
         }
         for a in inbox.answers
     ]
-    return results + [
-        {"type": "text", "text": text} for text in [inbox.opening, *inbox.notes] if text
+    texts = [{"type": "text", "text": text} for text in [inbox.opening, *inbox.notes] if text]
+    source = {"type": "base64", "media_type": "image/jpeg"}
+    images = [
+        {"type": "image", "source": source | {"data": b64encode(jpegs[image.file_id]).decode()}}
+        for image in inbox.images
+        if image.file_id in jpegs
     ]
+    return [*results, *texts, *images]

@@ -5,14 +5,17 @@ in `connectors.py`. Every command imports this module, so it must import nothing
 """
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
 
 from refund_agent.connectors import HELPDESKS
 from refund_agent.core.errors import BadInput
 from refund_agent.settings import ConnectorSettings, Settings, connector_classes
+
+if TYPE_CHECKING:
+    from refund_agent.ledger import Ledger
 
 # Who wrote a comment, as far as the helpdesk can vouch.
 Author = Literal[
@@ -23,8 +26,6 @@ Author = Literal[
     "transcript",  # several people's words, as from a chat
     "machine",
 ]
-# Opens a case. It takes the variable whose credential was refused, and the reason in our words.
-OnRefused = Callable[[str, str], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Comment:
     public: bool
     text: str
     created_at: datetime
+    attachments: tuple[str, ...] = ()  # what `Helpdesk.keep_files` needs to get each file
+    is_unconfirmed: bool = False  # a post of ours that may never have left
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,10 @@ class Helpdesk(Protocol):
         """Post plain text, only if the ticket is still at `ticket.version`. From then on, `read`
         must show the comment as staff's, or a retry would post it again."""
 
+    async def keep_files(self, comment: Comment) -> list[str]:
+        """Put the comment's files into the ledger, and return their ids. A file that cannot be had
+        is kept as unreadable."""
+
     async def tag(self, ticket_id: str, tags: tuple[str, ...]) -> None:
         """Add tags, and keep those that the ticket has."""
 
@@ -79,6 +86,9 @@ class Unsigned(Exception):
 class HelpdeskSettings(ConnectorSettings):
     """A helpdesk's settings, and the way to its code. Import that code inside each method, so that
     an installation without this helpdesk never loads it."""
+
+    # Whether it has private notes. Without them, staff find drafts and cases only in the console.
+    has_notes: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -101,7 +111,7 @@ class HelpdeskSettings(ConnectorSettings):
         return "refund"
 
     @abstractmethod
-    def open(self, on_refused: OnRefused | None = None) -> Helpdesk: ...
+    def open(self, ledger: "Ledger") -> Helpdesk: ...
 
     @abstractmethod
     async def problems(self) -> list[str]:

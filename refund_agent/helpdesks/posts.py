@@ -24,6 +24,10 @@ SENDERS_UNCHECKED = (
     "Sender authentication is off, so anyone could have written it in the requester's name. "
     "Turn it on in the helpdesk's email settings."
 )
+UNCONFIRMED = (
+    "A reply was handed to the mail server, and no answer came, so it may not have left. It is not "
+    "sent again. Check the server's log, or write to the customer yourself."
+)
 HANDED_OVER, NEEDS_APPROVAL = "refund_agent_handed_over", "refund_agent_needs_approval"  # tags
 URGENT = "refund_agent_urgent"
 NOTE_CHARACTERS = 20_000
@@ -60,6 +64,12 @@ def marked(post: Post, mark: str) -> str:
     """The agent's own replies say `ra`. Staff's replies say `rs`, and so do notes, because staff
     may paste a note into a reply."""
     return f"{post.text}\n\nRef: {'ra' if is_agents_reply(post.key, post.public) else 'rs'}-{mark}"
+
+
+def apart_from_its_mark(marked_text: str) -> tuple[str, str]:
+    """The words, and then the mark with its two letters."""
+    words, _, mark = marked_text.rpartition("\n\nRef: ")
+    return words, mark
 
 
 def is_agents_reply(key: str, public: bool) -> bool:

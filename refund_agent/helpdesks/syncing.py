@@ -11,12 +11,14 @@ from dataclasses import dataclass
 
 from refund_agent.agent import drafts, threads
 from refund_agent.agent.run_view import run_view
+from refund_agent.core.attachments import NO_WORDS
 from refund_agent.core.errors import BadInput, Refused
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Run, RunRequest
+from refund_agent.core.tickets import has_no_visible_text
 from refund_agent.helpdesks import Comment, Helpdesk, HelpdeskSettings, Ticket, posts
 from refund_agent.helpdesks.posts import Post, RunOnTicket
-from refund_agent.ledger import Ledger, cases, conversations, letters, offers, runs, signals
+from refund_agent.ledger import Ledger, cases, conversations, letters, mails, offers, runs, signals
 from refund_agent.ledger import helpdesk as store
 from refund_agent.ledger.letters import Delivery
 
@@ -94,7 +96,7 @@ class Syncing:
             try:
                 if why := posts.why_not_believed(ticket, comment) or why_none_is_taken:
                     raise BadInput(why)
-                messages[comment] = self._message(thread_id, ticket, comment)
+                messages[comment] = await self._message(thread_id, ticket, comment)
             except BadInput as error:
                 notes.append(posts.left_to_staff(comment, str(error)))
         try:
@@ -142,10 +144,13 @@ class Syncing:
                     return bool(run.status) or not is_retry
         return False
 
-    def _message(self, thread_id: str, ticket: Ticket, comment: Comment) -> RunRequest:
+    async def _message(self, thread_id: str, ticket: Ticket, comment: Comment) -> RunRequest:
+        is_blank = has_no_visible_text(comment.text)
+        is_blank = is_blank and not (ticket.subject and comment == ticket.comments[0])
         return checked(
             RunRequest,
-            text=comment.text,
+            text=NO_WORDS if comment.attachments and is_blank else comment.text,
+            attachments=await self.helpdesk.keep_files(comment) if comment.attachments else [],
             subject=ticket.subject if comment == ticket.comments[0] else None,
             customer_id=ticket.customer_id,
             request_id=posts.message_id_of(thread_id, comment),
@@ -171,34 +176,44 @@ class Syncing:
         return due
 
     async def _post(self, thread_id: str, ticket: Ticket, post: Post) -> None:
-        is_public, refusal = False, None
+        refusal = None
         try:
-            is_public = await self._comment_once(thread_id, ticket, post)
+            delivery = await self._comment_once(thread_id, ticket, post)
         except Refused as error:
-            refusal = error
+            delivery, refusal = "refused", error
         if post.tags and not refusal:
             with suppress(Refused):
                 await self.helpdesk.tag(ticket.ticket_id, post.tags)
         async with self.ledger.transaction() as db:
-            await store.note_posted(db, thread_id, post.key, is_public)
+            await store.note_posted(db, thread_id, post.key, delivery in ("posted", "unconfirmed"))
             if post.run_id and post.letter:
-                delivery: Delivery = "refused" if refusal else "posted" if is_public else "held"
                 await letters.note_delivery(db, post.run_id, *post.letter, delivery)
             # A tagged post needs no case: it is about a case or a request that staff already see.
             if refusal and post.run_id and not post.tags:
                 detail = f"A reply could not be put on ticket {ticket.ticket_id}. {refusal}"
                 await cases.raise_case(db, "undelivered", post.run_id, post.key, detail)
+            elif delivery == "unconfirmed":
+                await cases.raise_case(db, "undelivered", post.run_id, post.key, posts.UNCONFIRMED)
+            elif not (post.run_id or self.settings.has_notes):  # a message that no run took
+                sender = ticket.customer_id or ""
+                subject, detail = (
+                    mails.case_subject(sender, post.key),
+                    f"{sender} wrote. {post.text}",
+                )
+                await cases.raise_case(db, "unread", None, subject, detail)
 
-    async def _comment_once(self, thread_id: str, ticket: Ticket, post: Post) -> bool:
-        """Post the comment, unless an earlier attempt did. Returns whether it is public."""
+    async def _comment_once(self, thread_id: str, ticket: Ticket, post: Post) -> Delivery:
+        """Post the comment, unless an earlier attempt did."""
         mark = posts.mark_of(self.ledger.installation, thread_id, post.key)
         for comment in ticket.comments:
             if comment.author == "staff" and mark in comment.text:
-                return comment.public
+                sent: Delivery = "unconfirmed" if comment.is_unconfirmed else "posted"
+                return sent if comment.public else "held"
         if ticket.is_closed:
             raise Refused("The ticket is closed or deleted.")
-        await self.helpdesk.comment(ticket, posts.marked(post, mark), post.public)
-        return post.public
+        if post.public or self.settings.has_notes:
+            await self.helpdesk.comment(ticket, posts.marked(post, mark), post.public)
+        return "posted" if post.public else "held"
 
 
 def _replies_in(posted: Posted) -> int:

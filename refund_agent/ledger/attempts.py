@@ -27,7 +27,7 @@ from refund_agent.core.transcript import (
     failed,
     observed,
 )
-from refund_agent.ledger import Ledger, lifecycle, runs
+from refund_agent.ledger import Ledger, attachments, lifecycle, runs
 from refund_agent.ledger.database import Connection, columns
 
 Kind = Literal["model", "tool", "gate"]
@@ -300,6 +300,7 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
                 case when thread_id is not null then ({_EARLIER_RUNS}) end,
                 staff_request, language
             from ledger.runs where run_id = $1
+        union all select 'attachments', ({attachments.OF_RUN}), 1, null, null, null
         union all select 'lost_send', lost_send, 1, null, null, null
             from ledger.runs where run_id = $1 and lost_send is not null
         union all select 'follows', follows, 1, null, null, null
@@ -318,6 +319,7 @@ async def transcript_of(db: Connection, run_id: str) -> Transcript:
     turns = [Turn.model_validate_json(row[1]) for row in of_model if row[4] != REVIEW]
     return Transcript(
         ticket=rows[0][1],
+        attachments=json.loads(next(row[1] for row in rows if row[0] == "attachments") or "[]"),
         language=rows[0][5],
         earlier=json.loads(rows[0][3] or "[]"),
         staff=rows[0][4] and read_staff_request(rows[0][4]),

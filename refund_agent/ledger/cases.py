@@ -14,7 +14,7 @@ from refund_agent.ledger.database import Connection
 
 Kind = Literal[
     "handed_over", "unpaid", "by_hand", "unknown", "failed", "failed_late", "over_refunded",
-    "contradicted", "not_done", "credential", "undelivered", "restored", "balance_due",
+    "contradicted", "not_done", "credential", "undelivered", "restored", "balance_due", "unread",
 ]  # fmt: skip
 # In these cases the outcome of a refund or an action is in doubt, so only `resolve` or an answer
 # from the other side closes them.
@@ -25,7 +25,9 @@ UNPAID: tuple[Kind, ...] = ("unpaid", "failed", "failed_late")
 _NOT_TO_REOPEN: tuple[Kind, ...] = ("credential", "undelivered", "restored")
 
 # Every list of cases uses this order: the urgent first, then those about money, then the oldest.
-IS_ABOUT_MONEY = "(kind not in ('handed_over', 'undelivered') or amount_minor is not null)"
+IS_ABOUT_MONEY = (
+    "(kind not in ('handed_over', 'undelivered', 'unread') or amount_minor is not null)"
+)
 IN_TURN = f"not urgent, not {IS_ABOUT_MONEY}, opened_at"
 LATEST_FOLLOW_UPS = 20
 

@@ -2,7 +2,7 @@
 
 import json
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from refund_agent.books.changed import with_changes
 from refund_agent.books.doubts import ANY_REASON
@@ -11,7 +11,7 @@ from refund_agent.core.account import Account
 from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.errors import BadInput
-from refund_agent.core.grants import Decision, Doubt, Grant, Leg, total_minor
+from refund_agent.core.grants import ITEM_REASONS, Decision, Doubt, Grant, Leg, total_minor
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords
 from refund_agent.core.text import storable
@@ -155,6 +155,7 @@ async def policy_inputs_of(
         if not one.needed_approval and one.created_at > now - CUSTOMER_PERIOD
     ]
     records = with_changes(records, changes)
+    signs = await _signs_of(db, account.shop, order.order_id, run)
     return PolicyInputs(
         run_id=run_id,
         received_at=(run.as_of or run.received_at) if run else now,
@@ -163,7 +164,8 @@ async def policy_inputs_of(
         run_legs=await of_run(db, run_id) if run else [],
         auto_approved_today_minor=today,
         customers_auto_approved=customers,
-        ledger_doubts=await ledger_doubts(db, account.shop, order.order_id, run),
+        ledger_doubts=await _doubts_from(db, signs, run),
+        has_photo=signs.has_photo,
         customers_changes=changes,
     )
 
@@ -299,18 +301,44 @@ def _insert_into(table: str, names: list[str]) -> str:
     return f"insert into {table} ({', '.join(names)}) values ({placeholders})"
 
 
+class _Signs(NamedTuple):
+    """What only the ledger shows about an order, and about the run that asks."""
+
+    case_id: int | None  # of another ticket's open hand-over
+    lost_run_id: str | None
+    has_photo: bool
+    photos_other_run_id: str | None  # of another claim that came with the same photo
+
+
 async def ledger_doubts(db: Connection, shop: str, order_id: str, run: Run | None) -> list[Doubt]:
     """The doubts that only the ledger can show. `run` is the run asking for a refund, if any."""
-    [(case_id, lost_run_id)] = await db.fetch(
+    return await _doubts_from(db, await _signs_of(db, shop, order_id, run), run)
+
+
+async def _signs_of(db: Connection, shop: str, order_id: str, run: Run | None) -> _Signs:
+    [row] = await db.fetch(
         """select (select min(case_id) from ledger.cases join ledger.runs using (run_id)
                 where kind = 'handed_over' and handled_at is null
                     and (cases.order_id = $2 or $2 = any(other_order_ids))
                     and coalesce(shop, $1) = $1 and run_id <> $3),
-            (select min(run_id) from ledger.lost_runs where order_id = $2)""",
+            (select min(run_id) from ledger.lost_runs where order_id = $2),
+            exists (select from ledger.attachments join ledger.files using (file_id)
+                where run_id = $3 and width is not null),
+            (select min(other.run_id) from ledger.same_photos
+                    join ledger.runs as other on other.run_id = other_run_id
+                where same_photos.run_id = $3 and other.shop = $1 and not other.dry_run and (
+                    exists (select from ledger.grants
+                        where run_id = other.run_id and denial is null)
+                    or exists (select from ledger.changes where run_id = other.run_id)))""",
         shop,
         order_id,
         run.run_id if run else "",
     )
+    return _Signs(*row)
+
+
+async def _doubts_from(db: Connection, signs: _Signs, run: Run | None) -> list[Doubt]:
+    case_id, lost_run_id = signs.case_id, signs.lost_run_id
     with_staff = None
     if case_id:
         with_staff = f"Case {case_id}, from another ticket, is open on this order."
@@ -325,6 +353,17 @@ async def ledger_doubts(db: Connection, shop: str, order_id: str, run: Run | Non
                 detail=f"{with_staff} If staff have promised goods or credit, a refund would "
                 "compensate the customer twice.",
                 needs_person_for=[reason for reason in ANY_REASON if reason != "duplicate"],
+                hand_over="no",
+            )
+        )
+    if signs.photos_other_run_id:
+        doubts.append(
+            Doubt(
+                code="photo_reused",
+                detail=f"A photo on this ticket also came with the claim in run "
+                f"{signs.photos_other_run_id}. It may show other goods, or goods that were "
+                "already made good.",
+                needs_person_for=[*ITEM_REASONS, "customer_request"],
                 hand_over="no",
             )
         )

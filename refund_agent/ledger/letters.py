@@ -17,10 +17,11 @@ Delivery = Literal[
     "failed",  # the webhook refused it for good, or has not taken it for an hour
     "withdrawn",  # it was out of date by the time that the webhook took it
     "posted",  # by the helpdesk, in public
+    "unconfirmed",  # the mail server may or may not have taken it
     "held",  # the helpdesk has it only as a private note
     "refused",  # by the helpdesk
 ]
-_OF_A_HELPDESK: tuple[Delivery, ...] = ("posted", "held", "refused")
+_OF_A_HELPDESK: tuple[Delivery, ...] = ("posted", "unconfirmed", "held", "refused")
 NOT_SENT: tuple[Delivery, ...] = ("withdrawn", "held", "refused")
 
 

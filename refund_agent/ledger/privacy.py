@@ -8,7 +8,7 @@ from refund_agent.core.effects import HOLDS_MONEY, UNCONFIRMED, State
 from refund_agent.core.money import format_money
 from refund_agent.core.report import LOST_SENDS, SHIPMENT_TO_STOP, Report
 from refund_agent.core.transcript import LostSend
-from refund_agent.ledger import audit, cases, outbox
+from refund_agent.ledger import attachments, audit, cases, mails, outbox
 from refund_agent.ledger.cases import Case
 from refund_agent.ledger.database import Connection
 
@@ -113,7 +113,8 @@ async def _erase_notes_of(db: Connection, orders: list[tuple[str, str]]) -> None
 
 
 async def erase_account(db: Connection, customer_id: str) -> None:
-    """Erase a customer's name and address, even if they have no order."""
+    """Erase a customer's name and address, even if they have no order, and their mail."""
+    await mails.erase_address(db, customer_id)
     await db.execute(
         """delete from sandbox.customers
         where ledger.customer_key(customer_id) = ledger.customer_key($1)""",
@@ -239,5 +240,7 @@ async def erase(db: Connection, closed_run_ids: list[str]) -> None:
             where detail <> ledger.audit_without_note(detail) and""",
     ):
         await db.execute(f"update ledger.{change} run_id = any($1)", closed_run_ids)
+    await attachments.erase(db, closed_run_ids)
+    await mails.erase_threads_of(db, closed_run_ids)
     await outbox.forget_undelivered_of_runs(db, closed_run_ids)
     await audit(db, "text_erased", run_ids=closed_run_ids)

@@ -11,7 +11,7 @@ from refund_agent.core.shop import customer_key
 from refund_agent.core.terms import Terms
 from refund_agent.core.text import storable
 from refund_agent.core.tickets import is_same_ticket
-from refund_agent.ledger import Ledger, audit, lifecycle
+from refund_agent.ledger import Ledger, attachments, audit, lifecycle
 from refund_agent.ledger.database import Connection, columns
 
 COLUMNS = columns(Run, "now")
@@ -73,6 +73,8 @@ async def admit(
             f"The request id {request_id} was already used with another customer, profile or text, "
             f"by {row['run_id']}. Give each ticket an id of its own."
         )
+    if request.attachments and not row["erased_at"]:
+        await attachments.attach(db, row["run_id"], 0, request.attachments)
     return Run.model_validate(dict(row))
 
 

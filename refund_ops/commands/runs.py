@@ -1,5 +1,6 @@
 """Starting runs, and looking at them."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -9,6 +10,8 @@ from refund_ops.commands.ctrl_c import on_ctrl_c
 
 if TYPE_CHECKING:
     from refund_agent.agent.run_document import RunDocument
+    from refund_agent.core.attachments import GivenFile
+    from refund_agent.core.documents import Receipt
     from refund_agent.ledger.cases import Case
     from refund_ops.desk import Desk
 
@@ -23,6 +26,15 @@ DeciderName = Annotated[
         help="By default claude if the worker has ANTHROPIC_API_KEY, and otherwise rules."
     ),
 ]
+Attach = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILE",
+        help="A photo or another file of the customer's. Repeat it for more.",
+        exists=True,
+        dir_okay=False,
+    ),
+]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -30,6 +42,7 @@ def start(
     text: Annotated[str, typer.Argument(help="The ticket, in the customer's words.")],
     customer: Annotated[str, typer.Option(help="Who wrote it. The run sees only their records.")],
     subject: Annotated[str | None, typer.Option(help="The mail's subject.")] = None,
+    attach: Attach = None,
     profile: Profile = "refund",
     rung: Rung = None,
     decider: DeciderName = None,
@@ -45,12 +58,14 @@ def start(
 ) -> None:
     """Start a run, and follow it until it ends or waits for a person."""
     on_ctrl_c("Stopped. Nothing was started.")
+    from refund_agent.core.attachments import words_or_none
     from refund_agent.core.runs import RunRequest
     from refund_ops.desk import checked
 
+    files = _files_at(attach)
     request = checked(
         RunRequest,
-        text=text,
+        text=text if subject else words_or_none(text, files),
         subject=subject,
         customer_id=customer,
         profile=profile,
@@ -65,8 +80,9 @@ def start(
 
     async def work(desk: "Desk") -> None:
         await desk.client()  # connecting is slow, so do it while Ctrl-C can still stop everything
+        attached = {"attachments": await desk.keep_files(files)}
         on_ctrl_c("Stopped. The run may have begun, and may pay: refund-agent list", waits=True)
-        run_id = await desk.start(request)
+        run_id = await desk.start(request.model_copy(update=attached))
         on_ctrl_c(_stopped_watching(run_id, dry_run))
         if detach:
             answer(as_json, await desk.view(run_id), run_id)
@@ -74,6 +90,17 @@ def start(
             await follow(desk, run_id, as_json, dry_run)
 
     at_desk(work, needs_worker=True, may_create=True)
+
+
+def _files_at(paths: list[Path] | None) -> "list[GivenFile]":
+    from refund_agent.core.attachments import TOO_LARGE, GivenFile
+    from refund_agent.core.errors import BadInput
+    from refund_agent.intake.attachments import MAX_FILE_BYTES
+
+    for path in paths or []:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadInput(f"{path} is too large: {TOO_LARGE}. Attach a smaller copy.")
+    return [GivenFile(name=path.name, data=path.read_bytes()) for path in paths or []]
 
 
 def _stopped_watching(run_id: str, dry_run: bool) -> str:
@@ -205,12 +232,16 @@ def reply(
     text: Annotated[str, typer.Argument(help="The customer's words.")],
     as_json: AsJson = False,
     message_id: Annotated[str | None, typer.Option(help="The same id counts once.")] = None,
+    attach: Attach = None,
 ) -> None:
     """Add a customer's message to a run. In a thread, one to an ended run starts the next."""
-    run_id, receipt = at_desk(
-        lambda desk: desk.add_message(run_id, text, message_id), needs_worker=True
-    )
-    report_receipt(as_json, run_id, receipt, "The message was added.")
+    files = _files_at(attach)
+
+    async def add(desk: "Desk") -> "tuple[str, Receipt]":
+        return await desk.add_message(run_id, text, message_id, await desk.keep_files(files))
+
+    taken_by, receipt = at_desk(add, needs_worker=True)
+    report_receipt(as_json, taken_by, receipt, "The message was added.")
 
 
 @app.command(rich_help_panel=PANEL)

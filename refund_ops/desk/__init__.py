@@ -57,6 +57,8 @@ class Desk:
     add_to_thread = runs.add_to_thread
     check_profile = runs.check_profile
     add_message = runs.add_message
+    keep_files = runs.keep_files
+    image = runs.image
     reply = runs.reply
     run = runs.run
     run_of_request = runs.run_of_request

@@ -200,6 +200,8 @@ async def record_balance_paid(desk: Desk, change: OrderChange, person: Person) -
         paid = await order.record_payment(change.change_id, person.name, person.note or "Paid.")
         admitted = await order.move_on(desk.ledger, starting.workflow_place(desk.settings))
     follows = f" {await _start(desk, admitted)} sends the exchange." if admitted else ""
+    if records.holds_unpaid_exchanges and records.shown_balance_minor > 0:
+        follows += " Mark it as paid in the shop too, which may be holding the goods."
     return f"The balance of {order.books.format(paid)} on order {change.order_id} is paid.{follows}"
 
 

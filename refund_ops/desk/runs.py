@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from temporalio.service import RPCError, RPCStatusCode
@@ -15,6 +16,7 @@ from refund_agent.agent.own_words import ToReview
 from refund_agent.agent.run_document import RunDocument
 from refund_agent.agent.run_view import run_view
 from refund_agent.agent.signals import take_if_unsignalled
+from refund_agent.core.attachments import GivenFile, read_files, words_or_none
 from refund_agent.core.documents import Receipt
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json, checked
@@ -24,6 +26,7 @@ from refund_agent.core.transcript import REVIEW
 from refund_agent.deciders import Context
 from refund_agent.ledger import (
     action_store,
+    attachments,
     attempts,
     grant_store,
     kept_settings,
@@ -93,37 +96,56 @@ async def _get_ready(desk: Desk, request: RunRequest) -> None:
         desk.has_search_attributes = True
 
 
+async def keep_files(desk: Desk, given: Sequence[GivenFile]) -> list[str]:
+    """Returns their ids, for a request or a message to carry."""
+    if not given:
+        return []
+    files = await asyncio.to_thread(read_files, given)
+    async with desk.ledger.transaction() as db:
+        return await attachments.keep(db, files)
+
+
+async def image(desk: Desk, file_id: str) -> bytes | None:
+    async with desk.ledger.reading() as db:
+        return (await attachments.images(db, [storable(file_id)])).get(file_id)
+
+
 async def add_message(
-    desk: Desk, run_id: str, text: str, message_id: str | None = None
+    desk: Desk,
+    run_id: str,
+    text: str,
+    message_id: str | None = None,
+    file_ids: Sequence[str] = (),
 ) -> tuple[str, Receipt]:
     """Returns the id of the run that took the message, which in a thread may be a later run."""
-    run, words = await desk.run(run_id), checked(Message, text=text)
+    run, text = await desk.run(run_id), words_or_none(text, file_ids)
+    words = checked(Message, text=text, attachments=file_ids)
     if not run.thread_id:
         signal_id = threads.signal_id_of(message_id) if message_id else None
-        return run_id, await _send_message(desk, run_id, words.text, signal_id)
+        return run_id, await _send_message(desk, run_id, words, signal_id)
     same = run.model_dump(include={"customer_id", "workspace", "profile", "dry_run", "thread_id"})
     # A message's id need be unique only within its thread.
     own_id = message_id and f"message:{runs.digest_of([run.thread_id, message_id])[:32]}"
     run_id = await desk.start(
-        checked(RunRequest, **same, text=text, rung=run.rung, request_id=own_id)
+        checked(RunRequest, **same, **words.payload(), rung=run.rung, request_id=own_id)
     )
     return run_id, Receipt(name="customer_message", counted=True, reason="Added to the thread.")
 
 
 async def reply(desk: Desk, run_id: str, text: str) -> Receipt:
-    return await _send_message(desk, run_id, checked(Message, text=text).text)
+    return await _send_message(desk, run_id, checked(Message, text=text))
 
 
 async def _send_message(
-    desk: Desk, run_id: str, text: str, signal_id: str | None = None
+    desk: Desk, run_id: str, message: Message, signal_id: str | None = None
 ) -> Receipt:
     signal_id = signal_id or uuid.uuid4().hex
     await require_history_key(desk, has_words=True)
     async with desk.ledger.transaction() as db:
         await runs.get(db, run_id)
-        answer = await take_if_unsignalled(db, run_id, signal_id, text)
+        answer = await take_if_unsignalled(db, run_id, signal_id, message)
     return answer or await signal_and_wait(
-        desk, run_id, "customer_message", {"text": text}, signal_id
+        desk, run_id, "customer_message", message.payload(), signal_id
     )
 
 
@@ -234,7 +256,10 @@ async def model_request(desk: Desk, run_id: str, which: str) -> Json:
     before = transcript.model_copy(update={"turns": transcript.turns[: number - 1]})
     answered = transcript.turns[number - 1 : number]
     inbox = answered[0].inbox if answered else inbox_for(terms, before)
-    return request_body(Context(terms, before, inbox))
+    context = Context(terms, before, inbox)
+    async with desk.ledger.reading() as db:
+        images = await attachments.images(db, context.image_ids)
+    return request_body(Context(terms, before, inbox, images))
 
 
 async def forecast(desk: Desk, run_id: str) -> Forecast:

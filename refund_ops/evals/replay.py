@@ -14,9 +14,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from refund_agent.agent.questions import question_of
+from refund_agent.agent.questions import question_of, stop_for_unsent
 from refund_agent.agent.report import final_report
-from refund_agent.agent.turns import check_call, stop_for_unsent, to_review
+from refund_agent.agent.turns import check_call, to_review
 from refund_agent.core.budget import Stopped
 from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.grants import Leg

@@ -53,6 +53,7 @@ class LiveSteps:
 def show_trace(run: RunDocument) -> None:
     say(f"{run.run_id} · {_who_decides(run)}", "bold")
     words = [("Ticket", run.ticket), *(("Later", text) for text in run.messages)]
+    words += [("Attached", file.describe()) for file in run.attachments]
     out.print(facts([("Customer", run.customer_id), ("Received", moment(run.received_at)), *words]))
     out.print()
     for attempt in run.attempts:

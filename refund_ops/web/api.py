@@ -10,15 +10,17 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from markupsafe import Markup
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from refund_agent.agent.run_document import Run
+from refund_agent.core.attachments import NO_WORDS, GivenFile
 from refund_agent.core.documents import Receipt, about
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.record import Json
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.text import Identifier
 from refund_agent.core.tickets import Mail, Subject, Words
+from refund_agent.intake.attachments import MAX_FILES
 from refund_ops.desk import Desk
 from refund_ops.web import health
 from refund_ops.web.access import TheDesk, known_run
@@ -29,7 +31,7 @@ _PROBLEMS = {
     401: "The token is missing or wrong, or the server has none.",
     404: "There is no such run.",
     409: "The request id was already used with another customer, workspace, profile or text.",
-    413: "The body is over 1 MB.",
+    413: "The body is over 1 MB, or over 150 MB with attachments.",
     422: "A field is missing, wrong or unknown.",
     503: "Postgres or Temporal is not answering, or Postgres takes no writes. Try again.",
 }
@@ -39,7 +41,20 @@ _PROBLEMS = {
 Id = Annotated[Identifier, BeforeValidator(lambda id: str(id) if type(id) is int else id)]
 
 
-class Ticket(Mail):
+class WithFiles(BaseModel):
+    attachments: list[GivenFile] = Field(
+        default_factory=list, max_length=MAX_FILES, description=f"Up to {MAX_FILES} files."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_photo_needs_no_words(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("attachments") and not given.get("subject"):
+            return given | {"text": given.get("text") or NO_WORDS}
+        return given
+
+
+class Ticket(Mail, WithFiles):
     """All that a caller may set. Any other key is refused."""
 
     model_config = ConfigDict(extra="forbid")
@@ -61,7 +76,7 @@ class Ticket(Mail):
     )
 
 
-class NewMessage(BaseModel):
+class NewMessage(WithFiles):
     model_config = ConfigDict(extra="forbid")
 
     text: Words = about("The customer's words, read as a ticket's are.")
@@ -106,8 +121,9 @@ async def send_a_ticket(ticket: Ticket, desk: TheDesk) -> Response:
     """Starts the ticket's run and answers at once. Sending it again gives the same run."""
     await desk.check_profile(ticket.profile, None)
     await _require_temporal(desk)
+    request = dict(ticket) | {"attachments": await desk.keep_files(ticket.attachments)}
     try:
-        run_id = await desk.start(RunRequest(**ticket.model_dump()))
+        run_id = await desk.start(RunRequest(**request))
     except BadInput as error:
         raise HTTPException(409, str(error)) from None
     return JSONResponse(await desk.view(run_id), 202, {"Location": f"/api/runs/{run_id}"})
@@ -140,8 +156,9 @@ async def add_a_message(
     has ended starts the next run."""
     await known_run(desk, run_id)
     await _require_temporal(desk)
+    file_ids = await desk.keep_files(message.attachments)
     try:
-        adding = desk.add_message(run_id, message.text, message.message_id)
+        adding = desk.add_message(run_id, message.text, message.message_id, file_ids)
         run_id, receipt = await asyncio.wait_for(adding, RECEIPT_SECONDS)
     except BadInput as error:
         receipt = Receipt(name="customer_message", counted=False, reason=str(error))

@@ -13,6 +13,7 @@ from refund_agent.settings import Settings
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 1_000_000
+MAX_BYTES_WITH_FILES = 150_000_000  # only for a caller who has the token
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
@@ -58,7 +59,7 @@ class Guard:
             log_refusal(scope, "an API call without the token")
             refusal = JSONResponse({"detail": why}, 401, {"WWW-Authenticate": "Bearer"})
             return await refusal(scope, receive, send_with_headers)
-        body = await _read_body(headers, receive)
+        body = await _read_body(headers, receive, may_have_files=is_api(scope["path"]))
         if isinstance(body, Response):
             return await body(scope, receive, send_with_headers)
         unread = [{"type": "http.request", "body": body}]
@@ -79,15 +80,20 @@ class Guard:
         return "Send `Authorization: Bearer TOKEN`, with the server's REFUND_AGENT_API_TOKEN."
 
 
-async def _read_body(headers: Headers, receive: Receive) -> bytes | Response:
+async def _read_body(
+    headers: Headers, receive: Receive, *, may_have_files: bool
+) -> bytes | Response:
     """The body, or the response that refuses it. A chunked body is counted as it arrives."""
-    body = bytearray()
+    body, limit = bytearray(), MAX_BYTES_WITH_FILES if may_have_files else MAX_BODY_BYTES
     declared = int(headers.get("content-length", 0))
-    while max(declared, len(body)) <= MAX_BODY_BYTES:
+    while max(declared, len(body)) <= limit:
         message = await receive()
         if message["type"] == "http.disconnect":
             return Response(status_code=400)
         body += message.get("body", b"")
-        if not message.get("more_body") and len(body) <= MAX_BODY_BYTES:
+        if len(body) > MAX_BODY_BYTES and body.find(b'"attachments"', 0, MAX_BODY_BYTES) < 0:
+            break
+        if not message.get("more_body") and len(body) <= limit:
             return bytes(body)
-    return JSONResponse({"detail": "The body is over 1 MB. Leave out attachments."}, 413)
+    why = "The body is over 1 MB, or over 150 MB with `attachments`. Send less."
+    return JSONResponse({"detail": why}, 413)

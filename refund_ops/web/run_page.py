@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 
 from refund_agent.agent.run_document import RunDocument
 from refund_agent.books.balance import Books
@@ -40,6 +40,14 @@ class ApproverOptions:
     @property
     def can_approve(self) -> bool:
         return not (self.is_disputed or self.is_more_than_owed or self.not_theirs_to_approve)
+
+
+@router.get("/photos/{file_id}")
+async def photo(visit: ThisVisit, file_id: str) -> Response:
+    """Always our own JPEG, and never the bytes that were sent."""
+    if not (jpeg := await visit.desk.image(file_id)):
+        raise HTTPException(404, "There is no such photo. It may have been erased.")
+    return Response(jpeg, media_type="image/jpeg")
 
 
 # A run id is a workflow id, which may hold a slash.

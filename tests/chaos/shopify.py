@@ -18,7 +18,7 @@ from tests.support.staff import add_lead
 from tests.support.world import open_world
 
 FAULTS = ("drop", "drop", "THROTTLED", 429, "INTERNAL_SERVER_ERROR")
-WRITES = ("CreateReturn", "ProcessReturns", "CommitEdit", "CreateOrder", "SetAddress")
+WRITES = ("CreateReturn", "ProcessReturn", "CommitEdit", "CreateOrder", "SetAddress")
 WRITES += ("CreateRefund", "SendInvoice")
 # Whether the order has been delivered, and what two tickets then ask for at once.
 RACES = [

@@ -22,8 +22,6 @@ OPERATIONS = [
         if name.isupper() and str(text).startswith(("query", "mutation"))
     ),
     *queries.REST.values(),
-    queries.process_returns(1),
-    queries.process_returns(3),
 ]
 
 
@@ -40,7 +38,7 @@ async def books(fake, name="101"):
 @pytest.mark.skipif(not os.environ.get("SHOPIFY_SCHEMA"), reason="SHOPIFY_SCHEMA names no schema")
 def test_every_operation_fits_the_real_schema():
     """With that schema, the loopback server also checks the variables of every request."""
-    assert len(OPERATIONS) == 47 and all(map(checked, OPERATIONS))
+    assert len(OPERATIONS) == 46 and all(map(checked, OPERATIONS))
 
 
 def test_no_operation_costs_more_than_the_limit():

@@ -4,9 +4,10 @@ import pytest
 
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.core.changes import Swap
-from refund_agent.core.errors import ToolError
+from refund_agent.core.errors import Refused, ToolError
 from refund_agent.core.shop import Principal
 from tests.support.fakes.shopify import SCOPES
+from tests.support.fakes.shopify_changes import number_of
 from tests.support.shops import PUNE, StockedShopify
 
 CARA = Principal(customer_id="cara@example.com")
@@ -85,3 +86,22 @@ async def test_an_order_of_250_lines_is_read_and_priced_within_the_cost_limit(fa
     swaps = [Swap(line_id=line.line_id, quantity=1) for line in lines]
     prices = await fake.gateway().price_swaps(records, swaps, is_return=is_return)
     assert (len(records.variants), prices) == (250, [-line.unit_price_minor for line in lines])
+
+
+async def test_a_tag_that_staff_copied_shows_no_other_customers_parcel(fake):
+    order = fake.sell("101", fake.cara, [(fake.goods["M"], 1)])
+    tags = [f"replaces-{number_of(order)}", "ra_1"]
+    omar = fake.add_customer("omar@example.com", "Omar Ali", PUNE)
+    copy = fake.sell("102", omar, [(fake.goods["M"], 1)], tags=tags)
+    line_id = number_of(order["lineItems"][0])
+    copy["lineItems"][0]["customAttributes"] = [{"key": "_replaces_line", "value": line_id}]
+    fake.ship(copy)
+    assert (await with_catalogue(fake)).order.shipments == []
+
+
+async def test_a_replacement_is_not_priced_for_another_change(fake):
+    fake.sell("101", fake.cara, [(fake.goods["M"], 1)], tags=["replaces-1", "ra_1"])
+    records = await with_catalogue(fake)
+    swaps = [Swap(line_id=records.order.lines[0].line_id, quantity=1)]
+    with pytest.raises(Refused, match="free replacement"):
+        await fake.gateway().price_swaps(records, swaps, is_return=False)

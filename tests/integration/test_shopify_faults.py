@@ -10,7 +10,7 @@ from tests.support.fakes.claude import use
 from tests.support.goods import claim
 from tests.support.world import eventually, open_cases, states
 
-WRITES = ("CreateReturn", "ProcessReturns", "CommitEdit", "CreateOrder", "SetAddress")
+WRITES = ("CreateReturn", "ProcessReturn", "CommitEdit", "CreateOrder", "SetAddress")
 WRITES += ("AddAddress", "CreateRefund")
 STAGING = ("BeginEdit", "SetQuantity", "AddVariant", "AddDiscount")
 
@@ -67,7 +67,7 @@ async def test_a_returns_refund_that_cannot_be_found_is_not_sent_again(on):
     on.shop.faults.append(502)
     run = await on.receive()
     assert (states(run), list(open_cases(run))) == (["unknown"], ["unknown"])
-    assert (on.shop.operations.count("ProcessReturns"), on.shop.sends) == (1, [])
+    assert (on.shop.operations.count("ProcessReturn"), on.shop.sends) == (1, [])
 
 
 async def test_a_replacement_that_the_search_shows_late_is_settled_by_the_reconciler(on):

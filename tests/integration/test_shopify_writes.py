@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.boutique import changes_of, edit, move, replace, send_back
+from tests.support.boutique import answer, changes_of, edit, move, replace, send_back
 from tests.support.fakes.claude import use
 from tests.support.fakes.shopify import SCOPES
 from tests.support.goods import claim
@@ -155,9 +155,34 @@ async def test_addresses_keep_their_recipient_and_a_later_change_by_staff_shows(
 
 async def test_an_address_that_changes_the_tax_opens_a_case(on):
     on.shop.tax_percent_by_city["Mysuru"] = 5
-    on.sell(delivered=False)
+    order = on.sell(delivered=False)
+    on.shop.edit(order, add=[("Card", 1, 0, 0, 0)])
     run = await on.ask(move())
-    assert "at INR 945.00, and the customer agreed to INR 900.00" in open_cases(run)["contradicted"]
+    assert "asks INR 45.00 more for the order" in open_cases(run)["contradicted"]
+
+
+async def test_a_swap_does_not_pay_out_a_price_drop_unattended(on):
+    on.sell(delivered=False)
+    on.shop.goods["M"]["minor"] = on.shop.goods["L"]["minor"] = 30_000
+    run = await answer(on.world, await on.propose(edit(L1="L")))
+    assert "may not be right" in run["pending_approval"]["verdict"]
+
+
+async def test_a_refused_refund_closes_none_of_its_returns(on):
+    order = on.sell()
+    for call in (send_back(L1=1), send_back(L2=1)):
+        await on.ask(call)
+    on.shop.refusals["returnProcess"] = "The payment is under review."
+    assert "under review" in open_cases(await on.receive())["failed"]
+    assert (on.shop.operations.count("ProcessReturn"), len(order["refunds"])) == (1, 0)
+
+
+async def test_an_invoice_for_another_sum_is_not_sent(on):
+    on.sell(delivered=False)["outstanding"] = 2_000
+    await on.ask(edit(L1="XL"))
+    await on.world.desk.reconcile()
+    [case] = await on.world.desk.open_cases()
+    assert "would bill INR 170.00" in case.detail and on.shop.invoices == []
 
 
 async def test_store_credit_counts_as_refunded(on):

@@ -52,7 +52,7 @@ class AccountAddress(Writer):
 def _input_for(new: Address | None, old: Json) -> Json:
     """Shopify overwrites a whole address, so the recipient's name and phone are given again."""
     assert new
-    is_code = re.fullmatch(r"[A-Z0-9]{1,3}|[A-Z]{2}-[A-Z0-9]{1,3}", new.region or "")
+    is_code = re.fullmatch(r"(?:[A-Z]{2}-)?[A-Z0-9]{1,3}", new.region or "")
     return {key: old.get(key) for key in ("firstName", "lastName", "phone")} | {
         "address1": new.line1,
         "address2": new.line2,
@@ -71,7 +71,8 @@ def _is_at(shown: Json | None, wanted: Address | None) -> bool:
         return False
     theirs = [shown[key] for key in ("address1", "address2", "city", "zip", "countryCodeV2")]
     ours = [wanted.line1, wanted.line2, wanted.city, wanted.postal_code, wanted.country]
-    regions = ["", _plain(shown["province"]), _plain(shown["provinceCode"])]
+    code = _plain(shown["provinceCode"])
+    regions = ["", _plain(shown["province"]), code, f"{_plain(wanted.country)}-{code}"]
     return list(map(_plain, theirs)) == list(map(_plain, ours)) and _plain(wanted.region) in regions
 
 

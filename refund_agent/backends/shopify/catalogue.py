@@ -60,7 +60,8 @@ def new_unit_price(order: Json, records: OrderRecords, swap: Swap) -> tuple[int,
     """What one new unit is to cost before added tax, and the discount that brings it there.
 
     The customer keeps whatever they saved on the old unit, and so pays only the catalogue's
-    difference. Shopify would otherwise charge the new unit's full price.
+    difference. Shopify would otherwise charge the new unit's full price. It takes no surcharge, so
+    after a fall in price the customer gets today's, and the planner asks a person.
     """
     lines = (one for one in order["lineItems"] if number_of(one["id"]) == swap.line_id)
     line: Json = next(lines, {})

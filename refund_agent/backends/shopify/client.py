@@ -197,10 +197,9 @@ class Shopify(WholeShop):
         return None
 
     async def _make(self, change: OrderChange, mutation: Mutation) -> Made:
-        """The change is read back to compare its result with the terms. A search may not show it
-        yet, and Shopify's answer is then enough."""
+        """The change is read back, to compare its result with the terms."""
         await self._api.mutate(mutation.operation, **mutation.variables)
-        return await after_a_send(self.find_change(change)) or Made()
+        return await after_a_send(self.find_change(change)) or WRITERS[change.ability].if_not_shown
 
     async def _refunds_beside(self, payment_id: str) -> list[Refund]:
         with remote.readable(NAME):

@@ -44,7 +44,7 @@ class Edit(Writer):
 
     async def _stage(self, records: OrderRecords, swaps: Sequence[Swap]) -> tuple[str, list[int]]:
         """The session's id, and what each swap adds to the order's total."""
-        order = await self.orders.to_change(records.order.customer_id, records.order.order_id)
+        order = await self.order_to_price(records)
         if why_not := order["merchantEditableErrors"]:
             raise Refused(said([{"message": message} for message in why_not]))
         staged = (await self.api.stage(queries.BEGIN_EDIT, id=order["id"]))["calculatedOrder"]

@@ -19,7 +19,12 @@ from refund_agent.core.record import Json
 def folded(order: Json) -> Json:
     origins = origins_in(order)
     returns = [back | {"exchanges": exchanges_of(back)} for back in order["returns"]]
-    parcels = [parcel for one in order["replacements"] for parcel in one["fulfillments"]]
+    parcels = [
+        parcel | {"fulfillmentLineItems": rows}
+        for one in order["replacements"]
+        for parcel in one["fulfillments"]
+        if (rows := [row for row in parcel["fulfillmentLineItems"] if line_id_in(row) in origins])
+    ]
     parts = {
         "lineItems": [one for one in order["lineItems"] if number_of(one["id"]) not in origins],
         "fulfillments": order["fulfillments"] + parcels,
@@ -40,7 +45,8 @@ def origins_in(order: Json) -> dict[str, str]:
     }
     for line in (line for one in order["replacements"] for line in one["lineItems"]):
         properties = {one["key"]: one["value"] for one in line["customAttributes"]}
-        origins[number_of(line["id"])] = properties.get(markers.REPLACED_LINE) or ""
+        if origin := properties.get(markers.REPLACED_LINE):
+            origins[number_of(line["id"])] = origin
     return origins
 
 

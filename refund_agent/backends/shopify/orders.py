@@ -41,8 +41,11 @@ class Orders:
         tagged = data["orders"]["nodes"]
         if data["orders"]["pageInfo"]["hasNextPage"]:
             tagged = await self.tagged(tag)
+        # Staff who duplicate a replacement copy its tags, perhaps for another customer.
         order["replacements"] = [
-            await self._replacement(one["id"]) for one in tagged if tag in one["tags"]
+            await self._replacement(one["id"])
+            for one in tagged
+            if tag in one["tags"] and objects.customer_of(one) == objects.customer_of(order)
         ]
         return order
 

@@ -15,12 +15,12 @@ def returns_holding(order: Json, units: Count, *, have_arrived: bool) -> list[Js
     still_open = [back for back in order["returns"] if back["status"] == "OPEN"]
     still_open.sort(key=lambda back: (not _is_inspected(back), bool(exchanges_of(back))))
     for back in still_open:
-        if lines := to_process(order, back, left, have_arrived=have_arrived):
+        if lines := take_lines(order, back, left, have_arrived=have_arrived):
             inputs.append({"returnId": back["id"], "returnLineItems": lines})
     return [] if left.total() else inputs
 
 
-def to_process(order: Json, back: Json, left: Count, *, have_arrived: bool) -> list[Json]:
+def take_lines(order: Json, back: Json, left: Count, *, have_arrived: bool) -> list[Json]:
     """The return's lines for these units, which are taken out of `left`."""
     origins, lines = origins_in(order), []
     for line in back["returnLineItems"]:

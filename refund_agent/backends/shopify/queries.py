@@ -9,6 +9,7 @@ _CONTACT = "defaultEmailAddress { emailAddress }"
 _OWNER = f"id name confirmationNumber email phone customer {{ {_CONTACT} }}"
 _CUSTOMER = f"""id firstName lastName {_CONTACT} defaultPhoneNumber {{ phoneNumber }}
     defaultAddress {_ADDRESS}"""
+_TAGGED = f"{_OWNER} tags"
 _ERRORS = "userErrors { message }"
 _TOTALS = f"edited returnStatus totalPriceSet {_PAID} originalTotalPriceSet {_PAID}"
 _SHOP = "shop { ianaTimezone currencyCode }"
@@ -94,9 +95,9 @@ HISTORY_WITH_PAYMENTS = f"""query HistoryWithPayments($search: String!, $after: 
 
 # The three plain lists take no `first`, which would cut them short with no sign.
 ORDER = f"""query Order($id: ID!, $replacing: String!, $catalogue: Boolean!) {{ {_SHOP} {_SCOPES}
-    {_page("orders", 10, "id tags", ", query: $replacing")}
+    {_page("orders", 10, _TAGGED, ", query: $replacing")}
     order(id: $id) {{
-        {_OWNER} note processedAt cancelledAt taxesIncluded merchantEditableErrors
+        {_OWNER} tags note processedAt cancelledAt taxesIncluded merchantEditableErrors
         account: customer {{ {_CUSTOMER} }} shippingAddress {_ADDRESS}
         {_TOTALS} totalOutstandingSet {_PAID} disputes {{ status }}
         {_page("lineItems", 20, _LINE)}
@@ -107,7 +108,7 @@ ORDER = f"""query Order($id: ID!, $replacing: String!, $catalogue: Boolean!) {{ 
         refunds {{ {_REFUND} }} }} }}"""
 
 TAGGED = f"""query Tagged($search: String!, $after: String) {{
-    {_page("orders", 50, "id tags", ", after: $after, query: $search")} }}"""
+    {_page("orders", 50, _TAGGED, ", after: $after, query: $search")} }}"""
 
 # One replacement has no more lines than one call can name.
 REPLACEMENT = f"""query Replacement($id: ID!) {{ order(id: $id) {{
@@ -182,7 +183,7 @@ _PRICED = f"subtotalSet {_PAID} totalTaxSet {_PAID}"
 CALCULATE_RETURN = f"""query CalculateReturn($input: CalculateReturnInput!) {{
     returnCalculate(input: $input) {{
         returnLineItems {{ fulfillmentLineItem {{ lineItem {{ id }} }} {_PRICED} }}
-        exchangeLineItems {{ variant {{ id }} discountedUnitPriceSet {_PAID} {_PRICED} }} }} }}"""
+        exchangeLineItems {{ discountedUnitPriceSet {_PAID} {_PRICED} }} }} }}"""
 
 RETURN_OUTCOME = f"""query ReturnOutcome(
     $id: ID!, $lines: [SuggestedOutcomeReturnLineItemInput!]!) {{
@@ -193,14 +194,9 @@ CREATE_RETURN = _mutation(
     "CreateReturn", "$input: ReturnInput!", "returnCreate(returnInput: $input)"
 )
 
-
-def process_returns(count: int) -> str:
-    """One request for several returns, so that a refund which covers them all is sent once."""
-    names = ["answer", *(f"answer{number}" for number in range(1, count))]
-    variables = ", ".join(f"${name}: ReturnProcessInput!" for name in names)
-    calls = " ".join(f"{name}: returnProcess(input: ${name}) {{ {_ERRORS} }}" for name in names)
-    return f"mutation ProcessReturns({variables}) {{ {calls} }}"
-
+PROCESS_RETURN = _mutation(
+    "ProcessReturn", "$input: ReturnProcessInput!", "returnProcess(input: $input)"
+)
 
 # These four only stage an edit. Nothing changes before its commit.
 _STAGED = f"calculatedOrder {{ id totalOutstandingSet {_PAID} }}"

@@ -3,6 +3,7 @@ shows as settled, and otherwise by `refundCreate`."""
 
 import re
 from collections.abc import Awaitable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -119,12 +120,14 @@ class Refunds:
         return partial(self._process, order, inputs)
 
     async def _process(self, order: Json, inputs: list[Json], leg: Leg) -> Refund:
-        """The first return carries all the money, so that one leg is one refund."""
+        """The first return carries all the money, so that one leg is one refund. The others are
+        closed only once that is paid, and stay open if that fails."""
         first, *others = inputs
-        variables = {"answer": first | money_for_a_return(leg)}
-        for number, other in enumerate(others, 1):
-            variables[f"answer{number}"] = other | {"note": markers.refund_note(leg.request)}
-        await self._api.mutate(queries.process_returns(len(inputs)), **variables)
+        await self._api.mutate(queries.PROCESS_RETURN, input=first | money_for_a_return(leg))
+        for other in others:
+            with suppress(Refused, ToolError):
+                settled = other | {"note": markers.refund_note(leg.request)}
+                await self._api.mutate(queries.PROCESS_RETURN, input=settled)
 
         listed = await after_a_send(self.of_order(order["id"]))
         known = {refund.refund_id for refund in _refunds_of(order)}

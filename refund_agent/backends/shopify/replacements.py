@@ -15,6 +15,8 @@ _ADDRESS_FIELDS = (
 
 
 class Replacement(Writer):
+    if_not_shown = Made()  # the search lags
+
     async def find(self, change: OrderChange) -> Made | None:
         return Made() if await self.orders.tagged(change.change_id) else None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from refund_agent.backends.shopify import catalogue, folding, markers, queries
 from refund_agent.backends.shopify.api import NAME
 from refund_agent.backends.shopify.changes import Mutation, Writer
-from refund_agent.backends.shopify.processing import to_process
+from refund_agent.backends.shopify.processing import take_lines
 from refund_agent.backends.shopify.scalars import gid_of, line_id_in, minor, money_input, number_of
 from refund_agent.core.changes import Made, OrderChange, Swap
 from refund_agent.core.errors import Refused
@@ -26,7 +26,7 @@ class _Share(NamedTuple):
 
 class StartReturn(Writer):
     async def price(self, records: OrderRecords, swaps: list[Swap]) -> list[int]:
-        order = await self.orders.to_change(records.order.customer_id, records.order.order_id)
+        order = await self.order_to_price(records)
         shares = await self._shares(order, swaps)
         wanted = _return_input(order, records, shares)
         preview = (await self.api.read(queries.CALCULATE_RETURN, input=wanted))["returnCalculate"]
@@ -93,34 +93,35 @@ class SendExchange(Writer):
 
     async def find(self, change: OrderChange) -> Made | None:
         back = _return_of(await self.order_of(change), change.effects.exchange_id)
-        processed = (
-            sum(one["processedQuantity"] for one in back["exchangeLineItems"]) if back else 0
-        )
-        wanted = change.effects.exchanged_before + count_of(change.effects.resends).total()
-        return Made() if processed >= wanted else None
+        left = _by_line_and_variant([*change.effects.exchanged_before, *change.effects.resends])
+        for line_id, new in (folding.exchanges_of(back) if back else None) or []:
+            left[line_id, number_of(new["variantId"])] -= new["processedQuantity"]
+        return None if +left else Made()
 
     async def prepare(self, change: OrderChange, records: OrderRecords) -> Mutation:
         order, resends = await self.order_of(change), change.effects.resends
         back = _return_of(order, change.effects.exchange_id)
         if not back or back["status"] != "OPEN" or not (pairs := folding.exchanges_of(back)):
             raise Refused(f"{NAME} no longer has that exchange open, as it was agreed.")
-        left = Counter({(one.line_id, one.variant_id): one.quantity for one in resends})
-        new_lines = []
+        left, old_units, new_lines = _by_line_and_variant(resends), count_of(resends), []
         for line_id, new in pairs:
             key = line_id, number_of(new["variantId"])
             if units := min(left[key], new["processableQuantity"]):
                 new_lines.append({"id": new["id"], "quantity": units})
                 left[key] -= units
-        if left.total():
-            raise Refused(f"{NAME} has fewer of the exchange's units left to send.")
-        old_lines = to_process(order, back, count_of(resends), have_arrived=True)
-        wanted = {
-            "returnId": back["id"],
-            "returnLineItems": old_lines,
-            "exchangeLineItems": new_lines,
-        }
-        wanted["note"] = f"refund-agent {change.change_id}"
-        return Mutation(queries.process_returns(1), {"answer": wanted})
+        old_lines = take_lines(order, back, old_units, have_arrived=True)
+        if left.total() or old_units.total():
+            raise Refused(f"{NAME} has fewer of the exchange's units left to process.")
+        wanted = {"returnId": back["id"], "note": f"refund-agent {change.change_id}"}
+        wanted |= {"returnLineItems": old_lines, "exchangeLineItems": new_lines}
+        return Mutation(queries.PROCESS_RETURN, {"input": wanted})
+
+
+def _by_line_and_variant(swaps: list[Swap]) -> Counter[tuple[str, str | None]]:
+    units: Counter[tuple[str, str | None]] = Counter()
+    for swap in swaps:
+        units[swap.line_id, swap.variant_id] += swap.quantity
+    return units
 
 
 def _return_of(order: Json, change_id: str | None) -> Json | None:

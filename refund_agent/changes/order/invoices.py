@@ -19,8 +19,14 @@ from refund_agent.ledger.money_lock import holds_sends
 _NO_ANSWER = "No answer came."
 
 
-async def send_invoice_if_due(runtime: Runtime, shop: CheckedShop, records: OrderRecords) -> None:
-    """Safe to repeat. The reconciler calls it for as long as the balance is unpaid."""
+async def send_invoice_if_due(
+    runtime: Runtime, shop: CheckedShop, records: OrderRecords, *, may_wait: bool = False
+) -> None:
+    """Safe to repeat. The reconciler calls it for as long as the balance is unpaid.
+
+    The shop bills all that it shows as outstanding. If that is not the agreed balance, a run
+    `may_wait` for its own later steps to even it out, and the reconciler opens a case.
+    """
     order, seconds = records.order, runtime.settings.send_timeout_seconds
     if not (order.outstanding_balance_minor and records.changes):
         return
@@ -29,7 +35,13 @@ async def send_invoice_if_due(runtime: Runtime, shop: CheckedShop, records: Orde
     async with runtime.ledger.transaction() as db:
         if await holds_sends(db, shop.name):
             return
-        claimed = await _claim(await OpenOrder.locked(db, shop.account, records), seconds)
+        locked = await OpenOrder.locked(db, shop.account, records)
+        if order.outstanding_balance_minor != locked.books.balance_due:
+            why = f"The shop would bill {locked.books.format(order.outstanding_balance_minor)}."
+            claimed = [] if may_wait else await _claim(locked, seconds)
+            await _record(locked, claimed, Refused(why))
+            return
+        claimed = await _claim(locked, seconds)
     if not claimed:
         return
     failure = None

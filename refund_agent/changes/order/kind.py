@@ -9,7 +9,7 @@ from typing import Any
 
 from refund_agent.books.granting import Requester, ask_for, grant_for
 from refund_agent.books.policy import judge
-from refund_agent.changes import gate, moves
+from refund_agent.changes import gate, moves, photos
 from refund_agent.changes.action.form import ACTIONS, denied, first_state
 from refund_agent.changes.kind import Kind, Look, OfferedChange, OfferMaker, ProposedChange, Runtime
 from refund_agent.changes.moves import Hold, Move
@@ -112,7 +112,7 @@ class OrderChangeKind(Kind[Action]):
             shop = runtime.backends.shop(run.shop)
             with suppress(ToolError):
                 records = await shop.records(run.principal, action.order_id)
-                await send_invoice_if_due(runtime, shop, records)
+                await send_invoice_if_due(runtime, shop, records, may_wait=True)
                 return await with_books_now(runtime, seen, shop, records, policy)
         return seen
 
@@ -161,6 +161,7 @@ class _Call:
         except ActionRefused as refused:
             await order_changes.release_offered(db, run.run_id, action.call_id)
             return [refused_for(action, refused)]
+        photos.ask_first_if_wanted(proposed, now.policy, now.inputs)
         if plan.offer:
             await gate.require_agreement(db, proposed, plan.effects.terms)
 

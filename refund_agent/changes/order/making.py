@@ -135,8 +135,8 @@ async def _sender(
         return None
     if isinstance(reading.quote, Refused):
         return reading.quote
-    shown = (reading.records.unchanged or reading.records).order
-    effects = change.effects.model_copy(update={"total_before_minor": shown.total_minor})
+    before = {"balance_before_minor": reading.records.shown_balance_minor}
+    effects = change.effects.model_copy(update=before)
     try:
         ready = change.model_copy(update={"effects": effects})
         return await reading.shop.prepare_change(seconds, ready, reading.records)

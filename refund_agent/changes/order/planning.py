@@ -138,10 +138,8 @@ class Reading:
         # A later address replaces an earlier one in the letter, since both have the same id.
         about = (blank.order_id or "account") if plan.effects.address else blank.call_id
         is_play = now.account.is_play
-        shown = (self.records.unchanged or self.records).order
-        before = (
-            {"total_before_minor": shown.total_minor} if blank.ability in now.can.changes else {}
-        )
+        is_sent = blank.ability in now.can.changes
+        before = {"balance_before_minor": self.records.shown_balance_minor if is_sent else None}
         return replace(
             plan,
             effects=plan.effects.model_copy(update=before),

@@ -16,7 +16,7 @@ from refund_agent.changes.order.swaps import (
     reasons_about_the_price,
 )
 from refund_agent.core.arguments import ExchangeArguments, ReturnArguments
-from refund_agent.core.changes import Effects, Swap, difference_of, exchanges_to_send
+from refund_agent.core.changes import Effects, Swap, difference_of
 from refund_agent.core.days import shop_day
 from refund_agent.core.documents import Card
 from refund_agent.core.errors import ActionRefused
@@ -94,9 +94,10 @@ def plan_exchange(now: Situation, asked: ExchangeArguments) -> Plan:
             doubts.append(
                 "The shop has settled this return itself, and may have sent the exchange."
             )
-    unsent = exchanges_to_send(exchange, now.books.records.changes, "made")
-    sent_before = sum(swap.quantity for swap in exchange.arrived if swap.variant_id)
-    sent_before -= sum(swap.quantity for swap in unsent)
+    sends = [one for one in now.books.records.changes if one.effects.exchange_id == asked.change_id]
+    if any(one.is_pending for one in sends):  # a shop could not tell the two apart
+        raise HandOver("Another part of this exchange is still waiting to be sent.")
+    sent_before = [swap for one in sends if one.stage == "made" for swap in one.effects.resends]
     is_held = now.books.balance_due and difference_of(swaps) > 0
     sentence = "exchange_held" if is_held else "exchange_sent"
     return Plan(

@@ -35,11 +35,14 @@ def quoted(now: Situation, swap: Swap) -> int | None:
 def reasons_about_the_price(now: Situation, swaps: Sequence[Swap]) -> Iterator[str]:
     """After a discount, a tax or a change of price, the catalogue's difference may not be fair."""
     for swap in swaps:
-        if not swap.variant_id or now.quote:
+        if not swap.variant_id:
             continue
-        listed = _bought(now, swap.line_id).price_minor
+        listed, line = _bought(now, swap.line_id).price_minor, now.books.units.lines[swap.line_id]
         paid = now.books.units.paid_for(swap.line_id, swap.quantity)
-        if swap.unit_price_minor != listed and paid != listed * swap.quantity:
+        is_in_doubt = swap.unit_price_minor != listed and paid != listed * swap.quantity
+        if now.quote:  # the shop's price stands, unless it would pay out a price drop
+            is_in_doubt = listed * line.quantity < line.total_minor - line.added_tax_minor
+        if is_in_doubt:
             yield (
                 f"{now.in_words(swap)} cost {now.books.format(paid)}, and the catalogue asks "
                 f"{now.books.format(listed * swap.quantity)}, so the difference may not be right."

@@ -12,7 +12,7 @@ from refund_agent.books.balance import Books, balance, over_refunded
 from refund_agent.books.granting import PaymentShare, Request, Requester
 from refund_agent.books.policy import decide, repeats
 from refund_agent.books.views import books_view, whole_view
-from refund_agent.changes import gate
+from refund_agent.changes import gate, photos
 from refund_agent.changes.kind import Kind, OfferedChange, OfferMaker, ProposedChange, Runtime
 from refund_agent.changes.moves import Hold, halt
 from refund_agent.changes.refund import credit, paying, people
@@ -149,6 +149,8 @@ class _Planner:
         if isinstance(decided, Books):  # another run's refund came first
             covered = books_view(decided).with_any(already_refunding=True)
             return observed(wanted.call_id, "refund gate", covered.as_json())
+        if not decided.denial:
+            photos.ask_first_if_wanted(self.proposed, self.policy, inputs)
         if offer := credit.offer_of(decided, inputs):
             await gate.require_agreement(db, self.proposed, offer.terms)
         if wanted.paid_to == "store_credit":

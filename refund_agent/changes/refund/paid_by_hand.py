@@ -1,7 +1,6 @@
 """Records at the platform a refund that staff paid by hand, so that nobody refunds it there again.
 
-The record moves no money. Every step is safe to repeat: the order is read first, and the record is
-sent under the leg's own idempotency key.
+The record moves no money. It is safe to repeat, because the order is read first.
 """
 
 import asyncio

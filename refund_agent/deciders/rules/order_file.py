@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from refund_agent.books.owed import DecidedRefund, still_owed
 from refund_agent.core.effects import State
-from refund_agent.core.errors import Code
+from refund_agent.core.errors import HELD_BACK
 from refund_agent.core.grants import PROVED_REASONS
 from refund_agent.core.results import (
     GateAnswer,
@@ -89,7 +89,7 @@ def gate_answers(run: Progress, order_id: str) -> list[AnsweredCall]:
     return [
         answer
         for answer in run.case_file.calls_to(*REFUND_TOOLS, order_id=order_id)
-        if not (answer.error and answer.error.code == Code.UNREAD_MESSAGE)
+        if not (answer.error and answer.error.code in HELD_BACK)
     ]
 
 

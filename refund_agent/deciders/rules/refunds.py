@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from refund_agent.core.errors import Code
+from refund_agent.core.errors import HELD_BACK
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules import accounting, goods, policy_questions, which_order
 from refund_agent.deciders.rules.clauses import ABOUT_A_CHARGE, Sign
@@ -123,7 +123,7 @@ def _next_planned_call(run: Progress, plans: dict[str, Plan]) -> list[Proposal]:
         answers = gate_answers(run, order_id)
         for wanted in plan.calls if all(answer.ok for answer in answers) else []:
             made = run.case_file.calls_to(wanted.name, **wanted.arguments)
-            if all(one.error and one.error.code == Code.UNREAD_MESSAGE for one in made):
+            if all(one.error and one.error.code in HELD_BACK for one in made):
                 return [wanted]
     return []
 

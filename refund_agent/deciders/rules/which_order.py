@@ -3,11 +3,12 @@
 import re
 from decimal import Decimal
 
+from refund_agent.core.attachments import NO_WORDS
 from refund_agent.core.results import OrderBooks, OrderRow
 from refund_agent.core.transcript import Proposal
 from refund_agent.deciders.rules.clauses import Sign
 from refund_agent.deciders.rules.order_file import books_of, is_concealed, look_ups
-from refund_agent.deciders.rules.phrases import plain, says
+from refund_agent.deciders.rules.phrases import plain, says, without
 from refund_agent.deciders.rules.progress import Progress, call
 from refund_agent.deciders.rules.reading import Concern
 from refund_agent.intake import own_words
@@ -25,8 +26,20 @@ def messages_with_ids(run: Progress) -> list[tuple[str, tuple[Mention, ...]]]:
     theirs = tuple(run.case_file.orders)  # a read can find one that the history lacks
     return [
         (text, _trusted_mentions(run, text, theirs, is_reply=place > 0))
-        for place, text in enumerate(run.transcript.texts)
+        for place, text in enumerate(map(_without_talk_of_photos, run.transcript.texts))
     ]
+
+
+def _without_talk_of_photos(text: str) -> str:
+    """A sentence such as "Here is a photo" asks for nothing, and nor does "I have none"."""
+    parts = re.split(r"(?<=[.!;,\n])", text.replace(NO_WORDS, ""))
+    if not any(says("photo", plain(part)) for part in parts):
+        return "".join(parts)
+    return "".join(part for part in parts if not _is_only_about_photos(plain(part)))
+
+
+def _is_only_about_photos(words: str) -> bool:
+    return says("photo", words) and not without("beside_a_photo", without("photo", words))
 
 
 def history_would_help(run: Progress, concerns: list[Concern]) -> bool:

@@ -1,12 +1,15 @@
 """Zendesk's settings. Its code is imported only when these settings are used."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from refund_agent.helpdesks import Helpdesk, HelpdeskSettings, OnRefused
+from refund_agent.helpdesks import Helpdesk, HelpdeskSettings
 from refund_agent.settings import AROUND_THE_PROXY, AccountName
+
+if TYPE_CHECKING:
+    from refund_agent.ledger import Ledger
 
 
 class ZendeskSettings(HelpdeskSettings):
@@ -52,10 +55,10 @@ class ZendeskSettings(HelpdeskSettings):
     def profile(self) -> str:
         return self.zendesk_profile
 
-    def open(self, on_refused: OnRefused | None = None) -> Helpdesk:
+    def open(self, ledger: "Ledger") -> Helpdesk:
         from refund_agent.helpdesks.zendesk.api import Zendesk
 
-        return Zendesk(self, on_refused)
+        return Zendesk(self, ledger)
 
     async def problems(self) -> list[str]:
         from refund_agent.helpdesks.zendesk import setup

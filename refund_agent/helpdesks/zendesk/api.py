@@ -13,8 +13,9 @@ from refund_agent.backends.tokens import ClientCredentials, CredentialRefused
 from refund_agent.core.errors import Code, Refused, ToolError
 from refund_agent.core.record import Json
 from refund_agent.core.shop import customer_key
-from refund_agent.helpdesks import Author, Comment, OnRefused, Ticket
-from refund_agent.helpdesks.zendesk import ZendeskSettings
+from refund_agent.helpdesks import Author, Comment, Ticket
+from refund_agent.helpdesks.zendesk import ZendeskSettings, files
+from refund_agent.ledger import Ledger, attachments, cases
 
 NAME, SECRET = "Zendesk", "ZENDESK_CLIENT_SECRET"
 TIMEOUT_SECONDS = 20
@@ -24,6 +25,7 @@ WITHHELD_SECONDS = 61  # Zendesk's export refuses a start time within the last m
 
 
 _WITH_USERS = {"include": "users"}
+_WITH_PASTED_PHOTOS = {"include_inline_images": "true"}
 _MERGE_NOTICE = re.compile(r"Requests? #\d.* (was|were) closed and merged into this request")
 _FOLLOW_UP = "This is a follow-up to your previous request"
 _QUOTE = '(?:["“”„«»]|&quot;)'
@@ -35,12 +37,12 @@ class Missing(Refused):
 
 
 class Zendesk:
-    def __init__(self, settings: ZendeskSettings, on_refused: OnRefused | None = None) -> None:
+    def __init__(self, settings: ZendeskSettings, ledger: Ledger | None = None) -> None:
         secret = settings.zendesk_client_secret
         assert secret
         base = settings.zendesk_api_base or f"https://{settings.zendesk_subdomain}.zendesk.com"
         self._http = httpx2.AsyncClient(base_url=base, timeout=TIMEOUT_SECONDS)
-        self._on_refused = on_refused
+        self._ledger = ledger  # `doctor` and `connect` have none
         grant: Json = {
             "grant_type": "client_credentials",
             "client_id": settings.zendesk_client_id,
@@ -59,7 +61,7 @@ class Zendesk:
         with remote.readable(NAME):
             try:
                 found = await self.call("GET", path, query=_WITH_USERS)
-                pages = await self._pages(f"{path}/comments", _WITH_USERS)
+                pages = await self._pages(f"{path}/comments", _WITH_USERS | _WITH_PASTED_PHOTOS)
             except Missing:
                 return None
             ticket = found["ticket"]
@@ -99,6 +101,12 @@ class Zendesk:
         await self.call(
             "PUT", f"tickets/{remote.segment(ticket.ticket_id)}", {"ticket": update | guard}
         )
+
+    async def keep_files(self, comment: Comment) -> list[str]:
+        assert self._ledger
+        downloaded = await files.download(self._http, self.auth, comment.attachments)
+        async with self._ledger.transaction() as db:
+            return await attachments.keep(db, downloaded)
 
     async def tag(self, ticket_id: str, tags: tuple[str, ...]) -> None:
         """A POST here, or `tags` in an update, would replace the ticket's own."""
@@ -142,8 +150,8 @@ class Zendesk:
         try:
             return _body_of(await self._request(method, path, body, query))
         except CredentialRefused as error:
-            if self._on_refused:
-                await self._on_refused(error.variable, str(error))
+            if self._ledger:
+                await cases.credential_refused(self._ledger, error.variable, str(error))
             raise
 
     async def _request(
@@ -175,7 +183,8 @@ def _comment(comment: Json, ticket: Json, users: dict[int, Json], is_first: bool
     if is_first:
         text = _without_follow_up_line(text, ticket)
     created_at = datetime.fromisoformat(comment["created_at"])
-    return Comment(str(comment["id"]), author, comment["public"] is True, text, created_at)
+    is_public, attached = comment["public"] is True, files.listed_in(comment)
+    return Comment(str(comment["id"]), author, is_public, text, created_at, attached)
 
 
 def _author_of(comment: Json, ticket: Json, users: dict[int, Json]) -> Author:

@@ -333,7 +333,9 @@ class Changes:
         for row in input["exchangeLineItems"]:
             self._release(order, self.nodes[row["id"]], row["quantity"])
         note = input.get("note") if self.passes_notes_on else None
+        outstanding = order["outstanding"] + credit + sum(amount for _, amount in paid_back)
         self.refund(order, paid_back, note, lines, credit)["return"] = back
+        order["outstanding"] = outstanding
         rows = back["returnLineItems"] + back["exchangeLineItems"]
         back["status"] = "OPEN" if any(row["processableQuantity"] for row in rows) else "CLOSED"
         return DONE
