@@ -33,7 +33,7 @@ from refund_agent.core.history_keys import VARIABLE
 from refund_agent.core.report import LOST_SENDS
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.text import clip
-from refund_agent.ledger import cases, grant_store, notes, privacy, recovery, restores, runs
+from refund_agent.ledger import cases, grant_store, mails, notes, privacy, recovery, restores, runs
 from refund_agent.ledger.database import Connection, DatabaseDown
 from refund_agent.ledger.notes import Change, Erased, Resolved
 from refund_agent.ledger.recovery import OpenRun
@@ -305,6 +305,8 @@ async def _apply(db: Connection, change: Change) -> None:
     """
     if isinstance(change, Erased):
         await privacy.erase_on_request(db, change.run_ids, change.orders)
+        if change.sender:
+            await mails.erase_sender(db, change.sender)
     elif isinstance(change, Resolved):
         note = "Applied again after a restore."
         try:

@@ -7,7 +7,7 @@ from activities.erasing import delete_histories, delete_refused_of_customer
 from refund_agent.backends.wiring import SCRATCH_PREFIX
 from refund_agent.core.money import to_major
 from refund_agent.core.record import Json
-from refund_agent.ledger import Ledger, notes, privacy
+from refund_agent.ledger import Ledger, mails, notes, privacy
 from refund_agent.ledger.grant_store import LEG_COLUMNS, LEGS, leg_from
 from refund_ops.desk import Desk
 
@@ -79,8 +79,10 @@ async def erase_customer(desk: Desk, customer_id: str) -> Json:
     async with desk.ledger.transaction() as db:
         closed_cases = await privacy.erase_on_request(db, closed, orders)
         await privacy.erase_account(db, customer_id)
-        if closed or orders:
-            await notes.write(db, notes.Erased(run_ids=closed, orders=orders, refunded=refunded))
+        sender = mails.ErasedSender(digest=mails.address_digest(customer_id), at=datetime.now(UTC))
+        if await mails.erase_sender(db, sender) or closed or orders:
+            erased = notes.Erased(run_ids=closed, orders=orders, refunded=refunded, sender=sender)
+            await notes.write(db, erased)
     await desk.send_notes()
     shown = {"case_id", "run_id"}
     return {

@@ -21,6 +21,7 @@ from refund_agent.intake.attachments import (
 
 NO_WORDS = "(an attachment, with no text)"  # stands for the text of a message that has none
 MAX_NAME_CHARACTERS = 120
+SMALLEST_PHOTO_PIXELS = 200
 TOO_LARGE = f"a file may have {MAX_FILE_BYTES // 2**20} MB at most"
 # An id has only letters, so that nothing takes a part of it for a card number.
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
@@ -64,7 +65,7 @@ class File(NamedTuple):
     @classmethod
     def of(cls, name: str, data: bytes) -> Self:
         """Decoding is slow, so call this in a thread."""
-        name = re.split(r"[/\\]", printable(name[-1_000:]))[-1]
+        name = " ".join(printable(re.split(r"[/\\]", name[-1_000:])[-1]).split())
         name = clip(admitted(name).strip(), MAX_NAME_CHARACTERS) or "unnamed"
         picture = picture_in(data) if data else None
         digest = hashlib.sha256(name.encode() + b"\0" + (picture.jpeg if picture else b""))
@@ -99,7 +100,14 @@ def read_files(given: Sequence[GivenFile]) -> list[File]:
 
 def first_of_many(files: Sequence[tuple[str, bytes]]) -> list[File]:
     """For mail, which cannot be refused. The largest files are the likeliest to be photos."""
-    if len(files) <= MAX_FILES:
-        return [File.of(*one) for one in files]
-    largest = sorted(files, key=lambda one: -len(one[1]))[: MAX_FILES - 1]
-    return [File.of(*one) for one in (*largest, (f"{len(files) - len(largest)} more files", b""))]
+    if len(files) > MAX_FILES:
+        largest = sorted(files, key=lambda one: -len(one[1]))[: MAX_FILES - 1]
+        files = [*largest, (f"{len(files) - len(largest)} more files", b"")]
+    return [_unless_decoration(File.of(*one)) for one in files]
+
+
+def _unless_decoration(file: File) -> File:
+    """A signature's logo is shown like any image, but is no photo of the goods."""
+    if file.picture and min(file.picture.width, file.picture.height) < SMALLEST_PHOTO_PIXELS:
+        return file._replace(picture=file.picture._replace(thumbnail=None))
+    return file

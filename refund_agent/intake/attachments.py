@@ -17,6 +17,8 @@ LONGEST_SIDE_PIXELS = 1_568  # about 2,400 tokens for a photo
 # have more.
 MAX_DECODED_PIXELS = 52_000_000
 MAX_IMAGE_BYTES = 1_000_000  # so that it fits in one call to Temporal, and to any model
+MAX_SCANS = 100  # of a progressive JPEG, each of which goes over every pixel; ten is usual
+_JPEG_SCAN = b"\xff\xda"
 THUMBNAIL_SIDE = 24
 # How far each grey cell of a thumbnail may move, out of 255, when a photo is saved again.
 SAME_WITHIN = 10
@@ -28,7 +30,7 @@ class Picture(NamedTuple):
     jpeg: bytes
     width: int
     height: int
-    thumbnail: bytes  # by which a copy is recognised
+    thumbnail: bytes | None  # by which a copy is recognised; None if it is only decoration
     content_type: str  # of the file as it came
 
 
@@ -42,7 +44,9 @@ def picture_in(data: bytes) -> Picture | None:
     pi_heif.register_heif_opener()
     try:
         with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
-            return _shrunk(Image.open(io.BytesIO(data), formats=_FORMATS))
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            is_endless = image.info.get("progressive") and data.count(_JPEG_SCAN) > MAX_SCANS
+            return None if is_endless else _shrunk(image)
     except Exception:  # a decoder may raise nearly anything on a corrupt file
         return None
 

@@ -82,10 +82,13 @@ async def forget_unattached(db: Connection) -> None:
 
 
 async def _note_copies(db: Connection, run_id: str, thumbnail: bytes, brightness: int) -> None:
+    """Runs with a claim come first, so that idle tickets cannot crowd them out."""
     alike = await db.fetch(
         """select run_id, thumbnail from ledger.files join ledger.attachments using (file_id)
         where brightness between $2::integer - $3 and $2::integer + $3 and run_id <> $1
-        order by kept_at desc""",
+        order by exists (select from ledger.grants where run_id = attachments.run_id)
+            or exists (select from ledger.changes where run_id = attachments.run_id) desc,
+            kept_at desc""",
         run_id,
         brightness,
         BRIGHTNESS_WITHIN,

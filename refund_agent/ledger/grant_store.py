@@ -323,7 +323,7 @@ async def _signs_of(db: Connection, shop: str, order_id: str, run: Run | None) -
                     and coalesce(shop, $1) = $1 and run_id <> $3),
             (select min(run_id) from ledger.lost_runs where order_id = $2),
             exists (select from ledger.attachments join ledger.files using (file_id)
-                where run_id = $3 and width is not null),
+                where run_id = $3 and thumbnail is not null),
             (select min(other.run_id) from ledger.same_photos
                     join ledger.runs as other on other.run_id = other_run_id
                 where same_photos.run_id = $3 and other.shop = $1 and not other.dry_run and (

@@ -25,8 +25,17 @@ class KeptMail(Record):
     at: datetime
 
 
+class ErasedSender(Record):
+    digest: str  # of their address
+    at: datetime
+
+
 def digest_of(*parts: str) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:32]
+
+
+def address_digest(address: str) -> str:
+    return digest_of(customer_key(address))
 
 
 async def has(db: Connection, account: str, key: str) -> bool:
@@ -37,7 +46,7 @@ async def has(db: Connection, account: str, key: str) -> bool:
 async def add(db: Connection, account: str, mail: KeptMail, unfiled: bytes | None = None) -> bool:
     """Returns whether it is new."""
     values = dict(mail) | {"account": account, "unfiled": unfiled}
-    values["address_digest"] = digest_of(customer_key(mail.address or ""))
+    values["address_digest"] = address_digest(mail.address or "")
     values["message_id_digest"] = digest_of(mail.message_id or mail.key)
     values["is_hinted"] = mail.kind == "sending"
     placeholders = ", ".join(f"${number}" for number in range(1, len(values) + 1))
@@ -53,7 +62,7 @@ async def thread_with(db: Connection, account: str, address: str, ids: list[str]
         where account = $1 and address_digest = $2 and message_id_digest = any($3)
         order by position desc limit 1""",
         account,
-        digest_of(customer_key(address)),
+        address_digest(address),
         [digest_of(message_id) for message_id in ids],
     )
     return thread_id
@@ -76,7 +85,7 @@ async def take_unhinted(db: Connection, account: str) -> list[str]:
 async def count_replies(db: Connection, address: str, within: timedelta) -> int:
     query = """select count(*) from ledger.mails
         where address_digest = $1 and at > now() - $2::interval and kind in ('sending', 'sent')"""
-    return int(await db.fetchval(query, digest_of(customer_key(address)), within))
+    return int(await db.fetchval(query, address_digest(address), within))
 
 
 async def mark_sent(db: Connection, account: str, key: str) -> None:
@@ -117,12 +126,28 @@ async def erase_threads_of(db: Connection, run_ids: list[str]) -> None:
     await _erase(db, condition, run_ids)
 
 
-async def erase_address(db: Connection, address: str) -> None:
-    """But for the threads of runs that are still open, which have yet to be answered."""
-    condition = """address_digest = $1 and not exists (
+async def erase_sender(db: Connection, sender: ErasedSender) -> bool:
+    """But for the threads of runs that are still open, which have yet to be answered. Returns
+    whether a mailbox has ever been read."""
+    condition = """address_digest = $1 and at <= $2 and not exists (
         select from ledger.runs where thread_id = mails.thread_id and status is null)"""
-    await _erase(db, condition, digest_of(customer_key(address)))
-    await _erase_cases(db, "starts_with(subject, $1)", case_subject(address, ""))
+    await _erase(db, condition, sender.digest, sender.at)
+    await _erase_cases(db, "starts_with(subject, $1)", f"mail {sender.digest[:12]} ")
+    return bool(
+        await db.fetchval(
+            """insert into ledger.erased_senders select $1, $2
+            where exists (select from ledger.helpdesks where starts_with(account, 'mail:'))
+            on conflict do nothing returning true""",
+            sender.digest,
+            sender.at,
+        )
+    )
+
+
+async def was_erased(db: Connection, address: str, at: datetime) -> bool:
+    """After a restore the mailbox is read again, and still has what the ledger had erased."""
+    query = "select true from ledger.erased_senders where address_digest = $1 and at > $2"
+    return bool(await db.fetchval(query, address_digest(address), at + timedelta(seconds=1)))
 
 
 async def erase_without_a_run(db: Connection, age: timedelta) -> None:
@@ -134,15 +159,15 @@ async def erase_without_a_run(db: Connection, age: timedelta) -> None:
 
 def case_subject(address: str, key: str) -> str:
     """Of the case for a mail that got no run. By this, `erase` finds the case."""
-    return f"mail {digest_of(customer_key(address))[:12]} {key}"
+    return f"mail {address_digest(address)[:12]} {key}"
 
 
-async def _erase(db: Connection, condition: str, value: object) -> None:
+async def _erase(db: Connection, condition: str, *values: object) -> None:
     rows = await db.fetch(
         f"""update ledger.mails
         set address = null, message_id = null, subject = '', text = '', unfiled = null
         where address is not null and {condition} returning file_ids""",
-        value,
+        *values,
     )
     await attachments.forget(db, [file_id for row in rows for file_id in row[0]])
 

@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter
 
 from refund_agent.core.record import Record
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.mails import ErasedSender
 
 
 class Revoked(Record):
@@ -43,6 +44,7 @@ class Erased(Record):
     orders: list[tuple[str, str]]  # the shop and the id of each order whose notes were erased
     # (run id, order id), since the histories that showed them are gone
     refunded: list[tuple[str, str]]
+    sender: ErasedSender | None = None
 
 
 Change = Annotated[

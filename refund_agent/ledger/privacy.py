@@ -113,8 +113,7 @@ async def _erase_notes_of(db: Connection, orders: list[tuple[str, str]]) -> None
 
 
 async def erase_account(db: Connection, customer_id: str) -> None:
-    """Erase a customer's name and address, even if they have no order, and their mail."""
-    await mails.erase_address(db, customer_id)
+    """Erase a customer's name and address, even if they have no order."""
     await db.execute(
         """delete from sandbox.customers
         where ledger.customer_key(customer_id) = ledger.customer_key($1)""",

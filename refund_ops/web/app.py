@@ -114,5 +114,7 @@ def _faults(error: RequestValidationError) -> str:
             return "The body must be one JSON object, sent with `Content-Type: application/json`."
         why = "it is not accepted here" if fault["type"] == "extra_forbidden" else fault["msg"]
         name = field if re.fullmatch(r"[A-Za-z_]{1,30}", field) else "an unknown key"
+        if fault["type"] == "missing" and len(fault["loc"]) > 2:
+            name = ".".join(map(str, fault["loc"][1:]))
         faults.append(f"{name}: {why.removeprefix('Value error, ')}")
     return f"That cannot be used. {'; '.join(faults)}."

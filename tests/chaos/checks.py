@@ -57,6 +57,7 @@ async def violations(storm):
             for run_id in storm.lost ^ {row[0] for row in closed}
         ),
         *storm.helpdesk.violations(runs),
+        *await storm.mailroom.violations(),
         *_ledger_differs(storm, intents),
         *_told_falsely(storm, runs, intents),
         *[one async for one in storm.warehouse.violations({row[0] for row in cases})],

@@ -22,6 +22,7 @@ from tests.chaos.boutique import Boutique
 from tests.chaos.gateway import CarelessStripe
 from tests.chaos.helpdesk import Helpdesk
 from tests.chaos.leads import Lead
+from tests.chaos.mail import Mailroom
 from tests.chaos.model import WITHDRAWN, moody_reviewer, unreliable
 from tests.chaos.patience import follow, patiently, until
 from tests.chaos.privacy import RETAIN_DAYS
@@ -110,6 +111,7 @@ class Storm:
         self.boutique = Boutique(world, self.dice)
         self.shopify = ShopifyStorm(self)
         self.helpdesk = Helpdesk(world, self.dice, self.faults)
+        self.mailroom = Mailroom(world, self.dice, self.faults)
         self.lost = set()  # runs
         self.unfinished = []
         self.orders_done = self.erased = 0
@@ -163,6 +165,7 @@ class Storm:
         await world.use_model(partial(unreliable, self.dice, self.faults), reviewer=reviewer)
         await self.helpdesk.open()
         await self.shopify.open()
+        await self.mailroom.open()
         self.service = await world.exits.enter_async_context(TrialService().serving())
         self.service.pick_fault = self._service_fault
         options = "needs_approval=lambda days: days > 7, check=check, find=find"
@@ -236,8 +239,9 @@ class Storm:
             await self._decide(case, run, "reject" if case.staff == "reject" else staff)
 
     async def _start(self, case, text):
-        if not case.lamp and self.dice.random() < 0.1:
-            return await self.helpdesk.start(text, case.customer)
+        if not case.lamp and self.dice.random() < 0.2:
+            channel = self.dice.choice([self.helpdesk, self.mailroom])
+            return await channel.start(text, case.customer)
         request = {"request_id": text, "thread_id": self.dice.choice([None, text])}
         if case.lamp or self.dice.random() < 0.5:
             request["language"] = self.dice.choice(LANGUAGES)

@@ -8,6 +8,7 @@ import pytest
 from refund_agent.helpdesks import helpdesk_named, posts
 from refund_agent.helpdesks.mail import imap
 from refund_agent.helpdesks.mail.mailbox import MOST_REPLIES_AN_HOUR
+from refund_ops.compliance import erase_customer
 from tests.support.browser import (
     add_approver,
     decide,
@@ -21,7 +22,6 @@ from tests.support.browser import (
 )
 from tests.support.certificates import make_certificates
 from tests.support.fakes.stripe import FakeStripe
-from tests.support.goods import add_goods
 from tests.support.mail import CARA, SENT, SHOP, STAMPER, MailServers, a_mail, stamp, words_of
 from tests.support.photos import photo
 from tests.support.world import eventually
@@ -63,15 +63,12 @@ def account(world):
 async def test_a_mail_is_answered_in_its_thread_to_its_sender_alone_and_filed(world, box):
     await world.start_worker()
     others = {"Reply_To": "thief@example.net", "Cc": "friend@example.net"}
-    subject = "=?utf-8?q?Caf=C3=A9=0D=0ABcc:_thief@example.net?="
-    mail = a_mail(From=f"Cara <{CARA.title()}>", Subject="SUBJECT", **others)
-    box.deliver(mail.as_bytes().replace(b"SUBJECT", subject.encode()), flags=[b"\\Seen"])
+    mail = box.deliver(a_mail(From=f"Cara <{CARA.title()}>", **others), flags=[b"\\Seen"])
 
     [reply] = await eventually(box.filed)
     assert box.recipients == [[CARA]] and await world.refunded("1") == ["500.00"]
     assert reply["In-Reply-To"] == reply["References"] == mail["Message-ID"]
-    assert (reply["Bcc"], reply["Cc"], reply["Auto-Submitted"]) == (None, None, "auto-replied")
-    assert reply["Subject"].startswith("Re: Café")
+    assert (reply["Subject"], reply["Auto-Submitted"]) == ("Re: Help", "auto-replied")
     assert reply["From"].addresses[0].display_name == "Lamps, Rugs & Co"
     assert "₹500.00" in words_of(reply) and "Ref:" not in words_of(reply)
 
@@ -83,22 +80,35 @@ async def test_a_mail_is_answered_in_its_thread_to_its_sender_alone_and_filed(wo
         assert client.search("UNSEEN") == [2]
 
 
+async def test_a_subject_or_a_name_cannot_add_a_header(world, box):
+    await world.start_worker()
+    crafted = b"=?utf-8?q?Caf=C3=A9=0D=0ABcc:_thief@example.net?="
+    box.deliver(a_mail(Subject="CRAFTED").as_bytes().replace(b"CRAFTED", crafted))
+    named = a_mail(sender=DAN, From=f"CRAFTED <{DAN}>").as_bytes().replace(b"CRAFTED", crafted)
+    box.deliver(named)
+    [reply] = await eventually(lambda: box.to(CARA))
+    await eventually(lambda: box.to(DAN) or cases(world, "unread"))
+    assert reply["Subject"].startswith("Re: Café") and not any(one["Bcc"] for one in box.sent)
+    assert {address for to in box.recipients for address in to} <= {CARA, DAN}
+
+
 async def test_a_forged_or_broken_mail_gets_a_case_and_holds_up_nothing(world, box):
     await world.start_worker()
     box.deliver(
         a_mail(stamps=[stamp(CARA, "fail"), "relay.example.net; none", stamp(CARA)]),
         a_mail(stamps=[stamp(CARA, by="mx.thief.example")]),
         a_mail().as_bytes().replace(b"text/plain", b"multipart/mixed; boundary=none"),
+        a_mail(List_Post=f"<mailto:{SHOP}>"),
         b"\xff\xfe not a mail at all",
     )
     await after_dans_ticket(box)
 
     assert (await tickets(world), box.to(CARA), await world.refunded("1")) == ([DAN], [], [])
-    *forged, broken, nonsense = await cases(world, "unread")
+    *forged, broken, grouped, nonsense = await cases(world, "unread")
     assert [CARA in one and "does not vouch" in one for one in forged] == [True, True]
-    assert "could not be read" in broken and "an unknown sender" in nonsense
+    assert "could not be read" in broken and "an unknown sender" in nonsense and "group" in grouped
     assert CARA in words(await (await signed_in_client(world)).get("/cases"))
-    assert CARA in (await world.cli("cases")).stdout
+    assert CARA in (await world.cli("list", "--needs-attention")).stdout
 
 
 async def test_old_mail_machines_mail_and_the_shops_own_are_left_alone(world, box):
@@ -140,9 +150,9 @@ async def test_an_out_of_office_reply_that_is_not_marked_starts_no_endless_loop(
     world, box, keeps_the_thread
 ):
     await world.start_worker()
-    away, most = "Where is order 1?", posts.MOST_REPLIES
+    away, most = "Where is my refund for order 1?", posts.MOST_REPLIES
     most = most if keeps_the_thread else MOST_REPLIES_AN_HOUR
-    box.deliver(a_mail(away))
+    box.deliver(a_mail())
     for number in range(most):
         [reply] = await eventually(lambda number=number: box.sent[number:])
         box.deliver(a_mail(away, after=reply if keeps_the_thread else None))
@@ -152,19 +162,18 @@ async def test_an_out_of_office_reply_that_is_not_marked_starts_no_endless_loop(
 
 @pytest.mark.parametrize("moment", ["before the mail", "after the mail"])
 async def test_a_worker_killed_around_the_send_sends_one_reply(world, box, moment):
-    worker, killed = await world.spawn_worker(), asyncio.Event()
+    worker = await world.spawn_worker()
 
     async def kill():
         worker.kill()
         await asyncio.to_thread(worker.wait)
-        killed.set()
 
     if moment == "before the mail":
         box.before_data = kill
     else:
         box.faults.append(kill)
     box.deliver(a_mail())
-    await eventually(killed.is_set)
+    await eventually(worker.poll)
     await world.spawn_worker()
 
     settled = "select delivery from ledger.letters where delivery in ('posted', 'unconfirmed')"
@@ -241,21 +250,21 @@ async def test_a_draft_waits_in_the_console_which_sends_it(world, box):
     assert box.sent == []
 
     client, path = await signed_in_client(world), f"/runs/{run.run_id}"
-    await send(client, await client.get(path), f"{path}/repl", text="It is on its way back.")
+    await send(client, await client.get(path), "/replies", text="It is on its way back.")
     [reply] = await eventually(box.filed)
     assert (words_of(reply), reply["Auto-Submitted"]) == ("It is on its way back.", None)
 
 
-async def test_a_mailed_photo_is_seen_and_approved_and_erased_with_its_mail(world, box):
-    world.change_profile(photo_required=["damaged"])
-    world.set(stripe_secret_key=None)
-    await add_goods(world, "3", customer_id=CARA)
+async def test_a_mailed_photo_is_seen_and_approved_and_erased_with_its_mail(world):
+    box, customer = await world.exits.enter_async_context(MailServers()), "customer@example.com"
+    world.set(**box.settings)
+    world.change_profile(photo_required=["damaged"], send_replies=True)
     server, _ = await asyncio.gather(serve(world), world.start_worker())
-    box.deliver(a_mail("The wool rug in order 3 arrived torn. Please refund it."))
+    box.deliver(a_mail("The teapot in order 8482 arrived broken. Please refund it.", customer))
     [question] = await eventually(lambda: box.sent)
     assert "photo" in words_of(question)
 
-    answer = a_mail("", after=question)
+    answer = a_mail("", customer, after=question)
     answer.add_attachment(photo(), "image", "jpeg", filename="IMG_0042.JPG")
     box.deliver(answer)
     [(run_id,)] = await world.sql("select run_id from ledger.runs")
@@ -268,11 +277,27 @@ async def test_a_mailed_photo_is_seen_and_approved_and_erased_with_its_mail(worl
         assert await shown.evaluate("async img => (await img.decode(), img.naturalWidth)") == 1200
         assert await page.evaluate("document.documentElement.scrollWidth") == 390
         await decide(page)
-    await eventually(lambda: any("₹1,800.00" in words_of(one) for one in box.filed()))
+    await eventually(lambda: any("issued a refund" in words_of(one) for one in box.filed()))
 
-    assert (await world.cli("erase", "--customer", CARA, "--yes")).returncode == 0
+    assert (await world.cli("erase", "--customer", customer, "--yes")).returncode == 0
     kept = "select from ledger.files union all select from ledger.mails m where m::text ~* $1"
-    assert await world.sql(kept, "cara@|rug") == []
+    assert await world.sql(kept, "customer@|teapot") == []
+
+
+async def test_erased_mail_is_not_collected_again_after_a_restore(world, box):
+    await world.start_worker()
+    box.deliver(a_mail())
+    await eventually(box.filed)
+    await world.stop_worker()
+    await asyncio.sleep(2)  # a mailbox dates mail to the second
+    await erase_customer(world.desk, CARA)
+    assert '"sender":{' in (await world.sql("select body from ledger.notes"))[-1][0]
+
+    await world.sql("delete from ledger.mails")
+    await world.sql("update ledger.helpdesks set cursor = null")
+    await world.start_worker()
+    await after_dans_ticket(box)
+    assert {row[0] for row in await world.sql("select address from ledger.mails")} == {DAN}
 
 
 async def test_a_poll_sends_the_same_commands_however_much_old_mail_there_is(

@@ -181,7 +181,7 @@ async def test_an_invoice_for_another_sum_is_not_sent(on):
     on.sell(delivered=False)["outstanding"] = 2_000
     await on.ask(edit(L1="XL"))
     await on.world.desk.reconcile()
-    [case] = await on.world.desk.open_cases()
+    [case] = [one for one in await on.world.desk.open_cases() if one.kind == "not_done"]
     assert "would bill INR 170.00" in case.detail and on.shop.invoices == []
 
 

@@ -80,7 +80,8 @@ SENT = "Sent Items"
 
 
 def stamp(address, result="pass", by=STAMPER):
-    return f"{by}; spf=pass smtp.mailfrom={address}; dmarc={result} header.from={address.split('@')[1]}"
+    domain = address.partition("@")[2]
+    return f"{by}; spf=pass smtp.mailfrom={address}; dmarc={result} header.from={domain}"
 
 
 def a_mail(text=TWICE, sender=CARA, *, stamps=None, after=None, **headers):
@@ -155,7 +156,7 @@ class MailServers:
         if self.certificates:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             context.load_cert_chain(*self.certificates[1:])
-        options = {"authenticator": _sign_in, "auth_required": True, "tls_context": context}
+        options = {"authenticator": _sign_in, "tls_context": context}
         options |= {"auth_require_tls": bool(context), "hostname": STAMPER}
         self._smtp = await asyncio.get_running_loop().create_server(
             lambda: SMTP(self, **options), "127.0.0.1", self.smtp_port
@@ -209,6 +210,8 @@ class MailServers:
             yield client
 
     async def handle_RCPT(self, server, session, envelope, address, options):
+        if not session.authenticated:
+            return "530 Sign in first"
         if hook := self.before_data:
             self.before_data = None
             await hook()

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from contextlib import suppress
-from email import message_from_bytes, policy
 
 from refund_agent.core.errors import ToolError
-from refund_agent.helpdesks.mail import MailSettings, imap, senders, smtp
+from refund_agent.helpdesks.mail import MailSettings, content, imap, senders, smtp
 
 MAILS_LOOKED_AT = 50
 VARIABLE = "MAIL_TRUSTED_AUTHSERV_ID"
@@ -32,7 +31,7 @@ def _problems_with_the_id(headers: list[bytes], trusted_id: str | None) -> list[
     topmost: Counter[str] = Counter()
     for raw in headers:
         with suppress(ValueError):
-            topmost.update(senders.stamping_ids(message_from_bytes(raw, policy=policy.default))[:1])
+            topmost.update(senders.stamping_ids(content.headers_of(raw))[:1])
     if not topmost:
         why = (
             f"{VARIABLE} is not set, and no mail in the folder shows what it should be. "

@@ -3,17 +3,17 @@ once."""
 
 import asyncio
 import hashlib
+import logging
 from contextlib import suppress
 from datetime import datetime
-from email import message_from_bytes, policy
 from email.message import EmailMessage
-from email.parser import BytesHeaderParser
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from refund_agent import intake
 from refund_agent.core.attachments import File, first_of_many
+from refund_agent.core.errors import ToolError
 from refund_agent.core.text import admitted, clip, printable
 from refund_agent.helpdesks.mail import PLAIN_ADDRESS, MailSettings, content, senders
 from refund_agent.helpdesks.mail.imap import MAX_MAIL_BYTES, Arrival, Position, Session
@@ -21,6 +21,8 @@ from refund_agent.helpdesks.mail.smtp import MARK_HEADER
 from refund_agent.ledger import Ledger, attachments, cases, helpdesk, mails
 from refund_agent.ledger.database import Connection
 from refund_agent.ledger.mails import KeptMail
+
+log = logging.getLogger("refund_agent.helpdesk")
 
 SAVED_EVERY = 20  # mails; a poll that is cut short goes on from there
 MOST_RECIPIENTS = 10
@@ -63,7 +65,10 @@ class Collector:
         await self._save(positions)
         async with self._ledger.transaction() as db:
             await helpdesk.hint(db, await mails.take_unhinted(db, self._account), pushed=True)
-        await self._file_replies(session, sent)
+        try:
+            await self._file_replies(session, sent)
+        except ToolError as error:  # as when the mailbox is full, which must not stop replies
+            log.warning("A reply could not be filed in %s, and will be later. %s", sent, error)
 
     async def _file_replies(self, session: Session, sent_folder: str) -> None:
         """Only once Sent has been read, since some servers file a reply themselves."""
@@ -93,7 +98,7 @@ class Collector:
 
     def _read(self, raw: bytes, arrival: Arrival, is_sent: bool) -> list[_Read]:
         try:
-            mail = message_from_bytes(raw, policy=policy.default)
+            mail = content.headers_of(raw)
             return (
                 _of_staff(mail, raw, arrival) if is_sent else self._of_customer(mail, raw, arrival)
             )
@@ -107,6 +112,8 @@ class Collector:
 
     def _of_customer(self, mail: EmailMessage, raw: bytes, arrival: Arrival) -> list[_Read]:
         address = senders.sender_of(mail)
+        if senders.came_through_a_group(mail, self._settings.address):
+            raise _LeftToStaff("It came through a group. Make the support address a mailbox.")
         if address == self._settings.address or senders.is_a_machines(mail):
             return []
         if not address:
@@ -115,7 +122,7 @@ class Collector:
             raise _LeftToStaff(_NOT_VOUCHED_FOR)
         if arrival.is_too_large:
             raise _LeftToStaff(f"It is over {MAX_MAIL_BYTES // 2**20} MB.")
-        text, files = content.content_of(mail)
+        text, files = content.content_of(content.whole(raw))
         kept = _kept(mail, raw, arrival, address, kind="customer", text=text)
         return [_Read(kept, content.references_of(mail), first_of_many(files))]
 
@@ -125,6 +132,8 @@ class Collector:
         if await mails.has(db, account, mail.key):
             if mail.kind == "sent":  # the server has filed our reply itself, so it has left
                 await mails.mark_filed(db, account, mail.key)
+            return
+        if await mails.was_erased(db, mail.address, mail.at):
             return
         known = await mails.thread_with(db, account, mail.address, read.references)
         first_id = next(iter(read.references), mail.message_id or mail.key)
@@ -137,14 +146,15 @@ class Collector:
     async def _open_case(self, raw: bytes, at: datetime, why: str) -> None:
         sender, key = "an unknown sender", hashlib.sha256(raw).hexdigest()[:16]
         with suppress(Exception):
-            headers = BytesHeaderParser(policy=policy.default).parsebytes(raw)
+            headers = await asyncio.to_thread(content.headers_of, raw)
             sender = ", ".join(senders.addresses_in(headers, "From")) or sender
         detail = (
             f"A mail from {clip(printable(admitted(sender)), 200)}, of {at:%d %b %Y, %H:%M %z}, "
             f"got no run and no reply. {why} Read it in the mailbox."
         )
         async with self._ledger.transaction() as db:
-            if not await cases.was_raised(db, subject := mails.case_subject(sender, key)):
+            subject = mails.case_subject(sender, key)
+            if not (await cases.was_raised(db, subject) or await mails.was_erased(db, sender, at)):
                 await cases.raise_case(db, "unread", None, subject, detail)
 
 
@@ -156,7 +166,7 @@ def _of_staff(mail: EmailMessage, raw: bytes, arrival: Arrival) -> list[_Read]:
         return []
     text = ""
     with suppress(ValueError, LookupError):  # staff have answered, whatever they wrote
-        text = intake.own_words(content.content_of(mail).text)
+        text = intake.own_words(content.content_of(content.whole(raw)).text)
     ours = {"kind": "sent", "key": mark} if mark else {"kind": "staff"}
     recipients = senders.addresses_in(mail, "To") + senders.addresses_in(mail, "Cc")
     return [

@@ -2,23 +2,52 @@
 
 import re
 from collections.abc import Iterator
+from email import policy
+from email.headerregistry import BaseHeader, HeaderRegistry
 from email.message import EmailMessage
+from email.parser import BytesParser
+from functools import lru_cache
 from typing import NamedTuple, cast
 
+from refund_agent import intake
 from refund_agent.core.text import storable
-from refund_agent.core.tickets import cleaned_subject, cleaned_text
+from refund_agent.core.tickets import MAX_TICKET_CHARACTERS, cleaned_subject, cleaned_text
 from refund_agent.intake.markup import from_html
 
 MAX_REFERENCES = 20
 MAX_SUBJECT_CHARACTERS = 200
-_MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
+# Python's parser takes minutes over a very long header, or very many parts.
+MAX_HEADER_CHARACTERS, MAX_PARTS = 1_000, 300
+_HEADERS = HeaderRegistry()
+# No `=?`, because Python would decode it in a reply, line breaks and all.
+_MESSAGE_ID = re.compile(r"<(?:(?!=\?)[!-;=?-~]){1,250}>")
 # What mail programs leave in the text where a photo was pasted.
 _PHOTOS_PLACE = re.compile(r"\ufffc|\[(?:cid:|image: )[^\]\n]{1,200}\]")
+
+
+@lru_cache(maxsize=64)
+def _header(name: str, value: str) -> BaseHeader:
+    return _HEADERS(name, value[:MAX_HEADER_CHARACTERS])
+
+
+_PARSER = BytesParser(policy=policy.default.clone(header_factory=_header))
 
 
 class Content(NamedTuple):
     text: str  # with card numbers masked
     files: list[tuple[str, bytes]]
+
+
+def headers_of(raw: bytes) -> EmailMessage:
+    head = re.split(rb"\n\r?\n", raw[:1_000_000], maxsplit=1)[0]
+    return _PARSER.parsebytes(head, headersonly=True)
+
+
+def whole(raw: bytes) -> EmailMessage:
+    """Raises `ValueError`."""
+    if raw.count(b"\n--") > MAX_PARTS:
+        raise ValueError(f"it has over {MAX_PARTS} parts")
+    return _PARSER.parsebytes(raw)
 
 
 def content_of(mail: EmailMessage) -> Content:
@@ -30,7 +59,7 @@ def content_of(mail: EmailMessage) -> Content:
         else:
             files.append(part)
     text = "\n\n".join(filter(None, (_PHOTOS_PLACE.sub("", one).strip() for one in texts)))
-    return Content(cleaned_text(text), files)
+    return Content(cleaned_text(_without_the_oldest_quotes(text)), files)
 
 
 def subject_of(mail: EmailMessage) -> str:
@@ -45,6 +74,19 @@ def references_of(mail: EmailMessage) -> list[str]:
     """The mails that this one follows, the oldest first."""
     ids = list(dict.fromkeys(_ids_in(mail, "references") + _ids_in(mail, "in-reply-to")))
     return ids[:1] + ids[1:][-MAX_REFERENCES:]
+
+
+def _without_the_oldest_quotes(text: str) -> str:
+    """Each mail of a long conversation quotes all that came before it."""
+    room = MAX_TICKET_CHARACTERS // 2
+    if len(text) <= room:
+        return text
+    lines = []
+    for line in intake.mark_history(text).split("\n"):
+        room -= len(line) + 1
+        if room > 0 or not intake.is_quoted(line):
+            lines.append(line)
+    return "\n".join(lines).strip()
 
 
 def _ids_in(mail: EmailMessage, header: str) -> list[str]:

@@ -8,8 +8,9 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypeVar
 
-from imapclient import SENT, IMAPClient
+from imapclient import IMAPClient
 from imapclient.exceptions import LoginError
+from imapclient.imapclient import SENT
 
 from refund_agent.backends.tokens import CredentialRefused
 from refund_agent.core.errors import Code, ToolError

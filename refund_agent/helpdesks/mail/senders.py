@@ -4,11 +4,10 @@ import re
 from email.message import EmailMessage
 from itertools import dropwhile, takewhile
 
-import authres
-
 from refund_agent.helpdesks.mail import PLAIN_ADDRESS
 
 _RESULTS = "authentication-results"
+_PIECES = re.compile(r'\\.|[()"]|[^\\()"]+', re.DOTALL)
 _BULK = ("bulk", "junk", "list", "auto_reply")
 _MACHINES = re.compile(r"(?i)(?:mailer-daemon|postmaster|(?:do[._-]?)?not?[._-]?reply)\b")
 
@@ -37,6 +36,12 @@ def is_a_machines(mail: EmailMessage) -> bool:
     )
 
 
+def came_through_a_group(mail: EmailMessage, address: str) -> bool:
+    """The shop's address is a list, which marks its customers' mail as a mailing."""
+    lists = [value for name, value in mail.raw_items() if name.lower() == "list-post"]
+    return any(f"mailto:{address}" in value.lower() for value in lists)
+
+
 def stamping_ids(mail: EmailMessage) -> list[str]:
     """The id on each `Authentication-Results`, from the top."""
     return [one for name, value in mail.raw_items() if (one := _id_on(name, value))]
@@ -49,7 +54,7 @@ def passed_dmarc(mail: EmailMessage, address: str, trusted_id: str | None) -> bo
     from_the_top = list(dropwhile(lambda header: not is_trusted(header[0], trusted_id), headers))
     stamps = takewhile(lambda header: header[0] == from_the_top[0][0], from_the_top)
     verdicts = [verdict for _, value in stamps for verdict in _dmarc_verdicts(value)]
-    return set(verdicts) == {("pass", address.rpartition("@")[2])}
+    return set(verdicts) == {("dmarc=pass", f"header.from={address.rpartition('@')[2]}")}
 
 
 def is_trusted(stamping_id: str | None, trusted_id: str | None) -> bool:
@@ -60,24 +65,29 @@ def is_trusted(stamping_id: str | None, trusted_id: str | None) -> bool:
 
 
 def _id_on(name: str, value: str) -> str | None:
-    found = re.match(r"\s*([\w.-]+)[\s;(]", value) if name.lower() == _RESULTS else None
-    return found[1].lower() if found else None
+    clauses = _clauses_of(value) if name.lower() == _RESULTS else []
+    return clauses[0][0] if clauses and clauses[0] else None
 
 
-def _dmarc_verdicts(value: str) -> list[tuple[str, str]]:
-    """Each result, with the domain that it is for. `dmarc=pass` may also stand in a comment or an
-    address, so the header is parsed. One that cannot be is no pass, if it speaks of DMARC."""
-    try:
-        results = authres.AuthenticationResultsHeader.parse_value(" ".join(value.split())).results
-    except Exception:  # the parser raises more than its own errors
-        return [("unreadable", "")] if "dmarc" in value.lower() else []
+def _dmarc_verdicts(value: str) -> list[tuple[str, ...]]:
+    """Each result, with the domains that it is for."""
     return [
-        (result.result.lower(), _domain_of(result))
-        for result in results
-        if result.method.lower() == "dmarc"
+        (words[0], *(word for word in words if word.startswith("header.from=")))
+        for words in _clauses_of(value)[1:]
+        if words and words[0].startswith("dmarc=")
     ]
 
 
-def _domain_of(result: authres.AuthenticationResult) -> str:
-    named = [one.value for one in result.properties if (one.type, one.name) == ("header", "from")]
-    return str(named[0]).lower() if len(named) == 1 else ""
+def _clauses_of(value: str) -> list[list[str]]:
+    """The words between the semicolons. `dmarc=pass` may also stand in a comment or a quoted
+    address, which a sender can choose, so those are left out."""
+    plain, depth, is_quoted = [], 0, False
+    for piece in _PIECES.findall(value.lower()):
+        if piece == '"' and not depth:
+            is_quoted = not is_quoted
+        elif piece in "()" and not is_quoted:
+            depth = max(0, depth + (1 if piece == "(" else -1))
+            plain.append(" ")
+        elif not (depth or is_quoted):
+            plain.append(piece)
+    return [clause.split() for clause in "".join(plain).split(";")]

@@ -27,6 +27,13 @@ create index mails_to_hint on ledger.mails (account) where not is_hinted;
 create index mails_to_file on ledger.mails (account) where unfiled is not null;
 create index mails_with_text on ledger.mails (at) where address is not null;
 
+-- Mail from before an erasure is never collected again.
+create table ledger.erased_senders (
+    address_digest text not null,
+    at timestamptz not null,
+    primary key (address_digest, at)
+);
+
 alter table ledger.letters
     drop constraint letters_delivery_check,
     add constraint letters_delivery_check check (delivery in (

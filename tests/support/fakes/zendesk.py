@@ -43,7 +43,7 @@ class FakeZendesk(Loopback):
         self.tickets, self.changes, self.requests = {}, [], []
         self.made = {"webhooks": {}, "triggers": {}}
         self.tokens, self.revoked, self.checks_senders = set(), False, True
-        self.side_loads = True
+        self.side_loads, self.files = True, {}
         self.faults = deque()  # of the next public comments: "drop", a status, or a function
         self._numbers = itertools.count(100)
 
@@ -80,6 +80,12 @@ class FakeZendesk(Loopback):
         self.tickets[ticket_id]["comments"].append(comment | more)
         self.touch(ticket_id)
 
+    def upload(self, name, data):
+        """An entry for a comment's `attachments`. With no data, its download fails."""
+        self.files |= {name: data} if data else {}
+        listed = {"file_name": name, "content_type": "image/jpeg", "size": len(data or "")}
+        return listed | {"content_url": f"{self.url}/attachments/{name}"}
+
     def touch(self, ticket_id):
         ticket = self.tickets[ticket_id]
         ticket["versions"] += 1
@@ -110,6 +116,7 @@ class FakeZendesk(Loopback):
 
         app, ticket = web.Application(middlewares=[guard]), "/api/v2/tickets/{id}"
         app.router.add_post("/oauth/tokens", self._token)
+        app.router.add_get("/attachments/{name}", self._file)
         app.router.add_get(ticket, self._read)
         app.router.add_put(ticket, self._update)
         app.router.add_get(f"{ticket}/comments", self._comments)
@@ -132,6 +139,9 @@ class FakeZendesk(Loopback):
             return web.json_response({"error": "invalid_client"}, status=401)
         self.tokens.add(token := f"token-{next(self._numbers)}")
         return {"access_token": token, "scope": "read write"}
+
+    async def _file(self, request):
+        return web.Response(body=self.files[request.match_info["name"]])
 
     async def _read(self, request):
         ticket = {k: v for k, v in self._ticket(request).items() if k != "comments"}
