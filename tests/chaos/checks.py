@@ -136,7 +136,9 @@ def _unapproved(storm, intents):
 
 
 def _first_in_each(bodies, pattern):
-    openings = (body["messages"][0]["content"][0]["text"] for body in bodies)
+    """What follows a request's own ticket may quote the customer's other tickets."""
+    texts = (body["messages"][0]["content"][0]["text"] for body in bodies)
+    openings = (text.partition("</customer_ticket>")[0] for text in texts)
     return Counter(found for opening in openings for found in re.findall(pattern, opening)[:1])
 
 
