@@ -73,7 +73,7 @@ class Letter(Part):
     at: datetime
     kind: Kind
     key: str = about("Tells a run's letters of one kind apart.")
-    delivery: Delivery = about("What became of it. See docs/letters.md.")
+    delivery: Delivery = about("What became of it. See docs/reference/letters.md.")
 
     @classmethod
     def of(cls, sent: SentLetter) -> Self:

@@ -1,4 +1,4 @@
-"""What a run leaves for a person, whatever its decider reports. See G9 in docs/guarantees.md."""
+"""What a run leaves for a person, whatever its decider reports (G9)."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

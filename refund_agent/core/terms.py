@@ -47,7 +47,7 @@ class Policy(Strict):
     window_days: int = Field(gt=0, le=3650, strict=True)
     reasons_without_approval: list[AgentReason]
     approval_hours: Hours = 72
-    # With "delivery", each reason has a window of its own. See docs/items.md.
+    # With "delivery", each reason has a window of its own. See docs/reference/items.md.
     window_from: Literal["payment", "delivery"] = "payment"
     cancels_orders: bool = Field(False, strict=True)
     return_refunds_shipping: bool = Field(False, strict=True)  # when a whole order comes back

@@ -76,7 +76,7 @@ def read_file(path: Path, spelling: Spelling, track: Track = untracked) -> ShopF
         raise BadInput(
             f"{path} has no header that we know. Give Shopify's orders or products export, "
             "Stripe's payments export, a JSON shop file, or a CSV with that file's columns (see "
-            "docs/import.md)."
+            "docs/guides/import.md)."
         )
     if not file:
         file.notes.append(f"{path}: It holds no rows to load.")

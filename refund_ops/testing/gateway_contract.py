@@ -1,7 +1,7 @@
 """The contract tests that every gateway must pass.
 
-Subclass `GatewayContract` as `Test…`, with a `server` fixture. docs/gateways.md lists the server's
-methods, which may be plain or async.
+Subclass `GatewayContract` as `Test…`, with a `server` fixture. docs/reference/gateways.md lists the
+server's methods, which may be plain or async.
 """
 
 import inspect

@@ -1,6 +1,6 @@
 """The contract tests that every whole shop must pass. Those of a change that it lacks are skipped.
 
-Subclass `ShopContract` as `Test…`, with a `server` fixture. docs/your-own-shop.md lists the
+Subclass `ShopContract` as `Test…`, with a `server` fixture. docs/guides/your-own-shop.md lists the
 server's methods, which may be plain or async.
 """
 

@@ -14,7 +14,7 @@ from tests.support.fakes.claude import calls, picks, use
 from tests.support.letters import gist
 from tests.support.world import error_codes, outcomes
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "your-own-agent.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs" / "guides" / "your-own-agent.md").read_text()
 FLAKY = '''
 from refund_agent.core.errors import Code, ToolError
 
