@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 import platformdirs
 from pydantic import (
@@ -137,6 +137,7 @@ class Settings(SettingsGroup):
     history_key: SecretStr | None = None
     retain_days: int | None = Field(None, ge=1, le=36_500)
 
+    model_provider: Literal["anthropic", "bedrock", "vertex"] = "anthropic"
     anthropic_api_key: SecretStr | None = None
     anthropic_base_url: str | None = None
     anthropic_workspace_id: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
@@ -171,6 +172,7 @@ class Settings(SettingsGroup):
         "verify_approvers": "anyone who can reach Temporal could approve",
         "retain_days": "customers' text would be kept for ever",
         "anthropic_api_key": "the rule-based decider would answer in Claude's place",
+        "model_provider": "tickets would go to another provider, or to the rule-based decider",
         "daily_model_usd": "model spend would have no ceiling",
         "otel_exporter_otlp_endpoint": "traces would be lost",
         "anthropic_base_url": AROUND_THE_PROXY,
@@ -240,6 +242,10 @@ class Settings(SettingsGroup):
     @property
     def history_keys(self) -> dict[str, bytes]:
         return read_keys(self.history_key.get_secret_value() if self.history_key else None)
+
+    @property
+    def has_model(self) -> bool:
+        return self.model_provider != "anthropic" or bool(self.anthropic_api_key)
 
     @property
     def has_receivers(self) -> bool:

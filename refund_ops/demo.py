@@ -29,7 +29,7 @@ from refund_ops.stack import spawn_worker, stop_worker
 
 _INHERITED_SETTINGS = {"home", "cache", "database_url", "temporal_address", "temporal_ui_url"}
 _INHERITED_SETTINGS |= {"anthropic_api_key", "anthropic_base_url", "anthropic_workspace_id"}
-_INHERITED_SETTINGS |= {"model", "model_prices", "history_key"}
+_INHERITED_SETTINGS |= {"model", "model_provider", "model_prices", "history_key"}
 
 
 async def run_demo(real: Settings) -> None:

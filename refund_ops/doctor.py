@@ -10,7 +10,7 @@ from refund_agent.backends.wiring import Backends, check_chosen_gateway
 from refund_agent.connectors import GATEWAYS
 from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.history_keys import KEY_NEEDED
-from refund_agent.deciders.wiring import load_prices
+from refund_agent.deciders.wiring import check_provider, load_prices
 from refund_agent.helpdesks import helpdesks_in_use
 from refund_agent.ledger import kept_settings
 from refund_agent.profiles.loading import profile_folders
@@ -93,15 +93,18 @@ async def examine() -> list[Check]:
 
 
 def _check_decider(settings: Settings) -> Check:
-    if not settings.anthropic_api_key:
+    if not settings.has_model:
         rules = "Rule-based, with no model. Set ANTHROPIC_API_KEY to use Claude."
         return Check("decider", True, rules)
     words = f"Claude ({settings.model}). The key is not tested here."
-    if settings.anthropic_workspace_id:
+    if settings.model_provider != "anthropic":
+        words = f"Claude ({settings.model}) on {settings.model_provider}. It is not tested here."
+    elif settings.anthropic_workspace_id:
         words += f" Its workspace is {settings.anthropic_workspace_id}."
     else:
         words += " A key that is not scoped to a workspace needs ANTHROPIC_WORKSPACE_ID."
     try:
+        check_provider(settings)
         if not load_prices(settings):
             words += " Costs are unknown until REFUND_AGENT_MODEL_PRICES has this model."
     except BadInput as error:

@@ -15,8 +15,8 @@ from refund_agent.core.record import Json, Record
 from refund_agent.core.text import clip, storable
 from refund_agent.core.transcript import DeciderResponse, Ending, Inbox, Proposal, Usage
 from refund_agent.deciders import Context
+from refund_agent.deciders.providers import Provider
 
-API_URL = "https://api.anthropic.com"
 _ENDINGS: dict[str | None, Ending] = {
     "tool_use": "calls",
     "end_turn": "no_call",
@@ -58,17 +58,11 @@ class _Message(Record):
 
 
 class ClaudeDecider:
-    def __init__(self, api_key: str, base_url: str | None, workspace_id: str | None = None) -> None:
-        self._api_key = api_key
-        self._client = anthropic.AsyncAnthropic(
-            api_key=api_key,
-            base_url=base_url or API_URL,  # with None, the SDK would use even a blank variable
-            default_headers={"anthropic-workspace-id": workspace_id} if workspace_id else None,
-            max_retries=0,  # the SDK's retries would be requests that no budget is debited for
-        )
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
 
     async def aclose(self) -> None:
-        await self._client.close()
+        await self._provider.client.close()
 
     def tokens_to_reserve(self, context: Context) -> int:
         terms, inbox = context.terms, context.inbox
@@ -81,22 +75,37 @@ class ClaudeDecider:
         return known_tokens + new_characters // CHARACTERS_PER_TOKEN + terms.output_tokens
 
     async def decide(self, context: Context, timeout_seconds: float) -> DeciderResponse:
+        return await self._send(request_body(context), timeout_seconds)
+
+    async def _send(self, body: Json, timeout_seconds: float) -> DeciderResponse:
+        provider = self._provider
         try:
-            response = await self._client.messages.with_raw_response.create(
-                **request_body(context), timeout=timeout_seconds
+            response = await provider.client.messages.with_raw_response.create(
+                **provider.fitted(body), timeout=timeout_seconds
             )
         except anthropic.APIStatusError as error:
             raise self._explained(error) from None
         except anthropic.APIConnectionError as error:
             never_left = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-            message = "Anthropic did not answer. Check the network and ANTHROPIC_BASE_URL."
+            message = (
+                f"{provider.name} did not answer. Check the network and "
+                f"{provider.address_variable}."
+            )
             raise ModelError(message, transient=True, maybe_billed=not never_left) from None
+        except Exception as error:  # each cloud's library has errors of its own
+            if not provider.is_a_cloud:
+                raise
+            message = f"The {provider.credentials} are missing or refused ({type(error).__name__})."
+            raise ModelError(message, transient=True) from None
         return read_reply(response.http_response.content)
 
     def _explained(self, error: anthropic.APIStatusError) -> ModelError:
-        status, headers = error.status_code, error.response.headers
-        said = storable(str(error.api_message or "no message")).replace(self._api_key, "[key]")
-        message = f"Anthropic answered {status}: {clip(said, 300).rstrip('.')}."
+        status, headers, provider = error.status_code, error.response.headers, self._provider
+        said = provider.without_secrets(
+            storable(str(error.api_message or "no message")),
+            error.request.headers.get("Authorization", ""),
+        )
+        message = f"{provider.name} answered {status}: {clip(said, 300).rstrip('.')}."
         if error.error_code in _SPEND_CAPS:
             return ModelError(f"{message} {_RAISE_THE_CAP}")
         if (status in (408, 409, 429) or status >= 500) and headers.get(
@@ -108,6 +117,10 @@ class ClaudeDecider:
                 transient=True,
                 maybe_billed=status == 504,
                 retry_after_seconds=float(wait) if wait.replace(".", "", 1).isdecimal() else None,
+            )
+        if provider.is_a_cloud:
+            return ModelError(
+                f"{message} Check the {provider.credentials}, the region and REFUND_AGENT_MODEL."
             )
         # A workspace's usage limit has the same status as a missing id.
         if "workspace" in said.lower() and "limit" not in said.lower():

@@ -28,7 +28,8 @@ def cost_microusd(model: str | None, usage: Usage) -> int | None:
     """What this usage costs, or None for a model with no known price."""
     if not model:
         return None
-    listed = (prices for known, prices in _LIST_PRICES.items() if model.startswith(known))
+    name = model.rpartition("anthropic.")[2]  # as Bedrock's ids have a prefix
+    listed = (prices for known, prices in _LIST_PRICES.items() if name.startswith(known))
     if not (prices := _overrides.get(model) or next(listed, None)):
         return None
     per_input, per_output, per_cache_read = prices

@@ -27,15 +27,22 @@ def load_prices(settings: Settings) -> bool:
     return is_priced
 
 
+def check_provider(settings: Settings) -> None:
+    """Raises `BadInput` if a cloud's packages or settings are missing."""
+    if settings.model_provider != "anthropic":
+        from refund_agent.deciders.providers import open_provider
+
+        open_provider(settings)
+
+
 def open_deciders(settings: Settings, exits: AsyncExitStack) -> dict[str, Decider]:
     deciders: dict[str, Decider] = {"rules": RulesDecider(), STAFF: StaffDecider()}
     deciders[FOLLOW_UP] = FollowUpDecider()
-    if settings.anthropic_api_key:
+    if settings.has_model:
         from refund_agent.deciders.claude import ClaudeDecider  # the SDK is slow to import
+        from refund_agent.deciders.providers import open_provider
 
         load_prices(settings)
-        key = settings.anthropic_api_key.get_secret_value()
-        claude = ClaudeDecider(key, settings.anthropic_base_url, settings.anthropic_workspace_id)
-        deciders["claude"] = claude
+        claude = deciders["claude"] = ClaudeDecider(open_provider(settings))
         exits.push_async_callback(claude.aclose)
     return deciders

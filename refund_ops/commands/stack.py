@@ -14,7 +14,7 @@ PANEL = "Running it"
 
 @app.command(rich_help_panel=PANEL)
 def demo() -> None:
-    """A guided tour in four acts, on a throwaway copy of the sample shop."""
+    """A guided tour in five acts, on a throwaway copy of the sample shop."""
     import asyncio
 
     from refund_ops.demo import run_demo
@@ -30,6 +30,7 @@ def up(
     """Start Postgres, Temporal and a worker on this machine."""
     import asyncio
 
+    from refund_agent.deciders.wiring import check_provider
     from refund_agent.settings import load_settings
     from refund_ops.preflight import (
         check_gateway,
@@ -46,6 +47,7 @@ def up(
     if worker:
         for flaw in profile_flaws(settings):
             warn(flaw)
+        check_provider(settings)
         asyncio.run(check_gateway(settings))
     choose(settings, stack)
     if worker and stack.worker_differs():

@@ -3,17 +3,14 @@
 import json
 import re
 
-import anthropic
-
 from refund_agent.agent.context import inbox_for
 from refund_agent.agent.own_words import ToReview
 from refund_agent.core.budget import Stopped, StopReason
-from refund_agent.core.errors import ModelError
 from refund_agent.core.report import Report
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import DeciderResponse, Transcript
 from refund_agent.deciders import Context
-from refund_agent.deciders.claude import ClaudeDecider, read_reply
+from refund_agent.deciders.claude import ClaudeDecider
 from refund_agent.deciders.reviewer import review_context, verdict_in
 from refund_agent.replies.facts import passage_fact
 from refund_agent.replies.figures import without_a_source
@@ -41,19 +38,11 @@ class Chatbot(ClaudeDecider):
             return await super().decide(context, timeout_seconds)
         assert terms.model and inbox.opening
         words = "\n".join([inbox.opening, *inbox.notes])
-        try:
-            response = await self._client.messages.with_raw_response.create(
-                model=terms.model,
-                max_tokens=terms.output_tokens,
-                system=terms.instructions,
-                messages=[{"role": "user", "content": [{"type": "text", "text": words}]}],
-                timeout=timeout_seconds,
-            )
-        except anthropic.APIStatusError as error:
-            raise self._explained(error) from None
-        except anthropic.APIConnectionError:
-            raise ModelError("Anthropic did not answer.", transient=True) from None
-        return read_reply(response.http_response.content)
+        body = {"model": terms.model, "max_tokens": terms.output_tokens}
+        messages = [{"role": "user", "content": [{"type": "text", "text": words}]}]
+        return await self._send(
+            body | {"system": terms.instructions, "messages": messages}, timeout_seconds
+        )
 
 
 async def chat(chatbot: Chatbot, case: Case, agent_terms: Terms) -> Trial:

@@ -53,9 +53,9 @@ def choose_model(settings: Settings, decider: DeciderName | None, model: str | N
     """The model that the options and settings call for, or None for the rules."""
     if decider == "rules" and model:
         raise BadInput("The rule-based decider uses no model. Leave out --decider or --model.")
-    if decider == "rules" or not (decider or model or settings.anthropic_api_key):
+    if decider == "rules" or not (decider or model or settings.has_model):
         return None
-    if not settings.anthropic_api_key:
+    if not settings.has_model:
         raise BadInput(
             f"Running {model or settings.model} needs ANTHROPIC_API_KEY. "
             "Set it, or use the rule-based decider (--decider rules)."

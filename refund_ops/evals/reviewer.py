@@ -62,7 +62,7 @@ class Review:
 
 def reviewer_terms(settings: Settings, model: str | None) -> Terms:
     """Always the bundled profile's, since the labels depend on its policy. Raises `BadInput`."""
-    if not settings.anthropic_api_key:
+    if not settings.has_model:
         raise BadInput("The reviewer is a model, so measuring it needs ANTHROPIC_API_KEY.")
     model = model or settings.review_model or settings.model
     return load_profiles(None)["refund"].terms(None, "claude", model)

@@ -9,6 +9,7 @@ from time import monotonic
 import worker
 from activities.services import Services
 from refund_agent.core.record import Json
+from refund_agent.deciders.providers import open_provider
 from refund_agent.deciders.wiring import open_deciders
 from refund_agent.profiles.loading import with_instructions
 from refund_agent.settings import Settings
@@ -91,9 +92,7 @@ async def _agent(shared: Services, setup: Setup, number: int) -> AsyncIterator[P
 @asynccontextmanager
 async def _chatbot(services: Services, setup: Setup) -> AsyncIterator[Player]:
     settings, profiles = services.settings, services.profiles
-    assert settings.anthropic_api_key
-    key = settings.anthropic_api_key.get_secret_value()
-    chatbot = Chatbot(key, settings.anthropic_base_url, settings.anthropic_workspace_id)
+    chatbot = Chatbot(open_provider(settings))
     try:
         yield lambda case: chat(
             chatbot, case, profiles[case.profile].terms(None, "claude", setup.model)

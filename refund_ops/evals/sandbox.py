@@ -20,7 +20,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 # An allow-list, so that a setting added later stays out of evals until someone lets it in.
 _INHERITED_SETTINGS = (
     "cache", "profiles", "anthropic_api_key", "anthropic_base_url", "anthropic_workspace_id",
-    "model_prices", "tool_timeout_seconds",
+    "model_provider", "model_prices", "tool_timeout_seconds",
 )  # fmt: skip
 
 

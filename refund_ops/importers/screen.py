@@ -15,6 +15,7 @@ from rich.progress import (
 )
 
 from refund_agent.core.record import Json
+from refund_ops.importers.lacks import lacks_of
 from refund_ops.importers.load import json_pieces
 from refund_ops.screens import err, one_line, say
 
@@ -55,6 +56,11 @@ def show_import(report: Json) -> None:
             say(f"  and {len(left) - MAX_LISTED:,} more, which --json lists")
         if "changed" in report:
             say("A row is kept, and joins when what it names is loaded.")
+    if lacks := lacks_of(report["shop"]):
+        say("These records have:", "yellow")
+        for lack in lacks:
+            say(f"  {lack}")
+        say("Plain CSV files can add what an export leaves out.")
     if "changed" not in report:
         return say(f"Nothing was loaded. These files alone give {_counts(report['shop'])}.", "bold")
     if report["sample_removed"]:

@@ -8,7 +8,9 @@ import pytest
 from temporalio import activity
 
 from refund_agent.core.errors import BadInput
-from refund_agent.deciders.claude import API_URL, ClaudeDecider, read_reply
+from refund_agent.deciders.claude import read_reply
+from refund_agent.deciders.providers import API_URL, open_provider
+from refund_agent.settings import Settings
 from refund_ops import doctor
 from tests.support.fakes.claude import (
     A_POLICY,
@@ -103,10 +105,10 @@ async def test_a_key_that_spans_workspaces_works_once_one_is_named(world, monkey
 
 async def test_a_blank_base_url_is_unset(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "")
-    decider = ClaudeDecider("unused", None)  # it is asked nothing
-    await decider.aclose()
+    client = open_provider(Settings(anthropic_api_key="unused")).client  # it is asked nothing
+    await client.close()
 
-    assert str(decider._client.base_url).rstrip("/") == API_URL
+    assert str(client.base_url).rstrip("/") == API_URL
 
 
 async def test_a_model_with_no_list_price_runs_under_a_ceiling_once_it_is_given_one(

@@ -1,4 +1,4 @@
-"""The whole path of docs/guides/going-live.md."""
+"""A shop's whole path, from its exports to a live gateway."""
 
 from tests.support.browser import decide, open_chromium, open_page, serve, sign_in, ticket
 from tests.support.webhooks import is_signed, webhook

@@ -1,0 +1,1 @@
+"""`init`: from a shop's answers to its profile, its `.env` and its first approver."""
