@@ -36,7 +36,7 @@ class DecideActivities:
 
         before = transcript.model_copy(update={"turns": transcript.turns[: step.number - 1]})
         calls, then_stop = within_budget(terms, before, turn)
-        planned = [_planned(step.run_id, terms, turn, call) for call in calls]
+        planned = [self._planned(step.run_id, terms, turn, call) for call in calls]
         return Decision(calls=planned, then_stop=then_stop)
 
     async def _next_turn(self, step: Step, terms: Terms, transcript: Transcript) -> Turn:
@@ -57,18 +57,18 @@ class DecideActivities:
         request = ModelCall(self._services, slot, context, read, PATIENCE_WITH_A_STEP)
         return Turn.model_validate_json(await request.make({}, steps=1))
 
-
-def _planned(run_id: str, terms: Terms, turn: Turn, call: Call) -> PlannedCall:
-    refusal = refusal_of(terms, turn, call)
-    tool = terms.tool(call.name)
-    return PlannedCall(
-        activity="refuse_call" if refusal else call.name,
-        alone=bool(tool and tool.route != "read"),
-        call=ToolCall(
-            run_id=run_id,
-            call_id=call.call_id,
-            name=call.name[:64],
-            arguments=call.arguments,
-            refusal=refusal,
-        ),
-    )
+    def _planned(self, run_id: str, terms: Terms, turn: Turn, call: Call) -> PlannedCall:
+        refusal = refusal_of(terms, turn, call)
+        tool = terms.tool(call.name)
+        return PlannedCall(
+            activity="refuse_call" if refusal else call.name,
+            alone=bool(tool and tool.route != "read"),
+            is_short=self._services.is_short(terms, call.name),
+            call=ToolCall(
+                run_id=run_id,
+                call_id=call.call_id,
+                name=call.name[:64],
+                arguments=call.arguments,
+                refusal=refusal,
+            ),
+        )

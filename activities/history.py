@@ -98,6 +98,12 @@ class History:
             self.call_ids.add(given["call_id"])
             self._note_answer(name, given["call_id"], result.get("observation") or {})
 
+    def note_local_result(self, result: Json) -> None:
+        """A history has a local activity's result, and not its input."""
+        if seen := result.get("observation"):
+            self.is_opened = True
+            self.note_completed(seen["source"], {"call_id": seen["call_id"]}, result)
+
     def _note_answer(self, name: str, call_id: str, seen: Json) -> None:
         data: Json = seen["data"] if isinstance(seen.get("data"), dict) else {}
         self.named_orders.update(_order_ids([data, data.get("order")]))
@@ -193,6 +199,9 @@ async def read_history(client: Client, run_id: str, execution_id: str) -> Histor
             done = event.activity_task_completed_event_attributes
             name, given = scheduled[done.scheduled_event_id]
             history.note_completed(name, given, await first_of(done.result))
+        elif event.HasField("marker_recorded_event_attributes"):
+            if result := event.marker_recorded_event_attributes.details.get("result"):
+                history.note_local_result(await first_of(result))
         elif event.HasField("workflow_execution_completed_event_attributes"):
             ended = event.workflow_execution_completed_event_attributes
             history.result = await first_of(ended.result)

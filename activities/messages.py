@@ -42,13 +42,14 @@ class PlannedCall(Record):
     activity: str
     alone: bool  # reads go side by side; everything else goes one at a time
     call: ToolCall
+    is_short: bool = False  # it asks only the ledger, so it is first tried as a local activity
 
     @classmethod
-    def read(cls, run_id: str, call: Call) -> Self:
+    def read(cls, run_id: str, call: Call, *, is_short: bool) -> Self:
         made = ToolCall(
             run_id=run_id, call_id=call.call_id, name=call.name, arguments=call.arguments
         )
-        return cls(activity=call.name, alone=False, call=made)
+        return cls(activity=call.name, alone=False, call=made, is_short=is_short)
 
 
 class Opened(Record):

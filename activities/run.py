@@ -64,7 +64,8 @@ class RunActivities:
                 self._ledger.known_terms.clear()
                 raise TryAgain("The ledger has been restored, and lacks these terms.") from None
         self._services.remember(opening.run_id, frozen)
-        history_read = PlannedCall.read(opening.run_id, HISTORY_READ)
+        is_short = self._services.is_short(frozen, HISTORY_READ.name)
+        history_read = PlannedCall.read(opening.run_id, HISTORY_READ, is_short=is_short)
         return Opened(
             profile=terms.profile,
             decider=decider,

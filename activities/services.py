@@ -73,6 +73,13 @@ class Services:
         shared = await self.resources.of(profile) if is_own else None
         return ToolContext(run.principal, terms, shop, self.ledger, run.run_id, call_id, shared)
 
+    def is_short(self, terms: Terms, tool_name: str) -> bool:
+        """Whether a call waits for nothing but the ledger's own database."""
+        route, profile = terms.route_of(tool_name), self.profiles.get(terms.profile)
+        if not profile or tool_name in profile.own_tools:
+            return False
+        return route == "report" or (route == "read" and self.backends.is_all_in_the_ledger)
+
     def timeout_of(self, tool: Tool) -> float:
         return tool.timeout_seconds or self.settings.tool_timeout_seconds
 

@@ -13,7 +13,8 @@ from refund_ops.testing.installation import throwaway_stack
 
 ROOT = Path(__file__).parents[1]
 PARTS = [speed.against_bare, speed.history, speed.parallel, speed.help_time, scale.burst]
-PARTS += [speed.encrypted, counts.usual_counts, counts.refund_counts, import_scale]
+PARTS += [speed.encrypted, counts.usual_counts, counts.refund_counts, counts.exchange_counts]
+PARTS += [import_scale]
 PARTS += [scale.waiting, scale.ledger_growth, scale.scale_out, scale.rate_limit, hostile_text]
 
 

@@ -5,6 +5,8 @@ from unittest.mock import patch
 from asyncpg import Connection
 
 from bench.rig import rig, run_job
+from tests.support import boutique
+from tests.support.fakes.claude import calls, picks
 from tests.support.fakes.stripe import FakeStripe
 
 
@@ -12,7 +14,23 @@ async def usual_counts(servers):
     async with rig(servers) as world:
         await run_job(world, "usual")
         model = world.model
-        return {"usual_model_calls": len(model.requests), "usual_input_chars": model.characters}
+        return {
+            "usual_model_calls": len(model.requests),
+            "usual_input_chars": model.characters,
+            "usual_cached_share": model.cached_characters / model.characters,
+        }
+
+
+async def exchange_counts(servers):
+    """From the ticket, through the customer's yes, to the letter."""
+    async with rig(servers) as world:
+        await boutique.add_order(world)
+        model = await world.use_model(calls(boutique.send_back(L1="L"), picks()))
+        offered = await world.run("Can I have the shirt of order 1 in a larger size?")
+        assert '"L"' in str(model.requests[0]["messages"]), "the model was not shown that size"
+        run = await boutique.answer(world, offered)
+        assert (run["status"], len(run["changes"])) == ("completed", 1), run["detail"]
+        return {"exchange_deciding_calls": len(model.requests)}
 
 
 async def refund_counts(servers):

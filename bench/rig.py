@@ -38,7 +38,7 @@ async def spawn(world):
 
 async def run_job(world, job="sequence", status="completed"):
     """From the starter's first write to the workflow's result."""
-    profile = "refund" if job == "usual" else "stepwise"
+    profile = "refund" if job in ("usual", "letter") else "stepwise"
     run_id = await world.start(f"{TICKET} {job}", "cus_204", profile=profile)
     result = await (await world.handle(run_id)).result()
     assert status in (None, result["status"]), result

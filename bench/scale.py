@@ -10,7 +10,7 @@ import psutil
 
 from activities.messages import ReconcilePass
 from bench.rig import many, rig, run_job, seconds, spawn
-from refund_agent.ledger import intents, runs
+from refund_agent.ledger import grant_store, runs
 
 RUNS_PER_DAY = 250  # in the seeded history, so a larger ledger is an older one
 
@@ -56,7 +56,7 @@ async def ledger_growth(servers):
         jobs = {
             "run": (run_job, 30),
             "list": (lambda world: _read(world, runs.newest, 50), 300),
-            "approvals": (lambda world: _read(world, intents.awaiting_approval), 300),
+            "approvals": (lambda world: _read(world, grant_store.awaiting_approval), 300),
             "reconcile": (_scheduled_pass, 30),
         }
         ratios = {

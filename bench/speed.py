@@ -34,6 +34,7 @@ async def against_bare(servers):
 
         sides = {"agent": (ours, lambda _: run_job(world)), "bare": (yardstick, run_bare)}
         sides["usual"] = (ours, lambda _: run_job(world, "usual"))
+        sides["letter"] = (ours, lambda _: run_job(world, "letter"))
         for _, job in sides.values():
             await many(job, 2 * AT_ONCE, AT_ONCE)  # to warm up
         rounds = []
@@ -41,13 +42,15 @@ async def against_bare(servers):
             order = sorted(sides, reverse=bool(number % 2))
             rounds.append({side: await _round(*sides[side]) for side in order})
         samples = [{side: await job(0) for side, (_, job) in sides.items()} for _ in range(ALONE)]
+        assert (await world.desk.view(samples[0]["letter"]))["written_by"] != "code"
 
     figures = {
         f"{side}_timeline_ms": await timeline_ms(client, [one[side] for one in samples])
         for side in sides
     }
     for name, unit in (("latency", "ms"), ("throughput", "runs_per_second"), ("cpu", "ms")):
-        for side, key in (("agent", f"{name}_ratio"), ("usual", f"usual_{name}_ratio")):
+        for side in ("agent", "usual", "letter"):
+            key = f"{side}_{name}_ratio".removeprefix("agent_")
             ratios = sorted(one[side][name] / one["bare"][name] for one in rounds)
             figures |= {key: median(ratios), f"{key}_range": [ratios[0], ratios[-1]]}
         figures |= {

@@ -254,7 +254,7 @@ class Settings(SettingsGroup):
 
     @property
     def has_helpdesk(self) -> bool:
-        return any(connector.brings_tickets for connector in self.connectors)
+        return any(self.of(connector_classes()[name]).brings_tickets for name in HELPDESKS)
 
     @property
     def has_live_key(self) -> bool:

@@ -80,8 +80,11 @@ class Steps:
 
     async def call(self, planned: PlannedCall) -> ToolResult:
         self.raise_if_cancelled()
-        summary = display.summary_of(planned.call)
-        result = await self._start(planned.activity, planned.call, ToolResult, summary)
+        job = (planned.activity, planned.call, ToolResult, display.summary_of(planned.call))
+        result = await self._try_here(*job) if planned.is_short else None
+        if not result:
+            self.raise_if_cancelled()
+            result = await self._start(*job)
         self._closed = result.closed
         return result
 
@@ -143,7 +146,7 @@ class Steps:
             raise asyncio.CancelledError
 
     async def _try_here(self, name: str, arg: Any, result_type: type[T], summary: str) -> T | None:
-        """Bookkeeping that is safe to repeat gets one try with no trip to the server."""
+        """Short work that is safe to repeat gets one try with no trip to the server."""
         try:
             result: T = await workflow.execute_local_activity(
                 name,

@@ -221,7 +221,7 @@ def to_review(terms: Terms, case_file: CaseFile, call: Call) -> ToReview | None:
     elif (proposed := ProposedReport.of(terms, case_file, call)).is_silent:
         return None if proposed.objection_to_silence() else proposed.silence_to_review()
     else:
-        own = proposed.own_letter if proposed.may_have_own_words() else None
+        own = proposed.own_letter if proposed.words and proposed.may_have_own_words() else None
     return own.to_review() if own and own.needs_review and not own.faults() else None
 
 

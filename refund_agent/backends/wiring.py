@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from refund_agent.backends import Gateway, Shop, store
@@ -56,6 +57,12 @@ class Backends:
     def runs_wait_out_outages(self) -> bool:
         chosen = _chosen_connector(self.settings)
         return bool(chosen and chosen.runs_wait_out_outages)
+
+    @cached_property
+    def is_all_in_the_ledger(self) -> bool:
+        """Whether the shop's records are read with no call to another service."""
+        is_slowed = self.settings.of(SandboxSettings).sandbox_delay_seconds
+        return not (self.gateways or self.served_orders or is_slowed)
 
     @property
     def recording_gateways(self) -> list[str]:
