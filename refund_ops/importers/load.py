@@ -7,22 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from refund_agent.backends import store
-from refund_agent.backends.store import MAIN_SHOP, REFUND_COLUMNS, SAMPLE_SHOP, ShopRows
+from refund_agent.backends.store import MAIN_SHOP, SAMPLE_SHOP, ShopRows
 from refund_agent.core.record import Json
-from refund_agent.core.shop import REFUNDED_SUM, Payment, Refund
+from refund_agent.core.shop import GOODS, REFUNDED_SUM
 from refund_agent.ledger.database import Connection, Database
-from refund_ops.importers import standalone
+from refund_ops.importers import earlier, standalone
+from refund_ops.importers.earlier import TIMEOUT_SECONDS
 from refund_ops.importers.formats import ShopFile
 from refund_ops.importers.join import Joined, join
 from refund_ops.importers.plain import LAYOUTS
-from refund_ops.importers.sources import Sources, UnlistedRefund
+from refund_ops.importers.sources import KINDS, Kind, Sources
 from refund_ops.importers.spool import Spool
-from refund_ops.importers.staging import BATCH_ROWS, Staging
+from refund_ops.importers.staging import Staging
 
 # Takes a step's name and size, and returns what to call as it advances.
 Step = Callable[[str, int], Callable[[int], None]]
-
-_TIMEOUT_SECONDS = 3600
 
 
 def check(
@@ -35,7 +34,8 @@ def check(
     """What these files alone would load."""
     staging, report = Staging(overwrite=overwrite), Report(files)
     listed: dict[str, Spool] = {name: Spool() for name in LAYOUTS}
-    _stage_files(staging, files)
+    for entry in (entry for file in files for entry in file.entries):
+        staging.add(*entry)
     currencies: set[str] = set()
     for joined in map(join, staging.batches()):
         report.add(joined)
@@ -66,66 +66,57 @@ async def load(
         return report.document(staging.stale) | {"changed": 0, "sample_removed": False}
     async with database.transaction() as db:
         # Sorting a large shop keeps the transaction idle for longer than a worker may.
-        await db.execute(f"set local idle_in_transaction_session_timeout = '{_TIMEOUT_SECONDS}s'")
+        await db.execute(f"set local idle_in_transaction_session_timeout = '{TIMEOUT_SECONDS}s'")
         # Holds back other imports, and sandbox refunds of a payment that is about to be replaced.
-        await db.execute("lock sandbox.payments in exclusive mode", timeout=_TIMEOUT_SECONDS)
+        await db.execute("lock sandbox.payments in exclusive mode", timeout=TIMEOUT_SECONDS)
         sample_removed = await store.drop_shop(db, SAMPLE_SHOP)
         await store.create_shop(db, MAIN_SHOP)
-        await _stage_earlier_rows(db, staging)
-        _stage_files(staging, files)
-        await _store_new_rows(db, staging)
-        replaced, advance = Spool(), step("Loading", len(staging))
+        await earlier.stage_with(db, staging, files)
+        await earlier.store_staged(db, staging)
+        replaced, reported, strangers = Spool(), Spool(), 0
+        advance = step("Loading", len(staging))
         for sources in staging.batches():
             report.add(joined := join(sources))
             changed += await store.save(db, MAIN_SHOP, joined.rows)
             if joined.strangers:
                 changed += await store.save(db, MAIN_SHOP, ShopRows(payments=joined.strangers))
+                strangers += len(joined.strangers)
+            for row in _reported_rows(sources, joined):
+                reported.add("", row)
             replaced.add("", _replaced(sources, joined))
             advance(len(sources))
+        await earlier.always_read(db, reported)
         changed += await _delete_replaced(db, replaced)
         currencies = [currency] if currency else await standalone.currencies_of_orders(db, files)
         for rows in standalone.batches(files, currencies):
             changed += await store.save(db, MAIN_SHOP, rows)
-        report.counts.update(await standalone.counts(db))
+        report.counts = Counter(await _counts(db, strangers))
         last()
     return report.document(staging.stale) | {"changed": changed, "sample_removed": sample_removed}
 
 
-def _stage_files(staging: Staging, files: Sequence[ShopFile]) -> None:
-    for file in files:
-        for kind, key, body in file.entries:
-            staging.add(kind, key, body)
+async def _counts(db: Connection, strangers: int) -> dict[str, int]:
+    """What `Joined.counts` would give for the whole shop. Every import joins all the `strangers`
+    again, because its report lists them."""
+    goods = ", ".join(f"coalesce(sum(json_array_length({n}::json)), 0) as {n}" for n in GOODS)
+    [row] = await db.fetch(
+        f"""select count(*) as orders, {goods},
+            (select count(*) - $2 from sandbox.payments where shop = $1) as payments,
+            (select count(*) from sandbox.refunds where shop = $1 and intent_id is null) as refunds
+        from sandbox.orders where shop = $1""",
+        MAIN_SHOP,
+        strangers,
+        timeout=TIMEOUT_SECONDS,
+    )
+    return dict(row) | await standalone.counts(db)
 
 
-async def _stage_earlier_rows(db: Connection, staging: Staging) -> None:
-    """Stage the rows of earlier imports, and the sandbox's refunds that no file lists."""
-    query = "select kind, id, body from sandbox.imported where shop = $1"
-    async for kind, key, body in db.cursor(
-        query, MAIN_SHOP, prefetch=BATCH_ROWS, timeout=_TIMEOUT_SECONDS
-    ):
-        staging.recall(kind, key, body)
-    query = f"""select {REFUND_COLUMNS}, payment from sandbox.refunds join (
-            select shop, payment_id, to_json(p)::text as payment from sandbox.payments p
-        ) as payments using (shop, payment_id)
-        where shop = $1 and (intent_id is not null or refund_id = $2 || payment_id)
-        order by created_at, refund_id"""
-    async for row in db.cursor(
-        query, MAIN_SHOP, REFUNDED_SUM, prefetch=BATCH_ROWS, timeout=_TIMEOUT_SECONDS
-    ):
-        payment = Payment.model_validate_json(row["payment"])
-        held = UnlistedRefund(payment=payment, refund=Refund.model_validate(dict(row)))
-        staging.recall("held", row["refund_id"], held.model_dump_json())
-
-
-async def _store_new_rows(db: Connection, staging: Staging) -> None:
-    for rows in staging.new_rows():
-        await db.execute(
-            """insert into sandbox.imported
-            select $1, * from unnest($2::text[], $3::text[], $4::text[])
-            on conflict (shop, kind, id) do update set body = excluded.body""",
-            MAIN_SHOP,
-            *zip(*rows, strict=True),
-        )
+def _reported_rows(sources: Sources, joined: Joined) -> Iterator[tuple[Kind, str]]:
+    """The rows that the report lists. It names goods without the order that begins their key."""
+    listed = {*joined.outranked, *(row["id"] for row in joined.not_joined)}
+    for kind in KINDS if listed else ():
+        keys = getattr(sources, kind)
+        yield from ((kind, key) for key in keys if listed & {key, key.rpartition("\t")[2]})
 
 
 def _replaced(sources: Sources, joined: Joined) -> tuple[list[str], list[str]]:
@@ -153,7 +144,7 @@ async def _delete_replaced(db: Connection, replaced: Spool) -> int:
             payments,
             refunds,
         )
-    await db.execute("analyze replaced", timeout=_TIMEOUT_SECONDS)
+    await db.execute("analyze replaced", timeout=TIMEOUT_SECONDS)
     removed = 0
     for query in (
         """delete from sandbox.payments using replaced
@@ -161,7 +152,7 @@ async def _delete_replaced(db: Connection, replaced: Spool) -> int:
         """delete from sandbox.refunds using replaced
         where shop = $1 and (kind, id) = ('refund', refund_id) and intent_id is null""",
     ):
-        status = await db.execute(query, MAIN_SHOP, timeout=_TIMEOUT_SECONDS)
+        status = await db.execute(query, MAIN_SHOP, timeout=TIMEOUT_SECONDS)
         removed += int(status.split()[-1])
     return removed
 

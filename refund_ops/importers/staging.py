@@ -1,6 +1,6 @@
 """All the rows of an import, on disk, handed out in batches that can be joined alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from refund_agent.backends.store import STAND_IN
@@ -16,6 +16,8 @@ create table rows (
     n integer primary key, kind text, id text, body text, is_new integer, unique (kind, id)
 );
 create table links (n integer, name text, primary key (n, name)) without rowid;
+create table mentions (name text, kind text, id text, primary key (name, kind, id)) without rowid;
+create table names (n integer primary key, name text unique);
 """
 # A cross join fixes the order of SQLite's loops, so that every step is a look-up in an index.
 _LINKED_ROWS = """
@@ -40,8 +42,10 @@ class Staging:
         return int(self._db.execute("select coalesce(max(n), 0) from rows").fetchone()[0])
 
     def recall(self, kind: Kind, key: str, body: str) -> None:
-        """Stage a row that an earlier import stored."""
-        self._db.execute("insert into rows values (null, ?, ?, ?, 0)", (kind, key, body))
+        """Stage a row that an earlier import stored, unless it is staged already."""
+        query = "insert or ignore into rows values (null, ?, ?, ?, 0)"
+        if self._db.execute(query, (kind, key, body)).rowcount:
+            self._note_mentions(kind, key, body)
 
     def add(self, kind: Kind, key: str, body: str) -> None:
         """Update the row that has this id. Only `overwrite` lets an older row replace it."""
@@ -59,10 +63,27 @@ class Staging:
             do update set body = excluded.body, is_new = 1 where body <> excluded.body""",
             (kind, key, body),
         )
+        if body != loaded:
+            self._note_mentions(kind, key, body)
 
-    def new_rows(self) -> Iterator[list[tuple[Kind, str, str]]]:
-        cursor = self._db.execute("select kind, id, body from rows where is_new")
-        return iter(lambda: cursor.fetchmany(BATCH_ROWS), [])
+    def _note_mentions(self, kind: Kind, key: str, body: str) -> None:
+        for name in _link_names(kind, key, body, _orders_mentioned):
+            self._db.execute("insert or ignore into mentions values (?, ?, ?)", (name, kind, key))
+            self._db.execute("insert or ignore into names values (null, ?)", (name,))
+
+    def names_to_follow(self) -> Iterator[list[str]]:
+        """Each name that a staged row mentions, once. Rows that are staged meanwhile count too."""
+        query, last = "select n, name from names where n > ? order by n limit ?", 0
+        while rows := self._db.execute(query, (last, BATCH_ROWS)).fetchall():
+            last = rows[-1][0]
+            yield [name for _, name in rows]
+
+    def mentions(self) -> Iterator[tuple[str, Kind, str]]:
+        """Each name, with the kind and id of a file's row that mentions it."""
+        return self._db.execute("select name, kind, id from mentions where kind <> 'held'")
+
+    def new_rows(self) -> Iterator[tuple[Kind, str, str]]:
+        return self._db.execute("select kind, id, body from rows where is_new")
 
     def batches(self) -> Iterator[Sources]:
         """Every row once, in the same batch as all the rows that share its order, payment or
@@ -75,6 +96,10 @@ class Staging:
             sources = Sources()
             for _, kind, key, body in rows:
                 getattr(sources, kind)[key] = KINDS[kind].model_validate_json(body)
+            oldest_first = sorted(
+                sources.held.items(), key=lambda one: (one[1].refund.created_at, one[0])
+            )
+            sources.held = dict(oldest_first)
             if rows:
                 yield sources
 
@@ -89,24 +114,7 @@ class Staging:
 
     def _links(self) -> Iterator[tuple[int, str]]:
         for n, kind, key, body in self._db.execute("select n, kind, id, body from rows"):
-            if kind in ("orders", "sales"):
-                yield n, _link_to_order(key)
-            else:
-                row = KINDS[kind].model_validate_json(body)
-                yield from ((n, name) for name in self._link_names(row))
-
-    def _link_names(self, row: Any) -> Iterable[str]:
-        """The ids that `join` may look up for this row. A needless id only enlarges a batch."""
-        if isinstance(row, UnlistedRefund):
-            return [*self._link_names(row.payment), *self._link_names(row.refund)]
-        if isinstance(row, Refund):
-            return [row.payment_id, row.refund_id.removeprefix(REFUNDED_SUM)]
-        if isinstance(row, Payment):
-            return [row.payment_id, _link_to_order(row.order_id)]
-        if isinstance(row, Charge):
-            payments = filter(None, (row.payment.payment_id, row.payment_intent))
-            return [*payments, *map(_link_to_order, self._orders_of(row))]
-        return [_link_to_order(row.order_id)]
+            yield from ((n, name) for name in _link_names(kind, key, body, self._orders_of))
 
     def _orders_of(self, charge: Charge) -> list[str]:
         """Only the orders that the charge could join. Otherwise a year that appears in every
@@ -119,6 +127,33 @@ class Staging:
     def _order_called(self, order_id: str) -> Order | None:
         sale: Sale | None = self._find("sales", order_id)
         return sale.order if sale else self._find("orders", order_id)
+
+
+def _link_names(
+    kind: Kind, key: str, body: str, orders_of: Callable[[Charge], list[str]]
+) -> list[str]:
+    """The ids that `join` may look up for this row. A needless id only enlarges a batch."""
+
+    def names_in(row: Any) -> list[str]:
+        if isinstance(row, UnlistedRefund):
+            return [*names_in(row.payment), *names_in(row.refund)]
+        if isinstance(row, Refund):
+            return [row.payment_id, row.refund_id.removeprefix(REFUNDED_SUM)]
+        if isinstance(row, Payment):
+            return [row.payment_id, _link_to_order(row.order_id)]
+        if isinstance(row, Charge):
+            payments = filter(None, (row.payment.payment_id, row.payment_intent))
+            return [*payments, *map(_link_to_order, orders_of(row))]
+        return [_link_to_order(row.order_id)]
+
+    if kind in ("orders", "sales"):
+        return [_link_to_order(key)]
+    return names_in(KINDS[kind].model_validate_json(body))
+
+
+def _orders_mentioned(charge: Charge) -> list[str]:
+    """Every order that the charge could join, whichever orders a later import brings."""
+    return charge.named_orders or charge.other_numbers
 
 
 def _link_to_order(order_id: str) -> str:

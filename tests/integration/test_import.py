@@ -14,7 +14,8 @@ from refund_agent.core.shop import Principal, RefundRequest
 from refund_ops.importers.formats import read_file
 from refund_ops.importers.load import load
 from refund_ops.importers.rows import Spelling
-from tests.support.exports import EMAIL, NOW, WHEN, charge, checked, shopify, table
+from refund_ops.importers.staging import Staging
+from tests.support.exports import EMAIL, NOW, WHEN, charge, checked, printed, shopify, table
 from tests.support.fakes.stripe import FakeStripe
 
 
@@ -282,3 +283,58 @@ async def test_the_command(world, tmp_path):
     assert (report["changed"], report["sample_removed"]) == (2, True)
     with pytest.raises(BadInput, match="no order 8472"):
         await world.desk.books("8472")
+
+
+def another_order(number, **charged):
+    paid = charge(f"ch_{number}", Description=f"Order #{number}") | charged
+    return shopify(Name=f"#{number}"), table(paid)
+
+
+async def test_an_import_reads_only_the_rows_that_are_linked_to_its_own(shop, monkeypatch):
+    await shop.load(shopify(), table(charge()), *another_order(2002))
+    recalled, recall = set(), Staging.recall
+
+    def noting(staging, kind, key, body):
+        recalled.add(key)
+        recall(staging, kind, key, body)
+
+    monkeypatch.setattr(Staging, "recall", noting)
+    report = await shop.load(refund("ch_1", "300.00"))
+
+    assert recalled == {"1001", "ch_1"}
+    assert [report["shop"][name] for name in ("orders", "payments", "refunds")] == [2, 2, 1]
+
+
+async def test_each_import_leaves_what_joining_the_whole_shop_would(world, shop):
+    texts = [
+        table(charge("ch_bare", Description="Invoice 3003")),
+        refund("ch_1", "100.00"),
+        table(charge(refunded="300")),
+        shopify("300"),
+        *another_order(2002, **{"Customer Email": "stranger@example.com"}),
+        shopify(Name="#3003"),
+        table(charge("ch_nobodys", Description="")),
+        payment("pay_moved"),
+        payment("pay_moved").replace("1001", "2002"),
+        table(charge(refunded="500")),
+    ]
+    for text in texts:
+        report = printed(await shop.load(text))
+        if text == shopify("300"):
+            await shop.agent_refunds("ch_1", 20_000)
+        await world.sql("update sandbox.imported set always_read = true")
+        whole = printed(await shop.load(text))
+
+        assert whole["changed"] == 0, text
+        assert (report["shop"], report["not_joined"]) == (whole["shop"], whole["not_joined"])
+
+
+async def test_the_report_counts_the_shop_as_a_check_of_all_its_files_does(shop, files):
+    stranger = another_order(2002, **{"Customer Email": "stranger@example.com"})
+    texts = [*stranger, shopify("300"), table(charge())]
+    for text in texts:
+        report = printed(await shop.load(text))
+
+    whole = checked(files(*texts))
+    assert (report["shop"], report["not_joined"]) == (whole["shop"], whole["not_joined"])
+    assert report["not_joined"]
