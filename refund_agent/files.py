@@ -2,10 +2,11 @@
 
 import codecs
 import io
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -19,6 +20,8 @@ _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 # as Windows-1252, with the wrong letters.
 _OTHER_ALPHABETS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030"]
 _BLOCK_BYTES = 65_536
+# Bytes that are valid UTF-8 but hold these may be UTF-16, UTF-32, or no text at all.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def read_text(path: Path) -> str:
@@ -47,15 +50,10 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def as_text(name: str, file: BinaryIO) -> Iterator[TextIO]:
     """Decode a file as UTF-8, UTF-16, UTF-32 or Windows-1252, leaving its line ends unchanged."""
-    import chardet
-
     file.seek(0)
     if file.read(4).startswith((*WORKBOOK_STARTS, _GZIP_START)):
         raise BadInput(f"{name} is a workbook or an archive. Unpack it, or save it as CSV.")
-    found = chardet.detect(
-        _sample(file), include_encodings=_ENCODINGS + _OTHER_ALPHABETS, compat_names=False
-    )
-    if not (encoding := found["encoding"]) or encoding in _OTHER_ALPHABETS:
+    if not (encoding := _encoding_of(_sample(file))) or encoding in _OTHER_ALPHABETS:
         raise unknown_encoding_error(name)
     if encoding == "cp1252":
         _refuse_damaged_utf8(name, file)
@@ -65,6 +63,16 @@ def as_text(name: str, file: BinaryIO) -> Iterator[TextIO]:
             yield text
     except UnicodeError:
         raise unknown_encoding_error(name) from None
+
+
+def _encoding_of(sample: bytes) -> str | None:
+    with suppress(UnicodeDecodeError):
+        if not _CONTROL_CHARACTER.search(sample.decode()):
+            return "utf-8-sig"
+    import chardet  # slow to load, and every command that reads a profile gets this far
+
+    encodings = _ENCODINGS + _OTHER_ALPHABETS
+    return chardet.detect(sample, include_encodings=encodings, compat_names=False)["encoding"]
 
 
 def unknown_encoding_error(name: str) -> BadInput:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Self
 
 from refund_agent.backends import Gateway, Shop, store
 from refund_agent.backends.connector import Finding, ShopConnector
-from refund_agent.backends.own_gateway import open_own_gateway
 from refund_agent.backends.paired import PairedShop, ShopBooks
 from refund_agent.backends.sample_shop import sample_rows
 from refund_agent.backends.sandbox import SandboxSettings
@@ -104,6 +103,8 @@ async def open_gateways(
     """
     gateways: dict[str, Gateway] = {}
     if settings.gateway not in GATEWAYS:
+        from refund_agent.backends.own_gateway import open_own_gateway
+
         own = await open_own_gateway(settings, exits)
         gateways[settings.gateway] = gateways[own.name] = own
     for name, connector in _connectors(settings).items():

@@ -162,19 +162,28 @@ class Profile:
         tool = self.tools[name]
         return tool.spec(strict=name not in self.own_tools and tool.route != "change")
 
-    def fixed_terms(self, decider: str) -> Terms:
-        """The terms of a run that is no ticket: only the profile's policy and its words."""
+    def required_policy(self) -> Policy:
         if not self.file.policy:
             raise BadInput(f"The profile {self.name} has no [policy], so it has no refunds.")
+        return self.file.policy
+
+    @property
+    def fixed_tools(self) -> list[str]:
+        """The tools of a run that is no ticket."""
         changes = [name for name, tool in self.tools.items() if tool.route == "change"]
+        return [*FIXED_TOOLS, *changes]
+
+    def fixed_terms(self, decider: str) -> Terms:
+        """The terms of a run that is no ticket: only the profile's policy and its words."""
+        policy = self.required_policy()
         _, rung = self.rung(None)
         return Terms(
             profile=self.name,
             decider=decider,
             instructions="",
-            tools=[self.tools[name].spec() for name in (*FIXED_TOOLS, *changes)],
+            tools=[self.tools[name].spec() for name in self.fixed_tools],
             budget=FIXED_BUDGET,
-            policy=self.file.policy,
+            policy=policy,
             passages=self.passages(rung),
             translations=self.translated(rung),
             replies="facts",

@@ -19,7 +19,7 @@ from refund_agent.core.money import format_money
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Person, Run, RunRequest
 from refund_agent.core.shop import Order, Principal, Reason
-from refund_agent.core.terms import STAFF, Policy
+from refund_agent.core.terms import Policy
 from refund_agent.core.wording import REASON_IN_WORDS
 from refund_agent.ledger import (
     approvers,
@@ -165,11 +165,11 @@ def policy_of_profile(desk: Desk, name: str, tool: str) -> Policy:
     folders = profile_folders(desk.settings.profiles)
     if name not in folders:
         raise BadInput(f"There is no profile {name} here. Check REFUND_AGENT_PROFILES.")
-    terms = load_profile(folders[name]).fixed_terms(STAFF)
-    if not terms.tool(tool):
+    profile = load_profile(folders[name])
+    policy = profile.required_policy()
+    if tool not in profile.fixed_tools:
         raise BadInput(f"The profile {name} has its own {tool}. Name another with --profile.")
-    assert terms.policy
-    return terms.policy
+    return policy
 
 
 def _cap(policy: Policy, order: Order) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import ipaddress
 import socket
 
@@ -96,6 +97,8 @@ async def run_server(settings: Settings, listener: socket.socket) -> None:
     async with open_desk(settings, while_upgrading=warn) as desk:
         server = build_server(desk)
         await _announce(desk, *listener.getsockname()[:2])
+        gc.freeze()
+        gc.set_threshold(20_000)  # a command seldom collects garbage, but a server has to
         await server.serve([listener])
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import starter
-from refund_ops.testing.installation import throwaway_stack
+from refund_ops.testing.installation import Installation, throwaway_stack
 from tests.support.fakes.claude import diligent
 
 RUN_FIELDS = {
@@ -141,3 +141,30 @@ def test_help_imports_nothing_heavy():
     heavy = "{'temporalio', 'anthropic', 'asyncpg', 'pydantic', 'fastapi', 'stripe'}"
     code = f"import sys, starter; print(*{heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+async def test_the_everyday_commands_import_no_slow_sdk(world):
+    await world.add_order("1", "2000.00")
+    await world.add_order("2", "200.00", customer="cus_2")
+    run_id = (await world.run())["run_id"]
+    slow = {"anthropic", "stripe", "fastapi", "httpx2", "opentelemetry", "PIL", "chardet"}
+
+    for command in (
+        ["list"],
+        ["show", run_id],
+        ["order", "1"],
+        ["approve", run_id, "--approver", "asha", "--yes"],
+        ["refund", "2", "--by", "asha", "--reason", "duplicate", "--yes"],
+        ["start", "Where is order 2?", "--customer", "cus_2"],
+    ):
+        done = await Installation.cli(world, *command, PYTHONPROFILEIMPORTTIME="1")  # not forked
+        imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert done.returncode == 0 and "asyncpg" in imported
+        assert not slow & imported, command
+
+
+async def test_show_sums_up_a_refund_that_went_to_several_payments(world):
+    await world.add_order("1", "100.00", captures=3)
+    shown = await world.cli("show", (await world.run())["run_id"])
+
+    assert shown.returncode == 0 and "2 processing" in shown.stdout, shown.stderr
