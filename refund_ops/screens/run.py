@@ -165,7 +165,7 @@ def _headline(attempt: Attempt) -> Text:
     elif seen.get("error"):
         gist = f"{seen['error']['code']}: {seen['error']['message']}"
     elif "legs" in data:
-        states = Counter(leg.state for leg in data["legs"])
+        states = Counter(leg["state"] for leg in data["legs"])
         gist = ", ".join(f"{count} {state}" for state, count in states.items())
     elif attempt.kind == "gate" or "state" in data:
         state = data.get("state") or data.get("status")
