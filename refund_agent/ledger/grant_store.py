@@ -38,9 +38,21 @@ def leg_from(row: Any) -> Leg:
     return Leg.model_validate(dict(row) | {key: json.loads(row[key]) for key in _JSON_FIELDS})
 
 
+def _legs_from(rows: list[Any]) -> list[Leg]:
+    """Each row repeats its grant's JSON, which may list many items, so that is parsed only once."""
+    legs, parsed = [], dict[str, dict[str, Any]]()
+    for row in rows:
+        if of_grant := parsed.get(row["grant_id"]):
+            legs.append(Leg.model_validate(dict(row.items()) | of_grant))
+        else:
+            legs.append(leg := leg_from(row))
+            parsed[leg.grant_id] = {key: getattr(leg, key) for key in _JSON_FIELDS}
+    return legs
+
+
 async def _legs(db: Connection, condition: str, *values: object) -> list[Leg]:
     query = f"select {LEG_COLUMNS} from {LEGS} where {condition} order by created_at, position"
-    return [leg_from(row) for row in await db.fetch(query, *values)]
+    return _legs_from(await db.fetch(query, *values))
 
 
 async def find_leg(db: Connection, intent_id: str) -> Leg | None:
@@ -156,18 +168,27 @@ async def policy_inputs_of(
     ]
     records = with_changes(records, changes)
     signs = await _signs_of(db, account.shop, order.order_id, run)
+    order_legs = await relevant_to(db, account, records)
     return PolicyInputs(
         run_id=run_id,
         received_at=(run.as_of or run.received_at) if run else now,
         records=records,
-        order_legs=await relevant_to(db, account, records),
-        run_legs=await of_run(db, run_id) if run else [],
+        order_legs=order_legs,
+        run_legs=await _of_run_given(db, run_id, order_legs) if run else [],
         auto_approved_today_minor=today,
         customers_auto_approved=customers,
         ledger_doubts=await _doubts_from(db, signs, run),
         has_photo=signs.has_photo,
         customers_changes=changes,
     )
+
+
+async def _of_run_given(db: Connection, run_id: str, just_read: list[Leg]) -> list[Leg]:
+    """`of_run`, without reading any grant a second time."""
+    own = [leg for leg in just_read if leg.run_id == run_id]
+    known = list({leg.grant_id for leg in own})
+    others = await _legs(db, "run_id = $1 and grant_id <> all($2)", run_id, known)
+    return sorted(own + others, key=lambda leg: leg.created_at)
 
 
 def as_seen_by(run_id: str, changes: list[OrderChange], without: str | None) -> list[OrderChange]:
@@ -224,7 +245,7 @@ async def to_watch(db: Connection, since: datetime, *, everything: bool, limit: 
         MAX_CHECK_INTERVAL,
         limit,
     )
-    return [leg_from(row) for row in rows]
+    return _legs_from(rows)
 
 
 async def oldest_unconfirmed_seconds(db: Connection) -> float:
