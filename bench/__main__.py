@@ -7,6 +7,8 @@ from pathlib import Path
 
 from bench import counts, scale, speed
 from bench.chart import TARGETS, chart, meets
+from bench.commands import commands
+from bench.growth import growth
 from bench.hostile_text import hostile_text
 from bench.import_scale import import_scale
 from refund_ops.testing.installation import throwaway_stack
@@ -14,7 +16,7 @@ from refund_ops.testing.installation import throwaway_stack
 ROOT = Path(__file__).parents[1]
 PARTS = [speed.against_bare, speed.history, speed.parallel, speed.help_time, scale.burst]
 PARTS += [speed.encrypted, counts.usual_counts, counts.refund_counts, counts.exchange_counts]
-PARTS += [import_scale]
+PARTS += [import_scale, commands, growth]
 PARTS += [scale.waiting, scale.ledger_growth, scale.scale_out, scale.rate_limit, hostile_text]
 
 

@@ -24,6 +24,8 @@ TARGETS = {
     "ledger_growth_ratio": ("Slowdown on a ledger ten times as large", "≤", 1.5),
     "import_cpu_ratio": ("Import CPU, for ten times the orders", "≤", 12),
     "import_memory_ratio": ("Import memory, for ten times the orders", "≤", 2),
+    "slowest_command_ratio": ("Slowest command, against the two drivers", "≤", 2.5),
+    "worst_growth_ratio": ("Cost at ten times the size, over ten", "≤", 1.2),
     "help_ratio": ("--help, against importing the SDKs", "≤", 0.5),
 }
 LEFT, TO_TARGET, ROW = 300, 220, 32

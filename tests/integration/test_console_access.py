@@ -17,7 +17,8 @@ from tests.support.browser import (
     signed_in_client,
 )
 
-PUBLIC = {"/sign-in", "/healthz", "/docs", "/openapi.json", "/static", "/hooks/zendesk"}
+PUBLIC = {"/sign-in", "/healthz", "/docs", "/openapi.json", "/static"}
+PUBLIC |= {"/hooks/zendesk", "/hooks/mail"}  # each refuses what its helpdesk has not signed
 PUBLIC |= {"/codec"}  # it asks for a sign-in in its own way: see test_encryption.py
 
 

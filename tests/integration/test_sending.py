@@ -148,16 +148,16 @@ async def test_a_stalled_attempt_makes_no_second_refund_and_overwrites_nothing(
     stripe = await world.use_gateway(FakeStripe())
     world.set(send_timeout_seconds=2, heartbeat_seconds=2)
     await world.add_order("1", "300.00")
-    real_send, thaw = sending._send, asyncio.Event()
+    real_send, thaw = sending.answer_to, asyncio.Event()
 
     async def freeze_once(*args):
-        monkeypatch.setattr(sending, "_send", real_send)
+        monkeypatch.setattr(sending, "answer_to", real_send)
         with monkeypatch.context() as frozen:
             frozen.setattr(activity, "heartbeat", lambda: None)
             await thaw.wait()
         return await real_send(*args[:-1], args[-1] if notices else float("inf"))
 
-    monkeypatch.setattr(sending, "_send", freeze_once)
+    monkeypatch.setattr(sending, "answer_to", freeze_once)
     run = await world.run()
     assert sends(run) == ["unknown", "ok"]
     stripe.set_refund_status(stripe.refunds[0].refund_id, "failed")

@@ -23,7 +23,7 @@ OF_AN_ORDER = {
     "customer": None,
 }
 OF_A_LINE = {"sku": "MUG", "removed": 1, "ships": False, "total_between_minor": (1, 200_000)}
-OF_A_LINE |= {"variant_id": "mug", "unit_price_minor": 100}
+OF_A_LINE |= {"variant_id": "mug", "unit_price_minor": 100, "added_tax_minor": 5}
 
 
 def with_every_field():
