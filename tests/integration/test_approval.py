@@ -9,6 +9,7 @@ from refund_agent.agent.signals import take
 from refund_agent.ledger import approvers
 from refund_ops.desk import ruling_on
 from tests.support.fakes.claude import calls, look_ups, refund, report, results_in, use
+from tests.support.fakes.stripe import FakeStripe
 from tests.support.hooks import After
 from tests.support.world import eventually, reset, states
 
@@ -190,10 +191,15 @@ async def test_a_cancel_during_the_wait_releases_the_money(world, waiting):
     assert (await world.run())["state"] == "waiting_for_approval"
 
 
-async def test_a_cancel_as_a_look_up_completes_stops_everything_after_it(world):
+@pytest.mark.parametrize("is_local", [False, True])
+async def test_a_cancel_as_a_look_up_completes_stops_everything_after_it(world, is_local):
+    """Temporal holds a cancel back during a local activity, so one more step may begin."""
+
     async def cancel():
         await (await world.handle(await started)).cancel()
 
+    if not is_local:
+        await world.use_gateway(FakeStripe())
     started = asyncio.get_running_loop().create_future()
     world.interceptors.append(After("get_order", cancel))
     await world.add_order("1", "500.00")
@@ -203,7 +209,8 @@ async def test_a_cancel_as_a_look_up_completes_stops_everything_after_it(world):
     started.set_result(await world.start())
     run = await world.finished(await started)
 
-    assert (run["status"], run["refunds"], len(model.requests)) == ("cancelled", [], 1)
+    assert (run["status"], run["refunds"]) == ("cancelled", [])
+    assert len(model.requests) in ((1, 2) if is_local else (1,))
 
 
 class TestVerifiedApprovers:

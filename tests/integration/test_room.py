@@ -3,6 +3,7 @@
 from refund_agent.ledger import runs
 from refund_agent.ledger.database import DatabaseDown
 from tests.support.fakes.claude import A_POLICY, HANG, report
+from tests.support.secrecy import history_bytes
 from tests.support.world import eventually, reset
 
 
@@ -52,8 +53,7 @@ async def test_a_run_that_has_begun_does_not_queue_again_after_a_reset(world):
     await reset(world, begun["run_id"])
 
     async def is_past_the_door():
-        history = await (await world.handle(begun["run_id"])).fetch_history()
-        return '"fetch_order_history"' in history.to_json()
+        return b"fetch_order_history" in await history_bytes(world, begun["run_id"])
 
     assert await eventually(is_past_the_door)
     assert len(await world.sql("select from ledger.runs where status is null")) == 4
