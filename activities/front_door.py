@@ -19,7 +19,7 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.front_door import HandedIn, Taken
 from refund_agent.ledger import attachments
 
-WAIT_SECONDS = 1  # Temporal takes a workflow's thread for stuck after two
+WAIT_SECONDS = 1  # Temporal reports a deadlock if a workflow's thread blocks for two seconds
 ANSWER_KEPT_SECONDS = 60
 _BY_TASK_QUEUE: dict[str, "FrontDoor"] = {}
 

@@ -28,7 +28,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from refund_agent.core import front_door
 from refund_agent.core.approvals import Signal, Signed, ruling_for
-from refund_agent.core.attachments import GivenFile, read_files, words_or_none
+from refund_agent.core.attachments import GivenFile, read_files, text_or_placeholder
 from refund_agent.core.documents import (
     RECEIPT,
     STATUS,
@@ -145,7 +145,7 @@ class AgentClient:
         request = checked(
             RunRequest,
             thread_id=thread_id,
-            text=text if subject else words_or_none(text, attachments),
+            text=text if subject else text_or_placeholder(text, attachments),
             subject=subject,
             customer_id=customer_id,
             request_id=request_id or uuid.uuid4().hex,
@@ -271,7 +271,7 @@ class RunHandle:
         self, text: str, *, attachments: Sequence[Mapping[str, str | bytes]] = ()
     ) -> Receipt:
         """Add a message from the customer."""
-        message = checked(Message, text=words_or_none(text, attachments))
+        message = checked(Message, text=text_or_placeholder(text, attachments))
         earlier = len((await self._status()).messages)
         if is_full(earlier):
             return Receipt(name="customer_message", counted=False, reason=TOO_MANY_MESSAGES)

@@ -87,8 +87,8 @@ class Attachment(Record):
         return f"{self.name} ({'image' if self.width else 'unreadable'})"
 
 
-def words_or_none(text: str, files: Sequence[object]) -> str:
-    """A photo needs no words beside it."""
+def text_or_placeholder(text: str, files: Sequence[object]) -> str:
+    """A customer may send a file with no words, but a ticket must have some text."""
     return NO_WORDS if files and not text.strip() else text
 
 
@@ -98,8 +98,9 @@ def read_files(given: Sequence[GivenFile]) -> list[File]:
     return [File.of(one.name, one.data) for one in given]
 
 
-def first_of_many(files: Sequence[tuple[str, bytes]]) -> list[File]:
-    """For mail, which cannot be refused. The largest files are the likeliest to be photos."""
+def read_mailed_files(files: Sequence[tuple[str, bytes]]) -> list[File]:
+    """Unlike a caller, a mail's sender cannot be told to send fewer files. So past the limit we
+    keep the largest, which are the likeliest to be photos, and count the rest."""
     if len(files) > MAX_FILES:
         largest = sorted(files, key=lambda one: -len(one[1]))[: MAX_FILES - 1]
         files = [*largest, (f"{len(files) - len(largest)} more files", b"")]

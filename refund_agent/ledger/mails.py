@@ -119,7 +119,8 @@ async def mark_filed(db: Connection, account: str, key: str) -> None:
 
 
 async def erase_threads_of(db: Connection, run_ids: list[str]) -> None:
-    """All of each run's thread, up to the thread's first run that is not erased."""
+    """Erase the mail of these runs' threads, up to a day before a thread's first run that is not
+    erased, since that run may still need its own mail."""
     condition = """thread_id in (select thread_id from ledger.runs where run_id = any($1))
         and at < coalesce((select min(received_at) - interval '1 day' from ledger.runs
             where thread_id = mails.thread_id and erased_at is null), 'infinity')"""
@@ -127,12 +128,14 @@ async def erase_threads_of(db: Connection, run_ids: list[str]) -> None:
 
 
 async def erase_sender(db: Connection, sender: ErasedSender) -> bool:
-    """But for the threads of runs that are still open, which have yet to be answered. Returns
-    whether a mailbox has ever been read."""
+    """Erase a customer's mail, except in threads whose run is open and has yet to answer it.
+
+    If a mailbox has ever been read, also record the erasure for `was_erased`, and return True.
+    """
     condition = """address_digest = $1 and at <= $2 and not exists (
         select from ledger.runs where thread_id = mails.thread_id and status is null)"""
     await _erase(db, condition, sender.digest, sender.at)
-    await _erase_cases(db, "starts_with(subject, $1)", f"mail {sender.digest[:12]} ")
+    await _erase_cases(db, "starts_with(subject, $1)", _subject_prefix(sender.digest))
     return bool(
         await db.fetchval(
             """insert into ledger.erased_senders select $1, $2
@@ -158,8 +161,13 @@ async def erase_without_a_run(db: Connection, age: timedelta) -> None:
 
 
 def case_subject(address: str, key: str) -> str:
-    """Of the case for a mail that got no run. By this, `erase` finds the case."""
-    return f"mail {address_digest(address)[:12]} {key}"
+    """The subject of the case for a mail that got no run."""
+    return _subject_prefix(address_digest(address)) + key
+
+
+def _subject_prefix(sender_digest: str) -> str:
+    """All of one sender's cases begin with this, which is how `erase_sender` finds them."""
+    return f"mail {sender_digest[:12]} "
 
 
 async def _erase(db: Connection, condition: str, *values: object) -> None:

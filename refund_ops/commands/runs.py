@@ -58,14 +58,14 @@ def start(
 ) -> None:
     """Start a run, and follow it until it ends or waits for a person."""
     on_ctrl_c("Stopped. Nothing was started.")
-    from refund_agent.core.attachments import words_or_none
+    from refund_agent.core.attachments import text_or_placeholder
     from refund_agent.core.runs import RunRequest
     from refund_ops.desk import checked
 
     files = _files_at(attach)
     request = checked(
         RunRequest,
-        text=text if subject else words_or_none(text, files),
+        text=text if subject else text_or_placeholder(text, files),
         subject=subject,
         customer_id=customer,
         profile=profile,

@@ -16,7 +16,7 @@ from refund_agent.agent.own_words import ToReview
 from refund_agent.agent.run_document import RunDocument
 from refund_agent.agent.run_view import run_view
 from refund_agent.agent.signals import take_if_unsignalled
-from refund_agent.core.attachments import GivenFile, read_files, words_or_none
+from refund_agent.core.attachments import GivenFile, read_files, text_or_placeholder
 from refund_agent.core.documents import Receipt
 from refund_agent.core.errors import BadInput
 from refund_agent.core.record import Json, checked
@@ -118,7 +118,7 @@ async def add_message(
     file_ids: Sequence[str] = (),
 ) -> tuple[str, Receipt]:
     """Returns the id of the run that took the message, which in a thread may be a later run."""
-    run, text = await desk.run(run_id), words_or_none(text, file_ids)
+    run, text = await desk.run(run_id), text_or_placeholder(text, file_ids)
     words = checked(Message, text=text, attachments=file_ids)
     if not run.thread_id:
         signal_id = threads.signal_id_of(message_id) if message_id else None

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from refund_agent.core.attachments import File, first_of_many
+from refund_agent.core.attachments import File, read_mailed_files
 from refund_agent.intake.attachments import MAX_FILES, is_same_photo, picture_in
 from tests.support.photos import photo, saved, scene
 
@@ -70,7 +70,7 @@ def test_a_name_is_plain_text_with_no_folder():
 
 
 def test_of_too_many_files_in_a_mail_the_photo_is_kept_and_the_rest_counted():
-    files = first_of_many([*[(f"{n}.txt", b"x") for n in range(30)], ("rug.jpg", photo())])
+    files = read_mailed_files([*[(f"{n}.txt", b"x") for n in range(30)], ("rug.jpg", photo())])
     assert (len(files), files[-1].name) == (MAX_FILES, "12 more files") and files[0].picture
 
 
@@ -81,5 +81,5 @@ def test_a_jpeg_of_endless_scans_is_unreadable():
 
 
 def test_a_signatures_logo_is_shown_and_is_no_photo():
-    [logo] = first_of_many([("logo.png", photo(size=(300, 80)))])
+    [logo] = read_mailed_files([("logo.png", photo(size=(300, 80)))])
     assert logo.picture.jpeg and not logo.picture.thumbnail

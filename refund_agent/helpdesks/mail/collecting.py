@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from refund_agent import intake
-from refund_agent.core.attachments import File, first_of_many
+from refund_agent.core.attachments import File, read_mailed_files
 from refund_agent.core.errors import ToolError
 from refund_agent.core.text import admitted, clip, printable
 from refund_agent.helpdesks.mail import PLAIN_ADDRESS, MailSettings, content, senders
@@ -71,7 +71,8 @@ class Collector:
             log.warning("A reply could not be filed in %s, and will be later. %s", sent, error)
 
     async def _file_replies(self, session: Session, sent_folder: str) -> None:
-        """Only once Sent has been read, since some servers file a reply themselves."""
+        """Copy our replies into Sent. Call this after reading Sent, since some servers file a reply
+        themselves, and it must not be there twice."""
         while True:
             async with self._ledger.reading() as db:
                 if not (claimed := await mails.claim_to_file(db, self._account)):
@@ -124,7 +125,7 @@ class Collector:
             raise _LeftToStaff(f"It is over {MAX_MAIL_BYTES // 2**20} MB.")
         text, files = content.content_of(content.whole(raw))
         kept = _kept(mail, raw, arrival, address, kind="customer", text=text)
-        return [_Read(kept, content.references_of(mail), first_of_many(files))]
+        return [_Read(kept, content.references_of(mail), read_mailed_files(files))]
 
     async def _keep(self, db: Connection, read: _Read) -> None:
         mail, account = read.mail, self._account

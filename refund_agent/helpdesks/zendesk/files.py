@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import httpx2
 
-from refund_agent.core.attachments import File, first_of_many
+from refund_agent.core.attachments import File, read_mailed_files
 from refund_agent.core.errors import ToolError
 from refund_agent.core.record import Json
 from refund_agent.intake.attachments import MAX_FILE_BYTES, MAX_FILES
@@ -30,7 +30,7 @@ async def download(
     files = []
     for place, (name, url) in enumerate(map(json.loads, listed)):
         files.append((name, await _content(http, auth, url) if url and place < MAX_FILES else b""))
-    return await asyncio.to_thread(first_of_many, files)
+    return await asyncio.to_thread(read_mailed_files, files)
 
 
 def _may_be_a_photo(attachment: Json) -> bool:
