@@ -74,6 +74,12 @@ def read_documents(inherited: list[Path], own: Path) -> Documents:
     return found
 
 
+def with_first_heading(text: str, heading: str) -> str:
+    """Add the heading if some text comes before the first, and so would never be quoted."""
+    headed = f"## {heading}\n\n{_FRONT_MATTER.sub('', text)}"
+    return headed if _sections(headed)[0].text else text
+
+
 def anchor_of(title: str) -> str:
     return re.sub(r"\W+", "-", title.lower()).strip("-")
 

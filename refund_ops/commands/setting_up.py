@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from refund_agent.core.errors import BadInput, SetupError
 from refund_agent.core.money import format_money, to_major
 from refund_ops.commands.common import AsJson, answer, at_desk
 
@@ -55,9 +54,11 @@ def init(
     given = Given(*of_money, shop_name, time_zone, policy, approver, approver_limit)
     answers = answers_to(asker, given)
     channel = channel_settings(asker, answers.shop_name)
-    files.write(answers, channel)
+    files.write(answers, channel, home := files.home_of_its_own())
 
     lines = [f"Wrote {files.PROFILE}/ and a private {files.ENV_FILE}.", *_what_holds(answers)]
+    if home:
+        lines.append(f"This machine has a ledger already, so this shop gets its own, in {home}.")
     token = None
     if answers.lead and answers.limits:
         token = _register(answers.lead, answers.limits.currency)
@@ -74,12 +75,14 @@ def _register(lead: "Lead", currency: str) -> str:
 
     try:
         return at_desk(register, may_create=True)
-    except (BadInput, SetupError) as error:
+    except BaseException:  # also Ctrl-C, while Postgres downloads
         limit = f"{currency}={to_major(lead.limit_minor, currency)}"
-        raise type(error)(
-            f"The files are written, but {lead.name} was not registered. {error}\nThen run: "
-            f"refund-agent approvers add {shlex.quote(lead.name)} --limit {limit} --daily {limit}"
-        ) from None
+        typer.echo(
+            f"The files are written, but {lead.name} is not registered. To finish, run: "
+            f"refund-agent approvers add {shlex.quote(lead.name)} --limit {limit} --daily {limit}",
+            err=True,
+        )
+        raise
 
 
 def _what_holds(answers: "Answers") -> list[str]:

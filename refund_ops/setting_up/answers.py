@@ -11,7 +11,7 @@ from babel.numbers import is_currency
 
 from refund_agent.core.days import zone_named
 from refund_agent.core.errors import BadInput
-from refund_agent.core.money import to_major, to_minor
+from refund_agent.core.money import exponent, to_major, to_minor
 from refund_agent.core.record import checked
 from refund_agent.core.runs import Person
 from refund_agent.core.terms import Voice
@@ -87,6 +87,22 @@ class Asker:
         except (ValueError, BadInput) as error:
             raise _wrong(question, error) from None
 
+    def require(
+        self,
+        question: str,
+        read: Callable[[str], T],
+        given: str | None = None,
+        *,
+        default: str = "",
+        is_secret: bool = False,
+    ) -> T:
+        while (
+            answer := self.ask(question, read, given, default=default, is_secret=is_secret)
+        ) is None:
+            if given is not None or not self.may_ask:
+                raise BadInput(f"{question}: this cannot be left out. Nothing was written.")
+        return answer
+
 
 def answers_to(asker: Asker, given: Given) -> Answers:
     limits = _limits(asker, given)
@@ -118,11 +134,10 @@ def _lead(asker: Asker, given: Given, limits: Limits | None) -> Lead | None:
     if not (limits and (name := asker.ask("The first approver's name", _name, given.approver))):
         return None
     question = f"The most that {name} may refund on one order"
-    suggested = to_major(LEAD_TIMES_THE_CAP * limits.cap_minor, limits.currency)
-    read = _amount(limits.currency, limits.cap_minor)
-    if not (limit := asker.ask(question, read, given.approver_limit, default=suggested)):
-        raise BadInput(f"{name} could approve nothing. Give --cap or --approver-limit.")
-    return Lead(name, limit)
+    usual = LEAD_TIMES_THE_CAP * limits.cap_minor
+    suggested = to_major(usual, limits.currency) if usual else ""
+    read = _amount(limits.currency, limits.cap_minor or 1)
+    return Lead(name, asker.require(question, read, given.approver_limit, default=suggested))
 
 
 def _prompt(question: str, default: str, is_secret: bool) -> str:
@@ -149,7 +164,10 @@ def _currency(text: str) -> str:
 
 def _amount(currency: str, least_minor: int) -> Callable[[str], int]:
     def read(text: str) -> int:
-        if (minor := to_minor(text, currency)) < least_minor:
+        minor = to_minor(text, currency)
+        if len(text.partition(".")[2]) > max(2, exponent(currency)):
+            raise ValueError(f"{text} may mean thousands. Write those with no separator")
+        if minor < least_minor:
             raise ValueError(f"give at least {to_major(least_minor, currency)}, the lower limit")
         return minor
 

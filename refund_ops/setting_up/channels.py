@@ -5,6 +5,7 @@ from email.utils import parseaddr
 from urllib.parse import quote
 
 from refund_agent.core.errors import BadInput
+from refund_agent.helpdesks.mail import PLAIN_ADDRESS
 from refund_agent.settings import read_settings
 from refund_ops.setting_up.answers import Asker
 
@@ -29,12 +30,13 @@ def _channel(name: str) -> Callable[[Asker, str | None], Variables]:
 
 
 def _mail(asker: Asker, shop_name: str | None) -> Variables:
-    address = parseaddr(_required(asker, "The support address"))[1]
-    user = _required(asker, "The mailbox's user", default=address)
-    password = _required(asker, "Its app password", is_secret=True)
-    variables = {"MAIL_FROM": f"{shop_name} <{address}>" if shop_name else address}
+    address = asker.require("The support address", _address)
+    user = asker.require("The mailbox's user", str, default=address)
+    password = asker.require("Its app password", str, is_secret=True)
+    name = "".join(filter(str.isprintable, " ".join((shop_name or "").split())))
+    variables = {"MAIL_FROM": f"{name} <{address}>" if name else address}
     for protocol in ("imap", "smtp"):
-        server = _required(asker, f"Its {protocol.upper()} server, such as {protocol}.gmail.com")
+        server = asker.require(f"Its {protocol.upper()} server, such as {protocol}.gmail.com", str)
         scheme, _, host = server.rpartition("://")
         scheme = scheme or (protocol if host.endswith((":143", ":587")) else f"{protocol}s")
         url = f"{scheme}://{quote(user, safe='')}:{quote(password, safe='')}@{host}"
@@ -42,23 +44,23 @@ def _mail(asker: Asker, shop_name: str | None) -> Variables:
     return variables
 
 
+def _address(text: str) -> str:
+    if not PLAIN_ADDRESS.fullmatch(address := parseaddr(text)[1]):
+        raise ValueError("give it as help@example.com")
+    return address
+
+
 def _zendesk(asker: Asker, shop_name: str | None) -> Variables:
     return {
-        "ZENDESK_SUBDOMAIN": _required(asker, "The Zendesk subdomain"),
-        "ZENDESK_CLIENT_ID": _required(asker, "Its OAuth client's id"),
-        "ZENDESK_CLIENT_SECRET": _required(asker, "The client's secret", is_secret=True),
+        "ZENDESK_SUBDOMAIN": asker.require("The Zendesk subdomain", str.strip),
+        "ZENDESK_CLIENT_ID": asker.require("Its OAuth client's id", str.strip),
+        "ZENDESK_CLIENT_SECRET": asker.require("The client's secret", str.strip, is_secret=True),
     }
 
 
 def _api(asker: Asker, shop_name: str | None) -> Variables:
     """Every shop gets the API's token."""
     return {}
-
-
-def _required(asker: Asker, question: str, default: str = "", *, is_secret: bool = False) -> str:
-    while not (answer := asker.ask(question, str, default=default, is_secret=is_secret)):
-        pass
-    return answer
 
 
 _CHANNELS = {"mail": _mail, "zendesk": _zendesk, "api": _api}

@@ -11,8 +11,10 @@ from refund_agent.core.errors import BadInput
 from refund_agent.core.history_keys import new_key
 from refund_agent.core.money import to_major
 from refund_agent.profiles.code import BUNDLED
+from refund_agent.settings import Settings
 from refund_ops.setting_up import policy
 from refund_ops.setting_up.answers import Answers
+from refund_ops.stack import LocalStack
 
 PROFILE, ENV_FILE = Path("profiles", "refund"), Path(".env")
 # How many of the largest refunds may go without approval: in a day, and to one customer.
@@ -27,7 +29,18 @@ def require_room() -> None:
         )
 
 
-def write(answers: Answers, channel: dict[str, str]) -> None:
+def home_of_its_own() -> Path | None:
+    """A new place for the local stack, if the usual one holds the demo's ledger or another shop's.
+    None also if the user has said where the ledger is."""
+    usual = Settings()
+    if {"REFUND_AGENT_HOME", "DATABASE_URL"} & os.environ.keys() or not LocalStack(
+        usual
+    ).has_ledger:
+        return None
+    return usual.home.with_name(f"{usual.home.name}-{secrets.token_hex(3)}")
+
+
+def write(answers: Answers, channel: dict[str, str], home: Path | None) -> None:
     """The profile is not based on the bundled one, whose sample policy it would inherit."""
     (PROFILE / "documents").mkdir(parents=True)
     shutil.copy(BUNDLED / "refund" / "instructions.md", PROFILE)
@@ -41,6 +54,8 @@ def write(answers: Answers, channel: dict[str, str]) -> None:
         "REFUND_AGENT_API_TOKEN": secrets.token_urlsafe(32),
         "REFUND_AGENT_HISTORY_KEY": os.environ.get("REFUND_AGENT_HISTORY_KEY") or new_key(),
     }
+    if home:
+        variables["REFUND_AGENT_HOME"] = str(home)
     lines = [f"{name}={_env_value(value)}\n" for name, value in (variables | channel).items()]
     ENV_FILE.touch(0o600, exist_ok=False)
     advice = "# Keep a copy of this file, and keep it out of git.\n"

@@ -7,7 +7,9 @@ import pytest
 from dotenv import dotenv_values
 
 from refund_agent.profiles.loading import load_profile
-from refund_agent.settings import read_settings
+from refund_agent.settings import Settings, read_settings
+from refund_ops.setting_up.files import home_of_its_own
+from refund_ops.stack import LocalStack
 from tests.support.mail import CARA, PASSWORD, SHOP, STAMPER, MailServers, a_mail
 from tests.support.world import eventually
 
@@ -55,7 +57,7 @@ async def test_a_dollar_shop_gets_its_limits_its_own_policy_and_a_lead_past_the_
 async def test_answers_at_the_prompts_connect_a_mailbox(world):
     box = await world.exits.enter_async_context(MailServers())
     servers = f"imap://127.0.0.1:{box.port}", f"smtp://127.0.0.1:{box.smtp_port}"
-    typed = ("USD", "50", "200", "14", "Lamp's, Rugs", "", "", "asha", "", "mail", SHOP, "")
+    typed = ("USD", "50", "200", "14", "Lamp's,\xa0Rugs", "", "", "asha", "", "mail", SHOP, "")
     done = await world.cli("init", input="\n".join([*typed, PASSWORD, *servers, ""]))
     assert done.stdout.strip().endswith("import YOUR_ORDERS.csv"), done.stderr
     assert PASSWORD not in done.stdout + done.stderr
@@ -93,6 +95,9 @@ async def test_a_wrong_answer_names_its_fix_and_nothing_is_written(world):
         (("--currency", "dollars", "-y"), "three letters"),
         (("--currency", "JPY", "--cap", "10.5", "-y"), "0 decimals"),
         ((*DOLLARS[:4], "--cap", "20", "-y"), "at least 50.00"),
+        (("--currency", "EUR", "--cap", "1.000", "-y"), "may mean thousands"),
+        (("--currency", "CLP", "--cap", "200.000", "-y"), "may mean thousands"),
+        (("--currency", "EUR", "--approver", "asha", "-y"), "cannot be left out"),
         (("--cap", "20", "-y"), "--currency"),
         (("--time-zone", "Mars", "-y"), "Asia/Kolkata"),
         (("--policy", "policy.pdf", "-y"), "Markdown"),
@@ -101,6 +106,31 @@ async def test_a_wrong_answer_names_its_fix_and_nothing_is_written(world):
     ):
         done = await world.cli("init", *options)
         assert (done.returncode, written(world)) == (2, []) and fix in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("rest", ["## Exceptions", "Exceptions\n----------", "---"])
+async def test_the_text_before_a_policys_first_heading_is_kept(world, rest):
+    (world.folder / "policy.txt").write_text(f"{POLICY}\n\n{rest}\nSale items are final.\n")
+    await world.cli_json("init", "--policy", "policy.txt", "--yes")
+    [passages] = load_profile(world.folder / "profiles" / "refund").documents.originals.values()
+    assert passages["Refund policy"].startswith(POLICY) and "Sale items" in str(passages)
+
+
+def test_a_second_shop_on_one_machine_gets_a_ledger_of_its_own(monkeypatch):
+    for name in ("REFUND_AGENT_HOME", "DATABASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(LocalStack, "has_ledger", False)
+    assert home_of_its_own() is None
+    monkeypatch.setattr(LocalStack, "has_ledger", True)
+    assert len({home_of_its_own(), home_of_its_own(), Settings().home, None}) == 4
+    monkeypatch.setenv("REFUND_AGENT_HOME", "chosen")
+    assert home_of_its_own() is None
+
+
+async def test_an_approver_who_was_not_registered_comes_with_the_command_to_finish(world):
+    await world.desk.add_approver("asha", {})
+    done = await world.cli("init", *DOLLARS, "--approver", "asha", "--yes")
+    assert done.returncode == 2 and "approvers add asha --limit USD=2000.00" in done.stderr
 
 
 async def test_import_says_what_the_files_lack(world):
