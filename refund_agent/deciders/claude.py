@@ -101,8 +101,9 @@ class ClaudeDecider:
 
     def _explained(self, error: anthropic.APIStatusError) -> ModelError:
         status, headers, provider = error.status_code, error.response.headers, self._provider
+        of_bedrock = error.body.get("message") if isinstance(error.body, dict) else None
         said = provider.without_secrets(
-            storable(str(error.api_message or "no message")),
+            storable(str(error.api_message or of_bedrock or "no message")),
             error.request.headers.get("Authorization", ""),
         )
         message = f"{provider.name} answered {status}: {clip(said, 300).rstrip('.')}."

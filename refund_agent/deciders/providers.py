@@ -3,6 +3,7 @@
 The clouds' clients read their region, project and credentials from their own usual variables.
 """
 
+import os
 import re
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -51,6 +52,9 @@ class Provider:
 
 def open_provider(settings: Settings) -> Provider:
     """Makes no request. Raises `BadInput`."""
+    for variable in ("ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL"):
+        if os.environ.get(variable) == "":  # the SDK would take that for an address
+            del os.environ[variable]
     if settings.model_provider == "bedrock":
         return _bedrock()
     return _vertex() if settings.model_provider == "vertex" else _anthropic(settings)

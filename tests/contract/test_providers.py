@@ -98,6 +98,13 @@ async def test_a_refusal_names_the_fix_and_no_credential(world, cloud):
     cloud.statuses.append(403)
     run = await world.run("Hello")
     assert "credentials, the region" in run["detail"] and TOKEN not in str(attempts_of(run))
+    assert "answered 403: Not " in run["detail"]
+
+
+async def test_a_blank_address_is_the_clouds_own(world, cloud, monkeypatch):
+    """No request is made."""
+    monkeypatch.setenv(f"ANTHROPIC_{world.settings.model_provider.upper()}_BASE_URL", "")
+    assert providers.open_provider(world.settings).client.base_url.scheme == "https"
 
 
 @pytest.mark.parametrize("cloud", ["vertex"], indirect=True)
