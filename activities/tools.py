@@ -102,8 +102,12 @@ class ReadActivities:
             terms = await self._services.terms(call.run_id)
             transcript = await self._services.transcript(call.run_id)
             reads = reads_after_history(terms, transcript)
-            is_short = self._services.is_short(terms, "get_refund_status")
-            next_reads = [PlannedCall.read(call.run_id, one, is_short=is_short) for one in reads]
+            next_reads = [
+                PlannedCall.read(
+                    call.run_id, one, is_short=self._services.is_short(terms, one.name)
+                )
+                for one in reads
+            ]
         return ToolResult(observation=shorten(seen), first_reads=next_reads)
 
     async def _read(self, job: Job) -> Observation:

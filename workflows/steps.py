@@ -81,7 +81,8 @@ class Steps:
     async def call(self, planned: PlannedCall) -> ToolResult:
         self.raise_if_cancelled()
         job = (planned.activity, planned.call, ToolResult, display.summary_of(planned.call))
-        result = await self._try_here(*job) if planned.is_short else None
+        # A call has a timeout of its own. Giving up on it sooner would debit a second attempt.
+        result = await self._try_here(*job, LONGEST_ACTIVITY) if planned.is_short else None
         if not result:
             self.raise_if_cancelled()
             result = await self._start(*job)
@@ -145,7 +146,14 @@ class Steps:
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
 
-    async def _try_here(self, name: str, arg: Any, result_type: type[T], summary: str) -> T | None:
+    async def _try_here(
+        self,
+        name: str,
+        arg: Any,
+        result_type: type[T],
+        summary: str,
+        longest: timedelta = LONGEST_LOCAL_ACTIVITY,
+    ) -> T | None:
         """Short work that is safe to repeat gets one try with no trip to the server."""
         try:
             result: T = await workflow.execute_local_activity(
@@ -154,7 +162,7 @@ class Steps:
                 result_type=result_type,
                 summary=summary,
                 retry_policy=RetryPolicy(maximum_attempts=1),
-                start_to_close_timeout=LONGEST_LOCAL_ACTIVITY,
+                start_to_close_timeout=longest,
             )
         except FailureError:
             return None

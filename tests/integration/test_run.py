@@ -6,11 +6,13 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 from activities.attempt import attempt
+from refund_agent.backends.shop import CheckedShop
 from refund_agent.core.errors import BadInput
 from refund_agent.core.transcript import observed
 from refund_agent.ledger import runs
 from refund_agent.ledger.attempts import CallSlot, Outcome
-from tests.support.world import attempts_of, error_codes, eventually, states
+from tests.support.world import attempts_of, error_codes, eventually, outcomes, states
+from workflows.steps import LONGEST_LOCAL_ACTIVITY
 
 
 async def test_a_refund_that_is_processing_is_reported_and_nothing_is_paid(world):
@@ -184,3 +186,14 @@ async def test_a_reply_does_not_quote_an_id_that_import_made_up(world):
     message = (await world.run("Where is my refund for order 1?"))["customer_message"]
 
     assert "500.00" in message and "refunded_" not in message
+
+
+async def test_a_slow_local_look_up_is_debited_once(world, monkeypatch):
+    async def slow(*args):
+        await asyncio.sleep(LONGEST_LOCAL_ACTIVITY.total_seconds() + 1)
+        return await real(*args)
+
+    real = CheckedShop.history
+    monkeypatch.setattr(CheckedShop, "history", slow)
+    await world.add_order("1", "10.00")
+    assert outcomes(await world.run(), "fetch_order_history") == ["ok"]
