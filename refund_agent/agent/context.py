@@ -142,11 +142,27 @@ def _shown(
     observation: Observation, facts: FactsByCall, limit: int = OBSERVATION_CHARACTERS
 ) -> str:
     shown = shorten(observation, limit)
+    del shown["call_id"], shown["source"]  # it stands beside its call
+    shown["observed_at"] = observation.observed_at.isoformat(timespec="minutes")
+    if data := shown.get("data"):
+        shown["data"] = _without_repeats(data)
     if beside := facts.get(observation.call_id):
         shown["facts"] = beside[:MAX_FACTS_SHOWN]
     if observation.error and observation.error.concealed:
         shown["error"]["code"] = CONCEALED_CODE
     return _compact(_mask_notes(shown))
+
+
+def _without_repeats(data: Json) -> Json:
+    """A payment or a refund need not repeat the order's id and currency."""
+    said = [(key, data[key]) for key in ("order_id", "currency") if key in data]
+
+    def short(row: Any) -> Any:
+        return dict(one for one in row.items() if one not in said) if isinstance(row, dict) else row
+
+    return {
+        key: [*map(short, rows)] if isinstance(rows, list) else rows for key, rows in data.items()
+    }
 
 
 def _mask_notes(value: Any) -> Any:
