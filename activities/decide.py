@@ -13,7 +13,7 @@ from refund_agent.agent.turns import check_progress, make_turn, refusal_of, with
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Call, Transcript, Turn
 from refund_agent.deciders import Context
-from refund_agent.ledger import attachments, runs
+from refund_agent.ledger import attachments
 from refund_agent.ledger.attempts import CallSlot
 from refund_agent.ledger.memory import memory_of
 
@@ -43,7 +43,7 @@ class DecideActivities:
         check_progress(transcript)
         if terms.model and not transcript.turns:
             async with self._services.ledger.reading() as db:
-                memory = await memory_of(db, await runs.get(db, step.run_id))
+                memory = await memory_of(db, step.run_id)
             transcript = transcript.model_copy(update={"memory": memory})
         inbox = inbox_for(terms, transcript)
         slot = CallSlot(step.run_id, f"step_{step.number}", "model", terms.decider)

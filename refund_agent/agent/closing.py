@@ -81,15 +81,19 @@ async def close_run(ledger: Ledger, run_id: str, stop: Stop, *, may_cancel: bool
                 stop = Stop(reason=stop.reason, detail=f"{stop.detail} {cause}")
         case_file = await _with_other_legs(db, CaseFile.of(transcript, legs))
         report = final_report(stop, terms, case_file)
+        is_for_them = _is_for_the_customer(run, report, legs, actions)
         if report.ready_to_send and (
-            not _is_for_the_customer(run, report, legs, actions)
-            or await why_conversation_is_with_staff(db, run)
+            not is_for_them or await why_conversation_is_with_staff(db, run)
         ):
             report = report.model_copy(update={"ready_to_send": False})
-        await lifecycle.finish(db, run, report.status, report.model_dump_json())
+        # The draft of a ticket that is handed over waits with its case, and not in the queue.
+        is_draft = is_for_them and not (report.ready_to_send or report.status.needs_a_person)
+        text = report.model_dump_json()
+        await lifecycle.finish(db, run, report.status, text, leaves_a_draft=is_draft)
         await audit(db, "run_closed", run_id, status=report.status)
         closure = Closure(run, terms, transcript, legs, report, is_new=True, actions=actions)
-        await _release_or_queue(db, closure)
+        if report.ready_to_send:
+            await letters.record(db, run_id, "reply", "", report.customer_message)
         if not (run.dry_run or _lost_to_a_colleague(closure)):
             await _hand_over(db, closure, case_file)
         await _close_the_case_it_came_from(db, closure)
@@ -117,20 +121,6 @@ def _lost_to_a_colleague(closure: Closure) -> bool:
     if closure.actions and not closure.legs:
         return all(action.state == State.DENIED for action in closure.actions)
     return denials == {"stale"} or (denials == {"not_allowed"} and asked.case_id is not None)
-
-
-async def _release_or_queue(db: Connection, closure: Closure) -> None:
-    """Record the reply as sent, or put it in the queue of drafts. The draft of a ticket that is
-    handed over waits with its case."""
-    run, report = closure.run, closure.report
-    if report.ready_to_send:
-        await letters.record(db, run.run_id, "reply", "", report.customer_message)
-    waits = (
-        _is_for_the_customer(run, report, closure.legs, closure.actions)
-        and not report.ready_to_send
-    )
-    if waits and not report.status.needs_a_person:
-        await letters.queue_draft(db, run.run_id)
 
 
 def _is_for_the_customer(run: Run, report: Report, legs: list[Leg], actions: list[Action]) -> bool:

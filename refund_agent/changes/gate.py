@@ -6,8 +6,8 @@ the money lock if it reserves or clears anything. Then it reads the ledger afres
 run has done in the meantime counts.
 """
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Generic, NamedTuple
 
@@ -38,7 +38,7 @@ from refund_agent.core.transcript import Observation
 from refund_agent.ledger import approvers, attempts, cases, lifecycle, offers, runs
 from refund_agent.ledger.attempts import CallSlot, Started
 from refund_agent.ledger.database import Connection
-from refund_agent.ledger.money_lock import holds_sends, lock_money
+from refund_agent.ledger.money_lock import lock_money, pause_and_messages
 
 UNREAD = "The customer has written again. Read their message before you ask for this."
 
@@ -68,6 +68,9 @@ class Send(Generic[E]):
 
     step: E
     attempt: Started
+    # The plan's later steps, which were judged with this one, and what that judgement rested on.
+    then: Sequence[E] = ()
+    grounds: object = None
 
 
 async def request(
@@ -188,14 +191,40 @@ async def authorise(db: Connection, form: Form[E], look: Look[E]) -> Review[E] |
 
 async def clear(db: Connection, form: Form[E], look: Look[E]) -> Send[E] | Hold | None:
     """Record one send of the plan's next step before it is made (G1), or say why not now."""
+    grounds = None
+    if len(look.plan) > 1:  # read first, so that they cannot be newer than the judgement
+        run = await runs.get(db, look.plan[0].run_id)
+        grounds = await look.grounds(db, run, run.now)
     reviewed = await authorise(db, form, look)
     if not isinstance(reviewed, Review):
         return reviewed
-    step = to_send(reviewed.plan)[0]
+    step, *then = to_send(reviewed.plan)
     await write(db, form, [cleared := look.on_clearance(step, reviewed.now)])
     if cleared.event != StepEvent.SENT:
         return None
-    return await begin_send(db, form, cleared.after)
+    return replace(await begin_send(db, form, cleared.after), then=then, grounds=grounds)
+
+
+async def clear_next(db: Connection, form: Form[E], look: Look[E], last: Send[E]) -> Send[E] | None:
+    """As `clear`, after a send that was accepted, without reading and judging the whole plan again.
+    None if anything that the judgement rested on has changed. Then `clear` must decide."""
+    if not (last.grounds and last.then):
+        return None
+    run, step = await _lock_step(db, form, last.then[0])
+    now = await lock_money(db)
+    conditions = await _conditions(db, run, [step], now)
+    if (
+        step != last.then[0]
+        or step.last_sent_at
+        or moves.lapsed([step], conditions)
+        or moves.hold_on([step], conditions)
+        or await look.grounds(db, run, now) != last.grounds
+        or (cleared := look.on_clearance(step, now)).event != StepEvent.SENT
+    ):
+        return None
+    await write(db, form, [cleared])
+    send = await begin_send(db, form, cleared.after)
+    return replace(send, then=last.then[1:], grounds=last.grounds)
 
 
 async def begin_send(db: Connection, form: Form[E], step: E) -> Send[E]:
@@ -295,9 +324,9 @@ async def write(db: Connection, form: Form[E], made: list[Move[E]]) -> None:
 
 async def _require_current(db: Connection, run: Run, proposed: ProposedChange) -> None:
     """Raises `ToolError` if the run or the customer has overtaken the request."""
-    if run.status or await attempts.has_result(db, proposed.slot):
+    has_result, messages = await attempts.result_and_messages(db, proposed.slot)
+    if run.status or has_result:
         raise ToolError(Code.TOOL_FAILED, "The run went on without this attempt.")
-    messages = await runs.count_messages(db, run.run_id)
     if is_full(messages):
         raise ToolError(Code.TOOL_FAILED, TOO_MANY_MESSAGES)
     if messages > proposed.messages_seen:
@@ -310,19 +339,23 @@ async def _review(
     """Stop the steps whose authority has lapsed, and say whether the rest must wait."""
     if not to_send(plan):
         return Review(plan, now, None)
-    messages = await runs.count_messages(db, run.run_id)
-    conditions = Conditions(
-        now=now,
-        run_is_ending=bool(run.status or run.stopping),
-        paused=await holds_sends(db, run.shop),
-        unread_message=messages > plan[0].messages_seen or is_full(messages),
-        revoked=await approvers.revoked_since(db, to_send(plan)),
-    )
+    conditions = await _conditions(db, run, to_send(plan), now)
     plan = await _moved(db, form, plan, moves.lapsed(to_send(plan), conditions))
     unattended = [step for step in to_send(plan) if not (step.approver or step.sends)]
     if unattended and (why := await form.why_not_unattended(db, run)):
         plan = await _moved(db, form, plan, moves.ask_again(unattended, why, now))
     return Review(plan, now, moves.hold_on(to_send(plan), conditions))
+
+
+async def _conditions(db: Connection, run: Run, steps: list[E], now: datetime) -> Conditions:
+    paused, messages = await pause_and_messages(db, run)
+    return Conditions(
+        now=now,
+        run_is_ending=bool(run.status or run.stopping),
+        paused=paused,
+        unread_message=messages > steps[0].messages_seen or is_full(messages),
+        revoked=await approvers.revoked_since(db, steps),
+    )
 
 
 async def _lock(db: Connection, form: Form[E], seen: list[E]) -> tuple[Run, list[E]]:

@@ -242,6 +242,11 @@ class Look(ABC, Generic[E]):
     ) -> list[Move[E]]:
         """Called under the money lock. Any move stops the send; none lets it go ahead."""
 
+    async def grounds(self, db: Connection, run: Run, now: datetime) -> object:
+        """All that `judge_again` reads of the ledger, but for the plan. While that is the same,
+        one judgement covers the later steps too. With None, each step is judged."""
+        return None
+
     @abstractmethod
     def on_clearance(self, step: E, now: datetime) -> Move[E]:
         """The step is sent, or else handed to staff."""

@@ -13,7 +13,7 @@ from refund_agent.changes import gate
 from refund_agent.changes.gate import Send
 from refund_agent.changes.kind import Kind, Look, Runtime
 from refund_agent.changes.moves import Hold
-from refund_agent.core.effects import E, to_send
+from refund_agent.core.effects import ACCEPTED, E, to_send
 from refund_agent.core.errors import Code, NotSent, Refused, ToolError
 from refund_agent.ledger import attempts, lifecycle
 
@@ -67,11 +67,13 @@ async def _send_while_fresh(
     last_key = to_send(look.plan)[-1].key
     # By the wall clock, which goes on while a machine is suspended.
     stale_at = time.time() + look.timeout_seconds
+    accepted: Send[E] | None = None
     while time.time() < stale_at - look.timeout_seconds / 2:
         if interruptions.worker_is_stopping():
             return _STOPPING
         async with runtime.ledger.transaction() as db:
-            send = await gate.clear(db, kind.form, look)
+            following = accepted and await gate.clear_next(db, kind.form, look, accepted)
+            send = following or await gate.clear(db, kind.form, look)
         if not isinstance(send, Send):
             return send
         answer = await answer_to(partial(look.send, send.step), look.timeout_seconds, stale_at)
@@ -82,6 +84,7 @@ async def _send_while_fresh(
             return Hold("gateway", f"{lead} {answer}", answer.retry_after_seconds)
         if step.key == last_key:
             return None if step.is_to_send else "all_answered"
+        accepted = send if step.state in ACCEPTED else None
     return None
 
 

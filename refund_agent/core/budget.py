@@ -51,13 +51,18 @@ class Spend(Record):
     tokens: int = 0
 
 
+def most_used(budget: Budget, debit: Spend) -> dict[str, int]:
+    """How much of each limit a run may have used, for this debit to fit."""
+    return {name: getattr(budget, name) - wanted for name, wanted in debit if wanted}
+
+
 def check_budget(budget: Budget, used: Spend, debit: Spend, seconds_left: float) -> None:
     """Raise `Stopped` if the deadline has passed, or this debit would exceed the budget."""
     if seconds_left <= 0:
         limit = f"{budget.deadline_seconds:g} s"
         raise Stopped(StopReason.TIMED_OUT, f"The run's deadline of {limit} passed.")
-    for name, wanted in debit:
-        if wanted and getattr(used, name) + wanted > getattr(budget, name):
+    for name, most in most_used(budget, debit).items():
+        if getattr(used, name) > most:
             limit = f"{getattr(budget, name):,} {name.replace('_', ' ')}"
             raise Stopped(StopReason.BUDGET_EXHAUSTED, f"The run reached its limit of {limit}.")
 

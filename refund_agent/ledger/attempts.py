@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from asyncpg import UniqueViolationError
 
 from refund_agent.core.approvals import read_staff_request
-from refund_agent.core.budget import Budget, Spend, Stopped, check_budget
+from refund_agent.core.budget import Budget, Spend, Stopped, check_budget, most_used
 from refund_agent.core.errors import Code, NotSent, RefundRefused, Refused, ToolError
 from refund_agent.core.record import Json, Record
 from refund_agent.core.runs import Run
@@ -95,11 +95,17 @@ async def begin(
 ) -> Started | str:
     """Return the call's result if it has one. Otherwise record a new attempt, with its debit.
 
-    An attempt with no debit is free, and neither the budget nor the deadline can refuse it. No
-    transaction is needed: if the run changes between the read and the write, the loop starts over.
+    An attempt with no debit is free, and neither the budget nor the deadline can refuse it. One
+    statement does all that in the usual case. If something stands in its way, the loop says what,
+    or clears it and tries again.
     """
     while True:
-        run, earlier = await _read_run_and_attempts(db, slot)
+        row = await _insert_if_clear(db, slot, arguments, budget, debit)
+        run, earlier = Run.model_validate(row), _EarlierAttempts.model_validate(row)
+        if attempt_id := row["attempt_id"]:
+            return Started(
+                slot, attempt_id, earlier.attempts + 1, debit.tokens if debit else 0, run
+            )
         if earlier.result:
             return earlier.result
         if run.status:
@@ -110,64 +116,55 @@ async def begin(
             await lifecycle.resume(db, slot.run_id, *lifecycle.DELAYS)
         if debit and earlier.attempts:  # a retry does not count as a new step
             debit = debit.model_copy(update={"steps": 0})
-        if debit and budget:
+        if debit:
+            assert budget
             check_budget(budget, run.used, debit, run.seconds_left)
-        if started := await _insert(db, run, slot, earlier.attempts + 1, arguments, debit):
-            return started
 
 
-async def _read_run_and_attempts(db: Connection, slot: CallSlot) -> tuple[Run, _EarlierAttempts]:
-    row = await db.fetchrow(
-        f"""select {runs.COLUMNS}, clock_timestamp() as now, earlier.* from ledger.runs, (
-            select count(*) as attempts, bool_or(outcome = 'dispatched') as unreported,
-                max(result) filter (where final) as result
-            from ledger.attempts where {_IN_SLOT}) earlier
-        where run_id = $1""",
-        *slot,
-    )
-    if not row:
-        raise runs.no_such_run(slot.run_id)
-    return Run.model_validate(dict(row)), _EarlierAttempts.model_validate(dict(row))
-
-
-async def _insert(
-    db: Connection, run: Run, slot: CallSlot, number: int, arguments: Json, debit: Spend | None
-) -> Started | None:
-    """Insert the attempt and debit the run.
-
-    Return `None` if the run has closed or spent anything since it was read, or another attempt has
-    taken this number.
-    """
+async def _insert_if_clear(
+    db: Connection, slot: CallSlot, arguments: Json, budget: Budget | None, debit: Spend | None
+) -> Json:
+    """Lock the run, insert the attempt and debit the run. Return the run and the call's attempts
+    as they stood before that, with an `attempt_id` only if the attempt was inserted."""
     spend = debit or Spend()
-    attempt_id = await db.fetchval(
-        """with unchanged as (
-            select from ledger.runs where run_id = $1 and status is null
-                and array[steps, model_calls, tool_calls, tokens] = $12::bigint[]
-            for no key update),
+    most = most_used(budget, spend) if budget else {}
+    row = await db.fetchrow(
+        f"""with held as materialized (
+            select {runs.COLUMNS} from ledger.runs where run_id = $1 for no key update),
+        before as materialized (
+            select held.*, clock_timestamp() as now, earlier.* from held, (
+                select count(*) as attempts, bool_or(outcome = 'dispatched') as unreported,
+                    max(result) filter (where final) as result
+                from ledger.attempts where {_IN_SLOT}) earlier),
         made as (
             insert into ledger.attempts
                 (run_id, call_id, kind, name, attempt, arguments, debited, tokens)
-            select $1, $2, $3, $4, $5, $6, $7, $11 from unchanged
+            select $1, $2, $3, $4, attempts + 1, $5, $6, $10 from before
+            where status is null and result is null and unreported is not true
+                and (attempts = 0 or $7 = 0)
+                and (not $6 or deadline > coalesce(clock_stopped_at, now)
+                    and (waiting_for = any($11)) is not true)
+                and (steps > $12::bigint or model_calls > $13::bigint
+                    or tool_calls > $14::bigint or tokens > $15::bigint) is not true
             on conflict do nothing returning attempt_id),
         debited as (
-            update ledger.runs set steps = steps + $8, model_calls = model_calls + $9,
-                tool_calls = tool_calls + $10, tokens = tokens + $11
-            from made where run_id = $1 and $7)
-        select attempt_id from made""",
-        slot.run_id,
-        slot.call_id,
-        slot.kind,
-        slot.name,
-        number,  # $5
+            update ledger.runs set steps = steps + $7, model_calls = model_calls + $8,
+                tool_calls = tool_calls + $9, tokens = tokens + $10
+            from made where run_id = $1 and $6)
+        select before.*, (select attempt_id from made) from before""",
+        *slot,  # $1 to $4
         json.dumps(arguments),
         debit is not None,
         spend.steps,
         spend.model_calls,
-        spend.tool_calls,  # $10
-        spend.tokens,
-        [run.steps, run.model_calls, run.tool_calls, run.tokens],
+        spend.tool_calls,
+        spend.tokens,  # $10
+        lifecycle.DELAYS,
+        *(most.get(name) for name in ("steps", "model_calls", "tool_calls", "tokens")),
     )
-    return Started(slot, attempt_id, number, spend.tokens, run) if attempt_id else None
+    if not row:
+        raise runs.no_such_run(slot.run_id)
+    return dict(row)
 
 
 async def finish(db: Connection, started: Started, outcome: Outcome) -> str | None:
@@ -208,10 +205,14 @@ async def record(ledger: Ledger, started: Started, outcome: Outcome) -> str | No
             return await finish(db, started, outcome)
 
 
-async def has_result(db: Connection, slot: CallSlot) -> bool:
-    return bool(
-        await db.fetchval(f"select true from ledger.attempts where {_IN_SLOT} and final", *slot)
+async def result_and_messages(db: Connection, slot: CallSlot) -> tuple[bool, int]:
+    """Whether the call has its result already, and `runs.count_messages`."""
+    [(has_result, messages)] = await db.fetch(
+        f"""select exists (select from ledger.attempts where {_IN_SLOT} and final),
+            ({runs.COUNT_MESSAGES.format(run="$1")})""",
+        *slot,
     )
+    return has_result, messages
 
 
 async def begin_send(db: Connection, slot: CallSlot, arguments: Json) -> Started:

@@ -2,21 +2,15 @@
 
 import json
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
-from refund_agent.books.changed import with_changes
-from refund_agent.books.doubts import ANY_REASON
-from refund_agent.books.granting import CUSTOMER_PERIOD, AutoApprovedLeg, PolicyInputs
 from refund_agent.core.account import Account
-from refund_agent.core.changes import OrderChange
 from refund_agent.core.effects import HOLDS_MONEY
 from refund_agent.core.errors import BadInput
-from refund_agent.core.grants import ITEM_REASONS, Decision, Doubt, Grant, Leg, total_minor
-from refund_agent.core.runs import Run
-from refund_agent.core.shop import Order, OrderRecords
+from refund_agent.core.grants import Decision, Doubt, Grant, Leg, total_minor
+from refund_agent.core.shop import OrderRecords
 from refund_agent.core.text import storable
 from refund_agent.ledger import order_changes
-from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection, columns
 from refund_agent.ledger.order_changes import IN_ACCOUNT
 
@@ -27,6 +21,10 @@ MAX_CHECK_INTERVAL = timedelta(hours=12)
 
 LEG_COLUMNS = columns(Leg)
 LEGS = "ledger.intents join ledger.grants using (grant_id)"
+# $1 to $3 are an `Account`, $4 is the order, and $5 its payments.
+_GRANTS_ON_ORDER = """select grant_id from ledger.grants where shop = $1 and order_id = $4
+    union select grant_id from ledger.intents where payment_id = any($5)"""
+_ON_ORDER = f"{IN_ACCOUNT} and grant_id = any(array({_GRANTS_ON_ORDER}))"
 _LEG_FIELDS = [name for name in Leg.model_fields if name not in Decision.model_fields]
 _JSON_FIELDS = ("items", "lines_minor", "lines_basis", "to_stop", "doubts")
 _FROZEN_FIELDS = ("intent_id", "payment_id", "amount_minor", "tender", "gateway", "mode")
@@ -100,10 +98,7 @@ async def on_order(
     db: Connection, account: Account, order_id: str, payment_ids: list[str] | None = None
 ) -> list[Leg]:
     """The legs on this order, and the legs on these payments even if their order had another id."""
-    condition = f"""{IN_ACCOUNT} and grant_id = any(array(
-        select grant_id from ledger.grants where shop = $1 and order_id = $4
-        union select grant_id from ledger.intents where payment_id = any($5)))"""
-    return await _legs(db, condition, *account, order_id, payment_ids or [])
+    return await _legs(db, _ON_ORDER, *account, order_id, payment_ids or [])
 
 
 async def relevant_to(db: Connection, account: Account, records: OrderRecords) -> list[Leg]:
@@ -111,97 +106,28 @@ async def relevant_to(db: Connection, account: Account, records: OrderRecords) -
     return await on_order(db, account, records.order.order_id, list(records.payments_by_id()))
 
 
+async def of_order_and_run(
+    db: Connection, account: Account, records: OrderRecords, run_id: str, without_grant: str
+) -> tuple[list[Leg], list[Leg]]:
+    """`relevant_to` and `of_run`, in one read."""
+    rows = await db.fetch(
+        f"""select {LEG_COLUMNS}, {_ON_ORDER} as is_on_order from {LEGS}
+        where grant_id = any(array({_GRANTS_ON_ORDER}
+            union select grant_id from ledger.grants where run_id = $6 except select $7))
+        order by created_at, position""",
+        *account,
+        records.order.order_id,
+        list(records.payments_by_id()),
+        run_id,
+        without_grant,
+    )
+    legs = _legs_from(rows)
+    on_the_order = [leg for leg, row in zip(legs, rows, strict=True) if row["is_on_order"]]
+    return on_the_order, [leg for leg in legs if leg.run_id == run_id]
+
+
 async def awaiting_approval(db: Connection) -> list[Leg]:
     return await _legs(db, "state = 'awaiting_approval' and expires_at > now()")
-
-
-async def auto_approved(
-    db: Connection, account: Account, order: Order, now: datetime
-) -> tuple[int, list[AutoApprovedLeg]]:
-    """The refunds paid or reserved without approval: their total in the last 24 hours, and this
-    customer's legs within `CUSTOMER_PERIOD`.
-    """
-    held = f"""{LEGS} where {IN_ACCOUNT} and currency = $4 and not needs_approval
-        and state = any($5)"""
-    unsent_or_since = "(state in ('approved', 'by_hand') or coalesce(first_sent_at, moved_at) > {})"
-    [(today, customers)] = await db.fetch(
-        f"""select (select coalesce(sum(amount_minor), 0) from {held}
-                and {unsent_or_since.format("$6")}),
-            array(select (intent_id, order_id, amount_minor) from {held}
-                and {unsent_or_since.format("$7")} and lower(customer_id) = lower($8)
-                order by created_at)""",
-        *account,
-        order.currency,
-        list(HOLDS_MONEY),
-        now - timedelta(days=1),
-        now - CUSTOMER_PERIOD,
-        order.customer_id,
-    )
-    return int(today), [AutoApprovedLeg(*row) for row in customers]
-
-
-async def policy_inputs_of(
-    db: Connection,
-    account: Account,
-    records: OrderRecords,
-    now: datetime,
-    run: Run | None = None,
-    *,
-    without_change: str | None = None,
-) -> PolicyInputs:
-    """What policy needs from the ledger. With no `run`, it is what a run starting now would see.
-
-    `without_change` is being judged, and so must not count against itself.
-    """
-    order, run_id = records.order, run.run_id if run else ""
-    listed = await order_changes.of_customer(db, account, order.customer_id)
-    changes = as_seen_by(run_id, listed, without_change)
-    today, customers = await auto_approved(db, account, order, now)
-    today += await order_changes.given_unattended_since(
-        db, account, order.currency, now - timedelta(days=1), without_change
-    )
-    customers += [
-        AutoApprovedLeg(one.change_id, one.order_id or "", one.given_minor)
-        for one in changes
-        if one.given_minor and one.currency == order.currency and one.stage in ("held", "made")
-        if not one.needed_approval and one.created_at > now - CUSTOMER_PERIOD
-    ]
-    records = with_changes(records, changes)
-    signs = await _signs_of(db, account.shop, order.order_id, run)
-    order_legs = await relevant_to(db, account, records)
-    return PolicyInputs(
-        run_id=run_id,
-        received_at=(run.as_of or run.received_at) if run else now,
-        records=records,
-        order_legs=order_legs,
-        run_legs=await _of_run_given(db, run_id, order_legs) if run else [],
-        auto_approved_today_minor=today,
-        customers_auto_approved=customers,
-        ledger_doubts=await _doubts_from(db, signs, run),
-        has_photo=signs.has_photo,
-        customers_changes=changes,
-    )
-
-
-async def _of_run_given(db: Connection, run_id: str, just_read: list[Leg]) -> list[Leg]:
-    """`of_run`, without reading any grant a second time."""
-    own = [leg for leg in just_read if leg.run_id == run_id]
-    known = list({leg.grant_id for leg in own})
-    others = await _legs(db, "run_id = $1 and grant_id <> all($2)", run_id, known)
-    return sorted(own + others, key=lambda leg: leg.created_at)
-
-
-def as_seen_by(run_id: str, changes: list[OrderChange], without: str | None) -> list[OrderChange]:
-    """A run's own offer never stands in its way. Its refund for an edit is judged on the order as
-    that edit will leave it."""
-    seen = []
-    for change in changes:
-        is_own = change.run_id == run_id
-        if is_own and change.stage == "held" and change.pays_a_refund:
-            change = change.model_copy(update={"stage": "made"})
-        if change.change_id != without and not (is_own and change.stage == "offered"):
-            seen.append(change)
-    return seen
 
 
 async def refunded_alone_today(db: Connection, account: Account, name: str, currency: str) -> int:
@@ -320,82 +246,3 @@ async def note_doubts(db: Connection, grant_id: str, doubts: tuple[Doubt, ...]) 
 def _insert_into(table: str, names: list[str]) -> str:
     placeholders = ", ".join(f"${number}" for number in range(1, len(names) + 1))
     return f"insert into {table} ({', '.join(names)}) values ({placeholders})"
-
-
-class _Signs(NamedTuple):
-    """What only the ledger shows about an order, and about the run that asks."""
-
-    case_id: int | None  # of another ticket's open hand-over
-    lost_run_id: str | None
-    has_photo: bool
-    photos_other_run_id: str | None  # of another claim that came with the same photo
-
-
-async def ledger_doubts(db: Connection, shop: str, order_id: str, run: Run | None) -> list[Doubt]:
-    """The doubts that only the ledger can show. `run` is the run asking for a refund, if any."""
-    return await _doubts_from(db, await _signs_of(db, shop, order_id, run), run)
-
-
-async def _signs_of(db: Connection, shop: str, order_id: str, run: Run | None) -> _Signs:
-    [row] = await db.fetch(
-        """select (select min(case_id) from ledger.cases join ledger.runs using (run_id)
-                where kind = 'handed_over' and handled_at is null
-                    and (cases.order_id = $2 or $2 = any(other_order_ids))
-                    and coalesce(shop, $1) = $1 and run_id <> $3),
-            (select min(run_id) from ledger.lost_runs where order_id = $2),
-            exists (select from ledger.attachments join ledger.files using (file_id)
-                where run_id = $3 and thumbnail is not null),
-            (select min(other.run_id) from ledger.same_photos
-                    join ledger.runs as other on other.run_id = other_run_id
-                where same_photos.run_id = $3 and other.shop = $1 and not other.dry_run and (
-                    exists (select from ledger.grants
-                        where run_id = other.run_id and denial is null)
-                    or exists (select from ledger.changes where run_id = other.run_id)))""",
-        shop,
-        order_id,
-        run.run_id if run else "",
-    )
-    return _Signs(*row)
-
-
-async def _doubts_from(db: Connection, signs: _Signs, run: Run | None) -> list[Doubt]:
-    case_id, lost_run_id = signs.case_id, signs.lost_run_id
-    with_staff = None
-    if case_id:
-        with_staff = f"Case {case_id}, from another ticket, is open on this order."
-    elif run:
-        with_staff = await why_conversation_is_with_staff(db, run)
-
-    doubts = []
-    if with_staff:
-        doubts.append(
-            Doubt(
-                code="with_staff",
-                detail=f"{with_staff} If staff have promised goods or credit, a refund would "
-                "compensate the customer twice.",
-                needs_person_for=[reason for reason in ANY_REASON if reason != "duplicate"],
-                hand_over="no",
-            )
-        )
-    if signs.photos_other_run_id:
-        doubts.append(
-            Doubt(
-                code="photo_reused",
-                detail=f"A photo on this ticket also came with the claim in run "
-                f"{signs.photos_other_run_id}. It may show other goods, or goods that were "
-                "already made good.",
-                needs_person_for=[*ITEM_REASONS, "customer_request"],
-                hand_over="no",
-            )
-        )
-    if lost_run_id:
-        doubts.append(
-            Doubt(
-                code="restored",
-                detail=f"A restore lost run {lost_run_id}. It may have paid a refund on this order "
-                "that no record shows, such as one by hand.",
-                needs_person_for=ANY_REASON,
-                hand_over="no",
-            )
-        )
-    return doubts

@@ -80,14 +80,17 @@ async def mark_stopping(db: Connection, run_id: str) -> None:
     await db.execute("update ledger.runs set stopping = true where run_id = $1", run_id)
 
 
-async def finish(db: Connection, run: Run, status: StopReason, report: str) -> None:
+async def finish(
+    db: Connection, run: Run, status: StopReason, report: str, *, leaves_a_draft: bool
+) -> None:
     await db.execute(
         """update ledger.runs
         set state = 'finished', waiting_for = null, status = $2, report = $3, closed_at = $4,
-            request = null, draft_since = null
+            request = null, draft_since = case when $5 then clock_timestamp() end
         where run_id = $1""",
         run.run_id,
         status,
         report,
         run.now,
+        leaves_a_draft,
     )

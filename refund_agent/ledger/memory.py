@@ -1,6 +1,5 @@
 """What the model is told of a customer's other tickets."""
 
-from refund_agent.core.runs import Run
 from refund_agent.core.transcript import Memory
 from refund_agent.ledger.database import Connection
 
@@ -9,10 +8,13 @@ MOST_TICKETS = 3
 TICKET_CHARACTERS = 200
 
 _MEMORY = f"""
-    with theirs as not materialized (
+    with this as (select * from ledger.runs where run_id = $1),
+    theirs as not materialized (
         select * from ledger.runs
-        where ledger.customer_key(customer_id) = ledger.customer_key($1) and shop = $2
-            and workspace is not distinct from $3 and received_at < $4
+        where ledger.customer_key(customer_id) = (select ledger.customer_key(customer_id) from this)
+            and shop = (select shop from this)
+            and workspace is not distinct from (select workspace from this)
+            and received_at < (select coalesce(as_of, received_at) from this)
             and not dry_run and erased_at is null)
     select json_build_object(
         'open_cases', array(
@@ -30,15 +32,11 @@ _MEMORY = f"""
                     where run_id = theirs.run_id and kind = 'tool' and outcome = 'ok'
                         and ledger.order_named(arguments) is not null))
             from theirs where status is not null and asked_by is null and follows is null
-                and (thread_id = $5) is not true
+                and (thread_id = (select thread_id from this)) is not true
             order by received_at desc limit {MOST_TICKETS}))::text"""
 
 
-async def memory_of(db: Connection, run: Run) -> Memory | None:
+async def memory_of(db: Connection, run_id: str) -> Memory | None:
     """None if the customer has no open case and no other ticket."""
-    as_of = run.as_of or run.received_at
-    found = await db.fetchval(
-        _MEMORY, run.customer_id, run.shop, run.workspace, as_of, run.thread_id
-    )
-    memory = Memory.model_validate_json(found)
+    memory = Memory.model_validate_json(await db.fetchval(_MEMORY, run_id))
     return memory if memory.open_cases or memory.last_tickets else None

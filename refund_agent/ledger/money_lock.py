@@ -2,11 +2,15 @@
 
 from datetime import datetime
 
+from refund_agent.core.runs import Run
 from refund_agent.ledger import audit, cases, notes
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.runs import COUNT_MESSAGES
 
 RESTORE_CASE = "restore"  # the subject of the case that says why the ledger paused itself
 _MONEY_LOCK = 0x5245_4641_0002
+_HOLDS_SENDS = """select paused or (checked_life <> ledger.life() and $1 not like 'scratch:%')
+    from ledger.installation"""
 
 
 async def lock_money(db: Connection) -> datetime:
@@ -28,9 +32,14 @@ async def holds_sends(db: Connection, shop: str | None) -> bool:
     Temporal for lost writes. The demo and evals make no such check, and their scratch shops need
     none.
     """
-    query = """select paused or (checked_life <> ledger.life() and $1 not like 'scratch:%')
-        from ledger.installation"""
-    return bool(await db.fetchval(query, shop or ""))
+    return bool(await db.fetchval(_HOLDS_SENDS, shop or ""))
+
+
+async def pause_and_messages(db: Connection, run: Run) -> tuple[bool, int]:
+    """`holds_sends` and `runs.count_messages`, in one trip, since every send asks both."""
+    query = f"select ({_HOLDS_SENDS}), ({COUNT_MESSAGES.format(run='$2')})"
+    [(paused, messages)] = await db.fetch(query, run.shop or "", run.run_id)
+    return bool(paused), messages
 
 
 async def set_paused(db: Connection, paused: bool, by: str, note: str | None) -> None:

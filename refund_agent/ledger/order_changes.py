@@ -25,7 +25,7 @@ _DERIVED = (
     "pays_a_refund",
 )
 _STORED = [name for name in OrderChange.model_fields if name not in _DERIVED]
-_CHANGES = f"""(
+CHANGES = f"""(
     select {", ".join(f"changes.{name}" for name in _STORED)}, variant_ids, changes.checked_at,
         case
             when actions.state = 'succeeded' then 'made'
@@ -72,14 +72,14 @@ async def still_open(db: Connection, limit: int, skip: int = 0) -> list[OrderCha
 
 
 async def count_open(db: Connection, most: int) -> int:
-    query = f"select count(*) from (select from {_CHANGES} where {_AWAITS} limit $1) as some_open"
+    query = f"select count(*) from (select from {CHANGES} where {_AWAITS} limit $1) as some_open"
     return int(await db.fetchval(query, most))
 
 
 async def made_since(db: Connection, since: datetime, *, scratch: bool) -> list[tuple[str, int]]:
     """How many changes of each bundled kind were made."""
     rows = await db.fetch(
-        f"""select kind, count(*) from {_CHANGES}
+        f"""select kind, count(*) from {CHANGES}
         where created_at >= $1 and stage = 'made' and kind <> 'action'
             and ($2 or not starts_with(shop, 'scratch:')) group by kind order by 2 desc, kind""",
         since,
@@ -107,26 +107,10 @@ async def mark_checked(db: Connection, changes: list[OrderChange]) -> None:
     )
 
 
-async def given_unattended_since(
-    db: Connection, account: Account, currency: str, since: datetime, but: str | None
-) -> int:
-    total = await db.fetchval(
-        f"""select coalesce(sum(given_minor), 0) from {_CHANGES}
-        where {IN_ACCOUNT} and given_minor > 0 and currency = $4 and created_at > $5
-            and stage in ('held', 'made') and not needed_approval
-            and change_id is distinct from $6""",
-        *account,
-        currency,
-        since,
-        but,
-    )
-    return int(total)
-
-
 async def given_alone_today(db: Connection, account: Account, name: str, currency: str) -> int:
     """What a person has given with no second approver in the last 24 hours."""
     total = await db.fetchval(
-        f"""select coalesce(sum(given_minor), 0) from {_CHANGES}
+        f"""select coalesce(sum(given_minor), 0) from {CHANGES}
         where {IN_ACCOUNT} and given_minor > 0 and currency = $5 and stage in ('held', 'made')
             and created_at > clock_timestamp() - interval '1 day' and approver = $4
             and (select asked_by from ledger.runs where run_id = changes.run_id) = $4""",
@@ -184,7 +168,7 @@ async def release_offered(db: Connection, run_id: str, call_id: str | None = Non
     """Free the units and stock that a run's offer held: for this call, or for all."""
     await db.execute(
         f"""delete from ledger.changes where change_id in (
-            select change_id from {_CHANGES}
+            select change_id from {CHANGES}
             where run_id = $1 and stage = 'offered' and call_id = coalesce($2, call_id))""",
         run_id,
         call_id,
@@ -209,5 +193,5 @@ async def note_progress(db: Connection, change_id: str, progress: Progress, is_o
 
 
 async def _where(db: Connection, condition: str, *values: object) -> list[OrderChange]:
-    rows = await db.fetch(f"select * from {_CHANGES} where {condition}", *values)
+    rows = await db.fetch(f"select * from {CHANGES} where {condition}", *values)
     return [OrderChange.model_validate(dict(row)) for row in rows]

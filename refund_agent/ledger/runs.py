@@ -16,6 +16,8 @@ from refund_agent.ledger.database import Connection, columns
 
 COLUMNS = columns(Run, "now")
 _SELECT = f"select {COLUMNS}, clock_timestamp() as now from ledger.runs"
+COUNT_MESSAGES = """select count(*) from ledger.signals
+    where run_id = {run} and name = 'customer_message' and counted"""
 IS_OVERDUE = """coalesce(clock_stopped_at + interval '72 hours', deadline, received_at)
     < now() - interval '2 minutes'"""
 
@@ -191,12 +193,7 @@ async def language_of(db: Connection, run: Run) -> str | None:
 
 async def count_messages(db: Connection, run_id: str) -> int:
     """How many follow-up messages from the customer the run has accepted."""
-    count = await db.fetchval(
-        """select count(*) from ledger.signals
-        where run_id = $1 and name = 'customer_message' and counted""",
-        run_id,
-    )
-    return int(count)
+    return int(await db.fetchval(COUNT_MESSAGES.format(run="$1"), run_id))
 
 
 async def newest(db: Connection, limit: int, before: datetime | None = None) -> list[Run]:

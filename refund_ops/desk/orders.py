@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,9 +21,9 @@ from refund_agent.core.runs import Run
 from refund_agent.core.shop import Order, OrderRecords, Principal
 from refund_agent.core.terms import Policy
 from refund_agent.core.text import storable
-from refund_agent.ledger import grant_store, order_changes, runs, search
+from refund_agent.ledger import order_changes, runs, search
 from refund_agent.ledger.database import Connection
-from refund_agent.ledger.grant_store import ledger_doubts
+from refund_agent.ledger.policy_inputs import as_seen_by, policy_inputs_of
 from refund_agent.ledger.staff_refunds import TicketPolicy, policy_of_ticket
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
@@ -58,7 +59,7 @@ async def books_behind(desk: Desk, grant: Grant, seconds: float) -> Books:
         terms = await runs.terms_of(desk.ledger, db, run)
         if grant.edit_id:  # its refund is judged on the order as the edit will leave it
             changes = await order_changes.of_customer(db, shop.account, grant.customer_id)
-            records = with_changes(records, grant_store.as_seen_by(run.run_id, changes, None))
+            records = with_changes(records, as_seen_by(run.run_id, changes, None))
     books = await _balance(desk, shop, records, terms.policy if terms else None, run, grant)
     books = books.for_credit() if grant.paid_to == "store_credit" else books
     return books.for_staff() if grant.asked_by else books
@@ -128,12 +129,12 @@ async def _balance(
 ) -> Books:
     """`without` is a grant that is being decided, whose waiting legs must not count against it."""
     async with desk.ledger.reading() as db:
-        legs = await grant_store.relevant_to(db, shop.account, records)
-        doubts = await ledger_doubts(db, shop.name, records.order.order_id, run)
+        inputs = await policy_inputs_of(db, shop.account, records, datetime.now(UTC), run)
     waiting = {leg.intent_id for leg in without.waiting} if without else set()
-    books = balance(records, [leg for leg in legs if leg.intent_id not in waiting], policy)
+    legs = [leg for leg in inputs.order_legs if leg.intent_id not in waiting]
+    books = balance(records, legs, policy)
     own = books.doubts_about(without.reason, without.items) if without else books.doubts
-    return replace(books, doubts=own + doubts)
+    return replace(books, doubts=own + inputs.ledger_doubts)
 
 
 async def suggested_policy(

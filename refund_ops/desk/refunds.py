@@ -24,11 +24,11 @@ from refund_agent.core.wording import REASON_IN_WORDS
 from refund_agent.ledger import (
     approvers,
     cases,
-    grant_store,
     runs,
     staff_refunds,
 )
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.policy_inputs import policy_inputs_of
 from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
 from refund_agent.profiles import load_profile
 from refund_agent.profiles.loading import profile_folders
@@ -124,7 +124,7 @@ async def preview(desk: Desk, form: RefundForm, seconds: float | None = None) ->
         profile = form.profile or suggested.profile
         chosen = policy_of_profile(desk, profile, "issue_refund").for_approvers(verify)
         policy = capped_by(chosen, of_ticket.policy, verify)
-        inputs = await grant_store.policy_inputs_of(db, shop.account, records, now)
+        inputs = await policy_inputs_of(db, shop.account, records, now)
         books = balance(records, inputs.order_legs, policy)
         items, amount = _wanted(form, books.for_credit() if form.to == "store_credit" else books)
         reason = form.reason

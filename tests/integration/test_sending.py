@@ -8,6 +8,7 @@ from temporalio import activity
 from refund_agent.backends import store
 from refund_agent.changes import gate, sending
 from refund_agent.changes.moves import MAX_SENDS
+from refund_agent.changes.refund import paying
 from refund_agent.ledger.database import DatabaseDown
 from tests.support.fakes.claude import calls, refund, report
 from tests.support.fakes.localstripe import LocalStripe
@@ -316,3 +317,40 @@ class TestDuringASend:
 
         assert (run["status"], len(world.gateway.sends)) == ("completed", 1)
         assert await world.desk.view(run_id) == run
+
+
+async def after_the_second_send(world, monkeypatch, happening):
+    """Runs a ticket on four duplicate charges. Returns it, and how often its grant was judged."""
+    real_send, real_judge, sent, judged = sending.answer_to, paying.judge_again, [], []
+
+    async def send(*args):
+        sent.append(await real_send(*args))
+        if len(sent) == 2 and happening:
+            await world.tamper(happening)
+        return sent[-1]
+
+    monkeypatch.setattr(sending, "answer_to", send)
+    monkeypatch.setattr(paying, "judge_again", lambda *args: judged.append(1) or real_judge(*args))
+    await world.add_order("1", "100.00", captures=5)
+    return await world.run(), len(judged)
+
+
+async def test_one_judgement_covers_every_leg_while_nothing_else_happens(world, monkeypatch):
+    run, judged = await after_the_second_send(world, monkeypatch, None)
+    assert (states(run), judged) == (["processing"] * 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("happening", "state"),
+    [
+        (
+            "insert into ledger.lost_runs (run_id, order_id) values ('run_lost', '1')",
+            "awaiting_approval",
+        ),
+        ("update ledger.intents set expires_at = now() where state = 'approved'", "expired"),
+        ("update ledger.runs set stopping = true", "cancelled"),
+    ],
+)
+async def test_what_happens_between_two_legs_stops_the_rest(world, monkeypatch, happening, state):
+    run, _ = await after_the_second_send(world, monkeypatch, happening)
+    assert states(run) == ["processing", "processing", state, state]

@@ -15,7 +15,7 @@ from refund_agent.core.changes import Effects, OrderChange
 from refund_agent.core.effects import State
 from refund_agent.core.grants import Grant
 from refund_agent.core.shop import OrderRecords
-from refund_agent.ledger.grant_store import as_seen_by
+from refund_agent.ledger.policy_inputs import as_seen_by
 from refund_agent.profiles import load_profiles
 from tests.support.boutique import catalogue
 from tests.support.money import ACCOUNT, NOW

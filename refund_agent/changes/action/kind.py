@@ -41,9 +41,10 @@ from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords
 from refund_agent.core.text import storable
 from refund_agent.core.transcript import Observation
-from refund_agent.ledger import grant_store, order_changes
+from refund_agent.ledger import order_changes
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.policy_inputs import policy_inputs_of
 
 # After one of these, the same action with other arguments needs a person. Otherwise it could get
 # round a person's no, or repeat what may have been done.
@@ -216,7 +217,7 @@ class _Asked:
         if not (policy and currency in policy.limits):
             return [f"Policy sets no limits for {currency}."]
         records = OrderRecords.of_account(Customer(customer_id=run.customer_id), currency)
-        inputs = await grant_store.policy_inputs_of(db, self.account, records, now, run)
+        inputs = await policy_inputs_of(db, self.account, records, now, run)
         books, cap = balance(inputs.records, [], policy), policy.limits[currency].cap
         if given_by_the_agent(books, inputs) + value_minor > to_minor(cap, currency):
             raise ActionRefused(f"The run would pass the cap of {format_money(cap, currency)}.")

@@ -31,9 +31,10 @@ from refund_agent.core.grants import Leg
 from refund_agent.core.runs import Run
 from refund_agent.core.shop import OrderRecords, Principal
 from refund_agent.core.terms import Policy
-from refund_agent.ledger import grant_store, order_changes
+from refund_agent.ledger import order_changes
 from refund_agent.ledger.conversations import why_conversation_is_with_staff
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.policy_inputs import as_seen_by, policy_inputs_of
 
 # Each kind's arguments and planner, by the name of its tool.
 PLANNERS: dict[str, tuple[type[ChangeArguments], Callable[[Situation, Any], Plan]]] = {
@@ -83,13 +84,13 @@ class Reading:
         """`ids` are the change's and its call's. With no `run`, it is a preview for staff."""
         change_id, account = ids[0], self.shop.account
         run_id = run.run_id if run else ""
-        inputs = await grant_store.policy_inputs_of(
+        inputs = await policy_inputs_of(
             db, account, self.records, now, run, without_change=change_id
         )
         taking = await order_changes.taking_stock_of(db, account, self.records.variants)
         its_return = getattr(self.asked, "change_id", None)  # which reserved this very stock
         taking = [one for one in taking if one.change_id != its_return]
-        taking = grant_store.as_seen_by(run_id, taking, change_id)
+        taking = as_seen_by(run_id, taking, change_id)
         taking += [one.model_copy(update={"stage": "held"}) for one in supposed]
         left = order_changes.with_stock_left(self.records.variants, taking)
         blank = self.blank_change(run_id, ids, now, by_staff=not run or bool(run.asked_by))

@@ -34,6 +34,7 @@ from refund_agent.core.terms import Policy
 from refund_agent.core.transcript import Observation, observed
 from refund_agent.ledger import cases, grant_store, order_changes
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.policy_inputs import policy_inputs_of
 from refund_agent.ledger.staff_refunds import capped_by, policy_of_ticket
 
 log = logging.getLogger("refund_agent.activity")
@@ -53,7 +54,7 @@ class RefundOrder(Kind[Leg]):
             db: Connection, run: Run, now: datetime, supposed: list[OrderChange]
         ) -> OfferedChange | None:
             assert proposed.terms.policy
-            inputs = await grant_store.policy_inputs_of(db, shop.account, records, now, run)
+            inputs = await policy_inputs_of(db, shop.account, records, now, run)
             decided = decide(wanted, proposed.terms.policy, inputs.supposing(*supposed), now)
             return credit.offer_of(decided, inputs) if isinstance(decided, Grant) else None
 
@@ -125,7 +126,7 @@ class _Planner:
 
     async def plan(self, run: Run, now: datetime) -> list[Leg] | gate.Repeat[Leg] | Observation:
         db, wanted, account = self.db, self.wanted, self.wanted.account
-        inputs = await grant_store.policy_inputs_of(db, account, self.records, now, run)
+        inputs = await policy_inputs_of(db, account, self.records, now, run)
         if isinstance(staff := self.proposed.transcript.staff, StaffRequest):
             requester = Requester(staff.approver, staff.amount_minor, staff.refunded_minor)
             requester = await people.requester_of(
@@ -143,7 +144,7 @@ class _Planner:
                 return gate.Repeat(held.legs)
             why = "The customer wrote again, and the run then asked for another refund."
             await gate.write(db, GRANTS, halt(held.to_pay, StepEvent.CANCELLED, why))
-            inputs = await grant_store.policy_inputs_of(db, account, self.records, now, run)
+            inputs = await policy_inputs_of(db, account, self.records, now, run)
 
         decided = decide(wanted, self.policy, inputs, now)
         if isinstance(decided, Books):  # another run's refund came first

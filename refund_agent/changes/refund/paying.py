@@ -23,6 +23,7 @@ from refund_agent.core.shop import OrderRecords, Refund, made_for
 from refund_agent.core.terms import Policy
 from refund_agent.ledger import grant_store
 from refund_agent.ledger.database import Connection
+from refund_agent.ledger.policy_inputs import policy_inputs_of
 
 if TYPE_CHECKING:
     from refund_agent.backends import Payer
@@ -43,13 +44,17 @@ class OrderLook(Look[Leg]):
         self, db: Connection, run: Run, plan: list[Leg], now: datetime
     ) -> list[Move[Leg]]:
         grant = Grant.of(plan)
-        inputs = await grant_store.policy_inputs_of(db, self.shop.account, self.records, now, run)
+        inputs = await policy_inputs_of(db, self.shop.account, self.records, now, run)
         verdicts = judge_again(grant, self.policies, inputs)
         moves = machine.on_verdicts(grant.to_pay, verdicts, now)
         if any(move.event == StepEvent.APPROVAL_VOIDED for move in moves):
             doubts = next(verdict.doubts for verdict in verdicts if verdict.needs_approval)
             await grant_store.note_doubts(db, grant.grant_id, doubts)
         return moves
+
+    async def grounds(self, db: Connection, run: Run, now: datetime) -> object:
+        account, grant_id = self.shop.account, self.plan[0].grant_id
+        return await policy_inputs_of(db, account, self.records, now, run, without_grant=grant_id)
 
     def on_clearance(self, step: Leg, now: datetime) -> Move[Leg]:
         return machine.on_clearance(step, now)
