@@ -5,95 +5,25 @@ A case's ratio is its cost at ten times the size, over ten times its cost. So 1 
 holds the worker, the console and the commands. Python's start is left out, as it would hide growth.
 """
 
-import asyncio
 import gc
-import os
 import tempfile
-import time
-import uuid
-from contextlib import AsyncExitStack, chdir, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import psutil
-from typer.testing import CliRunner
 
 from bench import import_scale
+from bench.trial import LEAST_SECONDS, Trial
 from refund_agent.core.goods import Item
-from refund_ops.commands import app
-from refund_ops.desk.changes import ChangeForm
 from refund_ops.importers.formats import read_file
 from refund_ops.importers.load import load
 from refund_ops.importers.rows import Spelling
 from tests.support import boutique
-from tests.support.browser import API_TOKEN, BEARER, in_process, signed_in_client, ticket
-from tests.support.staff import run_request, staff_refund
+from tests.support.fakes.shopify_changes import number_of
+from tests.support.shops import PUNE, StockedShopify
+from tests.support.staff import add_lead, staff_refund
 from tests.support.world import execute, open_world, states
-
-LEAST_SECONDS = 0.3  # a case is repeated for this long, as Postgres's time comes in 10 ms ticks
-
-
-class Trial:
-    """One installation at one size, and the cost of each case on it."""
-
-    def __init__(self, world, postgres, least_seconds):
-        self.world, self.postgres, self.least_seconds = world, postgres, least_seconds
-        self.costs = {}
-
-    def cpu_seconds(self):
-        seconds = time.process_time() + sum(self.postgres.cpu_times()[:4])  # with ended children
-        for child in self.postgres.children():
-            with suppress(psutil.NoSuchProcess):
-                seconds += sum(child.cpu_times()[:2])
-        return seconds
-
-    async def once(self, name, action):
-        began = self.cpu_seconds()
-        result = await action()
-        self.costs[name] = self.cpu_seconds() - began
-        return result
-
-    async def repeated(self, name, action):
-        began, until, times = self.cpu_seconds(), time.process_time() + self.least_seconds, 0
-        while not times or time.process_time() < until:
-            await action()
-            times += 1
-        self.costs[name] = (self.cpu_seconds() - began) / times
-
-    async def reads(self, *reads, **ids):
-        """Each is an address to get, or a command's words, with `{names}` for the ids."""
-        for read in reads:
-            action = self.get if read.startswith("/") else self.command
-            await self.repeated(read, partial(action, read.format(**ids)))
-
-    async def get(self, path):
-        client = self.api if path.startswith("/api") else self.console
-        (await client.get(path)).raise_for_status()
-
-    async def command(self, words):
-        with patch.dict(os.environ, self.world.environment, clear=True), chdir(self.world.folder):
-            done = await asyncio.to_thread(CliRunner().invoke, app, words.split())
-        assert done.exit_code == 0, (words, done.exception)
-
-    async def open_clients(self):
-        self.world.set(api_token=API_TOKEN)
-        self.console = await signed_in_client(self.world)
-        self.api = await in_process(self.world, headers=BEARER)
-
-    async def post_ticket(self, **fields):
-        posted = ticket(request_id=uuid.uuid4().hex, **fields)
-        return (await self.api.post("/api/tickets", json=posted)).raise_for_status().json()
-
-    async def change(self, kind, order_id, **wish):
-        async def make():
-            form = ChangeForm(kind, order_id, "lena", **wish)
-            preview = await self.world.desk.preview_change(form)
-            return await run_request(self.world, preview.request(uuid.uuid4().hex))
-
-        run = await self.once(f"change {kind}", make)
-        assert run["status"] == "completed", run["detail"]
-        return run
 
 
 async def long_order(trial, size):
@@ -104,6 +34,9 @@ async def long_order(trial, size):
     for order_id in "1234":
         customer = {"customer_id": f"cus_{order_id}"}
         await boutique.add_order(world, order_id, order_id != "4", lines, **customer)
+    units = {f"units:{item.line_id}": "1" for item in items}
+    await trial.form("/refund?order=3", "/refund", reason="damaged", **units)
+    await trial.form("/change?order=3&kind=return", "/change", **units)
     await trial.change("return", "1", items=items)
     await trial.reads("/returns")
     await trial.once("receive", lambda: boutique.receive(world, by="lena"))
@@ -115,6 +48,43 @@ async def long_order(trial, size):
     await trial.once("ticket", lambda: world.run("Where is the refund for order 1?"))
     await trial.reads("order 1", "/orders/1", "/refund?order=3", "/change?order=3&kind=return")
     await _read_run(trial, run["run_id"])
+    await trial.once("erase", partial(trial.command, "erase --customer cus_3 --yes"))
+
+
+async def long_order_on_shopify(trial, size):
+    """The cost includes that of the loopback Shopify, which runs in this process."""
+    world, shop = trial.world, await trial.world.use_gateway(StockedShopify())
+    token = await add_lead(world)
+    await world.restart_worker()
+    prints = [(shop.add_variant(n, f"Print {n}", 200), 2) for n in range(size)]
+    wishes = {}
+    for name in ("101", "102", "103"):
+        order = shop.sell(name, shop.add_customer(f"{name}@example.com", "C Rao", PUNE), prints)
+        items = [Item(line_id=number_of(line), quantity=1) for line in order["lineItems"]]
+        wishes[name] = {"items": items, "token": token}
+        if name != "103":
+            shop.ship(order)
+    await trial.reads("order 101")
+    await trial.change("return", "101", **wishes["101"])
+    await trial.once("receive", lambda: boutique.receive(world, "101", by="lena", token=token))
+    run = await trial.once(
+        "refund", lambda: staff_refund(world, None, "damaged", "102", **wishes["102"])
+    )
+    assert states(run) == ["succeeded"], run["detail"]
+    await trial.change("edit", "103", **wishes["103"])
+
+
+async def large_batch(trial, size):
+    """`size` tickets, each for a refund of its own, and then what follows from that many."""
+    world, rows = trial.world, ["request_id,customer_id,text"]
+    for n in range(1000, 1000 + size):
+        await world.add_order(str(n), "10.00", customer=f"cus_{n}")
+        rows.append(f"t{n},cus_{n},Order {n} was charged twice.")
+    (world.folder / "tickets.csv").write_text("\n".join(rows))
+    await trial.once("batch", partial(trial.command, "batch tickets.csv"))
+    assert await world.desk.waiting_drafts(1)
+    await trial.reads("export", "reconcile", "/drafts", "/overview")
+    await trial.form("/drafts", "/drafts/dismiss")
 
 
 async def many_legs(trial, size):
@@ -124,6 +94,7 @@ async def many_legs(trial, size):
     run = await trial.once("ticket", world.run)
     await trial.repeated("approval page", partial(trial.get, f"/runs/{run['run_id']}"))
     run = await trial.once("approve and pay", lambda: world.approve(run, approver="lena"))
+    await trial.reads("export")
     assert states(run) == ["processing"] * size
     await trial.reads("order 1", "/orders/1")
     await _read_run(trial, run["run_id"])
@@ -145,6 +116,7 @@ async def long_thread(trial, size):
     answer = await trial.once("POST messages", lambda: trial.api.post(path, json={"text": text}))
     assert answer.json()["counted"]
     await _read_run(trial, run_id)
+    await trial.form(f"/runs/{run_id}", "/runs/", signal="reject_refund")
 
 
 async def large_catalogue(trial, size):
@@ -180,7 +152,7 @@ async def long_queues(trial, size):
     )
     await world.sql("analyze")
     await trial.reads("list", "list --needs-attention", "approvals", "approvals --json")
-    await trial.reads("/", "/cases", "/runs", "/drafts", "/overview")
+    await trial.reads("/", "/cases", "/runs", "/overview", "/next")
     await trial.reads("/runs/{run}", run=run["run_id"])
 
 
@@ -207,6 +179,8 @@ async def _read_run(trial, run_id):
 # Each subject's smaller size.
 SIZES = {
     long_order: 25,
+    long_order_on_shopify: 25,
+    large_batch: 10,
     many_legs: 20,
     long_thread: 20,
     large_catalogue: 200,
