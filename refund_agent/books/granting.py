@@ -168,7 +168,10 @@ class Ask:
         of_ledger = [d for d in self.inputs.ledger_doubts if self.reason in d.needs_person_for]
         if self.by_staff:
             return self.books.doubts + [d for d in of_ledger if d.code != "with_staff"]
-        return self.books.doubts_about(self.reason, self.items) + of_ledger
+        books = self.books
+        if self.again:  # its own paid legs are no earlier refund of its units
+            books = replace(books, units=books.units.without(self.again.grant_id))
+        return books.doubts_about(self.reason, self.items) + of_ledger
 
     def needs_person_because_of(self, doubt: Doubt) -> bool:
         of_any_items = self.items and set(ITEM_REASONS) <= set(doubt.needs_person_for)

@@ -95,17 +95,12 @@ async def begin(
 ) -> Started | str:
     """Return the call's result if it has one. Otherwise record a new attempt, with its debit.
 
-    An attempt with no debit is free, and neither the budget nor the deadline can refuse it. One
-    statement does all that in the usual case. If something stands in its way, the loop says what,
-    or clears it and tries again.
+    An attempt with no debit is free, and neither the budget nor the deadline can refuse it. No
+    transaction is needed. It is inserted as the first, and only if that fails do we read why.
     """
-    while True:
-        row = await _insert_if_clear(db, slot, arguments, budget, debit)
-        run, earlier = Run.model_validate(row), _EarlierAttempts.model_validate(row)
-        if attempt_id := row["attempt_id"]:
-            return Started(
-                slot, attempt_id, earlier.attempts + 1, debit.tokens if debit else 0, run
-            )
+    number = 1
+    while not (started := await _insert(db, slot, number, arguments, budget, debit)):
+        run, earlier = await _read_run_and_attempts(db, slot)
         if earlier.result:
             return earlier.result
         if run.status:
@@ -119,52 +114,68 @@ async def begin(
         if debit:
             assert budget
             check_budget(budget, run.used, debit, run.seconds_left)
+        number = earlier.attempts + 1
+    return started
 
 
-async def _insert_if_clear(
-    db: Connection, slot: CallSlot, arguments: Json, budget: Budget | None, debit: Spend | None
-) -> Json:
-    """Lock the run, insert the attempt and debit the run. Return the run and the call's attempts
-    as they stood before that, with an `attempt_id` only if the attempt was inserted."""
+async def _read_run_and_attempts(db: Connection, slot: CallSlot) -> tuple[Run, _EarlierAttempts]:
+    row = await db.fetchrow(
+        f"""select {runs.COLUMNS}, clock_timestamp() as now, earlier.* from ledger.runs, (
+            select count(*) as attempts, bool_or(outcome = 'dispatched') as unreported,
+                max(result) filter (where final) as result
+            from ledger.attempts where {_IN_SLOT}) earlier
+        where run_id = $1""",
+        *slot,
+    )
+    if not row:
+        raise runs.no_such_run(slot.run_id)
+    return Run.model_validate(dict(row)), _EarlierAttempts.model_validate(dict(row))
+
+
+async def _insert(
+    db: Connection,
+    slot: CallSlot,
+    number: int,
+    arguments: Json,
+    budget: Budget | None,
+    debit: Spend | None,
+) -> Started | None:
+    """Insert the attempt and debit the run. `None` if another attempt has this number, the run is
+    closed, or it cannot take the debit now."""
     spend = debit or Spend()
     most = most_used(budget, spend) if budget else {}
     row = await db.fetchrow(
-        f"""with held as materialized (
-            select {runs.COLUMNS} from ledger.runs where run_id = $1 for no key update),
-        before as materialized (
-            select held.*, clock_timestamp() as now, earlier.* from held, (
-                select count(*) as attempts, bool_or(outcome = 'dispatched') as unreported,
-                    max(result) filter (where final) as result
-                from ledger.attempts where {_IN_SLOT}) earlier),
+        f"""with able as materialized (
+            select {runs.COLUMNS} from ledger.runs where run_id = $1 and status is null
+                and (not $7 or deadline > coalesce(clock_stopped_at, clock_timestamp())
+                    and (waiting_for = any($12)) is not true)
+                and (steps > $13::bigint or model_calls > $14::bigint
+                    or tool_calls > $15::bigint or tokens > $16::bigint) is not true
+            for no key update),
         made as (
             insert into ledger.attempts
                 (run_id, call_id, kind, name, attempt, arguments, debited, tokens)
-            select $1, $2, $3, $4, attempts + 1, $5, $6, $10 from before
-            where status is null and result is null and unreported is not true
-                and (attempts = 0 or $7 = 0)
-                and (not $6 or deadline > coalesce(clock_stopped_at, now)
-                    and (waiting_for = any($11)) is not true)
-                and (steps > $12::bigint or model_calls > $13::bigint
-                    or tool_calls > $14::bigint or tokens > $15::bigint) is not true
+            select $1, $2, $3, $4, $5, $6, $7, $11 from able
             on conflict do nothing returning attempt_id),
         debited as (
-            update ledger.runs set steps = steps + $7, model_calls = model_calls + $8,
-                tool_calls = tool_calls + $9, tokens = tokens + $10
-            from made where run_id = $1 and $6)
-        select before.*, (select attempt_id from made) from before""",
+            update ledger.runs set steps = steps + $8, model_calls = model_calls + $9,
+                tool_calls = tool_calls + $10, tokens = tokens + $11
+            from made where run_id = $1 and $7)
+        select attempt_id, able.*, clock_timestamp() as now from made, able""",
         *slot,  # $1 to $4
+        number,
         json.dumps(arguments),
         debit is not None,
         spend.steps,
         spend.model_calls,
-        spend.tool_calls,
-        spend.tokens,  # $10
+        spend.tool_calls,  # $10
+        spend.tokens,
         lifecycle.DELAYS,
         *(most.get(name) for name in ("steps", "model_calls", "tool_calls", "tokens")),
     )
     if not row:
-        raise runs.no_such_run(slot.run_id)
-    return dict(row)
+        return None
+    return Started(slot, row["attempt_id"], number, spend.tokens, Run.model_validate(dict(row)))
 
 
 async def finish(db: Connection, started: Started, outcome: Outcome) -> str | None:

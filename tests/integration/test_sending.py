@@ -354,3 +354,18 @@ async def test_one_judgement_covers_every_leg_while_nothing_else_happens(world, 
 async def test_what_happens_between_two_legs_stops_the_rest(world, monkeypatch, happening, state):
     run, _ = await after_the_second_send(world, monkeypatch, happening)
     assert states(run) == ["processing", "processing", state, state]
+
+
+async def test_an_approver_who_is_revoked_between_two_legs_pays_no_third(world, monkeypatch):
+    real_send, token = sending.answer_to, await world.desk.add_approver("asha", {"INR": 500_000})
+
+    async def send(*args):
+        answer = await real_send(*args)
+        if len(await world.refunded("1")) == 2:
+            await world.tamper("update ledger.approvers set last_revoked_at = now()")
+        return answer
+
+    monkeypatch.setattr(sending, "answer_to", send)
+    await world.add_order("1", "500.00", captures=5)
+    run = await world.approve(await world.run(), token=token)
+    assert states(run) == ["processing"] * 2 + ["awaiting_approval"] * 2

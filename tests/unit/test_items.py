@@ -254,3 +254,26 @@ def test_a_look_alike_letter_is_another_customer():
         True,
         False,
     ]
+
+
+def test_a_returns_credit_on_two_cards_is_not_doubted_for_its_own_first_leg():
+    records = shop(returns=BACK)
+    [paid] = records.payments
+    small = paid.model_copy(update={"amount_minor": 10_000})
+    others = [
+        small.model_copy(update={"payment_id": f"pay_{n}"})
+        for n in range(paid.amount_minor // 10_000)
+    ]
+    rest = paid.model_copy(
+        update={"payment_id": "rest", "amount_minor": paid.amount_minor % 10_000}
+    )
+    records = records.model_copy(update={"payments": others + [rest] * bool(rest.amount_minor)})
+    wanted = Request("x", "c", ACCOUNT, "returned", items=items(L1=1), paid_to="store_credit")
+    grant = decide(wanted, BUNDLED, PolicyInputs("r", NOW, records, [], []), NOW)
+    legs = [
+        grant.legs[0].model_copy(update={"state": State.SUCCEEDED, "sends": 1}),
+        *grant.legs[1:],
+    ]
+    inputs = PolicyInputs("r", NOW, records, legs, legs)
+    [verdict] = judge_again(grant.model_copy(update={"legs": legs}), [BUNDLED], inputs)
+    assert len(legs) > 1 and not (verdict.denial or verdict.needs_approval), verdict

@@ -1,13 +1,14 @@
 """Paying a grant's legs: the look at the order before a send, and reading a leg back after it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from refund_agent.backends import Abilities
 from refund_agent.backends.shop import CheckedShop
 from refund_agent.books.earlier import CLOCK_SKEW
+from refund_agent.books.limits import past_the_daily_total
 from refund_agent.books.policy import judge_again
 from refund_agent.changes import gate
 from refund_agent.changes.kind import Look, Runtime
@@ -54,7 +55,11 @@ class OrderLook(Look[Leg]):
 
     async def grounds(self, db: Connection, run: Run, now: datetime) -> object:
         account, grant_id = self.shop.account, self.plan[0].grant_id
-        return await policy_inputs_of(db, account, self.records, now, run, without_grant=grant_id)
+        inputs = await policy_inputs_of(db, account, self.records, now, run, without_grant=grant_id)
+        # The day's total moves with every refund in the shop. All that counts is whether it fits.
+        with_limits = [one for one in self.policies if self.plan[0].currency in one.limits]
+        is_past = [any(past_the_daily_total(policy, inputs, 0)) for policy in with_limits]
+        return replace(inputs, auto_approved_today_minor=0), is_past
 
     def on_clearance(self, step: Leg, now: datetime) -> Move[Leg]:
         return machine.on_clearance(step, now)
