@@ -267,7 +267,8 @@ async def test_thirty_large_results_go_on_in_a_fresh_conversation_from_a_digest(
 
     [only] = model.requests[2]["messages"]
     digest = only["content"][0]["text"]
-    assert all(fact in digest for fact in (run["refunds"][0]["refund_id"], "500.00", "call_31"))
+    assert all(fact in digest for fact in (run["refunds"][0]["refund_id"], "500.00"))
+    assert digest.count('get_order({"order_id":"1"}) gave') == 30
     assert len(digest) < 30_000
     assert (run["status"], len(model.requests[3]["messages"])) == ("completed", 3)
 

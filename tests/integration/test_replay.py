@@ -87,7 +87,7 @@ async def test_it_goes_on_in_another_order_and_its_draft_is_checked(world, past)
     played = await again(world, past)
 
     books, rejection = results_in(model.requests[-1])
-    assert (books["call_id"], rejection["error"]["code"]) == ("call_1", "REPORT_REJECTED")
+    assert (books["data"]["order_id"], rejection["error"]["code"]) == ("1", "REPORT_REJECTED")
     assert (played["parts_at"], played["replay"]["status"]) == (1, "escalated")
     assert (played["model_calls"], played["tokens"]) == (4, 3000)
 
