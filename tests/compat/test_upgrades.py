@@ -14,7 +14,10 @@ from activities.starting import start_workflow
 from refund_agent.core.runs import RunRequest
 from refund_agent.ledger import Ledger, money_lock, schema
 from refund_agent.ledger.database import Database
+from refund_agent.settings import Settings
+from refund_agent.temporal.history_codec import HistoryCodec, encrypting
 from refund_ops.desk import open_desk
+from tests.support.histories import KEY
 from tests.support.world import World, new_database
 from workflows.client import DATA_CONVERTER, register_search_attributes
 
@@ -30,7 +33,9 @@ async def test_a_saved_history_replays(file):
     replayer = Replayer(
         workflows=worker.WORKFLOWS,
         workflow_runner=worker.SANDBOX,
-        data_converter=DATA_CONVERTER,
+        data_converter=encrypting(
+            DATA_CONVERTER, HistoryCodec(Settings(history_key=KEY).history_keys)
+        ),
     )
     assert (await replayer.replay_workflow(history)).replay_failure is None
 
@@ -58,9 +63,10 @@ async def opened(saved, world, servers):
         await db.execute("set local session_replication_role = replica")  # as a restore does
         await db.execute("delete from ledger.installation")
         for table, rows in saved["rows"].items():
+            columns = ", ".join(f'"{name}"' for name in rows[0])
             await db.execute(
-                f"""insert into {table} overriding system value
-                select * from json_populate_recordset(null::{table}, $1)""",
+                f"""insert into {table} ({columns}) overriding system value
+                select {columns} from json_populate_recordset(null::{table}, $1)""",
                 json.dumps(rows),
             )
         await db.execute(

@@ -8,21 +8,27 @@ from pathlib import Path
 
 from refund_agent.ledger import money_lock, schema
 from refund_ops.testing.installation import throwaway_stack
+from tests.support import boutique
 from tests.support.browser import in_process
 from tests.support.fakes.claude import HANG, Fails
 from tests.support.fakes.receiver import Receiver
 from tests.support.fakes.zendesk import FakeZendesk, signed
+from tests.support.mail import MailServers, a_mail
+from tests.support.photos import photo
 from tests.support.staff import add_lead, lower, staff_refund
 from tests.support.trials import ask, trials
 from tests.support.webhooks import webhook
 from tests.support.world import eventually, open_world, states
 from workflows.helpdesk import PollHelpdesk
 
-# Parents first.
-TABLES = [f"ledger.{name}" for name in ("installation", "terms", "runs", "attempts", "grants")]
-TABLES += [f"ledger.{name}" for name in ("intents", "signals", "questions", "cases", "audit")]
-TABLES += [f"ledger.{name}" for name in ("actions", "approvers", "helpdesks", "helpdesk_posts")]
-TABLES += [f"sandbox.{name}" for name in ("shops", "orders", "payments", "refunds")]
+# Each table's stored columns. Migrations fill the two that are left out.
+TABLES = """select table_schema || '.' || table_name, string_agg(quote_ident(column_name), ', ')
+    from information_schema.columns join information_schema.tables using (table_schema, table_name)
+    where table_schema in ('ledger', 'sandbox') and table_type = 'BASE TABLE'
+        and is_generated = 'NEVER' and table_name not in ('migrations', 'moves')
+    group by 1 order by 1"""
+KEY = "A" * 43 + "="  # all zeros. Histories are saved encrypted, as a real shop's are.
+OTHERS = "WorkflowType != 'AgentRun' and WorkflowType != 'LedgerNote'"  # a note never runs
 OF_THE_MACHINE = {"identity", "stackTrace", "stickyTaskQueue", "workerVersion"}
 
 
@@ -54,8 +60,8 @@ async def runs_in_each_state(world):
     runs["lowered"] = await waiting("1012")
     await lower(world, runs["lowered"], "500.00")
     await world.finished(runs["lowered"]["run_id"])
-    await add_lead(world)
-    runs["by_staff"] = await staff_refund(world, "100.00", order_id="1012")
+    token = await add_lead(world)
+    runs["by_staff"] = await staff_refund(world, "100.00", order_id="1012", token=token)
     vague = "One of my orders arrived broken and I want a refund."
     runs["waiting_for_reply"] = await world.run(vague, decider="rules")
     runs["answered"] = await world.run(vague, decider="rules")
@@ -85,7 +91,6 @@ async def runs_in_each_state(world):
 
 async def a_ticket_from_zendesk(world):
     zendesk = await world.exits.enter_async_context(FakeZendesk())
-    before = world.settings
     world.set(**zendesk.settings)
     await world.start_worker()
     ticket_id = zendesk.open_ticket("Order 1 was charged twice.")
@@ -94,22 +99,63 @@ async def a_ticket_from_zendesk(world):
     client, queue = await world.desk.client(), world.settings.task_queue
     await client.execute_workflow(PollHelpdesk.run, id="poll", task_queue=queue)
     await world.stop_worker()
-    world.settings = before
+
+
+async def changes_in_each_state(world):
+    async def exchange(order_id):
+        await boutique.add_order(world, order_id, customer_id=f"cus_{order_id}")
+        call = boutique.send_back(order_id, L1="S")
+        return await boutique.ask_for(world, call, customer=f"cus_{order_id}")
+
+    runs = {"offered": await exchange("2001")}
+    runs["returning"] = await boutique.answer(world, await exchange("2002"))
+    await boutique.answer(world, await exchange("2003"))
+    runs["exchanged"] = await boutique.receive(world, "2003")
+    return {name: run["run_id"] for name, run in runs.items()}
+
+
+async def a_photo_by_mail(world):
+    async with MailServers() as box:
+        world.set(**box.settings)
+        await world.start_worker()
+        mail = a_mail("This is how my lamp arrived.")
+        mail.add_attachment(photo(size=(120, 90)), "image", "jpeg", filename="lamp.jpg")
+        box.deliver(mail)
+        [(run_id,)] = await eventually(lambda: world.sql("select run_id from ledger.attachments"))
+        await world.follow(run_id)
+        await world.stop_worker()
+    return {"by_mail": run_id}
+
+
+async def go_back_to(world, settings):
+    world.settings = settings
+    await world.desk.accept_settings("asha")
 
 
 async def save(servers, scratch, folder):
     async with open_world(servers, scratch) as world:
+        bundled = world.settings
+        world.set(history_key=KEY)
+        keyed = world.settings
         await a_ticket_from_zendesk(world)
+        await go_back_to(world, keyed)
+        ids = await a_photo_by_mail(world)
+        await go_back_to(world, keyed)
         await webhook(world)
         world.set(slack_webhook_url=(await world.exits.enter_async_context(Receiver())).url)
-        ids = await runs_in_each_state(world)
+        ids |= await changes_in_each_state(world)
+        await world.stop_worker()
+        ids |= await runs_in_each_state(world)
         views = {name: await world.desk.view(run_id) for name, run_id in ids.items()}
-        rows = {
-            table: json.loads((await world.sql(f"select json_agg(t) from {table} t"))[0][0])
-            for table in TABLES
-        }
+        await go_back_to(world, bundled)
+        rows = {}
+        for table, columns in await world.sql(TABLES):
+            [(stored,)] = await world.sql(
+                f"select json_agg(t) from (select {columns} from {table}) t"
+            )
+            rows |= {table: json.loads(stored)} if stored else {}
         [(now,)] = await world.sql("select now()::text")
-        async for other in (await world.desk.client()).list_workflows("WorkflowType != 'AgentRun'"):
+        async for other in (await world.desk.client()).list_workflows(OTHERS):
             ids.setdefault(other.workflow_type, other.id)
         for name, workflow_id in ids.items():
             history = await (await world.handle(workflow_id)).fetch_history()
