@@ -96,12 +96,12 @@ class Asker:
         default: str = "",
         is_secret: bool = False,
     ) -> T:
-        while (
-            answer := self.ask(question, read, given, default=default, is_secret=is_secret)
-        ) is None:
+        while True:
+            answer = self.ask(question, read, given, default=default, is_secret=is_secret)
+            if answer is not None:
+                return answer
             if given is not None or not self.may_ask:
                 raise BadInput(f"{question}: this cannot be left out. Nothing was written.")
-        return answer
 
 
 def answers_to(asker: Asker, given: Given) -> Answers:

@@ -32,10 +32,8 @@ def require_room() -> None:
 def home_of_its_own() -> Path | None:
     """A new place for the local stack, if the usual one holds the demo's ledger or another shop's.
     None also if the user has said where the ledger is."""
-    usual = Settings()
-    if {"REFUND_AGENT_HOME", "DATABASE_URL"} & os.environ.keys() or not LocalStack(
-        usual
-    ).has_ledger:
+    usual, is_chosen = Settings(), {"REFUND_AGENT_HOME", "DATABASE_URL"} & os.environ.keys()
+    if is_chosen or not LocalStack(usual).has_ledger:
         return None
     return usual.home.with_name(f"{usual.home.name}-{secrets.token_hex(3)}")
 
