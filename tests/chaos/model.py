@@ -58,7 +58,7 @@ def unreliable(dice, faults, body):
     if luck < 0.2 and len(seen) == 4 and seen[1]["ok"]:
         faults["model asks for the twin"] += 1
         twin = seen[1]["data"]["payments"][0]
-        return calls(refund(twin["order_id"], twin["payment_id"], twin["amount"]))
+        return calls(refund(seen[1]["data"]["order_id"], twin["payment_id"], twin["amount"]))
     return reads_for_itself(body, report)
 
 
