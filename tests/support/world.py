@@ -4,17 +4,19 @@ import asyncio
 import json
 import re
 import uuid
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import asyncpg
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.service import RPCError
 
 import worker
 from refund_agent.backends import store
 from refund_agent.core.approvals import approves, ruling_for
+from refund_agent.core.errors import SetupError
 from refund_agent.core.money import to_minor
 from refund_agent.core.runs import RunRequest
 from refund_agent.core.shop import Order, Payment, Refund
@@ -274,4 +276,14 @@ class World(Installation):
         if hasattr(self.gateway, "release"):
             self.gateway.release()
         await self.stop_worker()
+        if self.settings.has_helpdesk or self.settings.reconcile_seconds:
+            await self._delete_schedules()
         await super().close()
+
+    async def _delete_schedules(self):
+        """They would go on firing, some every second, in the Temporal that all the tests share."""
+        for job in ("helpdesk", "reconciler"):
+            with suppress(RPCError, SetupError):  # there is none, or the test has stopped Temporal
+                client = await self.desk.client()
+                schedule = client.get_schedule_handle(f"{self.settings.task_queue}-{job}")
+                await schedule.delete(rpc_timeout=timedelta(seconds=2))
