@@ -4,8 +4,11 @@ from tests.support.secrecy import temporal_files
 
 RETAIN_DAYS = 400
 WORDS = (b"charged twice", b"broken lamp", b"do not refund", b"@example.com")
-MONEY = """select intent_id, payment_id, amount_minor, state, refund_id
-    from ledger.intents order by intent_id"""
+# The reconciler goes on meanwhile, and each move that it makes has an audit row.
+MONEY = """select intent_id, payment_id, amount_minor, state, refund_id, coalesce(moves, 0) as moves
+    from ledger.intents left join (
+        select detail::json ->> 'intent_id' as intent_id, count(*) as moves from ledger.audit
+        where starts_with(event, 'refund_') group by 1) as audited using (intent_id)"""
 TEXTS = """select run_id, ticket = '[erased]' as erased,
         closed_at < now() - interval '1 year' as old,
         exists (select from ledger.cases where run_id = runs.run_id and handled_at is null) as kept
@@ -23,8 +26,11 @@ async def violations(storm):
     money, queue = await world.sql(MONEY), world.settings.task_queue
     client = await world.desk.client()
     storm.erased = await client.execute_workflow("EraseOldText", id=queue, task_queue=queue)
-    if money != await world.sql(MONEY):
-        found.append("retention changed the money record")
+    after = {leg["intent_id"]: leg for leg in await world.sql(MONEY)}
+    for leg in money:
+        now = after.get(leg["intent_id"])
+        if not now or (now != leg and now["moves"] <= leg["moves"]):
+            found.append(f"retention changed the money record: {leg} became {now}")
     for run in await world.sql(TEXTS):
         if run["erased"] and (run["kept"] or not run["old"]):
             found.append(f"{run['run_id']} was erased too soon")
