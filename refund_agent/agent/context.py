@@ -142,7 +142,8 @@ def _shown(
     observation: Observation, facts: FactsByCall, limit: int = OBSERVATION_CHARACTERS
 ) -> str:
     shown = shorten(observation, limit)
-    del shown["call_id"], shown["source"]  # it stands beside its call
+    # The model reads each result next to the call that gave it, so these two tell it nothing.
+    del shown["call_id"], shown["source"]
     shown["observed_at"] = observation.observed_at.isoformat(timespec="minutes")
     if data := shown.get("data"):
         shown["data"] = _without_repeats(data)

@@ -169,7 +169,9 @@ class Ask:
         if self.by_staff:
             return self.books.doubts + [d for d in of_ledger if d.code != "with_staff"]
         books = self.books
-        if self.again:  # its own paid legs are no earlier refund of its units
+        if self.again:
+            # The legs that this grant has already paid must not look like an earlier refund of the
+            # same units.
             books = replace(books, units=books.units.without(self.again.grant_id))
         return books.doubts_about(self.reason, self.items) + of_ledger
 

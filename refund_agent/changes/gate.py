@@ -192,7 +192,9 @@ async def authorise(db: Connection, form: Form[E], look: Look[E]) -> Review[E] |
 async def clear(db: Connection, form: Form[E], look: Look[E]) -> Send[E] | Hold | None:
     """Record one send of the plan's next step before it is made (G1), or say why not now."""
     grounds = None
-    if len(look.plan) > 1:  # read first, so that they cannot be newer than the judgement
+    if len(look.plan) > 1:
+        # Read the grounds before judging. A change that lands in between then makes them differ at
+        # the next step, and the plan is judged again.
         run = await runs.get(db, look.plan[0].run_id)
         grounds = await look.grounds(db, run, run.now)
     reviewed = await authorise(db, form, look)

@@ -243,8 +243,11 @@ class Look(ABC, Generic[E]):
         """Called under the money lock. Any move stops the send; none lets it go ahead."""
 
     async def grounds(self, db: Connection, run: Run, now: datetime) -> object:
-        """All that `judge_again` reads of the ledger, but for the plan. While that is the same,
-        one judgement covers the later steps too. With None, each step is judged."""
+        """What `judge_again` reads from the ledger, apart from the plan's own steps.
+
+        The gate compares this value before each later step. If it is unchanged, the gate sends the
+        step without judging the plan again. Return None to have every step judged.
+        """
         return None
 
     @abstractmethod

@@ -96,7 +96,11 @@ async def begin(
     """Return the call's result if it has one. Otherwise record a new attempt, with its debit.
 
     An attempt with no debit is free, and neither the budget nor the deadline can refuse it. No
-    transaction is needed. It is inserted as the first, and only if that fails do we read why.
+    transaction is needed.
+
+    Most calls take one attempt, so we first try to insert attempt number 1. If `_insert` refuses,
+    we read why, and then return, raise, or try the next number. Each reason for which it refuses
+    needs its branch below, or the loop would not end.
     """
     number = 1
     while not (started := await _insert(db, slot, number, arguments, budget, debit)):

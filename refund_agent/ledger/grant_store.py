@@ -109,7 +109,8 @@ async def relevant_to(db: Connection, account: Account, records: OrderRecords) -
 async def of_order_and_run(
     db: Connection, account: Account, records: OrderRecords, run_id: str, without_grant: str
 ) -> tuple[list[Leg], list[Leg]]:
-    """`relevant_to` and `of_run`, in one read."""
+    """The legs that `relevant_to` gives, and those that `of_run` gives, in one read. Both lists
+    leave out the legs of the grant whose id is `without_grant`."""
     rows = await db.fetch(
         f"""select {LEG_COLUMNS}, {_ON_ORDER} as is_on_order from {LEGS}
         where grant_id = any(array({_GRANTS_ON_ORDER}
