@@ -68,6 +68,13 @@ class ShopifyStorm:
         for order in self.orders:
             for back in order["returns"]:
                 self.shop.receive(back)
+        await self._follow_up()
+        # What a fault put off, such as a throttled invoice, is the next pass's to do. Shopify then
+        # recovers, or the checks could not tell what is late from what is lost.
+        self.shop.pick_fault = lambda operation: None
+        await self._follow_up()
+
+    async def _follow_up(self):
         await patiently(self.world.desk.reconcile)
         follow_ups = await self.world.sql(
             "select run_id from ledger.runs where follows is not null"

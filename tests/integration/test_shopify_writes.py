@@ -103,6 +103,19 @@ async def test_an_edit_and_its_refund_have_one_approval_and_shopifys_price(on):
     assert [line["unfulfilledQuantity"] for line in order["lineItems"]] == [1, 1, 2]
 
 
+async def test_an_exchanges_invoice_goes_out_at_the_first_pass_that_is_not_throttled(on):
+    on.sell()
+    await on.ask(send_back(L1="XL"))
+    on.shop.pick_fault = lambda name: "THROTTLED" if name == "SendInvoice" else None
+    await on.receive()
+    await on.world.desk.reconcile()
+    assert (on.shop.operations.count("SendInvoice"), on.shop.invoices) == (2, [])
+    on.shop.pick_fault = lambda name: None
+    for _ in range(2):
+        await on.world.desk.reconcile()
+        assert (on.shop.invoices, await on.world.desk.open_cases()) == ([("#101", 15_000)], [])
+
+
 async def test_a_dearer_swap_is_invoiced(on):
     on.sell(delivered=False)
     run = await on.ask(edit(L1="XL"))
