@@ -4,7 +4,8 @@ import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
 
-from refund_agent.backends.rows import TABLES, JsonRow, whole_shop, with_real_times
+from refund_agent.backends.fields import JsonRow
+from refund_agent.backends.rows import TABLES, whole_shop, with_real_times
 from refund_agent.backends.store import ShopRows
 
 

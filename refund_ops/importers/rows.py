@@ -8,8 +8,9 @@ from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Any
 
+from refund_agent.backends.fields import Fields
 from refund_agent.backends.goods import zone_of
-from refund_agent.backends.rows import TABLES, Fields
+from refund_agent.backends.rows import TABLES
 from refund_agent.core.errors import BadInput
 from refund_agent.core.text import MAX_ID_CHARACTERS, clip, storable
 from refund_ops.importers.amounts import decimal_shown_by, read_amount

@@ -2,7 +2,8 @@
 
 import pytest
 
-from refund_agent.backends.rows import TABLES, JsonRow, whole_shop
+from refund_agent.backends.fields import JsonRow
+from refund_agent.backends.rows import TABLES, whole_shop
 from refund_agent.core.errors import BadInput
 from refund_ops.evals.case_shop import shop_rows
 

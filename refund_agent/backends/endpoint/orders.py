@@ -10,10 +10,9 @@ from typing import TypeVar
 import httpx2
 
 from refund_agent.backends import remote
+from refund_agent.backends.fields import Fields, JsonRow
 from refund_agent.backends.goods import with_goods, with_time_zone
 from refund_agent.backends.rows import (
-    Fields,
-    JsonRow,
     Table,
     customer_of,
     id_column,
