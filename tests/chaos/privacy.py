@@ -4,7 +4,8 @@ from tests.support.secrecy import temporal_files
 
 RETAIN_DAYS = 400
 WORDS = (b"charged twice", b"broken lamp", b"do not refund", b"@example.com")
-# The reconciler goes on meanwhile, and each move that it makes has an audit row.
+# The reconciler may change a leg while retention runs, but it writes an audit row when it does.
+# `moves` counts those rows, so a leg that changed with no new row is blamed on retention.
 MONEY = """select intent_id, payment_id, amount_minor, state, refund_id, coalesce(moves, 0) as moves
     from ledger.intents left join (
         select detail::json ->> 'intent_id' as intent_id, count(*) as moves from ledger.audit

@@ -68,13 +68,13 @@ class ShopifyStorm:
         for order in self.orders:
             for back in order["returns"]:
                 self.shop.receive(back)
-        await self._follow_up()
-        # What a fault put off, such as a throttled invoice, is the next pass's to do. Shopify then
-        # recovers, or the checks could not tell what is late from what is lost.
+        await self._reconcile_and_finish_runs()
+        # A fault can leave work for the reconciler's next pass, such as a throttled invoice. So
+        # stop the faults and reconcile again: whatever is still undone after that is a violation.
         self.shop.pick_fault = lambda operation: None
-        await self._follow_up()
+        await self._reconcile_and_finish_runs()
 
-    async def _follow_up(self):
+    async def _reconcile_and_finish_runs(self):
         await patiently(self.world.desk.reconcile)
         follow_ups = await self.world.sql(
             "select run_id from ledger.runs where follows is not null"
