@@ -84,6 +84,7 @@ class ToolResult(Record):
     stop: Stop | None = None
     closed: RunResult | None = None  # an accepted report closes its run there and then
     first_reads: list[PlannedCall] = Field(default_factory=list)  # those that follow from this one
+    also_read: list[Json] = Field(default_factory=list)  # their observations, if it has made them
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from refund_agent.agent.context import shorten
 from refund_agent.agent.turns import HISTORY_READ, is_free, reads_after_history, refusal_code
 from refund_agent.core.budget import Spend
 from refund_agent.core.errors import Code, ToolError
-from refund_agent.core.record import explain
+from refund_agent.core.record import Json, explain
 from refund_agent.core.runs import Run
 from refund_agent.core.terms import Terms
 from refund_agent.core.transcript import Observation, failed, observed
@@ -97,18 +97,25 @@ class ReadActivities:
         self._services = services
 
     async def read(self, call: ToolCall) -> ToolResult:
-        seen, next_reads = await call_tool(self._services, call, self._read), []
-        if call.call_id == HISTORY_READ.call_id:
-            terms = await self._services.terms(call.run_id)
-            transcript = await self._services.transcript(call.run_id)
-            reads = reads_after_history(terms, transcript)
-            next_reads = [
-                PlannedCall.read(
-                    call.run_id, one, is_short=self._services.is_short(terms, one.name)
-                )
-                for one in reads
-            ]
-        return ToolResult(observation=shorten(seen), first_reads=next_reads)
+        seen = await self._look_up(call)
+        if call.call_id != HISTORY_READ.call_id:
+            return ToolResult(observation=seen)
+        next_reads = await self._reads_after_history(call.run_id)
+        if not all(planned.is_short for planned in next_reads):
+            return ToolResult(observation=seen, first_reads=next_reads)
+        # An activity of its own would cost more than such a read does.
+        also_read = [await self._look_up(planned.call) for planned in next_reads]
+        return ToolResult(observation=seen, also_read=also_read)
+
+    async def _look_up(self, call: ToolCall) -> Json:
+        return shorten(await call_tool(self._services, call, self._read))
+
+    async def _reads_after_history(self, run_id: str) -> list[PlannedCall]:
+        terms = await self._services.terms(run_id)
+        return [
+            PlannedCall.read(run_id, one, is_short=self._services.is_short(terms, one.name))
+            for one in reads_after_history(terms, await self._services.transcript(run_id))
+        ]
 
     async def _read(self, job: Job) -> Observation:
         assert job.tool.function

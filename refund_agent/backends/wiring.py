@@ -52,7 +52,11 @@ class Backends:
         )
         return cls(settings, database, gateways, next(filter(None, sources), None))
 
-    @property
+    @cached_property
+    def _sandbox(self) -> SandboxSettings:
+        return self.settings.of(SandboxSettings)
+
+    @cached_property
     def runs_wait_out_outages(self) -> bool:
         chosen = _chosen_connector(self.settings)
         return bool(chosen and chosen.runs_wait_out_outages)
@@ -60,8 +64,7 @@ class Backends:
     @cached_property
     def is_all_in_the_ledger(self) -> bool:
         """Whether the shop's records are read with no call to another service."""
-        is_slowed = self.settings.of(SandboxSettings).sandbox_delay_seconds
-        return not (self.gateways or self.served_orders or is_slowed)
+        return not (self.gateways or self.served_orders or self._sandbox.sandbox_delay_seconds)
 
     @property
     def recording_gateways(self) -> list[str]:
@@ -94,10 +97,9 @@ class Backends:
         if isinstance(real_gateway, WholeShop):
             return real_gateway
         served = self.served_orders if name == MAIN_SHOP else None
-        sandbox = self.settings.of(SandboxSettings)
         if not real_gateway:
-            return sandbox.open_shop(self.database, name, served)
-        orders = served or sandbox.imported_orders(self.database, name)
+            return self._sandbox.open_shop(self.database, name, served)
+        orders = served or self._sandbox.imported_orders(self.database, name)
         return PairedShop(orders, real_gateway, own_books=orders)
 
 

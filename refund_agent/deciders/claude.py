@@ -187,7 +187,7 @@ def read_reply(body: bytes) -> DeciderResponse:
 
 def _tools(context: Context) -> list[Any]:
     return [
-        tool.model_dump(include={"name", "description", "input_schema"})
+        {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
         | ({"strict": True} if tool.strict else {})
         for tool in context.terms.tools
     ]

@@ -15,7 +15,8 @@ from refund_agent.core.record import Json
 from refund_agent.settings import Settings
 
 API_URL = "https://api.anthropic.com"
-NO_RETRIES = 0  # the SDK's retries would be requests that no budget is debited for
+# The SDK's retries would be requests that no budget is debited for. Its spans would repeat ours.
+_OPTIONS: Json = {"max_retries": 0, "open_telemetry": False}
 Client = anthropic.AsyncAnthropic | anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicVertex
 
 
@@ -68,7 +69,7 @@ def _anthropic(settings: Settings) -> Provider:
         # With None, the SDK would use even a blank variable.
         base_url=settings.anthropic_base_url or API_URL,
         default_headers={"anthropic-workspace-id": workspace_id} if workspace_id else None,
-        max_retries=NO_RETRIES,
+        **_OPTIONS,
     )
     return Provider("Anthropic", client, "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
 
@@ -76,7 +77,7 @@ def _anthropic(settings: Settings) -> Provider:
 def _bedrock() -> Provider:
     _require_extra("bedrock", "botocore")
     try:
-        client = anthropic.AsyncAnthropicBedrock(max_retries=NO_RETRIES)
+        client = anthropic.AsyncAnthropicBedrock(**_OPTIONS)
     except ValueError:
         raise BadInput("Claude on Bedrock needs AWS_REGION, such as us-east-1.") from None
     return Provider("Bedrock", client, "AWS credentials", "ANTHROPIC_BEDROCK_BASE_URL")
@@ -85,7 +86,7 @@ def _bedrock() -> Provider:
 def _vertex() -> Provider:
     _require_extra("vertex", "google.auth")
     try:
-        client = anthropic.AsyncAnthropicVertex(max_retries=NO_RETRIES)
+        client = anthropic.AsyncAnthropicVertex(**_OPTIONS)
     except ValueError:
         raise BadInput("Claude on Vertex needs CLOUD_ML_REGION, such as global.") from None
     if not client.project_id:

@@ -135,13 +135,9 @@ async def open_run(
     place: WorkflowPlace | None = None,
 ) -> Terms:
     """Freeze the terms and start the clock, the first time only. Returns the frozen terms."""
-    body = terms.model_dump_json()
-    terms_id = digest_of(body)
+    terms_id = next((key for key, known in ledger.known_terms.items() if known is terms), None)
     async with ledger.transaction() as db:
-        if terms_id not in ledger.known_terms:
-            await db.execute(
-                "insert into ledger.terms values ($1, $2) on conflict do nothing", terms_id, body
-            )
+        terms_id = terms_id or await _store_terms(db, terms)
         await admit_as(db, run_id, request)
         frozen = None
         if await lifecycle.start(db, run_id, terms_id, terms, shop, announced, place):
@@ -150,6 +146,15 @@ async def open_run(
             frozen = await terms_of(ledger, db, await get(db, run_id))
     ledger.known_terms[terms_id] = terms
     return frozen or terms
+
+
+async def _store_terms(db: Connection, terms: Terms) -> str:
+    body = terms.model_dump_json()
+    terms_id = digest_of(body)
+    await db.execute(
+        "insert into ledger.terms values ($1, $2) on conflict do nothing", terms_id, body
+    )
+    return terms_id
 
 
 async def find(db: Connection, run_id: str) -> Run | None:

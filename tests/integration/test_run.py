@@ -1,13 +1,14 @@
 """Whole runs with the rule-based decider, on the sandbox."""
 
 import asyncio
+import json
 
 import pytest
 from temporalio.client import WorkflowFailureError
 
 from activities.attempt import attempt
 from refund_agent.backends.shop import CheckedShop
-from refund_agent.core.errors import BadInput
+from refund_agent.core.errors import BadInput, Code, ToolError
 from refund_agent.core.transcript import observed
 from refund_agent.ledger import runs
 from refund_agent.ledger.attempts import CallSlot, Outcome
@@ -197,3 +198,31 @@ async def test_a_slow_local_look_up_is_debited_once(world, monkeypatch):
     monkeypatch.setattr(CheckedShop, "history", slow)
     await world.add_order("1", "10.00")
     assert outcomes(await world.run(), "fetch_order_history") == ["ok"]
+
+
+async def test_first_reads_of_the_ledger_share_an_activity_and_are_each_debited(world):
+    await world.add_order("1", "10.00")
+    run = await world.run()
+
+    history = await (await world.handle(run["run_id"])).fetch_history()
+    markers = [event.marker_recorded_event_attributes.details for event in history.events]
+    results = [json.loads(one["result"].payloads[0].data) for one in markers if "result" in one]
+    [read] = [result for result in results if result.get("also_read")]
+    shown = [read["observation"], *read["also_read"]]
+    assert [seen["call_id"] for seen in shown] == ["read_1", "read_2"]
+    assert read["first_reads"] == []
+    assert run["budget"]["tool_calls"]["used"] == 3  # the third is the refund
+
+
+async def test_a_first_read_that_fails_is_tried_again_without_the_one_before_it(world, monkeypatch):
+    async def fails_once(*args):
+        monkeypatch.undo()
+        raise ToolError(Code.UNAVAILABLE, "The records cannot be reached.")
+
+    monkeypatch.setattr(CheckedShop, "records", fails_once)
+    await world.add_order("1", "10.00")
+    run = await world.run()
+
+    assert outcomes(run, "fetch_order_history") == ["ok"]
+    assert outcomes(run, "get_refund_status") == ["error", "ok"]
+    assert run["action_taken"] == "refund_issued"
