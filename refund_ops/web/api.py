@@ -57,7 +57,8 @@ class WithFiles(BaseModel):
 class Ticket(Mail, WithFiles):
     """All that a caller may set. Any other key is refused."""
 
-    model_config = ConfigDict(extra="forbid")
+    # Built late, a request's body makes pydantic print a warning about FastAPI's own alias.
+    model_config = ConfigDict(extra="forbid", defer_build=False)
 
     request_id: Id = about("Your id for the ticket. One id is one run.")
     customer_id: Id = about("Who wrote it, as you verified. The run sees only their records.")
