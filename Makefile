@@ -22,7 +22,8 @@ define install
   cat $(INSTALL_LOG) >&2; echo "The install failed. $(INSTALL_ADVICE)" >&2; exit 1; }
 endef
 # On every core, where pip would use one. Some packages hold files that do not compile.
-COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib || true
+SOURCE := activities refund_agent refund_ops workflows starter.py worker.py
+COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib $(SOURCE) || true
 
 .PHONY: demo test test-unit lint search chaos soak bench
 
