@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 
-from tests.chaos.patience import patiently, until
+from tests.chaos.patience import IS_THERE_TO_STAY, patiently, until
 from tests.support.browser import in_process
 from tests.support.fakes.zendesk import FakeZendesk, signed
 from tests.support.webhooks import is_signed, webhook
@@ -38,7 +38,7 @@ class Helpdesk:
 
         for _ in range(2):
             await until(is_taken)
-        query = "select run_id from ledger.runs where thread_id = $1"
+        query = f"select run_id from ledger.runs where thread_id = $1 and {IS_THERE_TO_STAY}"
         [(run_id,)] = await until(lambda: self.world.sql(query, f"zendesk:lamps:{ticket_id}"))
         self.tickets[run_id] = ticket_id
         return run_id

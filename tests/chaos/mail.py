@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from tests.chaos.patience import until
+from tests.chaos.patience import IS_THERE_TO_STAY, until
 from tests.support.mail import MailServers, a_mail
 
 
@@ -23,8 +23,8 @@ class Mailroom:
             self.servers.faults.append(self.dice.choice(["drop", "451 Try later"]))
         forged, mail = a_mail(text, customer, stamps=[]), a_mail(text, customer)
         await asyncio.to_thread(self.servers.deliver, forged, mail, mail)
-        query = """select run_id from ledger.runs
-            where thread_id = (select thread_id from ledger.mails where message_id = $1)"""
+        query = f"""select run_id from ledger.runs where {IS_THERE_TO_STAY}
+            and thread_id = (select thread_id from ledger.mails where message_id = $1)"""
         [(run_id,)] = await until(lambda: self.world.sql(query, mail["Message-ID"]))
         self.runs.add(run_id)
         return run_id

@@ -5,6 +5,8 @@ from temporalio.service import RPCError
 from refund_agent.core.errors import SetupError
 
 LOOK_EVERY_SECONDS = 0.5
+# Until a worker opens a run, it is deleted if Temporal does not start it, and admitted again later.
+IS_THERE_TO_STAY = "(terms_id is not null or status is not null)"
 
 
 async def patiently(action):
